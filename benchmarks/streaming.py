@@ -16,8 +16,8 @@ from workloads import DATA, WORKLOADS
 import neurodeploy as nd
 from neurodeploy.events.binning import Binning
 from neurodeploy.ir import Array
-from neurodeploy.live import Runner
 from neurodeploy.models.generators import bouncing_ball
+from neurodeploy.streaming.pacing import Runner
 
 BINNED = {  # the sensor, and the bin in microseconds
     "nmnist.bin": ((34, 34), 1000),

@@ -12,7 +12,7 @@ from neurodeploy.files import PathLike, reading, writing
 from neurodeploy.models.localizer import Localizer
 from neurodeploy.models.recipe import Recipe
 from neurodeploy.models.regressor import Regressor
-from neurodeploy.records import from_plain, to_plain
+from neurodeploy.serialization import from_plain, to_plain
 
 SHIPPED = Path(__file__).with_name("checkpoints")
 

@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from neurodeploy.data import images
+from neurodeploy.data.labels import read_labels
 from neurodeploy.errors import NeurodeployError, missing_extra
 from neurodeploy.events.arrays import EVENT, as_events
 from neurodeploy.events.reading import load_recording
 from neurodeploy.files import reading
 from neurodeploy.ir import Array
-from neurodeploy.models import images
-from neurodeploy.models.labels import read_labels
 from neurodeploy.models.recipe import Recipe
 from neurodeploy.models.samples import Sample, Samples, coded
 

@@ -10,7 +10,7 @@ from neurodeploy.errors import NeurodeployError
 from neurodeploy.events.binning import Binning
 from neurodeploy.files import PathLike, reading
 from neurodeploy.ir import Shape
-from neurodeploy.records import from_plain
+from neurodeploy.serialization import from_plain
 
 RECIPES = Path(__file__).with_name("recipes")
 REGRESSOR_FRAME = (1, 144, 176)

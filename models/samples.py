@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from neurodeploy.data.codings import encode_image
 from neurodeploy.ir import Array
-from neurodeploy.models.codings import encode_image
 from neurodeploy.models.recipe import Recipe
 
 Sample = tuple[Array, Array]

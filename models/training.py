@@ -15,15 +15,15 @@ import torch
 from torch import Tensor, nn
 
 from neurodeploy.errors import NeurodeployError
+from neurodeploy.evaluation.metrics import METRICS
 from neurodeploy.files import PathLike, make_folder, reading, writing
 from neurodeploy.ir import Array
-from neurodeploy.metrics import METRICS
 from neurodeploy.models.checkpoint import build_model, save_model
 from neurodeploy.models.datasets import load_samples
 from neurodeploy.models.localizer import diou_loss
 from neurodeploy.models.recipe import Recipe
 from neurodeploy.models.samples import Samples
-from neurodeploy.records import to_plain
+from neurodeploy.serialization import to_plain
 
 SAVE_EVERY_S = 30.0
 Batch = tuple[Tensor, Tensor]

@@ -7,11 +7,11 @@ from neurodeploy.errors import NeurodeployError
 
 if TYPE_CHECKING:
     from neurodeploy.compiler import compile, to_nir
-    from neurodeploy.energy_model import energy
+    from neurodeploy.evaluation.energy import energy
+    from neurodeploy.evaluation.validation import validate
     from neurodeploy.events.reading import iter_events, read_events
     from neurodeploy.finetuning import finetune
     from neurodeploy.program import Program, Result, load
-    from neurodeploy.validation import validate
 
 __version__ = "0.1.0"
 __all__ = [
@@ -33,9 +33,9 @@ _HOMES = {
     "compiler": ("compile", "to_nir"),
     "events.reading": ("iter_events", "read_events"),
     "finetuning": ("finetune",),
-    "energy_model": ("energy",),
+    "evaluation.energy": ("energy",),
     "program": ("Program", "Result", "load"),
-    "validation": ("validate",),
+    "evaluation.validation": ("validate",),
 }
 
 

@@ -11,27 +11,27 @@ from typing import Any
 
 import numpy as np
 
-from neurodeploy.batches import Intake
-from neurodeploy.data import open_data
+from neurodeploy.data.batches import Intake
+from neurodeploy.data.codings import check_coding
+from neurodeploy.data.opening import open_data
+from neurodeploy.data.settings import Settings
+from neurodeploy.data.usercode import is_reference, load_object
 from neurodeploy.errors import NeurodeployError, check_count, refuse_all
+from neurodeploy.evaluation.metrics import metric_named
 from neurodeploy.events.arrays import ReadOptions, Size, parse_size
 from neurodeploy.events.binning import Binning
 from neurodeploy.files import PathLike
-from neurodeploy.frontend.nir_import import import_nir
-from neurodeploy.frontend.nir_neurons import Timing
-from neurodeploy.frontend.nir_read import from_object, read_nir
+from neurodeploy.frontend.nir.importer import import_nir
+from neurodeploy.frontend.nir.neurons import Timing
+from neurodeploy.frontend.nir.reader import from_object, read_nir
 from neurodeploy.ir import Array, Graph, Shape
 from neurodeploy.ir.verify import verify
-from neurodeploy.metrics import metric_named
-from neurodeploy.models.codings import check_coding
 from neurodeploy.passes import calibration, quantize
 from neurodeploy.passes.readout import choose_readout
 from neurodeploy.program import Program, thread_count
-from neurodeploy.settings import Settings
 from neurodeploy.sim.trace import encode
-from neurodeploy.targets import cores, enforce, stock
-from neurodeploy.targets.profile import Profile, load_profile
-from neurodeploy.usercode import is_reference, load_object
+from neurodeploy.targets.loihi import cores, limits, stock
+from neurodeploy.targets.profiles.profile import Profile, load_profile
 
 CALIBRATION_SAMPLES = 128
 CALIBRATION_VALUES = 2**28  # of input
@@ -98,7 +98,7 @@ def compile(
 
 def to_nir(model: Any, example: Any = None) -> Any:
     """The module as a `nir.NIRGraph`, once it has been shown to give the module's results."""
-    from neurodeploy.frontend.snn.capture import capture
+    from neurodeploy.frontend.torch.capture import capture
 
     captured = capture(model, example)
     for caveat in captured.caveats:
@@ -116,7 +116,7 @@ def build_program(
         raise NeurodeployError(
             f"--weight-bits is {bits}; {profile.name} takes 2 to {profile.weight_bits}."
         )
-    refuse_all([*enforce.violations(network, profile), *cores.violations(network, profile, bits)])
+    refuse_all([*limits.violations(network, profile), *cores.violations(network, profile, bits)])
     horizon = settings.steps or (source.likely_steps and max(4 * source.likely_steps, 64))
     as_is = source.is_integer and bits >= 8
     options = quantize.Options(int(bits), not profile.programmable_neurons, horizon, as_is)
@@ -128,7 +128,7 @@ def build_program(
         else stock.use_stock_neurons(quantized.graph)
     )
     verify(graph)
-    notes = (*source.notes, *quantized.notes, *enforce.hardware_notes(graph, profile))
+    notes = (*source.notes, *quantized.notes, *limits.hardware_notes(graph, profile))
     return Program(network, graph, quantized.scales, profile, int(bits), settings, notes)
 
 
@@ -157,7 +157,7 @@ def read_source(
             raise NeurodeployError("--weights is for a module; this source holds its own.")
         notes: list[str] = []
         if suffix == ".net":
-            from neurodeploy.frontend.netx_import import import_netx
+            from neurodeploy.frontend.netx import import_netx
 
             return Source(import_netx(model, input_shape, notes), notes, is_integer=True)
         graph = read_nir(model) if is_file else from_object(model)
@@ -166,7 +166,7 @@ def read_source(
         raise NeurodeployError(
             "A module states its own reset rule. Drop --reset and --reset-delay."
         )
-    from neurodeploy.frontend.snn.capture import capture
+    from neurodeploy.frontend.torch.capture import capture
 
     captured = capture(load_module(model, weights), example, input_shape)
     steps = captured.steps if captured.fixed_steps else None
@@ -176,9 +176,9 @@ def read_source(
 
 def load_module(model: Any, weights: PathLike | None) -> Any:
     """A module, or `file.py:name`; given weights, a copy of it that holds them."""
-    from neurodeploy.frontend.snn.capture import as_module
-    from neurodeploy.frontend.snn.running import private_copy
-    from neurodeploy.frontend.snn.weights import load_weights
+    from neurodeploy.frontend.torch.capture import as_module
+    from neurodeploy.frontend.torch.running import private_copy
+    from neurodeploy.frontend.torch.weights import load_weights
 
     module = as_module(load_object(str(model)) if is_reference(model) else model)
     if weights:

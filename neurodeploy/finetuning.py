@@ -11,21 +11,21 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from neurodeploy import metrics, scoring
-from neurodeploy.batches import Data
 from neurodeploy.compiler import Source, build_program, calibration_samples
+from neurodeploy.data.batches import Data
 from neurodeploy.errors import NeurodeployError, check_count
+from neurodeploy.evaluation import metrics, scoring
+from neurodeploy.evaluation.metrics import Metric
 from neurodeploy.files import PathLike
 from neurodeploy.ir import Array, Graph, Projection, State
 from neurodeploy.ir.graph import STATE_UNIT
-from neurodeploy.metrics import Metric
 from neurodeploy.models.localizer import diou_loss
 from neurodeploy.passes import adapt
 from neurodeploy.passes.dequantize import dequantize, weight_step
 from neurodeploy.program import Program, thread_count
 from neurodeploy.sim.gradients import Trainable
-from neurodeploy.targets import enforce
-from neurodeploy.targets.profile import load_profile
+from neurodeploy.targets.loihi import limits
+from neurodeploy.targets.profiles.profile import load_profile
 
 CHECKED_SAMPLES = 256  # on which the best epoch is chosen
 log = logging.getLogger(__name__)
@@ -131,7 +131,7 @@ def _recompiled(
         for node in network.populations
         if node.threshold is not None and node.reset.startswith(("sub", "zero-"))
     ]
-    replaced = resetting if reset_to_zero else enforce.unsupported_resets(network, profile)
+    replaced = resetting if reset_to_zero else limits.unsupported_resets(network, profile)
     network = adapt.replace_resets(network, [node.name for node in replaced], changes)
     bits = min(program.weight_bits, profile.weight_bits) if weight_bits is None else weight_bits
     x = calibration_samples(network, program.settings, data)

@@ -9,19 +9,19 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from neurodeploy import ndp
+from neurodeploy.data.settings import as_samples
 from neurodeploy.errors import NeurodeployError, check_count
 from neurodeploy.events.arrays import Size, as_events, parse_size
 from neurodeploy.events.binning import Binning
 from neurodeploy.files import PathLike
 from neurodeploy.ir import Array, Shape, State
-from neurodeploy.settings import as_samples
 from neurodeploy.sim import reference
 from neurodeploy.sim.engine import Engine
 from neurodeploy.sim.trace import Overflows, Trace
+from neurodeploy.storage import ndp
 
 if TYPE_CHECKING:
-    from neurodeploy.stream import Stream
+    from neurodeploy.streaming.stream import Stream
 
 BACKENDS = ("sim", "reference", "lava", "onnx", "netx", "float")
 FORMATS = ("nir", "lava", "netx", "onnx")
@@ -136,7 +136,7 @@ class Program(ndp.Contents):
         # The others count no overflows. This also refuses bad input before they start.
         overflows = self.engine.run(x, [], threads).overflows
         if backend == "onnx":
-            from neurodeploy.targets.onnx import OnnxRunner
+            from neurodeploy.targets.onnx.export import OnnxRunner
 
             if (key := (*watch, threads)) not in self._onnx:
                 self._onnx[key] = OnnxRunner(self.graph, watch, threads)
@@ -146,7 +146,7 @@ class Program(ndp.Contents):
         return Trace(open_session(backend, self.graph, watch, x.shape[1]).run(x), overflows)
 
     def stream(self, backend: str = "sim", sensor: Size | str | None = None) -> Stream:
-        from neurodeploy.stream import Stream
+        from neurodeploy.streaming.stream import Stream
 
         return Stream(self, backend, parse_size(sensor, "sensor"))
 
@@ -160,11 +160,11 @@ class Program(ndp.Contents):
                 f"Choose --format {', '.join(FORMATS)}, not '{format}'; --step is for onnx."
             )
         if format == "nir":
-            from neurodeploy.frontend.nir_export import write_nir
+            from neurodeploy.frontend.nir.exporter import write_nir
 
             return write_nir(self.tuned or self.network, path)
         if format == "onnx":
-            from neurodeploy.targets.onnx import write_onnx
+            from neurodeploy.targets.onnx.export import write_onnx
 
             return write_onnx(self.graph, path, step)
         period = self.settings.steps if self.answers_last else None
@@ -172,7 +172,7 @@ class Program(ndp.Contents):
             from neurodeploy.targets.lava.export import write_folder
 
             return write_folder(self.graph, path, period)
-        from neurodeploy.targets.netx import write_netx
+        from neurodeploy.targets.netx.export import write_netx
 
         return write_netx(self.graph, path, self.settings.steps)
 

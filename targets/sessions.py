@@ -8,7 +8,7 @@ from neurodeploy.targets.lava.session import Session
 
 def open_session(backend: str, graph: Graph, watch: Sequence[str], period: int) -> Session:
     if backend == "netx":
-        from neurodeploy.targets.netx import NetxSession
+        from neurodeploy.targets.netx.export import NetxSession
 
         return NetxSession(graph, watch, period)
     return Session(graph, watch, period)

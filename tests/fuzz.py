@@ -23,9 +23,9 @@ with atheris.instrument_imports(include=["neurodeploy"], exclude=COMPILED):
     from recordings import as_csv, random_events
 
     import neurodeploy as nd
+    from neurodeploy.data.labels import read_labels
     from neurodeploy.events.binning import Binning
     from neurodeploy.events.reading import read_events
-    from neurodeploy.models.labels import read_labels
 
 BEGINNINGS = [
     ("a.csv", b""),

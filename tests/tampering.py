@@ -8,8 +8,8 @@ import safetensors
 import safetensors.numpy
 
 import neurodeploy as nd
-from neurodeploy import ndp
-from neurodeploy.describing import describe_program
+from neurodeploy.reporting.inspection import describe_program
+from neurodeploy.storage import ndp
 
 VERSION1 = Path(__file__).with_name("data") / "version1.ndp"
 VALUES = [

@@ -118,21 +118,21 @@ def inspect(
     json: Json = False,
 ) -> None:
     """Describe a program, a NIR graph or a recording."""
-    from neurodeploy import describing
     from neurodeploy.events.arrays import ReadOptions
     from neurodeploy.events.reading import READERS
     from neurodeploy.program import load
-    from neurodeploy.summaries import Table, facts
+    from neurodeploy.reporting import inspection
+    from neurodeploy.reporting.tables import Table, facts
 
     if file.suffix.lower() in READERS:
-        found = describing.describe_recording(file, ReadOptions(time_unit, columns, dataset, chip))
+        found = inspection.describe_recording(file, ReadOptions(time_unit, columns, dataset, chip))
         show(
             json,
             found,
             [facts(str(file), {key.replace("_", " "): each for key, each in found.items()})],
         )
     elif file.suffix.lower() == ".nir":
-        found = describing.describe_nir(file)
+        found = inspection.describe_nir(file)
         rows = [
             [
                 node["name"],
@@ -150,9 +150,9 @@ def inspect(
 
 
 def _show_program(program: Any, json: bool, title: str, notes: list[str]) -> None:
-    from neurodeploy.describing import describe_program
-    from neurodeploy.summaries import Table, core_use, facts
-    from neurodeploy.targets import cores
+    from neurodeploy.reporting.inspection import describe_program
+    from neurodeploy.reporting.tables import Table, core_use, facts
+    from neurodeploy.targets.loihi import cores
 
     def span(pair: list[int] | None) -> str:
         return (

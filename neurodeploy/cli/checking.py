@@ -61,12 +61,13 @@ def validate(
     json: Json = False,
 ) -> None:
     """Compare float and fixed point on the task metric. Exits 1 if parity fails."""
-    from neurodeploy import summaries, validation
     from neurodeploy.compiler import load_module
+    from neurodeploy.data.usercode import is_reference, load_object
+    from neurodeploy.evaluation import validation
+    from neurodeploy.evaluation.scoring import data_for
     from neurodeploy.events.arrays import ReadOptions, parse_size
     from neurodeploy.program import load
-    from neurodeploy.scoring import data_for
-    from neurodeploy.usercode import is_reference, load_object
+    from neurodeploy.reporting import tables
 
     check_output(report, net, data)
     if weights and not source:
@@ -88,7 +89,7 @@ def validate(
     if report:
         result.report(report)
     lines = [*result.notes, *result.failures, "PASSED" if result.passed else "FAILED"]
-    show(json, result.to_dict(), [summaries.layer_errors(result), summaries.parity(result)], lines)
+    show(json, result.to_dict(), [tables.layer_errors(result), tables.parity(result)], lines)
     raise typer.Exit(int(not result.passed))
 
 
@@ -111,21 +112,22 @@ def energy(
     json: Json = False,
 ) -> None:
     """Estimate the energy of one sample from the operations that it takes."""
-    from neurodeploy import energy_model, summaries
+    from neurodeploy.evaluation import energy
+    from neurodeploy.evaluation.scoring import data_for
     from neurodeploy.events.arrays import ReadOptions, parse_size
     from neurodeploy.program import load
-    from neurodeploy.scoring import data_for
+    from neurodeploy.reporting import tables
 
     most_pj = float("inf") if budget is None else _picojoules(budget)
     program, options = load(net), ReadOptions(time_unit, columns, dataset, chip)
     samples = data_for(program, data, None, options, parse_size(sensor, "--sensor"))
-    used = energy_model.energy(program, samples, prices=prices, limit=limit, threads=threads)
+    used = energy.energy(program, samples, prices=prices, limit=limit, threads=threads)
     over = used.counted_pj > most_pj
     lines = used.assumptions + [f"Over the budget of {budget}."] * over
     show(
         json,
         vars(used) | {"over_budget": over},
-        [summaries.layer_energy(used), summaries.total_energy(used)],
+        [tables.layer_energy(used), tables.total_energy(used)],
         lines,
     )
     raise typer.Exit(int(over))
@@ -168,12 +170,13 @@ def sweep(
     json: Json = False,
 ) -> None:
     """Score a grid of programs, weight widths, step counts and corruptions. It resumes."""
-    from neurodeploy import summaries, sweeping
+    from neurodeploy.evaluation import sweeps
+    from neurodeploy.reporting import tables
 
     if len(inputs) < 2:
         raise NeurodeployError("sweep needs at least one program, and then the data.")
     check_output(out, *inputs)
-    grid = sweeping.Grid(
+    grid = sweeps.Grid(
         inputs[:-1],
         integers(weight_bits, "--weight-bits"),
         integers(steps, "--steps"),
@@ -183,9 +186,9 @@ def sweep(
         anns=ann or [],
         seed=seed,
     )
-    rows = sweeping.sweep(
+    rows = sweeps.sweep(
         grid, inputs[-1], out, calibrate=calibrate, limit=limit, scheduler=scheduler
     )
     hidden = ("samples", "metric", "paper_pj", "ann_pj")
     shown = [{key: each for key, each in row.items() if key not in hidden} for row in rows]
-    show(json, rows, [summaries.of_rows(f"Wrote {out}", shown)])
+    show(json, rows, [tables.of_rows(f"Wrote {out}", shown)])

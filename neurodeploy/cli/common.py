@@ -14,7 +14,7 @@ from typer import Argument, Option
 from neurodeploy.errors import NeurodeployError
 
 if TYPE_CHECKING:
-    from neurodeploy.summaries import Table
+    from neurodeploy.reporting.tables import Table
 
 Net = Annotated[Path, Argument(metavar="NET.ndp", help="A compiled program.")]
 DataPath = Annotated[
@@ -71,7 +71,7 @@ def show(
 ) -> None:
     """`value` as JSON, or else the tables and the lines."""
     if as_json:
-        from neurodeploy.records import to_plain
+        from neurodeploy.serialization import to_plain
 
         typer.echo(json.dumps(to_plain(value), indent=2), err=err)
         return

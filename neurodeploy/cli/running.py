@@ -41,13 +41,13 @@ def simulate(
     """Run a program on data."""
     import numpy as np
 
-    from neurodeploy.batches import join_steps
+    from neurodeploy.data.batches import join_steps
+    from neurodeploy.evaluation.scoring import data_for
     from neurodeploy.events.arrays import ReadOptions, parse_size
     from neurodeploy.files import writing
     from neurodeploy.program import load
-    from neurodeploy.scoring import data_for
+    from neurodeploy.reporting.tables import counted, facts
     from neurodeploy.sim.trace import Overflows
-    from neurodeploy.summaries import counted, facts
 
     check_output(out, net, data)
     program, options = load(net), ReadOptions(time_unit, columns, dataset, chip)

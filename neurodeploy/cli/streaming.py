@@ -53,11 +53,11 @@ def stream(
     """Run a program on events as they come, and write a readout for each step."""
     from neurodeploy.events.arrays import ReadOptions, parse_size
     from neurodeploy.events.sources import open_source
-    from neurodeploy.film import Film
-    from neurodeploy.live import Runner
     from neurodeploy.program import load
-    from neurodeploy.readout_file import ReadoutFile
-    from neurodeploy.summaries import streamed
+    from neurodeploy.reporting.film import Film
+    from neurodeploy.reporting.tables import streamed
+    from neurodeploy.streaming.pacing import Runner
+    from neurodeploy.streaming.readout_file import ReadoutFile
 
     for path in out, render:
         check_output(path, net, source)

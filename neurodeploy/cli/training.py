@@ -46,7 +46,7 @@ def train(
 
     from neurodeploy.models import training
     from neurodeploy.models.recipe import load_recipe
-    from neurodeploy.summaries import facts
+    from neurodeploy.reporting.tables import facts
 
     changes = [
         *(changes or []),
@@ -87,8 +87,8 @@ def finetune(
 ) -> None:
     """Train a program through its own integer arithmetic."""
     from neurodeploy import finetuning
+    from neurodeploy.evaluation.scoring import data_for
     from neurodeploy.program import load
-    from neurodeploy.scoring import data_for
 
     check_output(out, data)
     program = load(net)
@@ -124,10 +124,10 @@ def study(
     """Make the localizer paper's tables and figures. It resumes."""
     from dataclasses import replace
 
-    from neurodeploy import study as studies
     from neurodeploy.errors import NeurodeployError
+    from neurodeploy.models import study as studies
     from neurodeploy.models.recipe import Recipe, load_recipe
-    from neurodeploy.summaries import of_rows
+    from neurodeploy.reporting.tables import of_rows
 
     base = load_recipe(recipe, changes or [])
     if base.model != "localizer" or images == events == "none":

@@ -14,8 +14,8 @@ from neurodeploy.cli.common import (
 
 def demo(out: Annotated[Path, Option(metavar="DIR")] = Path("demo"), json: Json = False) -> None:
     """Take both reference models from snnTorch to Lava, and stream a recording."""
-    from neurodeploy import demo as route
-    from neurodeploy.summaries import Table, joules
+    from neurodeploy.models import demo as route
+    from neurodeploy.reporting.tables import Table, joules
 
     results = route.demo(out)
     columns = [
@@ -52,7 +52,7 @@ def doctor(json: Json = False) -> None:
 
     from neurodeploy import __version__
     from neurodeploy.program import thread_count
-    from neurodeploy.summaries import facts
+    from neurodeploy.reporting.tables import facts
     from neurodeploy.targets.lava import environment
 
     def version(package: str) -> str:

@@ -22,8 +22,8 @@ from neurodeploy.events.arrays import (
     pack_chunks,
     unit_of,
 )
+from neurodeploy.events.delimited import cells, is_ambiguous, is_comment, number, separator_of
 from neurodeploy.ir import Array
-from neurodeploy.tables import cells, is_ambiguous, is_comment, number, separator_of
 
 MAX_PREAMBLE = 1000  # lines
 FIRST_LINES = 256  # are waited for, to show the order of the columns and the unit of time

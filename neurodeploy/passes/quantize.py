@@ -46,7 +46,7 @@ SUM_BUDGET = 0.9 * 2**30  # Lava sums doubled weights in 32 bits
 @dataclass(frozen=True)
 class Options:
     weight_bits: int = 8
-    stock: bool = False  # only what Lava's stock processes and netx hold: see targets/stock.py
+    stock: bool = False  # only what Lava's stock processes and netx hold: see loihi/stock.py
     steps: int | None = None
     as_is: bool = False  # the parameters are Loihi's integers already
 

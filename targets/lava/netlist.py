@@ -28,8 +28,8 @@ from neurodeploy.ir import (
     spread,
 )
 from neurodeploy.ir.graph import DECAY_ONE, NEVER, STATE_MAX, STATE_UNIT, drive_exponent
-from neurodeploy.targets.enforce import has_few_levels
-from neurodeploy.targets.stock import is_stock_neuron
+from neurodeploy.targets.loihi.limits import has_few_levels
+from neurodeploy.targets.loihi.stock import is_stock_neuron
 
 MAX_LINE = 64  # steps in one DelaySparse
 INPUT = -1  # stands for the network's input port among the indices of processes

@@ -104,7 +104,9 @@ BAD_LABELS = {
 
 @pytest.mark.parametrize("name", BAD_ARRAYS | BAD_LABELS)
 def test_bad_data(refuses, classifier, name, monkeypatch):
-    monkeypatch.setattr("neurodeploy.batches.BATCH_BYTES", 100_000)  # places count from the start
+    monkeypatch.setattr(
+        "neurodeploy.data.batches.BATCH_BYTES", 100_000
+    )  # places count from the start
     change, message = (BAD_ARRAYS | BAD_LABELS)[name]
     program, (x, y) = classifier[0], change(*classifier[1:])
     np.savez("bad.npz", x=x, y=y)

@@ -86,7 +86,7 @@ def test_simulate_writes_output_and_raw(cli, files, classifier, backend):
 
 
 def test_a_large_npz_is_read_in_batches(cli, files, classifier, monkeypatch):
-    for module in "data", "batches":
+    for module in "data.opening", "data.batches":
         monkeypatch.setattr(f"neurodeploy.{module}.BATCH_BYTES", 10_000)
     np.savez_compressed("packed.npz", x=classifier[1])
     cli("simulate net.ndp packed.npz -o out.npz")

@@ -4,9 +4,9 @@ from PIL import Image
 from recordings import as_csv, counted, random_events
 
 import neurodeploy as nd
+from neurodeploy.data.labels import read_labels
 from neurodeploy.models import generators
 from neurodeploy.models.datasets import load_samples
-from neurodeploy.models.labels import read_labels
 from neurodeploy.models.recipe import load_recipe
 
 

@@ -8,12 +8,12 @@ import pytest
 import torch
 
 import neurodeploy as nd
+from neurodeploy.evaluation.scoring import data_for
+from neurodeploy.evaluation.validation import check_backend
 from neurodeploy.models.checkpoint import load_model
 from neurodeploy.models.datasets import load_samples
 from neurodeploy.models.regressor import Regressor
-from neurodeploy.scoring import data_for
 from neurodeploy.targets.lava.environment import lava_python
-from neurodeploy.validation import check_backend
 
 BACKENDS = {"loihi2": ["reference", "onnx", "lava"], "loihi2-stock": ["onnx", "lava", "netx"]}
 

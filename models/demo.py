@@ -1,0 +1,79 @@
+"""The whole route for both reference models: snnTorch, NIR, fixed point, Lava and a stream."""
+
+import logging
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from neurodeploy.compiler import compile
+from neurodeploy.evaluation.energy import energy
+from neurodeploy.evaluation.validation import Validation, validate
+from neurodeploy.events.arrays import EVENT
+from neurodeploy.files import PathLike, make_folder, writing
+from neurodeploy.models import generators
+from neurodeploy.models.checkpoint import load_model
+from neurodeploy.models.datasets import load_samples
+from neurodeploy.models.training import baseline
+from neurodeploy.program import Program
+from neurodeploy.streaming.pacing import Runner
+
+SAMPLES = {"regressor": 64, "localizer": 500}
+CALIBRATION = {"regressor": 32, "localizer": 128}
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Demonstrated:
+    model: str
+    validation: Validation
+    baseline: float
+    energy_pj: float
+    streamed_steps: int
+    real_time_factor: float
+
+
+def demo(out: PathLike) -> list[Demonstrated]:
+    """Leaves, for each model, its program, its NIR graph, held-out data and a recording."""
+    folder, results = make_folder(out), []
+    for name, count in SAMPLES.items():
+        recipe = replace(load_model(name)[1], train_samples=CALIBRATION[name], test_samples=count)
+        log.info("The %s: compiling from snnTorch", name)
+        program = compile(name, calibrate=load_samples(recipe, train=True))
+        program.save(folder / f"{name}.ndp")
+        program.export("nir", folder / f"{name}.nir")
+        frames, labels = zip(*load_samples(recipe, train=False), strict=True)
+        x, y = np.array(frames, np.uint8), np.array(labels)
+        with writing(folder / f"{name}-test.npz") as partial:
+            np.savez_compressed(partial, x=x, y=y)
+        log.info("The %s: validating on the simulator and on Lava", name)
+        result = validate(program, x, y, backend="lava", backend_samples=2)
+        events = _recording(program, name)
+        with writing(folder / f"{name}-events.npy") as partial:
+            np.save(partial, events)
+        runner = Runner(program.stream())
+        for _ in runner.run(iter([events])):
+            pass
+        streamed, used = runner.summary(), energy(program, x, limit=16)
+        results.append(
+            Demonstrated(
+                name,
+                result,
+                baseline(recipe),
+                used.counted_pj,
+                streamed.steps,
+                streamed.real_time_factor,
+            )
+        )
+    return results
+
+
+def _recording(program: Program, name: str) -> np.ndarray:
+    """A ball for two seconds, or twenty scenes in a row. Training used other seeds."""
+    if name == "regressor":
+        return generators.bouncing_ball((2, 0), 2000)[0]
+    scenes = [
+        generators.scene_events((2, index), program.input_shape[-1])[0] for index in range(20)
+    ]
+    for index, events in enumerate(scenes):
+        events["t"] += index * generators.SACCADES_US
+    return np.concatenate(scenes, dtype=EVENT)

@@ -1,0 +1,201 @@
+"""The localizer paper's tables and figures, for deployed programs, from one command."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from neurodeploy.compiler import compile
+from neurodeploy.data.codings import CODINGS
+from neurodeploy.errors import missing_extra
+from neurodeploy.evaluation.corruptions import EVENT_LEVELS, IMAGE_LEVELS
+from neurodeploy.evaluation.energy import energy
+from neurodeploy.evaluation.sweeps import Grid, Row, sweep, write_table
+from neurodeploy.files import PathLike, make_folder, writing
+from neurodeploy.models.datasets import load_samples
+from neurodeploy.models.recipe import Recipe
+from neurodeploy.models.samples import Samples
+from neurodeploy.models.training import train
+from neurodeploy.program import load
+from neurodeploy.reporting import plots
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Model:
+    """One trained model, and its cells."""
+
+    input: str  # a coding, or "events"
+    recipe: Recipe
+    baseline: float
+    rows: list[Row]
+    rates: dict[str, float]  # spikes for each neuron, by block
+
+    @property
+    def label(self) -> str:
+        return (
+            self.input
+            if self.recipe.spiking
+            else f"ANN ({'images' if self.recipe.coding else 'events'})"
+        )
+
+    def clean(self, kind: str) -> Row:
+        return next(
+            row for row in self.rows if row["kind"] in (kind, "ann") and not row["corruption"]
+        )
+
+
+def study(
+    images: Recipe | None,
+    events: Recipe | None,
+    steps: Sequence[int],
+    out: PathLike,
+    scheduler: str | None = None,
+) -> dict[str, list[Row]]:
+    """Train a model for each input and step count, compile it, and sweep it. It resumes.
+
+    As in the paper, noise and energy are measured at 8 steps, or else at the most that are given.
+    """
+    if images:
+        with missing_extra("corruptions"):
+            import imagecorruptions  # noqa: F401
+    folder, noisy_steps = make_folder(out), 8 if 8 in steps else max(steps)
+    recipes = [replace(images, coding=c, steps=t) for c in CODINGS for t in steps] if images else []  # type: ignore[arg-type]
+    recipes += [replace(images, coding="trainable", steps=1, spiking=False)] if images else []
+    recipes += (
+        [replace(events, steps=t, bin_us=None, spiking=s) for s in (True, False) for t in steps]
+        if events
+        else []
+    )
+    models = []
+    for index, recipe in enumerate(recipes):
+        log.info("Model %d of %d", index + 1, len(recipes))
+        noisy = recipe.steps == noisy_steps or (recipe.coding is not None and not recipe.spiking)
+        models.append(_measure(recipe, noisy, noisy_steps, folder, scheduler))
+    tables = _tables(models)
+    for name, rows in tables.items():
+        write_table(rows, folder / f"{name}.csv")
+    for name, made in _figures(models).items():
+        with writing(folder / f"{name}.png") as partial:
+            made.savefig(partial, dpi=100)
+    return tables
+
+
+def _measure(
+    recipe: Recipe, noisy: bool, noisy_steps: int, root: Path, scheduler: str | None
+) -> _Model:
+    def folder_of(each: Recipe) -> Path:
+        return (
+            root
+            / "models"
+            / f"{each.coding or 'events'}-{each.steps}{'' if each.spiking else '-ann'}"
+        )
+
+    folder, held_out = folder_of(recipe), load_samples(recipe, train=False)
+    trained = train(recipe, folder)
+    data = Samples(len(held_out), _Pictures(held_out)) if recipe.coding else held_out
+    corruptions = list(IMAGE_LEVELS if recipe.coding else EVENT_LEVELS) if noisy else []
+    path, rates = folder / "program.ndp", {}
+    if recipe.spiking:
+        if not path.exists():
+            compile(trained.path, calibrate=load_samples(recipe, train=True)).save(path)
+        grid = Grid([path], corruptions=corruptions, with_float=True)
+        blocks = defaultdict(list)
+        for layer in energy(load(path), data, limit=64).layers:
+            if layer.spikes_per_neuron:
+                parts = layer.name.split(".")
+                blocks[_block(recipe, int(parts[1])) if parts[0] == "blocks" else 1].append(
+                    layer.spikes_per_neuron
+                )
+        rates = {str(block): float(np.mean(each)) for block, each in sorted(blocks.items())}
+    else:  # the twin is fed its spiking sibling's data
+        sibling = replace(
+            recipe, spiking=True, steps=noisy_steps if recipe.coding else recipe.steps
+        )
+        grid = Grid(
+            [folder_of(sibling) / "program.ndp"],
+            corruptions=corruptions,
+            anns=[trained.path],
+            with_fixed=False,
+        )
+    rows = sweep(grid, data, folder / "sweep.csv", scheduler=scheduler)
+    return _Model(recipe.coding or "events", recipe, trained.baseline, rows, rates)
+
+
+@dataclass(frozen=True)
+class _Pictures:
+    samples: Samples
+
+    def __call__(self, index: int, epoch: int) -> Any:
+        assert self.samples.image
+        return self.samples.image(index)
+
+
+def _block(recipe: Recipe, index: int) -> int:
+    """The paper's five blocks: the stem, and one for each resolution."""
+    from neurodeploy.models.localizer import BLOCKS
+
+    return 2 + int(np.searchsorted(np.cumsum(BLOCKS[recipe.depth]), index, "right"))
+
+
+def _tables(models: list[_Model]) -> dict[str, list[Row]]:
+    tables: dict[str, list[Row]] = defaultdict(list)
+    for label in dict.fromkeys(model.label for model in models):
+        best = max((m for m in models if m.label == label), key=lambda m: m.clean("fixed")["score"])
+        scores = {"miou": best.clean("fixed")["score"], "float_miou": best.clean("float")["score"]}
+        tables["table1"].append(
+            {"input": label, "steps": best.recipe.steps, **scores, "mean_box": best.baseline}
+        )
+    for model in models:
+        drops = {
+            r["corruption"]: r["mean_drop"]
+            for r in model.rows
+            if r["corruption"] and r["kind"] != "float"
+        }
+        if drops:
+            tables["table2" if model.recipe.coding else "table3"].append(
+                {"input": model.label, **drops}
+            )
+        if drops and model.recipe.spiking:
+            used = {
+                key[:-2] + "uj": model.clean("fixed")[key] / 1e6
+                for key in ("ann_pj", "paper_pj", "counted_pj")
+            }
+            ratio = used["ann_uj"] / used["paper_uj"] if used["paper_uj"] else None
+            tables["table5"].append({"input": model.label, **used, "ann_over_paper": ratio})
+    return dict(sorted(tables.items()))
+
+
+def _figures(models: list[_Model]) -> dict[str, Any]:
+    scores, rates = defaultdict(list), dict[str, list[tuple[int, float]]]()
+    drops: dict[str, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
+    for model in models:
+        scores[model.label].append((model.recipe.steps, model.clean("fixed")["score"]))
+        for row in model.rows:
+            if row["corruption"] and row["kind"] != "float":
+                drops[row["corruption"]][model.label].append((row["severity"], row["drop"] or 0))
+                rates |= (
+                    {model.label: [(int(k), v) for k, v in model.rates.items()]}
+                    if model.rates
+                    else {}
+                )
+    figures = {}
+    for name, lines, x, y in (
+        ("figure4", scores, "steps", "mIoU (%)"),
+        ("figure7", rates, "block", "spikes for each neuron"),
+    ):
+        figures[name], (axes,) = plots.figure(1, 1, 6, 4)
+        plots.draw_lines(axes, lines, x, y)
+    for name, corruptions in ("figure5", IMAGE_LEVELS), ("figure6", EVENT_LEVELS):
+        if drops.keys() & corruptions.keys():
+            figures[name], panels = plots.figure(len(corruptions), 1, 3.4)
+            for axes, corruption in zip(panels, corruptions, strict=True):
+                plots.draw_lines(
+                    axes, drops[corruption], "severity", "relative drop (%)", corruption
+                )
+    return figures

@@ -1,0 +1,1 @@
+"""Judging a program: metrics, parity, diagnosis, energy and sweeps."""

@@ -1,0 +1,209 @@
+"""Where quantization's error arises. Each layer is fed the float model's inputs, so that no error
+is blamed on the layers that merely inherit it; then each cause is applied on its own."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from neurodeploy.ir import Array, Conv, Dense, Graph, Population, Projection, State, spread
+from neurodeploy.ir.graph import STATE_MAX, STATE_UNIT
+from neurodeploy.passes.dequantize import in_floats, weight_step
+from neurodeploy.passes.quantize import signal_scale
+from neurodeploy.program import Program
+from neurodeploy.sim import reference
+from neurodeploy.sim.engine import Engine
+
+REMEDIES = {
+    "weight rounding": "Compile with --calibrate or more --weight-bits, or run finetune.",
+    "clipping": "Calibrate on more data, raise --weight-bits, or run neurodeploy finetune.",
+    "decay rounding": "Use a decay that is a multiple of 1/4096, or a longer time step.",
+    "bias": "Raise --weight-bits, use --target loihi2, or run neurodeploy finetune.",
+    "saturation": "For more headroom, compile with --calibrate on input this strong and long.",
+    "state rounding": "For less headroom and finer steps, compile with --calibrate.",
+}
+OUTLIER = 8  # times the 99th percentile
+
+
+@dataclass(frozen=True)
+class LayerError:
+    name: str
+    weights: list[str]  # the user's names for the layers that feed it
+    float_rate: float | None  # spikes for each neuron and step
+    fixed_rate: float | None
+    spike_agreement: float | None  # spikes in both, of those in either
+    error: float  # relative: of each neuron's spike count, or of its membrane if that is read
+    shares: dict[str, float]  # of the causes, each applied alone
+    cause: str | None
+    remedy: str | None
+
+
+class _Limited(reference.Real):
+    """Floats with only Loihi's limits: `unit` is the state's smallest step."""
+
+    def __init__(self, unit: Array) -> None:
+        self.top = (STATE_MAX * unit).astype(np.float32)
+
+    def charge(self, name: str, u: Array, synaptic: Array) -> Array:
+        u = u + synaptic
+        return u - 2 * self.top * np.sign(u) * (np.abs(u) > self.top)
+
+    def clamp(self, name: str, v: Array) -> Array:
+        return np.clip(v, -self.top, self.top)
+
+
+def diagnose(program: Program, x: Array) -> list[LayerError]:
+    """x is (samples, steps, ...)."""
+    network = program.tuned or program.network
+    engine = Engine(network) if program.tuned else program.float_engine
+    watch = list(dict.fromkeys(projection.source for _, projection in network.projections()))
+    signals = dict(zip(watch, engine.run(x, watch).signals, strict=True))
+    return [
+        _Layer(program, network, node, signals, x.shape[:2]).report()
+        for node in network.populations
+    ]
+
+
+class _Layer:
+    def __init__(
+        self,
+        program: Program,
+        network: Graph,
+        node: Population,
+        signals: dict[str, Array],
+        size: tuple[int, ...],
+    ) -> None:
+        self.program, self.network, self.node = program, network, node
+        self.signals, self.size = signals, size
+        fixed = program.graph.by_name[node.name]
+        assert isinstance(fixed, Population)
+        if fixed.reset is not node.reset:  # its membrane was moved to u: see loihi/stock.py
+            inputs, zero = fixed.inputs[: len(node.inputs)], np.zeros(1, np.int32)
+            fixed = replace(
+                fixed,
+                inputs=inputs,
+                reset=node.reset,
+                alpha=zero,
+                beta=fixed.alpha,
+                bias=zero,
+                drive=fixed.bias * STATE_UNIT,
+            )
+        self.fixed = fixed
+        self.unit = 1 / (STATE_UNIT * spread(program.scales[node.name], node.size))
+        read = [n.variable for n in network.readers(node.name) if isinstance(n, State)]
+        heard = len(read) < len(network.readers(node.name)) or any(
+            o.source == node.name for o in network.outputs
+        )
+        self.judged = "spikes" if heard or not read else read[0]
+
+    def report(self) -> LayerError:
+        node, real = self.node, reference.Real()
+        back = in_floats(self.fixed, self.program.graph, self.program.scales)
+        assert isinstance(back, Population)
+        rounding, clipping = self._weight_errors(back)
+        synaptic = self._synaptic(node, real)
+        exact = self._run(node, real, synaptic)
+        sums = self._synaptic(self.fixed, reference.Fixed())
+        found = self._run(self.fixed, reference.Fixed(), sums)
+        found = {key: each if key == "spikes" else each * self.unit for key, each in found.items()}
+        error = self._distance(found, exact)
+        causes = dict.fromkeys(REMEDIES, 0.0)
+        if error:
+            shifted = synaptic + spread(back.bias, node.size) - spread(node.bias, node.size)
+            levels = {key: getattr(back, key) for key in ("drive", "threshold", "v_reset")}
+            rounded, clipped = self._synaptic(rounding, real), self._synaptic(clipping, real)
+            # Where the weights make up for the flooring of their sums, only the two together count.
+            floored = sums * (STATE_UNIT * self.unit) - shifted - clipped
+            rounded = min(
+                (rounded, floored),
+                key=lambda errors: self._distance(self._run(node, real, synaptic + errors), exact),
+            )
+            alone = {
+                "weight rounding": (node, real, synaptic + rounded),
+                "clipping": (node, real, synaptic + clipped),
+                "decay rounding": (replace(node, alpha=back.alpha, beta=back.beta), real, synaptic),
+                "bias": (replace(node, **levels), real, shifted),
+                "saturation": (node, _Limited(self.unit), synaptic),
+            }
+            causes |= {
+                cause: self._distance(self._run(*run), exact) for cause, run in alone.items()
+            }
+            causes["state rounding"] = self._distance(
+                found, self._run(back, _Limited(self.unit), shifted + rounded + clipped)
+            )
+        total = sum(causes.values())
+        cause = max(causes, key=causes.__getitem__) if total else None
+        ours, theirs = found["spikes"], exact["spikes"]
+        fires, either = node.threshold is not None, np.count_nonzero(ours | theirs)
+        return LayerError(
+            node.name,
+            [projection.label for projection in node.inputs if projection.label],
+            float(theirs.mean()) if fires else None,
+            float(ours.mean()) if fires else None,
+            np.count_nonzero(ours & theirs) / either if either else None,
+            error,
+            {key: each / total if total else 0.0 for key, each in causes.items()},
+            cause,
+            cause and self._outlier(cause) + REMEDIES[cause],
+        )
+
+    def _weight_errors(self, back: Population) -> tuple[Population, Population]:
+        """Layers whose weights are the errors of rounding, and of clipping."""
+        top = 2 ** (self.program.weight_bits - 1)
+        rounding, clipping = list[Projection](), list[Projection]()
+        for wanted, integer, got in zip(
+            self.node.inputs, self.fixed.inputs, back.inputs, strict=True
+        ):
+            step = weight_step(self.node, integer, self.program.graph, self.program.scales)
+            weight, kept = wanted.synapses.weight, got.synapses.weight
+            inside = np.clip(
+                weight, np.minimum(-(top + 0.5) * step, kept), np.maximum((top - 0.5) * step, kept)
+            )
+            for errors, error in (rounding, kept - inside), (clipping, inside - weight):
+                if error.any():
+                    errors.append(wanted.with_weight(error))
+        bare = replace(self.node, bias=np.zeros(1))
+        return replace(bare, inputs=tuple(rounding)), replace(bare, inputs=tuple(clipping))
+
+    def _outlier(self, cause: str) -> str:
+        for projection in self.node.inputs if cause in ("weight rounding", "clipping") else ():
+            sizes = np.abs(projection.synapses.weight)
+            if isinstance(projection.synapses, Dense | Conv) and sizes.any():
+                usual = np.quantile(sizes[sizes > 0], 0.99, method="lower")
+                if sizes.max() > OUTLIER * usual:
+                    return (
+                        f"An outlier weight of {sizes.max():.3g} takes the range from the rest, "
+                        f"which are below {usual:.3g}. "
+                    )
+        return ""
+
+    def _synaptic(self, node: Population, math: reference.Real) -> Array:
+        def read(name: str, delay: int) -> Array:
+            signal = np.pad(self.signals[name], [(0, 0), (delay, 0), (0, 0)])[:, : self.size[1]]
+            if isinstance(math, reference.Fixed):
+                signal = np.rint(
+                    signal * signal_scale(self.network.by_name[name], self.program.scales)
+                )
+            return signal.reshape(-1, signal.shape[2])
+
+        total = reference.synaptic_input(node, math, read)
+        return np.broadcast_to(total, (self.size[0] * self.size[1], node.size)).reshape(
+            *self.size, -1
+        )
+
+    def _run(self, node: Population, math: reference.Real, synaptic: Array) -> dict[str, Array]:
+        u = v = np.zeros((self.size[0], node.size), math.dtype)
+        record = {"spikes": np.empty(synaptic.shape, bool)}
+        record.setdefault(self.judged, np.empty(synaptic.shape, math.dtype))
+        for step in range(self.size[1]):
+            spikes, u, v = reference.advance(node, math, synaptic[:, step].astype(math.dtype), u, v)
+            for key, each in record.items():
+                each[:, step] = {"spikes": spikes, "u": u, "v": v}[key]
+        return record
+
+    def _distance(self, one: dict[str, Array], other: dict[str, Array]) -> float:
+        ours, theirs = one[self.judged], other[self.judged]
+        if self.judged == "spikes":  # a spike that comes a step late is hardly an error
+            ours, theirs = ours.sum(axis=1), theirs.sum(axis=1)
+        return float(
+            np.abs(ours - theirs).sum() / max(np.abs(ours).sum(), np.abs(theirs).sum(), 1e-30)
+        )

@@ -1,0 +1,315 @@
+"""`sweep`: a grid of programs, weight widths, step counts and corruptions, scored cell by cell."""
+
+from __future__ import annotations
+
+import csv
+import hashlib
+import itertools
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from neurodeploy import __version__
+from neurodeploy.compiler import Source, build_program, calibration_samples
+from neurodeploy.data.batches import Data
+from neurodeploy.errors import NeurodeployError
+from neurodeploy.evaluation import scoring
+from neurodeploy.evaluation.cluster import spread_out
+from neurodeploy.evaluation.corruptions import IMAGE_LEVELS, Corruption, relative_drop
+from neurodeploy.evaluation.energy import energy
+from neurodeploy.evaluation.metrics import Metric
+from neurodeploy.files import PathLike, make_folder, reading, writing
+from neurodeploy.program import Program, load
+from neurodeploy.targets.loihi.cores import map_cores
+
+Row = dict[str, Any]
+COLUMNS = [
+    "program",
+    "kind",
+    "weight_bits",
+    "steps",
+    "corruption",
+    "severity",
+    "samples",
+    "metric",
+    "score",
+    "drop",
+    "mean_drop",
+    "counted_pj",
+    "paper_pj",
+    "ann_pj",
+    "cores",
+    "wraps",
+    "pareto",
+]
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Grid:
+    programs: Sequence[PathLike]
+    weight_bits: Sequence[int] = ()  # by default, each program's own
+    steps: Sequence[int] = ()
+    corruptions: Sequence[str] = ()
+    severities: Sequence[int] = (1, 2, 3, 4, 5)
+    with_fixed: bool = True
+    with_float: bool = False
+    anns: Sequence[PathLike] = ()  # ANN twins from `train`, fed the first program's data
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Cell:
+    program: str
+    kind: str  # "fixed", "float" or "ann"
+    weight_bits: int | None
+    steps: int | None
+    corruption: str | None = None
+    severity: int = 0
+
+
+@dataclass
+class _Work:
+    """What every cell needs. It travels whole to a cluster's workers."""
+
+    programs: dict[str, Program]
+    data: Any
+    calibration: Any
+    limit: int | None
+    seed: int
+    compiled: dict[Any, Program] = field(default_factory=dict)
+
+
+def sweep(
+    grid: Grid,
+    data: Any,
+    out: PathLike,
+    *,
+    calibrate: Any = None,
+    limit: int | None = None,
+    scheduler: str | None = None,
+) -> list[Row]:
+    """Writes `out` (CSV), and beside it .json and .png. Finished cells are kept in a .cells folder.
+
+    Other widths than a program's own are calibrated on `calibrate`, or else on the data's inputs.
+    """
+    out = Path(out)
+    if out.suffix in (".json", ".png", ".cells", ".ndp"):
+        raise NeurodeployError(f"-o is {out}. Name the table FILE.csv; the rest go beside it.")
+    work = _Work(
+        {str(each): load(each) for each in grid.programs}, data, calibrate, limit, grid.seed
+    )
+    cells = _cells(grid, work)
+    folder = make_folder(out.with_suffix(".cells"))
+    fingerprint = cache(lambda name: _fingerprint(work, name))
+    paths = [
+        folder
+        / f"{hashlib.sha256(repr((fingerprint(c.program), c)).encode()).hexdigest()[:32]}.json"
+        for c in cells
+    ]
+    missing = [index for index, path in enumerate(paths) if not path.exists()]
+    if len(missing) < len(cells):
+        log.info("Resuming: %d of %d cells are done", len(cells) - len(missing), len(cells))
+    results = spread_out(
+        _measure, work, [cells[index] for index in missing], scheduler if missing else None
+    )
+    for done, (index, row) in enumerate(results, len(cells) - len(missing) + 1):
+        with writing(paths[missing[index]]) as partial:
+            partial.write_text(json.dumps(row))
+        log.info("Cell %d of %d: %s %.4g", done, len(cells), row["metric"], row["score"])
+    rows = []
+    for path in paths:
+        with reading(path, "a sweep's finished cell (delete it to run it again)"):
+            rows.append(json.loads(path.read_text()))
+    rows = [{key: row.get(key) for key in COLUMNS} for row in _compared(rows)]
+    _write(rows, out)
+    return rows
+
+
+def _cells(grid: Grid, work: _Work) -> list[Cell]:
+    noises = [(None, 0), *itertools.product(grid.corruptions, grid.severities)]
+    for name, severity in noises[1:]:
+        Corruption(str(name), severity)
+    models: list[tuple[str, str, int | None]] = []
+    for name, program in work.programs.items():
+        models += [
+            (name, "fixed", bits) for bits in grid.weight_bits or [program.weight_bits]
+        ] * grid.with_fixed
+        models += [(name, "float", None)] * grid.with_float
+    models += [(str(path), "ann", None) for path in grid.anns]
+    steps: Sequence[int | None] = grid.steps or [None]
+    return list(
+        dict.fromkeys(
+            Cell(*m, count, *noise) for m, count, noise in itertools.product(models, steps, noises)
+        )
+    )
+
+
+def _program_for(work: _Work, name: str) -> Program:
+    return work.programs.get(name) or next(iter(work.programs.values()))
+
+
+def _fingerprint(work: _Work, name: str) -> str:
+    """Of all that a cell depends on, so that a changed program or data set is run again."""
+    with reading(name, "a program or a trained model") as path:
+        digest = hashlib.sha256(path.read_bytes() + repr((__version__, work.seed)).encode())
+    for source, limit in (work.data, work.limit), (work.calibration, None):
+        if source is not None:
+            for x, y in scoring.data_for(_program_for(work, name), source).limited(limit).batches():
+                digest.update(np.ascontiguousarray(x).data)
+                digest.update(b"" if y is None else y.tobytes())
+    return digest.hexdigest()
+
+
+def _measure(work: _Work, cell: Cell) -> Row:
+    program = _program_for(work, cell.program)
+    if cell.kind == "ann":
+        return _measure_ann(work, cell, program)
+    if cell.weight_bits not in (None, program.weight_bits):
+        if (key := (cell.program, cell.weight_bits)) not in work.compiled:
+            given = work.data if work.calibration is None else work.calibration
+            x = calibration_samples(program.network, program.settings, given)
+            source = Source(program.network, settings=program.settings)
+            work.compiled = {key: build_program(source, program.target, cell.weight_bits, x)}
+        program = work.compiled[key]
+    data, metric = _data(work, cell, program)
+    values, wraps, steps = [], 0, 0
+    for x, y in data.batches():
+        result = program.run_quietly(
+            x,
+            "float" if cell.kind == "float" else "sim",
+        )
+        values.append(
+            metric.per_sample(result.output, _until(y, x.shape[1], cell), program.answers_last)
+        )
+        wraps, steps = wraps + sum(result.overflows.wraps.values()), max(steps, x.shape[1])
+    row = _row(cell, metric, values) | {"steps": steps}
+    if cell.kind == "fixed":
+        used, limits = energy(program, data), program.target.cores
+        row |= {key: getattr(used, key) for key in ("counted_pj", "paper_pj", "ann_pj")}
+        row |= {
+            "wraps": wraps,
+            "cores": limits and map_cores(program.graph, limits, program.weight_bits).cores,
+        }
+    return row
+
+
+def _measure_ann(work: _Work, cell: Cell, program: Program) -> Row:
+    import torch
+
+    from neurodeploy.models.checkpoint import load_model
+
+    model, recipe = load_model(cell.program)
+    if recipe.spiking or np.prod(recipe.frame) != program.graph.input.size:
+        raise NeurodeployError(
+            f"{cell.program} is no ANN twin for an input of shape {program.input_shape}. Train "
+            "one with --set spiking=false."
+        )
+    if recipe.coding:  # it sees the image itself
+        cell = replace(cell, steps=recipe.steps)
+        program = replace(program, settings=replace(program.settings, coding=recipe.coding))
+    data, metric = _data(work, cell, program)
+    values, steps = [], 0
+    for x, y in data.batches():
+        with torch.no_grad():
+            parts = (
+                torch.tensor(x.astype(np.float32)).reshape(*x.shape[:2], *recipe.frame).split(32)
+            )
+            boxes = torch.cat([model(part) for part in parts]).numpy()
+        values.append(metric.per_sample(boxes[:, None], _until(y, x.shape[1], cell), True))
+        steps = x.shape[1]
+    return _row(cell, metric, values) | {"steps": steps}
+
+
+def _until(y: Any, steps: int, cell: Cell) -> Any:
+    """Labels for each step are cut with the input."""
+    return y[:, :steps] if cell.steps and y.ndim > 2 else y
+
+
+def _data(work: _Work, cell: Cell, program: Program) -> tuple[Data, Metric]:
+    if cell.steps:
+        program = replace(program, settings=replace(program.settings, steps=cell.steps))
+    data = scoring.data_for(program, work.data).limited(work.limit)
+    data.intake = replace(data.intake, cut_to=cell.steps)
+    if cell.corruption:
+        binning = program.settings.binning
+        frame, binary = (binning.frame, binning.binary) if binning else (program.input_shape, False)
+        corrupt = Corruption(cell.corruption, cell.severity, work.seed, frame, binary)
+        key = "corrupt_image" if cell.corruption in IMAGE_LEVELS else "corrupt_frames"
+        data.intake = replace(data.intake, **{key: corrupt})  # type: ignore[arg-type]
+    if (metric := scoring.choose_metric(program, data)) is None:
+        raise NeurodeployError("A sweep scores the task metric, so its data needs labels.")
+    return data, metric
+
+
+def _row(cell: Cell, metric: Metric, values: list[np.ndarray]) -> Row:
+    joined = np.concatenate(values)
+    scored = {
+        "metric": metric.name,
+        "score": float(metric.score(joined)),
+        "higher": metric.higher_is_better,
+    }
+    return asdict(cell) | scored | {"samples": len(joined)}
+
+
+def _compared(rows: list[Row]) -> list[Row]:
+    """Add each cell's drop from its clean one, its corruption's mean drop, and the Pareto front."""
+
+    def model(row: Row) -> tuple[Any, ...]:
+        return row["program"], row["kind"], row["weight_bits"], row["steps"]
+
+    def costs(row: Row) -> np.ndarray:
+        return np.array(
+            [-row["score"] if row["higher"] else row["score"], row["counted_pj"], row["cores"] or 0]
+        )
+
+    clean = {model(row): row["score"] for row in rows if not row["corruption"]}
+    for row in rows:
+        row["drop"] = relative_drop(clean[model(row)], row["score"], row["higher"])
+    for row in rows:
+        drops = [
+            r["drop"]
+            for r in rows
+            if (model(r), r["corruption"]) == (model(row), row["corruption"])
+        ]
+        row["mean_drop"] = None if None in drops else float(np.mean(drops))
+        if row["kind"] == "fixed":  # among cells that face the same noise
+            noise = row["corruption"], row["severity"]
+            rivals = [
+                costs(r)
+                for r in rows
+                if r["kind"] == "fixed" and (r["corruption"], r["severity"]) == noise
+            ]
+            row["pareto"] = not any(
+                (each <= costs(row)).all() and (each < costs(row)).any() for each in rivals
+            )
+    return rows
+
+
+def write_table(rows: list[Row], path: Path) -> None:
+    def as_text(value: Any) -> Any:
+        """A spreadsheet would run a name that starts like a formula."""
+        return (
+            "'" + value if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+        )
+
+    with writing(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows(
+            [list(rows[0]), *([as_text(each) for each in row.values()] for row in rows)]
+        )
+
+
+def _write(rows: list[Row], out: Path) -> None:
+    from neurodeploy.reporting.plots import plot_sweep
+
+    write_table(rows, out)
+    with writing(out.with_suffix(".json")) as partial:
+        partial.write_text(json.dumps(rows, indent=2) + "\n")
+    with writing(out.with_suffix(".png")) as partial:
+        plot_sweep(rows).savefig(partial, dpi=110)

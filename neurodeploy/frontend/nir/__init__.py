@@ -1,0 +1,1 @@
+"""NIR files and graphs, in and out."""

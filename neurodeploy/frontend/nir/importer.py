@@ -1,0 +1,286 @@
+"""A NIR graph as a Network. Shapes flow from the input; the ones that nodes declare are ignored."""
+
+from collections import defaultdict
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from neurodeploy.errors import refuse_all
+from neurodeploy.frontend import shaping
+from neurodeploy.frontend.builder import Builder, Signal, total
+from neurodeploy.frontend.hdf5 import Fields
+from neurodeploy.frontend.nir import neurons
+from neurodeploy.frontend.nir.neurons import NEURONS, SPIKING, Timing, per_neuron
+from neurodeploy.frontend.nir.reader import NirGraph
+from neurodeploy.frontend.schedule import depth_first
+from neurodeploy.ir import Conv, Graph, Reset, Shape, Sparse, Window
+from neurodeploy.ir.verify import MAX_DELAY, check_size
+
+STATELESS = ("Affine", "Linear", "Scale", "Conv1d", "Conv2d", "AvgPool2d", "SumPool2d")
+STATELESS += ("Flatten", "Delay", "Wire", "Output")  # type: ignore[assignment]
+OWN = "neurodeploy"  # the metadata key under which our export says what NIR cannot
+
+
+def import_nir(
+    graph: NirGraph, timing: Timing, input_shape: Shape | None, notes: list[str]
+) -> Graph:
+    return _Importer(graph, timing, input_shape, notes).network()
+
+
+class _Importer:
+    def __init__(
+        self, graph: NirGraph, timing: Timing, input_shape: Shape | None, notes: list[str]
+    ) -> None:
+        self.graph, self.timing = graph, timing
+        self.feeds: dict[str, list[str]] = defaultdict(list)
+        self.reads: dict[str, list[str]] = defaultdict(list)
+        for source, target in graph.edges:
+            self.feeds[source].append(target)
+            self.reads[target].append(source)
+        self.start = self._check_structure()
+        self.dt_s = neurons.settle_timing(graph, timing, notes)
+        self.marked = neurons.has_snntorch_mark(graph)
+        self.input_shape = input_shape or _declared_shape(self.start)
+        finished, closing = depth_first([self.start.name], self.feeds)
+        self.order = finished[::-1]
+        self.cycles = [
+            set(depth_first([target], self.feeds)[0]) & set(depth_first([source], self.reads)[0])
+            for source, target in closing
+        ]
+        self.shapes: dict[str, Shape] = {}  # of the neurons
+        if self.marked and any("w_in" not in n.fields for n in graph.of_kind("CubaLIF")):
+            notes.append(
+                "The file is older than CubaLIF's w_in, which is taken as 1, as nir.read takes it. "
+                "snnTorch's Synaptic needs tau_syn / dt: export it again to get that model."
+            )
+
+    def _check_structure(self) -> Fields:
+        nodes = self.graph.nodes
+        problems = [
+            str(node.error("is no node type of NIR 1.0.8. Replace it with standard nodes."))
+            for node in nodes.values()
+            if node.kind not in (*STATELESS, *NEURONS, "Input")
+        ]
+        inputs, outputs = self.graph.of_kind("Input"), self.graph.of_kind("Output")
+        if len(inputs) != 1 or not outputs:
+            loose = [n.name for n in inputs] or [name for name in nodes if not self.reads[name]]
+            problems.append(
+                f"The graph has {len(inputs)} Input and {len(outputs)} Output nodes, and starts at "
+                f"{loose}. It needs one Input and at least one Output: add or join them."
+            )
+        refuse_all(problems)
+        fed, _ = depth_first([inputs[0].name], self.feeds)
+        used, _ = depth_first([node.name for node in outputs], self.reads)
+        for reached, cause in (
+            (set(fed), "gets nothing from the input"),
+            (set(used), "feeds no output"),
+        ):
+            problems += [
+                str(node.error(f"{cause}: the graph is severed. Compile the module itself."))
+                for name, node in nodes.items()
+                if name not in reached
+            ][:3]
+        if self.reads[inputs[0].name]:
+            problems.append(str(inputs[0].error("has an edge into it. Remove that edge.")))
+        refuse_all(problems)
+        return inputs[0]
+
+    def network(self) -> Graph:
+        # A first pass leaves out the edges that close cycles, to learn the neurons' shapes.
+        for whole in (False, True) if self.cycles else (True,):
+            self.builder = Builder(self.input_shape, self.start.name, self.graph.nodes)
+            self.signals = {self.start.name: self.builder.input}
+            self.whole, self.open = whole, set[str]()
+            for name in self.order[1:]:
+                node = self.graph.nodes[name]
+                self._populate(node) if node.kind in NEURONS else self._signal(name)
+        outputs = []
+        for node in sorted(self.graph.of_kind("Output"), key=lambda n: _own(n).get("index", 0)):
+            signal, own = self.signals[node.name], _own(node)
+            signal = signal.reshaped(_ints(own["shape"]) if "shape" in own else signal.shape)
+            integrates = all(self.graph.nodes[name].kind == "I" for name in self.reads[node.name])
+            answer = own.get("answer", "last" if integrates else "each")
+            if answer not in ("each", "last", "mean"):
+                raise node.error(f"has the unknown answer '{answer}'. Export the model again.")
+            outputs.append(self.builder.output(node.name, signal, answer))
+        return self.builder.finish(outputs, self.dt_s)
+
+    def _incoming(self, node: Fields) -> Signal:
+        names = [name for name in self.reads[node.name] if self.whole or self._is_known(name)]
+        signals = [self._signal(name) for name in names]
+        for name, signal in zip(names, signals, strict=True):
+            if signal.size != signals[0].size:
+                raise node.error(
+                    f"adds '{names[0]}' of shape {signals[0].shape} to '{name}' of shape "
+                    f"{signal.shape}. Their sizes must match."
+                )
+        return total(signals)
+
+    def _is_known(self, name: str) -> bool:
+        return name in self.signals or name in self.shapes
+
+    def _populate(self, node: Fields) -> None:
+        if "maximum_of" in _own(node) or _own(node).get("helper"):
+            self._signal(node.name)
+            return
+        signal = self._incoming(node)
+        declared = node.array("threshold" if node.kind == "Threshold" else "r", 1, True).shape
+        shape = self.shapes.setdefault(node.name, _neuron_shape(signal.shape, declared))
+        gain, parameters = neurons.discretize(node, shape, self.dt_s)
+        if node.kind in SPIKING:
+            recurrent = any(
+                node.name in self.feeds[middle] for middle in [*self.feeds[node.name], node.name]
+            )
+            rule = neurons.reset_rule(node, self.timing, self.marked, recurrent)
+            parameters["reset"] = rule
+            parameters["v_reset"] = parameters["v_reset"] * (rule is Reset.ZERO)
+        signal = self.builder.scaled(node.name, signal.reshaped(shape), gain)
+        self.builder.population(node.name, signal, **parameters)
+
+    def _signal(self, name: str) -> Signal:
+        if name not in self.signals:
+            node = self.graph.nodes[name]
+            if name in self.open:
+                raise node.error("is on a cycle with no neuron in it. Put a neuron on the cycle.")
+            self.open.add(name)
+            try:
+                self.signals[name] = self._evaluate(node)
+            except shaping.Mismatch as mismatch:
+                raise node.error(
+                    f"{mismatch}. If the graph's input holds a time or batch axis, give the shape "
+                    "of one step with --input-shape; otherwise export the model again."
+                ) from None
+            self.open.remove(name)
+        return self.signals[name]
+
+    def _evaluate(self, node: Fields) -> Signal:
+        builder, name = self.builder, node.name
+        if _own(node).keys() & {"helper", "maximum_of", "state", "constant"}:
+            return self._evaluate_own(node)
+        if node.kind in NEURONS:
+            fires = node.kind in (*SPIKING, "Threshold")
+            return (Signal.of if fires else builder.state)(name, self.shapes[name])
+        signal = self._incoming(node)
+        on_cycle = any(name in cycle for cycle in self.cycles)
+        match node.kind:
+            case "Affine" | "Linear":
+                synapses, shape = shaping.dense(node.array("weight"), signal.shape)
+                synapses = Sparse.of(synapses.matrix()) if "sparse" in _own(node) else synapses
+                signal = builder.linear(name, signal, synapses, shape, on_cycle)
+                bias = node.array("bias", 0)
+                bias = np.broadcast_to(bias, shape) if bias.shape == shape[-1:] else bias
+                return signal.shifted(per_neuron(node, "bias", bias, shape))
+            case "Conv1d" | "Conv2d" | "AvgPool2d" | "SumPool2d":
+                conv, shape = _convolution(node, signal.shape)
+                bias = node.array("bias", 0).ravel()
+                if len(bias) not in (1, shape[0]):
+                    raise shaping.Mismatch(f"has {len(bias)} biases for {shape[0]} channels")
+                signal = builder.linear(name, signal, conv, shape, on_cycle)
+                return (
+                    signal.shifted(bias.repeat(signal.size // len(bias))) if bias.any() else signal
+                )
+            case "Scale" if "rows" in (own := _own(node)):
+                size = prod(shape := _ints(own["shape"]))
+                listed = Sparse(own["weight"], own["rows"], own["columns"], signal.size, size)
+                return builder.linear(name, signal, listed, shape, on_cycle)
+            case "Scale":
+                gain = per_neuron(node, "scale", node.array("scale"), signal.shape)
+                return builder.scaled(name, signal, gain)
+            case "Flatten":
+                return signal.reshaped(_flattened(node, signal.shape))
+            case "Delay":
+                return self._delayed(node, signal)
+        return signal
+
+    def _evaluate_own(self, node: Fields) -> Signal:
+        """Our export restates these in standard nodes where it can; this is the short way back."""
+        own = _own(node)
+        if "helper" in own:
+            return Signal(_ints(own["shape"]))
+        if "constant" in own:
+            return Signal(node.array("scale").shape).shifted(node.array("scale"))
+        source = own.get("maximum_of") or self.reads[node.name][0]
+        if "state" in own:
+            if source not in self.shapes or own["state"] not in ("u", "v"):
+                raise node.error("reads a state, but follows no neuron. Export the model again.")
+            return self.builder.state(source, self.shapes[source], own["state"])
+        window = Window(**{key: _ints(value) for key, value in own["window"].items()})
+        return self.builder.maximum(node.name, self._signal(source), window, _ints(own["shape"]))
+
+    def _delayed(self, node: Fields, signal: Signal) -> Signal:
+        exact = per_neuron(node, "delay", node.array("delay"), signal.shape) / self.dt_s
+        steps = np.rint(exact)
+        wrong = ~np.isclose(exact, steps, 1e-5, 1e-5) | (steps < 0) | (steps > MAX_DELAY)
+        if wrong.any():
+            raise node.error(
+                f"delays by {exact[wrong][0]:g} steps of dt = {self.dt_s:g}; it must be a whole "
+                f"number from 0 to {MAX_DELAY:,}. Check --dt, or round the delays."
+            )
+        parts = [
+            self.builder.delayed(self.builder.scaled(node.name, signal, steps == each), int(each))
+            for each in np.unique(steps)
+        ]
+        return total(parts)
+
+
+def _own(node: Fields) -> dict[str, Any]:
+    return node.metadata.get(OWN, {})
+
+
+def _ints(values: Any) -> Shape:
+    return tuple(int(value) for value in np.ravel(values))
+
+
+def _declared_shape(node: Fields) -> Shape:
+    shape = _ints(node.array("shape"))
+    check_size(node.name, shape)
+    while len(shape) > 3 and shape[0] == 1:  # a batch axis
+        shape = shape[1:]
+    return shape
+
+
+def _neuron_shape(incoming: Shape, declared: Shape) -> Shape:
+    """NIR has no reshape, so neurons behind a Linear may declare the image that they form."""
+    declared = declared[-3:] if prod(declared[:-3]) == 1 else declared
+    return (
+        declared
+        if len(incoming) == 1 and len(declared) == 3 and prod(declared) == incoming[0] > 1
+        else incoming
+    )
+
+
+def _flattened(node: Fields, shape: Shape) -> Shape:
+    if "shape" in _own(node):
+        return _ints(_own(node)["shape"])
+    first, last = (
+        int(node.array(key, default).item()) for key, default in (("start_dim", 1), ("end_dim", -1))
+    )
+    if not -len(shape) <= min(first, last) <= max(first, last) < len(shape):
+        return (prod(shape),)  # the axes count a batch axis
+    first, last = first % len(shape), last % len(shape)
+    return (
+        (*shape[:first], prod(shape[first : last + 1]), *shape[last + 1 :])
+        if first <= last
+        else shape
+    )
+
+
+def _convolution(node: Fields, shape: Shape) -> tuple[Conv, Shape]:
+    axes = 1 if node.kind == "Conv1d" else 2
+    padding: Shape | str = node.fields.get("padding", "valid")
+    if not isinstance(padding, str):
+        padding = node.integers("padding", axes, 0)
+    elif padding not in ("same", "valid"):
+        raise node.error(f"has padding '{padding}'; it must be 'same', 'valid' or numbers.")
+    stride, dilation = node.integers("stride", axes, 1), node.integers("dilation", axes, 1, 1)
+    if len(shape) == 1 and node.fields.get("input_shape") is not None:
+        spatial = node.integers("input_shape", axes, 1)
+        shape = (shape[0] // prod(spatial), *spatial) if shape[0] % prod(spatial) == 0 else shape
+    if node.kind.startswith("Conv"):
+        groups = node.integers("groups", 1, 1, 1)[0]
+        return shaping.convolution(node.array("weight"), shape, stride, padding, dilation, groups)
+    window, out = shaping.window(shape, node.integers("kernel_size", 2, 1), stride, padding)
+    conv = Conv.sum_pool(window)
+    area = prod(window.kernel) if node.kind == "AvgPool2d" else 1
+    return Conv(conv.weight / area, window), (window.image[0], *out)

@@ -1,6 +1,0 @@
-"""Capture of snnTorch modules.
-
-`tracer` watches the module run a few real steps, and `ledger` notes where every element of every
-tensor came from. `operations` and `neurons` say what each call means. `rolling` turns the last
-step into a recurrent Network, and `check` runs that beside the module. `capture` drives them.
-"""

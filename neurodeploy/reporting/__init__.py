@@ -1,0 +1,1 @@
+"""Results as tables, plots, HTML and film."""

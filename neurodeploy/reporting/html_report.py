@@ -1,0 +1,163 @@
+"""A validation as one self-contained HTML page. It has no script, and all text is escaped."""
+
+from __future__ import annotations
+
+import base64
+import io
+from collections.abc import Iterator
+from dataclasses import replace
+from html import escape
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from neurodeploy.data.batches import Data
+from neurodeploy.evaluation.diagnosis import REMEDIES
+from neurodeploy.evaluation.energy import energy
+from neurodeploy.files import PathLike, writing
+from neurodeploy.ir import Array, Graph, Population, State, spread
+from neurodeploy.ir.graph import STATE_UNIT
+from neurodeploy.program import Program
+from neurodeploy.reporting import plots, tables
+from neurodeploy.sim.engine import Engine
+from neurodeploy.targets.loihi import cores
+
+if TYPE_CHECKING:
+    from neurodeploy.evaluation.validation import Validation
+
+SHOWN_LAYERS, SHOWN_SAMPLES, SHOWN_STEPS, ENERGY_SAMPLES = 5, 3, 300, 16
+PAGE = """<!doctype html>
+<html lang="en"><head><meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+      content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<title>neurodeploy parity report</title>
+<style>
+body { font: 15px/1.5 system-ui, sans-serif; color: #222 }
+body { max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
+h1 { padding: .6rem 1rem; color: white; border-radius: .3rem }
+h2 { margin-top: 2.2rem; font-size: 1.15rem }
+.passed { background: #00704f }
+.failed { background: #b3261e }
+img { max-width: 100% }
+.table { overflow-x: auto }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { text-align: left; padding: .2rem 1.4rem .2rem 0; border-bottom: 1px solid #ddd }
+</style></head><body>
+CONTENT
+</body></html>
+"""
+
+
+def write_report(result: Validation, program: Program, data: Data, path: PathLike) -> None:
+    page = PAGE.replace("CONTENT", "\n".join(_sections(result, program, data)))
+    with writing(path) as partial:
+        partial.write_text(page, "utf-8")
+
+
+def _sections(result: Validation, program: Program, data: Data) -> Iterator[str]:
+    verdict = "passed" if result.passed else "failed"
+    yield f'<h1 class="{verdict}">Parity {verdict}</h1>'
+    yield _list([*result.failures, *result.notes, *program.notes])
+    yield _table(tables.parity(result))
+    yield "<h2>The network</h2>" + _image(
+        plots.plot_graph(program.graph), "The layers and their connections"
+    )
+    x, y = data.limited(SHOWN_SAMPLES, spread=True).whole()
+    if layers := result.layers:
+        yield _table(tables.layer_errors(result))
+        parts = {
+            cause: [100 * each.error * each.shares[cause] for each in layers] for cause in REMEDIES
+        }
+        yield _image(
+            plots.plot_bars([each.name for each in layers], parts, "error (%)"),
+            "Each layer's error by cause",
+        )
+        yield "<h2>Spikes and membranes of the first sample</h2>"
+        yield _image(
+            plots.plot_activity(_activity(program, result, x[:1, :SHOWN_STEPS])),
+            "Rasters and membrane traces",
+        )
+    if predictions := _predictions(program, result.metric, x, y):
+        yield "<h2>Predictions over the input</h2>" + _image(
+            predictions, "Predicted tracks or boxes"
+        )
+    used = energy(program, data.limited(ENERGY_SAMPLES, spread=True))
+    yield (
+        _table(tables.layer_energy(used))
+        + _table(tables.total_energy(used))
+        + _list(used.assumptions)
+    )
+    if limits := program.target.cores:
+        yield _table(tables.core_use(cores.map_cores(program.graph, limits, program.weight_bits)))
+        yield _list(list(cores.ASSUMPTIONS))
+
+
+def _activity(
+    program: Program, result: Validation, x: Array
+) -> dict[str, tuple[Array, Array, Array, Array]]:
+    """The worst layers, in their order."""
+    worst = sorted(result.layers, key=lambda each: -each.error)[:SHOWN_LAYERS]
+    names = [each.name for each in result.layers if each in worst]
+    network = program.tuned or program.network
+
+    def record(graph: Graph) -> list[Array]:
+        taps = []
+        for name in names:
+            node, floats = graph.by_name[name], network.by_name[name]
+            assert isinstance(node, Population) and isinstance(floats, Population)
+            taps.append(
+                State(f"{name}/v", node.shape, name, "v" if node.reset is floats.reset else "u")
+            )
+        probed = replace(graph, nodes=(*graph.nodes, *taps))
+        return [
+            each[0] for each in Engine(probed).run(x, names + [tap.name for tap in taps]).signals
+        ]
+
+    exact, fixed, count = record(network), record(program.graph), len(names)
+    return {
+        name: (
+            exact[i],
+            exact[count + i],
+            fixed[i],
+            fixed[count + i] / (STATE_UNIT * spread(program.scales[name], fixed[i].shape[1])),
+        )
+        for i, name in enumerate(names)
+    }
+
+
+def _predictions(program: Program, metric: str | None, x: Array, y: Array | None) -> Figure | None:
+    frame = program.settings.binning.frame if program.settings.binning else program.input_shape
+    metric, shape = metric or program.settings.metric, program.graph.outputs[0].shape
+    if len(frame) < 2 or (metric, shape) not in (("miou", (4,)), ("rmse", (2,))):
+        return None
+    answers = {
+        label: program.run_quietly(x, backend).output
+        for label, backend in (("float", "float"), ("fixed point", "sim"))
+    }
+    answers = {label: each[:, -1] if metric == "miou" else each for label, each in answers.items()}
+    if y is not None:
+        answers["label"] = y.reshape(len(y), *((4,) if metric == "miou" else (-1, 2)))
+    pictures = x.reshape(len(x), -1, *frame[-2:]).sum(axis=1, dtype=np.float32)
+    return plots.plot_predictions(
+        list(pictures), {label: list(each) for label, each in answers.items()}
+    )
+
+
+def _list(lines: list[str]) -> str:
+    return "<ul>" + "".join(f"<li>{escape(line)}</li>" for line in lines) + "</ul>" if lines else ""
+
+
+def _table(table: tables.Table) -> str:
+    def row(cells: list[str], tag: str) -> str:
+        return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+    rows = [row(table.header, "th")] * bool(table.header) + [row(each, "td") for each in table.rows]
+    return f'<h2>{escape(table.title)}</h2><div class="table"><table>{"".join(rows)}</table></div>'
+
+
+def _image(made: Figure, description: str) -> str:
+    made.savefig(file := io.BytesIO(), format="png", dpi=100)
+    source = "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
+    return f'<p><img alt="{escape(description)}" src="{source}"></p>'

@@ -1,0 +1,1 @@
+"""The .ndp file, its schema and its migrations."""

@@ -1,0 +1,1 @@
+"""A program that runs on events as they come."""

@@ -1,0 +1,94 @@
+"""Running a stream from a source to its readouts, paced and timed."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from neurodeploy.errors import NeurodeployError
+from neurodeploy.ir import Array
+from neurodeploy.reporting.film import Film
+from neurodeploy.streaming.stream import Readouts, Stream
+
+_LATENCY_EDGES_S = np.geomspace(1e-7, 1e3, 1001)  # a histogram, so that memory stays flat
+
+
+@dataclass(frozen=True)
+class Summary:
+    events: int
+    late_events: int
+    steps: int
+    seconds: float
+    events_per_s: float
+    real_time_factor: float
+    # From a bin's events to its output. Steps that wait together run together, and share the time.
+    latency_p50_ms: float | None
+    latency_p99_ms: float | None
+    wraps: dict[str, int]
+    saturations: dict[str, int]
+
+
+class Runner:
+    def __init__(self, stream: Stream, paced: bool = False) -> None:
+        self.stream, self.paced = stream, paced
+        self.bin_us = stream.program.binning.bin_us or 1
+        self.latencies = np.zeros(len(_LATENCY_EDGES_S) + 1, np.int64)
+        self.started: float | None = None
+        self.film: Film | None = None
+        stream.warm_up()
+        stream.on_block = self._note
+
+    def run(self, chunks: Iterator[Array]) -> Iterator[Readouts]:
+        """If the source fails, the steps of its good part come first."""
+        parts = self._pace(chunks) if self.paced else ((chunk, None) for chunk in chunks)
+        try:
+            for events, until_us in parts:
+                self.started = self.started or time.perf_counter()
+                yield from self.stream.read(events, until_us)
+        except NeurodeployError:
+            with suppress(NeurodeployError):  # the failure may be the stream's own
+                yield from self.stream.finish()
+            raise
+        yield from self.stream.finish()
+
+    def summary(self) -> Summary:
+        stream, now = self.stream, time.perf_counter()
+        seconds = max(now - (self.started or now), 1e-9)
+        return Summary(
+            events=stream.tally.events,
+            late_events=stream.tally.late,
+            steps=stream.steps,
+            seconds=seconds,
+            events_per_s=stream.tally.events / seconds,
+            real_time_factor=stream.steps * self.bin_us / 1e6 / seconds,
+            latency_p50_ms=self._latency_ms(0.5),
+            latency_p99_ms=self._latency_ms(0.99),
+            wraps=stream.overflows.wraps,
+            saturations=stream.overflows.saturations,
+        )
+
+    def _latency_ms(self, share: float) -> float | None:
+        rank = np.searchsorted(np.cumsum(self.latencies), share * self.latencies.sum())
+        return 1e3 * float(_LATENCY_EDGES_S.take(rank, mode="clip")) if self.stream.steps else None
+
+    def _note(self, frames: Array, seconds: float) -> None:
+        self.latencies[_LATENCY_EDGES_S.searchsorted(seconds / len(frames))] += len(frames)
+        if self.film:
+            self.film.add_frames(frames)
+
+    def _pace(self, chunks: Iterator[Array]) -> Iterator[tuple[Array, int | None]]:
+        """Hand over each bin when the wall clock reaches its end."""
+        end_us, origin_s = None, 0.0
+        for chunk in filter(len, chunks):
+            clock = np.maximum.accumulate(chunk["t"])
+            if end_us is None:
+                end_us = (int(clock[0]) // self.bin_us + 1) * self.bin_us
+                origin_s = time.perf_counter() - (end_us - self.bin_us) / 1e6
+            start = 0
+            while (stop := int(clock.searchsorted(end_us))) < len(chunk):
+                time.sleep(max(origin_s + end_us / 1e6 - time.perf_counter(), 0))
+                yield chunk[start:stop], end_us
+                start, end_us = stop, end_us + self.bin_us
+            yield chunk[start:], None

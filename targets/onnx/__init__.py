@@ -1,0 +1,1 @@
+"""ONNX, as an export and a back end."""

@@ -1,0 +1,108 @@
+import csv
+import json
+import re
+import subprocess
+import sys
+import threading
+import time
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+from distributed import Client
+
+import neurodeploy as nd
+from neurodeploy.evaluation import sweeps
+
+GRID = "sweep net.ndp data.npz --weight-bits 8,3 --steps 10,30 --corrupt hot-pixels --float --json"
+
+
+def test_a_row_for_each_cell_with_drops_and_the_pareto_front(cli, files, classifier):
+    rows = cli(f"{GRID} --severity 1,5 -o out.csv").json
+    assert len(rows) == 3 * 2 * 3 and rows == json.loads((files / "out.json").read_text())
+    with open("out.csv") as file:
+        assert [float(row["score"]) for row in csv.DictReader(file)] == [r["score"] for r in rows]
+    assert (files / "out.png").stat().st_size > 10_000
+    clean, mild, severe = [r for r in rows if (r["weight_bits"], r["steps"]) == (8, 30)]
+    assert clean["score"] == nd.validate(*classifier).fixed_score
+    assert clean["counted_pj"] == pytest.approx(nd.energy(*classifier[:2]).counted_pj)
+    assert severe["drop"] == pytest.approx(100 * (1 - severe["score"] / clean["score"]))
+    assert severe["drop"] > mild["drop"]
+    assert severe["mean_drop"] == pytest.approx((mild["drop"] + severe["drop"]) / 2)
+    rivals = [r for r in rows if r["kind"] == "fixed" and not r["corruption"]]
+    assert max(rivals, key=lambda r: r["score"])["pareto"]
+    assert min(rivals, key=lambda r: r["counted_pj"])["pareto"]
+
+
+def test_the_pareto_front_leaves_out_what_is_beaten(cli, files, classifier):
+    program, x, y = classifier
+    nd.finetune(program, x, (y + 1) % 4, epochs=4, learning_rate=20).save("=worse.ndp")
+    rows = cli("sweep net.ndp =worse.ndp data.npz -o out.csv --json").json
+    beaten = rows[1]["score"] < rows[0]["score"] and rows[1]["counted_pj"] >= rows[0]["counted_pj"]
+    assert [row["pareto"] for row in rows] == [True, not beaten]
+    assert "\n'=worse.ndp," in (files / "out.csv").read_text()  # a spreadsheet must not run it
+
+
+def test_a_killed_sweep_resumes_without_redoing_cells(cli, files, monkeypatch):
+    whole = cli(f"{GRID} -o whole.csv").json
+    (files / "out.csv").write_text("earlier")
+    command = [sys.executable, "-m", "neurodeploy", *GRID.split(), "-o", "out.csv"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if line.startswith("Cell 5 "))
+        process.kill()
+    assert (files / "out.csv").read_text() == "earlier"
+    measure, measured = sweeps._measure, []
+    monkeypatch.setattr(sweeps, "_measure", lambda *a: measured.append(a) or measure(*a))
+    assert cli(f"{GRID} -o out.csv").json == whole
+    assert 0 < len(measured) <= len(whole) - 5
+
+
+def test_changed_data_or_seed_is_not_taken_as_done(cli, files, classifier):
+    line = "sweep net.ndp data.npz --corrupt background-activity --severity 3 -o out.csv --json"
+    first = cli(line).json
+    assert cli(line, "--seed", 1).json[1]["counted_pj"] != first[1]["counted_pj"]
+    np.savez("data.npz", x=classifier[1], y=(classifier[2] + 1) % 4)
+    assert cli(line).json[0]["score"] < 10 < first[0]["score"]
+
+
+@pytest.fixture
+def cluster(files):
+    """A real scheduler and two workers, on loopback."""
+    with ExitStack() as stack:
+
+        def start(module, *arguments):
+            command = [sys.executable, "-m", f"distributed.cli.{module}", *arguments]
+            options = ["--host", "127.0.0.1", "--no-dashboard"]
+            process = subprocess.Popen(
+                [*command, *options], stderr=subprocess.PIPE, text=True, cwd=files
+            )
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            return process
+
+        scheduler = start("dask_scheduler", "--port", "0", "--dashboard-address", "127.0.0.1:0")
+        said = next(line for line in scheduler.stderr if "Scheduler at" in line)
+        address = re.search(r"tcp://\S+", said)[0]
+        workers = [start("dask_worker", address, "--nthreads", "1", "--no-nanny") for _ in range(2)]
+        with Client(address, set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=120)
+        yield address, workers
+
+
+def test_a_cluster_gives_the_same_results_though_a_worker_dies(cli, files, cluster):
+    address, workers = cluster
+    validating = "validate net.ndp data.npz --tolerance 5 --json"
+    assert cli(validating, "--scheduler", address).json == cli(validating).json
+    done_at_kill = []
+
+    def kill_one():
+        deadline = time.monotonic() + 120
+        while not (done := list(files.glob("spread.cells/[!.]*"))) and time.monotonic() < deadline:
+            time.sleep(0.005)
+        workers[0].kill()
+        done_at_kill.append(len(done))
+
+    threading.Thread(target=kill_one, daemon=True).start()
+    spread = cli(f"{GRID} -o spread.csv --scheduler {address}").json
+    assert spread == cli(f"{GRID} -o local.csv").json
+    assert 0 < done_at_kill[0] < len(spread)
