@@ -18,7 +18,7 @@ from neurodeploy.evaluation import metrics, scoring
 from neurodeploy.evaluation.metrics import Metric
 from neurodeploy.files import PathLike
 from neurodeploy.ir import Array, Graph, Projection, State
-from neurodeploy.ir.graph import STATE_UNIT
+from neurodeploy.ir.widths import STATE_UNIT
 from neurodeploy.models.localizer import diou_loss
 from neurodeploy.passes import adapt
 from neurodeploy.passes.dequantize import dequantize, weight_step

@@ -7,6 +7,7 @@ spike, and a straight pass through every rounding.
 
 from dataclasses import replace
 from math import pi
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,19 +25,50 @@ from neurodeploy.ir import (
     OneToOne,
     Population,
     Projection,
-    Reset,
     State,
     Window,
     spread,
 )
-from neurodeploy.ir.graph import DECAY_ONE, STATE_UNIT, nearest_drive
 from neurodeploy.ir.verify import verify
+from neurodeploy.ir.widths import BYTE_MAX, DECAY_ONE, STATE_UNIT, nearest_drive
+from neurodeploy.sim import reference
 from neurodeploy.sim.engine import Engine
 
 
 def _as(exact: Tensor, sketch: Tensor) -> Tensor:
     """The value of one, with the gradient of the other."""
     return exact + (sketch - sketch.detach())
+
+
+class _Retracing(reference.Real):
+    """The reference's step on tensors, held to the simulator's `u` and `spikes` of that step."""
+
+    where = staticmethod(torch.where)
+    spikes: Tensor
+    u: Tensor
+
+    def __init__(self) -> None:
+        self.parameters: dict[int, Tensor] = {}
+
+    def parameter(self, values: Array, size: int) -> Any:
+        if id(values) not in self.parameters:
+            self.parameters[id(values)] = torch.from_numpy(super().parameter(values, size))
+        return self.parameters[id(values)]
+
+    def number(self, truth: Any) -> Any:
+        return truth.float()
+
+    def leak(self, x: Any, kept: Any) -> Any:
+        return x * (kept / DECAY_ONE)
+
+    def charge(self, name: str, u: Any, synaptic: Any) -> Any:
+        return _as(self.u, u + STATE_UNIT * synaptic)
+
+    def fires(self, v: Any, threshold: Any) -> Any:
+        """As in snnTorch, a reset passes no gradient to its spike."""
+        fired, width = self.spikes > 0, threshold.abs().clamp(min=STATE_UNIT)
+        self.spikes = _as(self.spikes, torch.atan(pi * (v - threshold) / width) / pi)
+        return fired
 
 
 class Trainable(nn.Module):
@@ -116,7 +148,9 @@ class Trainable(nn.Module):
         for index, projection in enumerate(inputs):
             if projection in self.weights:
                 latent = self.weights[projection].data.clamp_(-self.top - 1.49, self.top + 0.49)
-                weight = latent.round().numpy().astype(np.int8 if self.top < 128 else np.int16)
+                weight = (
+                    latent.round().numpy().astype(np.int8 if self.top <= BYTE_MAX else np.int16)
+                )
                 inputs[index] = projection.with_weight(weight)
         node = replace(node, inputs=tuple(inputs))
         if node.name not in self.offsets:
@@ -165,40 +199,23 @@ class Trainable(nn.Module):
         loops: list[tuple[Projection, Projection]],
         exact: dict[str, Tensor],
     ) -> dict[str, Tensor]:
-        def each(values: Array) -> Tensor:
-            return torch.from_numpy(spread(values, node.size).astype(np.float32))
-
         if (offset := self.offsets.get(node.name)) is not None:
             synaptic = synaptic + (offset - offset.detach()).repeat_interleave(
                 node.size // len(offset)
             )
-        alpha, beta, drive = (
-            each(node.alpha) / DECAY_ONE,
-            each(node.beta) / DECAY_ONE,
-            each(node.drive),
-        )
-        threshold = None if node.threshold is None else each(node.threshold)
+        math: Any = _Retracing()
         names = (node.name, f"{node.name}/u", f"{node.name}/v")
-        u = v = torch.zeros_like(synaptic[:, 0])
+        u: Any = torch.zeros_like(synaptic[:, 0])
+        v = u
         steps: list[tuple[Tensor, Tensor, Tensor]] = []
         recorded = (exact[name].unbind(1) for name in names)
-        for now, fired, exact_u, exact_v in zip(synaptic.unbind(1), *recorded, strict=True):
+        for now, math.spikes, math.u, exact_v in zip(synaptic.unbind(1), *recorded, strict=True):
             for key, loop in loops:
                 if len(steps) >= loop.delay and key in self.weights:
                     now = now + self._weighted(key, loop, steps[-loop.delay][0])
-            u = _as(exact_u, alpha * u + STATE_UNIT * now)
-            w = beta * v + u + drive
-            if threshold is not None:  # as in snnTorch, a reset passes no gradient to its spike
-                was_above = v.detach() > threshold
-                if node.reset in (Reset.ZERO_DELAYED, Reset.ZERO_REFRACTORY):
-                    w = torch.where(was_above, (u + drive) * (node.reset is Reset.ZERO_DELAYED), w)
-                elif node.reset in (Reset.SUBTRACT_DELAYED, Reset.SUBTRACT_GUARDED):
-                    w = w - was_above * threshold
-                width = threshold.abs().clamp(min=STATE_UNIT)
-                kept = 1 - fired if node.reset is Reset.ZERO else 1
-                fired, w = _as(fired, torch.atan(pi * (w - threshold) / width) / pi), w * kept
-            v = _as(exact_v, w)
-            steps.append((fired, u, v))
+            _, u, v = reference.advance(node, math, now, u, v)
+            v = _as(exact_v, v)
+            steps.append((math.spikes, u, v))
         return {
             name: torch.stack(values, 1)
             for name, values in zip(names, zip(*steps, strict=True), strict=True)

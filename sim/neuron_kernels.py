@@ -10,7 +10,7 @@ from numba import types
 from numba.extending import overload
 
 from neurodeploy.ir import Array, Reset
-from neurodeploy.ir.graph import DECAY_ONE, STATE_MAX, STATE_UNIT
+from neurodeploy.ir.widths import DECAY_BITS, DECAY_ONE, STATE_MAX, STATE_SPAN, STATE_UNIT
 from neurodeploy.sim.jit import INLINED, helper, kernel
 from neurodeploy.sim.lanes import bits, count_bits, exceeds, like, load, store, where
 from neurodeploy.sim.synapse_kernels import WORD
@@ -44,7 +44,7 @@ def _by_arithmetic(real: Any, fixed: Any) -> Any:
 def _leak_fixed(x: Any, kept: Any) -> Any:
     # x * kept needs 36 bits. In two halves it fits 32, which doubles the lanes in a register.
     low = DECAY_ONE - 1
-    return (x >> 12) * kept + (((x & low) * kept + ((x >> 31) & low)) >> 12)
+    return (x >> DECAY_BITS) * kept + (((x & low) * kept + ((x >> 31) & low)) >> DECAY_BITS)
 
 
 def _charge_real(u: Any, synaptic: Any, notes: Array) -> Any:
@@ -56,10 +56,10 @@ def _charge_real(u: Any, synaptic: Any, notes: Array) -> Any:
 def _charge_fixed(u: Any, synaptic: Any, notes: Array) -> Any:
     u = u + synaptic * STATE_UNIT
     if exceeds(u, STATE_MAX) | exceeds(synaptic, STATE_MAX):
-        above, below = u > 2**23, u < -STATE_MAX
-        huge = (synaptic > 2**24 - 1) | (synaptic < 1 - 2**24)
+        above, below = u > STATE_MAX + 1, u < -STATE_MAX
+        huge = (synaptic > STATE_SPAN - 1) | (synaptic < 1 - STATE_SPAN)
         notes[0] += count_bits(bits(above | below | huge))
-        u = where(above, u - 2**24, where(below, u + 2**24, u))
+        u = where(above, u - STATE_SPAN, where(below, u + STATE_SPAN, u))
     return u
 
 

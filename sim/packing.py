@@ -27,8 +27,8 @@ from neurodeploy.ir import (
     Window,
     spread,
 )
-from neurodeploy.ir.graph import STATE_MAX
 from neurodeploy.ir.ranges import signal_ranges
+from neurodeploy.ir.widths import STATE_MAX
 from neurodeploy.sim import dots
 from neurodeploy.sim.neuron_kernels import PARAMETERS
 from neurodeploy.sim.synapse_kernels import SLIDE_LANES, WORD

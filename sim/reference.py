@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from neurodeploy.ir import Array, Graph, Input, Max, Population, Reset, State, Sum, spread
-from neurodeploy.ir.graph import DECAY_ONE, STATE_MAX, STATE_UNIT
+from neurodeploy.ir.widths import DECAY_ONE, STATE_MAX, STATE_SPAN, STATE_UNIT
 from neurodeploy.sim.trace import Overflows, Trace, encode
 
 Read = Callable[[str, int], Array]  # a node's signal (frames, size), so many steps ago
@@ -20,6 +20,16 @@ class Real:
     """A Network's arithmetic: float32, like PyTorch."""
 
     dtype: Any = np.float32
+    where: Any = staticmethod(np.where)
+
+    def parameter(self, values: Array, size: int) -> Array:
+        return spread(values, size).astype(self.dtype)
+
+    def number(self, truth: Array) -> Array:
+        return truth.astype(self.dtype)
+
+    def fires(self, v: Array, threshold: Array) -> Array:
+        return v > threshold
 
     def leak(self, x: Array, kept: Array) -> Array:
         return x * kept
@@ -50,9 +60,9 @@ class Fixed(Real):
     def charge(self, name: str, u: Array, synaptic: Array) -> Array:
         """Folds once into (-2**23, 2**23], as Lava does, so a huge input escapes 24 bits."""
         u = u + STATE_UNIT * synaptic
-        above, below = u > 2**23, u <= -(2**23)
-        self.overflows.count(name, np.sum(above | below | (np.abs(synaptic) >= 2**24)), 0)
-        return np.where(above, u - 2**24, np.where(below, u + 2**24, u))
+        above, below = u > STATE_MAX + 1, u < -STATE_MAX
+        self.overflows.count(name, np.sum(above | below | (np.abs(synaptic) >= STATE_SPAN)), 0)
+        return np.where(above, u - STATE_SPAN, np.where(below, u + STATE_SPAN, u))
 
     def clamp(self, name: str, v: Array) -> Array:
         clamped = np.clip(v, -STATE_MAX, STATE_MAX)
@@ -69,32 +79,34 @@ def advance(
     """One step of a population: its spikes, and its new u and v."""
 
     def each(values: Array) -> Array:
-        return spread(values, node.size).astype(math.dtype)
+        return math.parameter(values, node.size)
 
     u = math.charge(node.name, math.leak(u, each(node.alpha)), synaptic)
     w = math.leak(v, each(node.beta)) + u + each(node.drive)
     if node.threshold is None:
-        return np.zeros_like(v), u, math.clamp(node.name, w)
+        return math.number(v > np.inf), u, math.clamp(node.name, w)
 
     threshold = each(node.threshold)
     was_above = v > threshold  # snnTorch resets on this, not on the last spike
     match node.reset:
         case Reset.ZERO_DELAYED:
-            w = np.where(was_above, u + each(node.drive), w)
+            w = math.where(was_above, u + each(node.drive), w)
         case Reset.ZERO_REFRACTORY:
-            w = np.where(was_above, 0, w)
+            w = math.where(was_above, 0, w)
         case Reset.SUBTRACT_DELAYED | Reset.SUBTRACT_GUARDED:
             w = w - was_above * threshold
     w = math.clamp(node.name, w)
-    spikes = w > threshold
+    spikes = math.fires(w, threshold)
     match node.reset:
         case Reset.ZERO:
-            w = np.where(spikes, each(node.v_reset), w)
+            w = math.where(spikes, each(node.v_reset), w)
         case Reset.SUBTRACT:
             w = math.clamp(node.name, w - spikes * threshold)
         case Reset.SUBTRACT_GUARDED:
-            w = math.clamp(node.name, w - (spikes.astype(math.dtype) - was_above) * threshold)
-    return spikes.astype(math.dtype), u, w
+            w = math.clamp(
+                node.name, w - (math.number(spikes) - math.number(was_above)) * threshold
+            )
+    return math.number(spikes), u, w
 
 
 def synaptic_input(node: Sum | Population, math: Real, read: Read) -> Array:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from neurodeploy.ir import Array, Conv, Dense, Graph, Population, Projection, State, spread
-from neurodeploy.ir.graph import STATE_MAX, STATE_UNIT
+from neurodeploy.ir.widths import STATE_MAX, STATE_UNIT
 from neurodeploy.passes.dequantize import in_floats, weight_step
 from neurodeploy.passes.quantize import signal_scale
 from neurodeploy.program import Program

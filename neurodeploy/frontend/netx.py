@@ -12,7 +12,7 @@ from neurodeploy.frontend import shaping
 from neurodeploy.frontend.builder import Builder, Signal, total
 from neurodeploy.frontend.hdf5 import Fields, read_tree
 from neurodeploy.ir import Array, Conv, Dense, Graph, Input, Reset, Shape, Sparse, Synapses, spread
-from neurodeploy.ir.graph import DECAY_ONE, DRIVE_MANTISSA_MAX, NEVER, STATE_UNIT
+from neurodeploy.ir.widths import DECAY_ONE, DRIVE_MANTISSA_MAX, NEVER, STATE_UNIT
 
 # What netx gives a layer without a neuron: v shows the sum of all its input so far.
 _ACCUMULATOR = {"type": "CUBA", "iDecay": 0, "vDecay": DECAY_ONE, "vThMant": NEVER // STATE_UNIT}
@@ -57,7 +57,7 @@ def _layer(builder: Builder, layer: Fields, signal: Signal, notes: list[str]) ->
         return signal
     if layer.kind == "input":  # driven through its bias, which may be negative
         builder.nodes["input"] = Input("input", builder.input.shape, scale=1.0)
-        weight, bias = layer.array("weight", 64).item(), layer.array("bias", 0).item()
+        weight, bias = layer.array("weight", STATE_UNIT).item(), layer.array("bias", 0).item()
         notes.append(
             f"The input is '{name}''s bias in whole units: SLAYER gave it "
             f"{weight:g} * x + {bias:g}."

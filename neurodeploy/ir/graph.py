@@ -17,14 +17,6 @@ import numpy as np
 
 from neurodeploy.ir.synapses import Array, Shape, Synapses, Window
 
-# Loihi's arithmetic, as lava-nc 0.10.0 models it in lava.proc.lif.models.
-DECAY_ONE = 4096  # decays have 12 bits
-STATE_UNIT = 64  # one unit of weight, in units of state
-STATE_MAX = 2**23 - 1  # u and v have 24 bits
-NEVER = 2**23  # a threshold that the saturating v cannot pass
-DRIVE_MANTISSA_MAX = 4095  # a neuron's own bias is a 13-bit mantissa...
-DRIVE_MAX = DRIVE_MANTISSA_MAX * 2**7  # ...with a 3-bit exponent
-
 
 class Reset(StrEnum):
     """What a spike does to the membrane. The delayed rules act in the step after it."""
@@ -53,16 +45,6 @@ def compact(values: Array | float, shape: Shape) -> Array:
         ):
             return flat[:: flat.size // runs].copy()
     return flat
-
-
-def drive_exponent(drive: Array) -> Array:
-    return np.ceil(np.log2(np.maximum(np.abs(drive) / DRIVE_MANTISSA_MAX, 1))).astype(np.int32)
-
-
-def nearest_drive(drive: Array, step: int = 1) -> Array:
-    """The nearest multiple of `step` that a mantissa and an exponent can hold."""
-    coarse = np.maximum(2.0 ** drive_exponent(drive), step)
-    return np.clip(np.rint(drive / coarse) * coarse, -DRIVE_MAX, DRIVE_MAX).astype(np.int32)
 
 
 def _zero() -> Array:

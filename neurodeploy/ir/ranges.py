@@ -4,9 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from neurodeploy.ir.graph import STATE_MAX, Graph, Input, Max, Node, Population, Projection, State
-
-INT32_MAX = 2**31 - 1
+from neurodeploy.ir.graph import Graph, Input, Max, Node, Population, Projection, State
+from neurodeploy.ir.widths import STATE_MAX
 
 
 @dataclass(frozen=True)

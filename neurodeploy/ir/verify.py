@@ -8,11 +8,6 @@ import numpy as np
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.ir import ranges
 from neurodeploy.ir.graph import (
-    DECAY_ONE,
-    DRIVE_MAX,
-    NEVER,
-    STATE_MAX,
-    STATE_UNIT,
     Graph,
     Input,
     Max,
@@ -21,17 +16,26 @@ from neurodeploy.ir.graph import (
     Projection,
     State,
     Sum,
-    nearest_drive,
     sources,
 )
 from neurodeploy.ir.synapses import Array, Conv, Dense, OneToOne, Shape, Sparse, Window
+from neurodeploy.ir.widths import (
+    DECAY_ONE,
+    DRIVE_MAX,
+    INT32_MAX,
+    MAX_INPUT,
+    MAX_WEIGHT,
+    NEVER,
+    STATE_BITS,
+    STATE_MAX,
+    STATE_UNIT,
+    nearest_drive,
+)
 
 MAX_NODES = 10_000
 MAX_NEURONS = 2**26  # in one layer
 MAX_SYNAPSES = 2**28  # stored for one projection
 MAX_DELAY = 10_000  # steps
-MAX_INPUT = 2**15 - 1
-MAX_WEIGHT = 2**15
 
 
 def check_size(name: str, shape: Shape) -> None:
@@ -78,7 +82,7 @@ def _rules(graph: Graph) -> Iterator[tuple[str, str, bool]]:
         for node in graph.nodes:
             if isinstance(node, Sum | Population):
                 peak = ranges.input_range(node.inputs, node.bias, bounds).peak
-                yield node.name, "no input can overflow its 32-bit sum", peak <= ranges.INT32_MAX
+                yield node.name, "no input can overflow its 32-bit sum", peak <= INT32_MAX
 
 
 def _node_rules(node: Node, graph: Graph) -> Iterator[tuple[str, bool]]:
@@ -91,7 +95,7 @@ def _node_rules(node: Node, graph: Graph) -> Iterator[tuple[str, bool]]:
         source = graph.by_name[node.source]
         yield "a state reads a population", isinstance(source, Population)
         yield "a state has its population's size", source.size == node.size
-        yield "a shift of 0 to 23 bits", 0 <= node.shift <= 23 * fixed
+        yield "a shift within the state's bits", 0 <= node.shift <= (STATE_BITS - 1) * fixed
     elif isinstance(node, Max):
         window = node.window
         yield "a window that fits its source", _fits(window, graph.by_name[node.source].size)
@@ -127,7 +131,7 @@ def _projection_rules(
     synapses, weight = projection.synapses, projection.synapses.weight
     rank = {Dense: 2, Conv: 4, OneToOne: 1, Sparse: 1}[type(synapses)]
     yield f"weights with {rank} axes", weight.ndim == rank
-    yield "weights are finite and in range", _within(weight, -MAX_WEIGHT, MAX_WEIGHT - 1, fixed)
+    yield "weights are finite and in range", _within(weight, -MAX_WEIGHT - 1, MAX_WEIGHT, fixed)
     yield "an exponent from -31 to 24", -31 * fixed <= projection.exponent <= 24 * fixed
     if isinstance(synapses, Conv):
         window = synapses.window

@@ -16,7 +16,7 @@ from neurodeploy.ir import (
     compact,
     spread,
 )
-from neurodeploy.ir.graph import DECAY_ONE, STATE_UNIT
+from neurodeploy.ir.widths import DECAY_ONE, STATE_UNIT
 from neurodeploy.passes.quantize import by_output, signal_scale
 
 

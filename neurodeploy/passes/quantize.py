@@ -23,15 +23,17 @@ from neurodeploy.ir import (
     ranges,
     spread,
 )
-from neurodeploy.ir.graph import (
+from neurodeploy.ir.widths import (
+    BYTE_MAX,
     DECAY_ONE,
     DRIVE_MAX,
+    MAX_INPUT,
     NEVER,
     STATE_MAX,
     STATE_UNIT,
+    fits_a_byte,
     nearest_drive,
 )
-from neurodeploy.ir.verify import MAX_INPUT
 from neurodeploy.passes import rounding, scales
 from neurodeploy.passes.calibration import Calibration
 from neurodeploy.passes.headroom import MEASURED_MARGIN, Reach, estimate_reach
@@ -144,7 +146,7 @@ class _Quantizer:
 
     def _room(self, name: str) -> float:
         """The largest signal that 8-bit weights can sum within 32 bits."""
-        return SUM_BUDGET / (128 * max(self._fan_in(name), 1))
+        return SUM_BUDGET / ((BYTE_MAX + 1) * max(self._fan_in(name), 1))
 
     def _input(self, node: Input) -> Input:
         """Its limit is provisional: the least that the weights must leave room for."""
@@ -217,7 +219,7 @@ class _Quantizer:
         ]
         exact: tuple[float, int] | None
         if self.options.as_is:  # Loihi's mixed-sign weights are even, and fit a byte once halved
-            wide = any(np.abs(weight).max(initial=0) > 127 for weight in weights)
+            wide = any(np.abs(weight).max(initial=0) > BYTE_MAX for weight in weights)
             exact = 1.0, int(wide and not any((weight % 2).any() for weight in weights))
         else:
             exact = scales.exact_scale(node, weights, modest, limits)
@@ -249,7 +251,7 @@ class _Quantizer:
             return top
         spikes = isinstance(self.network.origin(projection.source), Population)
         affordable = float(np.abs(weight).max(initial=0)) * limits.most / (4 if spikes else STRONG)
-        return min(top, max(int(affordable), 127))
+        return min(top, max(int(affordable), BYTE_MAX))
 
     def _limits(self, node: Population, weights: list[Array]) -> tuple[scales.Limits, bool]:
         """The limits on the scale, and whether the threshold is within the membrane's reach."""
@@ -385,6 +387,5 @@ def _whole(values: Array) -> Array:
 
 def _with_weights(projection: Projection, weight: Array, exponent: int) -> Projection:
     weight = np.rint(weight)
-    narrow = weight.min(initial=0) >= -128 and weight.max(initial=0) < 128
-    weight = weight.astype(np.int8 if narrow else np.int16)
+    weight = weight.astype(np.int8 if fits_a_byte(weight) else np.int16)
     return replace(projection.with_weight(weight), exponent=exponent)

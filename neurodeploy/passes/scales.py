@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from neurodeploy.ir import Array, Population
-from neurodeploy.ir.graph import STATE_UNIT
+from neurodeploy.ir.widths import BYTE_MAX, MAX_EXPONENT, STATE_UNIT
 
 FINE_THRESHOLD = 256  # units; a coarser threshold is worth some headroom
 FINE_WEIGHT = 64
-MAX_EXPONENT = 7  # Loihi's weight exponent has 4 bits
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ def exact_scale(
     node: Population, weights: Sequence[Array], tops: Sequence[int], limits: Limits
 ) -> tuple[float, int] | None:
     """If all weights lie on a grid that fits, a scale and an exponent that keep them exact."""
-    step = _grid(weights, min(tops, default=127))
+    step = _grid(weights, min(tops, default=BYTE_MAX))
     if step is None:
         return None
     fitting = min(

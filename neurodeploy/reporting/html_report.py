@@ -17,7 +17,7 @@ from neurodeploy.evaluation.diagnosis import REMEDIES
 from neurodeploy.evaluation.energy import energy
 from neurodeploy.files import PathLike, writing
 from neurodeploy.ir import Array, Graph, Population, State, spread
-from neurodeploy.ir.graph import STATE_UNIT
+from neurodeploy.ir.widths import STATE_UNIT
 from neurodeploy.program import Program
 from neurodeploy.reporting import plots, tables
 from neurodeploy.sim.engine import Engine

@@ -12,7 +12,7 @@ from neurodeploy.frontend.nir.importer import import_nir
 from neurodeploy.frontend.nir.neurons import Timing, has_snntorch_mark
 from neurodeploy.frontend.nir.reader import read_nir
 from neurodeploy.ir import Node, Population, ranges
-from neurodeploy.ir.graph import DECAY_ONE, STATE_MAX, STATE_UNIT
+from neurodeploy.ir.widths import DECAY_ONE, STATE_MAX, STATE_UNIT
 from neurodeploy.program import Program
 from neurodeploy.serialization import to_plain
 from neurodeploy.targets.lava import netlist

@@ -27,11 +27,17 @@ from neurodeploy.ir import (
     ranges,
     spread,
 )
-from neurodeploy.ir.graph import DECAY_ONE, NEVER, STATE_MAX, STATE_UNIT, drive_exponent
-from neurodeploy.targets.loihi.limits import has_few_levels
+from neurodeploy.ir.widths import (
+    DECAY_ONE,
+    NEVER,
+    STATE_MAX,
+    STATE_UNIT,
+    drive_exponent,
+    fits_a_byte,
+)
+from neurodeploy.targets.loihi.limits import MAX_GEOMETRY, MAX_LINE, has_few_levels
 from neurodeploy.targets.loihi.stock import is_stock_neuron
 
-MAX_LINE = 64  # steps in one DelaySparse
 INPUT = -1  # stands for the network's input port among the indices of processes
 
 
@@ -164,7 +170,7 @@ class _Lowering:
             conv = synapses.symmetric()
             window = conv.window
             geometry = window.kernel + window.stride + window.padding + window.dilation
-            stock = exponent >= 0 and max(conv.groups, *geometry) < 64  # Lava stores them as int8
+            stock = exponent >= 0 and max(conv.groups, *geometry) <= MAX_GEOMETRY
             stock &= peak <= STATE_MAX
             return self._add(
                 "conv",
@@ -176,7 +182,7 @@ class _Lowering:
                 groups=conv.groups,
                 **{key: getattr(window, key) for key in ("stride", "padding", "dilation")},
             )
-        stock = bool(weight.min(initial=0) >= -128 and weight.max(initial=0) < 128)
+        stock = fits_a_byte(weight)
         stock &= bool(peak < 2**30)  # the stock models sum doubled weights
         if isinstance(synapses, Dense):
             return self._add("dense", sources, stock=stock, weight=weight, exponent=exponent)

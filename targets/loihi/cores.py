@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from math import ceil, log2, prod
 
 from neurodeploy.ir import Conv, Dense, Graph, Max, Node, Population, Projection, Sparse, Sum
+from neurodeploy.ir.widths import STATE_BITS
+from neurodeploy.targets.loihi.limits import ACCUMULATOR_BITS, PARAMETER_BITS
 from neurodeploy.targets.profiles.profile import Cores, Profile
 
-STATE_BITS = 24
-ACCUMULATOR_BITS = 16  # for each step that an input may be delayed, and the present one
-PARAMETER_BITS = 16
 ASSUMPTIONS = (
     "Each layer, sum and maximum has cores of its own, evenly filled.",
     "A neuron stores 24 bits for each of u and v that it keeps, a 16-bit bias, 16 bits for each "

@@ -1,14 +1,20 @@
-"""Holding a model to its target's profile."""
+"""The limits of Loihi and of Lava's stock processes, and holding a model to its target's."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from neurodeploy.ir import Graph, Max, Population, State, ranges
-from neurodeploy.ir.graph import DECAY_ONE, NEVER
+from neurodeploy.ir.widths import DECAY_ONE, MAX_EXPONENT, NEVER
 from neurodeploy.targets.loihi import stock
 from neurodeploy.targets.profiles.profile import Profile
 
+ACCUMULATOR_BITS = 16  # for each step that an input may be delayed, and the present one
+PARAMETER_BITS = 16
+MESSAGE_BITS = 24  # of a graded spike
+MAX_LINE = 64  # steps in one DelaySparse
+MAX_GEOMETRY = 63  # of a Conv's kernel, stride, padding and dilation, which Lava holds in int8
+NEVER_RESET = 2**31 - 1  # an interval that does not come round again
 MAX_STOCK_LEVELS = 8  # a maximum of counts takes three stock processes for each level
 
 
@@ -110,5 +116,5 @@ def _beyond_nominal(node: Population) -> Iterator[str]:
         yield "a negative vth"
     if _varies(node):
         yield "decays or thresholds that differ between neurons"
-    if any(projection.exponent > 7 for projection in node.inputs):
+    if any(projection.exponent > MAX_EXPONENT for projection in node.inputs):
         yield "a weight exponent above 7"

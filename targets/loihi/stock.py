@@ -20,7 +20,7 @@ from neurodeploy.ir import (
     compact,
     spread,
 )
-from neurodeploy.ir.graph import DECAY_ONE, STATE_UNIT
+from neurodeploy.ir.widths import BYTE_MAX, DECAY_ONE, STATE_UNIT
 
 
 def is_stock_neuron(node: Population, graph: Graph) -> bool:
@@ -71,7 +71,7 @@ def _hold_in_u(node: Population) -> Population:
         taken = np.rint(taken * spread(node.beta, node.size) / DECAY_ONE).astype(np.int64)
     loops = []
     for exponent in (0, 7, 14) if node.reset is not Reset.NONE else ():  # 8-bit pieces
-        piece = -np.sign(taken) * ((np.abs(taken) >> exponent) & 127)
+        piece = -np.sign(taken) * ((np.abs(taken) >> exponent) & BYTE_MAX)
         if piece.any():
             loops.append(
                 Projection(node.name, OneToOne(piece.astype(np.int8)), 1, exponent, "reset")

@@ -20,10 +20,10 @@ from neurodeploy.ir import (
     ranges,
     spread,
 )
-from neurodeploy.ir.graph import NEVER, STATE_MAX, STATE_UNIT
+from neurodeploy.ir.widths import BYTE_MAX, NEVER, STATE_MAX, STATE_UNIT
+from neurodeploy.targets.loihi.limits import MAX_GEOMETRY
 from neurodeploy.targets.loihi.stock import is_stock_neuron
 
-TOP = 127  # the largest weight that survives loading
 MAX_COPIES = 64
 USE_LAVA = "Use --format lava."
 USE_STOCK = "Compile with --target loihi2-stock."
@@ -69,7 +69,7 @@ def to_chain(graph: Graph) -> tuple[list[Layer], int]:
     constants = 0
     for index in reversed(range(len(layers))):
         layer = layers[index]
-        if count := -(-int(np.abs(layer.synaptic_bias).max()) // TOP):
+        if count := -(-int(np.abs(layer.synaptic_bias).max()) // BYTE_MAX):
             first = layer.synapses.size_in
             constants = 0 if index else count
             added = _add_neurons(layers[index - 1], count, always_on=True) if index else count
@@ -129,7 +129,7 @@ def _layer(
     recurrent = np.sum([_matrix(_scaled(each)) for each in loops], axis=0) if loops else None
     between = np.zeros(1) if recurrent is None else recurrent - np.diag(np.diag(recurrent))
     if isinstance(synapses, Dense) and not all(
-        -TOP - 1 <= w.min() <= w.max() <= TOP for w in (synapses.weight, between)
+        -BYTE_MAX - 1 <= w.min() <= w.max() <= BYTE_MAX for w in (synapses.weight, between)
     ):
         raise NeurodeployError(
             f"has weights beyond 8 bits. {USE_STOCK} If it is, lower --weight-bits."
@@ -152,7 +152,7 @@ def _layer(
 
 def _can_convolve(conv: Conv, before: Layer | None) -> bool:
     window = conv.symmetric().window
-    small = max(window.kernel + window.stride + window.padding + window.dilation) < 64
+    small = max(window.kernel + window.stride + window.padding + window.dilation) <= MAX_GEOMETRY
     return small and (before is None or getattr(before.synapses, "out_image", None) == window.image)
 
 
@@ -185,12 +185,12 @@ def _matrix(synapses: Synapses) -> Array:
 def _pieces(values: Array, count: int) -> Array:
     """(values, count): 8-bit parts that add up to each value."""
     return np.sign(values)[:, None] * np.clip(
-        np.abs(values)[:, None] - TOP * np.arange(count), 0, TOP
+        np.abs(values)[:, None] - BYTE_MAX * np.arange(count), 0, BYTE_MAX
     )
 
 
 def _copies(recurrent: Array) -> int:
-    return max(-(-int(np.abs(np.diag(recurrent)).max()) // TOP), 1)
+    return max(-(-int(np.abs(np.diag(recurrent)).max()) // BYTE_MAX), 1)
 
 
 def _add_neurons(layer: Layer, count: int, always_on: bool) -> int:
@@ -239,4 +239,4 @@ def _make_loadable(layer: Layer) -> None:
     _add_neurons(layer, 2, always_on=False)
     for part in layer.synapses.weight, layer.recurrent:
         if part is not None:
-            part[-2:, 0] = TOP, -TOP
+            part[-2:, 0] = BYTE_MAX, -BYTE_MAX

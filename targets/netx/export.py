@@ -11,11 +11,10 @@ import numpy as np
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.files import PathLike, as_path, writing
 from neurodeploy.ir import Array, Conv, Graph, State, compact
-from neurodeploy.ir.graph import DECAY_ONE
+from neurodeploy.ir.widths import DECAY_ONE
 from neurodeploy.targets.lava.session import Session
+from neurodeploy.targets.loihi.limits import MESSAGE_BITS, NEVER_RESET
 from neurodeploy.targets.netx.chain import Layer, to_chain
-
-ONCE = 2**31 - 1  # a reset interval that never comes round again
 
 
 class NetxSession(Session):
@@ -70,7 +69,11 @@ def _write(graph: Graph, watch: Sequence[str], path: Path, period: int | None) -
         }
 
     described = {
-        "loader": {"input_message_bits": 24, "reset_interval": period or ONCE, "reset_offset": 1},
+        "loader": {
+            "input_message_bits": MESSAGE_BITS,
+            "reset_interval": period or NEVER_RESET,
+            "reset_offset": 1,
+        },
         "input": {
             "shape": graph.input.shape,
             "scale": graph.input.scale,

@@ -31,7 +31,7 @@ from neurodeploy.ir import (
     ranges,
     spread,
 )
-from neurodeploy.ir.graph import DECAY_ONE, STATE_MAX, STATE_UNIT
+from neurodeploy.ir.widths import DECAY_ONE, STATE_MAX, STATE_SPAN, STATE_UNIT
 from neurodeploy.sim.trace import encode
 
 OPSET, IR_VERSION = 17, 8  # from 2022, so that older runtimes load it
@@ -298,9 +298,9 @@ class _Step:
         u = op("Cast", op("Cast", u, to=INT32), to=INT64)
         u = op(
             "Where",
-            op("Greater", u, 2**23),
-            op("Sub", u, 2**24),
-            op("Where", op("Less", u, -STATE_MAX), op("Add", u, 2**24), u),
+            op("Greater", u, STATE_MAX + 1),
+            op("Sub", u, STATE_SPAN),
+            op("Where", op("Less", u, -STATE_MAX), op("Add", u, STATE_SPAN), u),
         )
         if node.alpha.any():
             op("Identity", u, name="next_" + u_state)
