@@ -1,13 +1,17 @@
 PYTHON ?= python3
 INSTALL = -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint wheel-check bench
+.PHONY: demo test test-quick lint wheel-check bench
 
 demo: .venv-demo/installed
 	.venv-demo/bin/neurodeploy demo
 
 test: .venv/installed
-	.venv/bin/python -m pytest -q
+	.venv/bin/python -m pytest -q --numprocesses auto --dist worksteal
+
+# All but the tests that start Lava, train, or run the manual.
+test-quick: .venv/installed
+	.venv/bin/python -m pytest -q --numprocesses auto --dist worksteal -m "not slow"
 
 lint: .venv/installed
 	.venv/bin/ruff check .

@@ -13,13 +13,13 @@ from timing import print_header, print_row
 from workloads import DATA
 
 import neurodeploy as nd
-from neurodeploy.evaluation.scoring import data_for
 from neurodeploy.ir import Array
 from neurodeploy.models.checkpoint import SHIPPED, load_model
 from neurodeploy.models.datasets import load_samples
 from neurodeploy.models.generators import BALL_SENSOR
 from neurodeploy.models.recipe import load_recipe
 from neurodeploy.models.training import baseline, train
+from neurodeploy.program import data_for
 
 WINDOW_US, MIN_EVENTS = 5000, 300
 TUNING_SAMPLES = {"regressor": 1000, "localizer": 4000}

@@ -18,7 +18,7 @@ from workloads import DATA, WORKLOADS, Workload
 import neurodeploy as nd
 from neurodeploy.ir import Array
 from neurodeploy.sim.trace import encode
-from neurodeploy.targets.sessions import open_session
+from neurodeploy.targets.lava.session import LavaSession
 
 ON_LAVA = ("25344-500-250-2", "700-512-20", "nmnist-cnn")
 OURS, TWO_THREADS = "neurodeploy", "neurodeploy, 2 threads"
@@ -50,7 +50,7 @@ def distance(output: Array, expected: Array, last: bool) -> float:
 def lava_seconds(program: nd.Program, x: Array) -> float:
     """For one sample, once Lava has started and its pipeline is full."""
     (output,), frames = program.graph.outputs, encode(program.graph.input, program.samples(x))
-    session = open_session("lava", program.graph, [output.source], x.shape[1])
+    session = LavaSession(program.graph, [output.source], x.shape[1])
     try:
         found = session.feed(frames[0])[0]
         start = time.perf_counter()
@@ -78,7 +78,7 @@ def measure(name: str, with_lava: bool) -> list[str]:
                 run = build(work.x[:batch])
                 output = run() if run else None
             if run and output is not None:
-                off = distance(output, expected[:batch], program.answers_last)
+                off = distance(output, expected[:batch], program.graph.answers_last)
                 # Chaos moves some spikes, and rounding more of them. Another network moves most.
                 if not off < (0.4 if "int8" in contender or OURS in contender else 0.15):
                     unequal.append(f"{name}, {contender}, batch {batch}: {off:.0%}")

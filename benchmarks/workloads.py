@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 
 import neurodeploy as nd
-from neurodeploy.evaluation.scoring import data_for
 from neurodeploy.ir import Array, Shape
 from neurodeploy.models.checkpoint import load_model
 from neurodeploy.models.datasets import load_samples
 from neurodeploy.models.localizer import Localizer, Spiking
+from neurodeploy.program import data_for
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 RATE = 0.15  # of every layer of the untrained networks

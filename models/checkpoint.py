@@ -1,14 +1,21 @@
 """Trained reference models as safetensors files that carry their recipe."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import nn
 
+from neurodeploy.data.settings import Settings
 from neurodeploy.errors import NeurodeployError
+from neurodeploy.evaluation.sweeps import Twin
 from neurodeploy.files import PathLike, reading, writing
+from neurodeploy.frontend.sources import SHIPPED_NAMES, Source
+from neurodeploy.frontend.torch.source import read_module
+from neurodeploy.ir import Array
 from neurodeploy.models.localizer import Localizer
 from neurodeploy.models.recipe import Recipe
 from neurodeploy.models.regressor import Regressor
@@ -43,7 +50,7 @@ def save_model(model: nn.Module, recipe: Recipe, path: PathLike) -> None:
 
 def load_model(name: PathLike) -> tuple[nn.Module, Recipe]:
     """The shipped "regressor" or "localizer", or a file that `neurodeploy train` wrote."""
-    path = SHIPPED / f"{name}.safetensors" if name in ("regressor", "localizer") else name
+    path = SHIPPED / f"{name}.safetensors" if name in SHIPPED_NAMES else name
     with reading(path, "a trained model"), safetensors.safe_open(path, "pt") as file:
         if "recipe" not in (file.metadata() or {}):
             raise NeurodeployError(
@@ -55,3 +62,28 @@ def load_model(name: PathLike) -> tuple[nn.Module, Recipe]:
             model = build_model(recipe)
         model.load_state_dict(safetensors.torch.load_file(path))
     return model.eval(), recipe
+
+
+def read_source(name: PathLike) -> Source:
+    """A trained model is an ordinary module. Its recipe only supplies the settings."""
+    model, recipe = load_model(name)
+    source = read_module(model, np.zeros((2, min(recipe.steps, 12), *recipe.frame)))
+    return replace(source, settings=_settings(recipe))
+
+
+def load_twin(path: PathLike) -> Twin:
+    model, recipe = load_model(path)
+    if recipe.spiking:
+        raise NeurodeployError(f"{path} is no ANN twin. Train one with --set spiking=false.")
+
+    @torch.no_grad()
+    def run(x: Array) -> Array:
+        parts = torch.tensor(x.astype(np.float32)).split(32)
+        return torch.cat([model(part) for part in parts]).numpy()
+
+    return Twin(path, run, recipe.frame, _settings(recipe))
+
+
+def _settings(recipe: Recipe) -> Settings:
+    binning = None if recipe.coding else recipe.binning
+    return Settings(recipe.steps, recipe.metric, binning, recipe.coding)

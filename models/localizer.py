@@ -112,17 +112,3 @@ class Localizer(nn.Module):
         for current in currents:
             _, box = self.accumulator(current, box)
         return box
-
-
-def diou_loss(boxes: Tensor, targets: Tensor) -> Tensor:
-    """1 - IoU, plus the square of the centres' distance over the diagonal of a box around both."""
-
-    def area(low: Tensor, high: Tensor) -> Tensor:
-        return (high - low).clamp(min=0).prod(-1)
-
-    (low, high), (target_low, target_high) = boxes.chunk(2, -1), targets.chunk(2, -1)
-    shared = area(low.maximum(target_low), high.minimum(target_high))
-    union = area(low, high) + area(target_low, target_high) - shared
-    distance = ((low + high - target_low - target_high) / 2).square().sum(-1)
-    diagonal = (high.maximum(target_high) - low.minimum(target_low)).square().sum(-1)
-    return (1 - shared / union.clamp(min=1e-7) + distance / diagonal.clamp(min=1e-7)).mean()

@@ -15,7 +15,8 @@ from neurodeploy.errors import missing_extra
 from neurodeploy.evaluation.corruptions import EVENT_LEVELS, IMAGE_LEVELS
 from neurodeploy.evaluation.energy import energy
 from neurodeploy.evaluation.sweeps import Grid, Row, sweep, write_table
-from neurodeploy.files import PathLike, make_folder, writing
+from neurodeploy.files import PathLike, make_folder
+from neurodeploy.models.checkpoint import load_twin
 from neurodeploy.models.datasets import load_samples
 from neurodeploy.models.recipe import Recipe
 from neurodeploy.models.samples import Samples
@@ -81,8 +82,7 @@ def study(
     for name, rows in tables.items():
         write_table(rows, folder / f"{name}.csv")
     for name, made in _figures(models).items():
-        with writing(folder / f"{name}.png") as partial:
-            made.savefig(partial, dpi=100)
+        plots.save(made, folder / f"{name}.png")
     return tables
 
 
@@ -120,10 +120,11 @@ def _measure(
         grid = Grid(
             [folder_of(sibling) / "program.ndp"],
             corruptions=corruptions,
-            anns=[trained.path],
+            anns=[load_twin(trained.path)],
             with_fixed=False,
         )
     rows = sweep(grid, data, folder / "sweep.csv", scheduler=scheduler)
+    plots.save(plots.plot_sweep(rows), folder / "sweep.png")
     return _Model(recipe.coding or "events", recipe, trained.baseline, rows, rates)
 
 

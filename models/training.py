@@ -17,10 +17,10 @@ from torch import Tensor, nn
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.evaluation.metrics import METRICS
 from neurodeploy.files import PathLike, make_folder, reading, writing
+from neurodeploy.finetuning import diou_loss
 from neurodeploy.ir import Array
 from neurodeploy.models.checkpoint import build_model, save_model
 from neurodeploy.models.datasets import load_samples
-from neurodeploy.models.localizer import diou_loss
 from neurodeploy.models.recipe import Recipe
 from neurodeploy.models.samples import Samples
 from neurodeploy.serialization import to_plain

@@ -26,6 +26,19 @@ def check_count(value: Any, option: str, most: int = 2**62) -> None:
         raise NeurodeployError(f"{option} is {value!r}. Give a whole number {allowed}.")
 
 
+def check_choice(value: Any, option: str, choices: Iterable[str]) -> None:
+    if value not in (choices := tuple(choices)):
+        raise NeurodeployError(f"{option} is '{value}'. Choose {', '.join(choices)}.")
+
+
+def taken_options(options: dict[str, Any], taken: Iterable[str], taker: str) -> dict[str, Any]:
+    """The options that were given. One that would be ignored is refused."""
+    given = {key: each for key, each in options.items() if each is not None and each is not False}
+    if others := [f"--{key.replace('_', '-')}" for key in given if key not in taken]:
+        raise NeurodeployError(f"Drop {' and '.join(others)}, which {taker} does not take.")
+    return given
+
+
 @contextmanager
 def missing_extra(extra: str) -> Iterator[None]:
     """Around an import that only an extra provides."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,18 +12,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from neurodeploy.compiler import Source, build_program, calibration_samples
+from neurodeploy.compiler import build_program, calibration_samples
+from neurodeploy.data import tasks
 from neurodeploy.data.batches import Data
 from neurodeploy.errors import NeurodeployError, check_count
-from neurodeploy.evaluation import metrics, scoring
-from neurodeploy.evaluation.metrics import Metric
 from neurodeploy.files import PathLike
+from neurodeploy.frontend.sources import Source
 from neurodeploy.ir import Array, Graph, Projection, State
 from neurodeploy.ir.widths import STATE_UNIT
-from neurodeploy.models.localizer import diou_loss
 from neurodeploy.passes import adapt
 from neurodeploy.passes.dequantize import dequantize, weight_step
-from neurodeploy.program import Program, thread_count
+from neurodeploy.program import Program, data_for, thread_count
 from neurodeploy.sim.gradients import Trainable
 from neurodeploy.targets.loihi import limits
 from neurodeploy.targets.profiles.profile import load_profile
@@ -54,8 +54,13 @@ def finetune(
     check_count(batch, "--batch")
     if learning_rate is not None and not 0 < learning_rate < np.inf:
         raise NeurodeployError(f"--learning-rate is {learning_rate}. Give a positive number.")
-    data = scoring.data_for(program, x, y)
-    metric = scoring.choose_metric(program, data) if labels else None
+    data = data_for(program, x, y)
+    label, size = data.sample(data.indices[0])[1], prod(program.graph.outputs[0].shape)
+    metric = (
+        (program.settings.metric or tasks.task_of(label, size))
+        if labels and label is not None
+        else None
+    )
     with data.locating(program.graph.input):  # bad input is refused now, not in mid-training
         for frames, _ in data.batches():
             program.trace(frames, [])
@@ -135,7 +140,7 @@ def _recompiled(
     network = adapt.replace_resets(network, [node.name for node in replaced], changes)
     bits = min(program.weight_bits, profile.weight_bits) if weight_bits is None else weight_bits
     x = calibration_samples(network, program.settings, data)
-    return build_program(Source(network, settings=program.settings), profile, bits, x), changes
+    return build_program(Source(network, program.settings), profile, bits, x), changes
 
 
 def _remainders(program: Program) -> dict[Projection, Array]:
@@ -150,41 +155,55 @@ def _remainders(program: Program) -> dict[Projection, Array]:
 
 
 class _Loss:
-    def __init__(self, teacher: Program, metric: Metric | None) -> None:
+    def __init__(self, teacher: Program, metric: str | None) -> None:
         self.teacher, self.metric = teacher, metric
         output = teacher.network.outputs[0]
-        self.each_step = not teacher.answers_last and isinstance(
+        self.each_step = not teacher.graph.answers_last and isinstance(
             teacher.network.by_name[output.source], State
         )
         self.temperature = 0.0
 
     def __call__(self, raw: Tensor, graph: Graph, x: Array, y: Array | None) -> Tensor:
-        output, last = graph.outputs[0], self.teacher.answers_last
+        output, last = graph.outputs[0], self.teacher.graph.answers_last
         values = raw * output.scale / (raw.shape[1] if output.answer == "mean" else 1)
         answer = values[:, -1] if last else values.sum(1)
         shaped = values.detach().numpy().reshape(*raw.shape[:2], *output.shape)
         if self.metric is None or y is None:
-            taught = self.teacher.run_quietly(x, "float").output
+            taught = self.teacher.run_batch(x, "float").output
             if self.each_step:
                 return functional.mse_loss(values, torch.from_numpy(taught).flatten(2))
-            return functional.mse_loss(answer, torch.from_numpy(metrics.answer(taught, last)))
-        if self.metric.name == "accuracy":  # spike counts are far too large to serve as logits
+            return functional.mse_loss(answer, torch.from_numpy(tasks.answer(taught, last)))
+        if self.metric == "accuracy":  # spike counts are far too large to serve as logits
             self.temperature = self.temperature or max(float(answer.detach().std()) / 2, 1e-9)
             return functional.cross_entropy(
-                answer / self.temperature, torch.from_numpy(metrics.classes(shaped, y))
+                answer / self.temperature, torch.from_numpy(tasks.classes(shaped, y))
             )
         wanted = torch.tensor(y, dtype=torch.float32)
-        if self.metric.name == "miou":
-            return diou_loss(values[:, -1], wanted.reshape(metrics.boxes(shaped, y).shape))
-        every_step = metrics.regressed(shaped, y).size == shaped.size
+        if self.metric == "miou":
+            return diou_loss(values[:, -1], wanted.reshape(tasks.boxes(shaped, y).shape))
+        every_step = tasks.regressed(shaped, y).size == shaped.size
         return functional.mse_loss(
             (values if every_step else values[:, -1]).reshape(y.shape), wanted
         )
 
     def of_graph(self, graph: Graph, data: Data) -> float:
         data = data.limited(CHECKED_SAMPLES, spread=True)
-        engine, total = replace(self.teacher, graph=graph).engine, 0.0
+        engine, total = replace(self.teacher, graph=graph).runner(), 0.0
         for x, y in data.batches():
             (raw,) = engine.run(x, [graph.outputs[0].source], thread_count(None)).signals
             total += float(self(torch.from_numpy(raw).float(), graph, x, y)) * len(x)
         return total / len(data)
+
+
+def diou_loss(boxes: Tensor, targets: Tensor) -> Tensor:
+    """1 - IoU, plus the square of the centres' distance over the diagonal of a box around both."""
+
+    def area(low: Tensor, high: Tensor) -> Tensor:
+        return (high - low).clamp(min=0).prod(-1)
+
+    (low, high), (target_low, target_high) = boxes.chunk(2, -1), targets.chunk(2, -1)
+    shared = area(low.maximum(target_low), high.minimum(target_high))
+    union = area(low, high) + area(target_low, target_high) - shared
+    distance = ((low + high - target_low - target_high) / 2).square().sum(-1)
+    diagonal = (high.maximum(target_high) - low.minimum(target_low)).square().sum(-1)
+    return (1 - shared / union.clamp(min=1e-7) + distance / diagonal.clamp(min=1e-7)).mean()

@@ -7,24 +7,25 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
+from neurodeploy.data.batches import Data, Intake
+from neurodeploy.data.opening import open_data
 from neurodeploy.data.settings import as_samples
-from neurodeploy.errors import NeurodeployError, check_count
-from neurodeploy.events.arrays import Size, as_events, parse_size
+from neurodeploy.errors import NeurodeployError, check_count, taken_options
+from neurodeploy.events.arrays import ReadOptions, Size, as_events, parse_size
 from neurodeploy.events.binning import Binning
 from neurodeploy.files import PathLike
-from neurodeploy.ir import Array, Shape, State
-from neurodeploy.sim import reference
-from neurodeploy.sim.engine import Engine
+from neurodeploy.ir import Array, State
 from neurodeploy.sim.trace import Overflows, Trace
 from neurodeploy.storage import ndp
+from neurodeploy.targets import backends
+from neurodeploy.targets.compiled import Compiled
 
 if TYPE_CHECKING:
     from neurodeploy.streaming.stream import Stream
 
-BACKENDS = ("sim", "reference", "lava", "onnx", "netx", "float")
-FORMATS = ("nir", "lava", "netx", "onnx")
 log = logging.getLogger(__name__)
 
 
@@ -46,22 +47,13 @@ class Result:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Program(ndp.Contents):
+class Program(Compiled):
     def __repr__(self) -> str:
         layers = len(self.graph.populations)
         return f"<Program: {layers} layers for {self.target.name}, input {self.input_shape}>"
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}  # no engines
-
-    @property
-    def input_shape(self) -> Shape:
-        return self.graph.input.shape
-
-    @property
-    def answers_last(self) -> bool:
-        """Whether the model's answer is its output's last step, as an accumulator's is."""
-        return self.graph.outputs[0].answer != "each"
 
     @property
     def binning(self) -> Binning:
@@ -73,16 +65,16 @@ class Program(ndp.Contents):
         return self.settings.binning
 
     @cached_property
-    def engine(self) -> Engine:
-        return Engine(self.graph)
-
-    @cached_property
-    def float_engine(self) -> Engine:
-        return Engine(self.network)
-
-    @cached_property
-    def _onnx(self) -> dict[Any, Any]:
+    def _runners(self) -> dict[str, Any]:
         return {}
+
+    def runner(self, backend: str = "sim") -> Any:
+        """Kept, since packing the weights takes longer than a short run."""
+        if backend not in self._runners:
+            chosen = backends.choose(backend, "run")
+            graph = self.network if chosen.floats else self.graph
+            self._runners[backend] = resolve_name(chosen.runner)(graph)
+        return self._runners[backend]
 
     def samples(self, x: Any) -> Array:
         return as_samples(x, self.input_shape, self.settings)
@@ -95,7 +87,7 @@ class Program(ndp.Contents):
 
     def run(self, x: Any, backend: str = "sim", threads: int | None = None) -> Result:
         """Run x (samples, steps, *input_shape), each sample from rest. By default on all cores."""
-        result = self.run_quietly(x, backend, threads)
+        result = self.run_batch(self.samples(x), backend, threads)
         for warning in self.warnings(result.overflows):
             log.warning("%s", warning)
         return result
@@ -111,39 +103,30 @@ class Program(ndp.Contents):
             )
         return found
 
-    def run_quietly(self, x: Any, backend: str = "sim", threads: int | None = None) -> Result:
-        """For callers that report the overflows themselves."""
-        outputs = (self.network if backend == "float" else self.graph).outputs
+    def run_batch(self, x: Array, backend: str = "sim", threads: int | None = None) -> Result:
+        """For a batch of DATA. The caller reports the overflows."""
+        floats = backends.choose(backend, "run").floats
+        outputs = (self.network if floats else self.graph).outputs
         trace = self.trace(x, [output.source for output in outputs], backend, threads)
         pairs = list(zip(outputs, trace.signals, strict=True))
         values = tuple(output.in_model_units(signal) for output, signal in pairs)
         raws = tuple(signal.reshape(*signal.shape[:2], *output.shape) for output, signal in pairs)
-        return Result(values, values if backend == "float" else raws, trace.overflows)
+        return Result(values, values if floats else raws, trace.overflows)
 
     def trace(
-        self, x: Any, watch: Sequence[str], backend: str = "sim", threads: int | None = None
+        self, x: Array, watch: Sequence[str], backend: str = "sim", threads: int | None = None
     ) -> Trace:
         """The signals of the named layers."""
-        x, threads = self.samples(x), thread_count(threads)
-        if backend in ("sim", "float"):
-            return (self.engine if backend == "sim" else self.float_engine).run(x, watch, threads)
-        if backend == "reference":
-            return reference.run(self.graph, x, watch)
-        if backend not in BACKENDS:
-            raise NeurodeployError(
-                f"There is no back end '{backend}'. Choose {', '.join(BACKENDS)}."
+        x, threads = x.reshape(*x.shape[:2], -1), thread_count(threads)
+        chosen = backends.choose(backend, "run")
+        if chosen.counts_overflows:
+            return self.runner(backend).run(x, watch, threads)
+        overflows = self.runner().run(x, [], threads).overflows  # and bad input is refused early
+        if chosen.session:
+            return Trace(
+                resolve_name(chosen.session)(self.graph, watch, x.shape[1]).run(x), overflows
             )
-        # The others count no overflows. This also refuses bad input before they start.
-        overflows = self.engine.run(x, [], threads).overflows
-        if backend == "onnx":
-            from neurodeploy.targets.onnx.export import OnnxRunner
-
-            if (key := (*watch, threads)) not in self._onnx:
-                self._onnx[key] = OnnxRunner(self.graph, watch, threads)
-            return Trace(self._onnx[key].run(x), overflows)
-        from neurodeploy.targets.sessions import open_session
-
-        return Trace(open_session(backend, self.graph, watch, x.shape[1]).run(x), overflows)
+        return Trace(self.runner(backend).run(x, watch, threads).signals, overflows)
 
     def stream(self, backend: str = "sim", sensor: Size | str | None = None) -> Stream:
         from neurodeploy.streaming.stream import Stream
@@ -153,28 +136,20 @@ class Program(ndp.Contents):
     def save(self, path: PathLike) -> None:
         ndp.write(self, path)
 
-    def export(self, format: str, path: PathLike, step: bool = False) -> list[str]:
+    def export(self, format: str, path: PathLike, step: bool = False, **options: Any) -> list[str]:
         """Write the program for another tool. Returns what its user needs to know."""
-        if format not in FORMATS or (step and format != "onnx"):
-            raise NeurodeployError(
-                f"Choose --format {', '.join(FORMATS)}, not '{format}'; --step is for onnx."
-            )
-        if format == "nir":
-            from neurodeploy.frontend.nir.exporter import write_nir
+        chosen = backends.choose(format, "export")
+        given = taken_options({"step": step, **options}, chosen.options, f"the format {format}")
+        return resolve_name(chosen.export)(self, path, **given)
 
-            return write_nir(self.tuned or self.network, path)
-        if format == "onnx":
-            from neurodeploy.targets.onnx.export import write_onnx
 
-            return write_onnx(self.graph, path, step)
-        period = self.settings.steps if self.answers_last else None
-        if format == "lava":
-            from neurodeploy.targets.lava.export import write_folder
-
-            return write_folder(self.graph, path, period)
-        from neurodeploy.targets.netx.export import write_netx
-
-        return write_netx(self.graph, path, self.settings.steps)
+def data_for(program: Program, x: Any, y: Any = None, options: ReadOptions | None = None) -> Data:
+    """Any DATA, as the batches that this program runs."""
+    if not isinstance(program, Program):
+        raise NeurodeployError(
+            f"The program is a {type(program).__name__}. Give what nd.compile or nd.load returns."
+        )
+    return open_data(x, Intake.of(program.graph, program.settings, options), y)
 
 
 def load(path: PathLike) -> Program:

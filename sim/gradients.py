@@ -213,8 +213,8 @@ class Trainable(nn.Module):
             for key, loop in loops:
                 if len(steps) >= loop.delay and key in self.weights:
                     now = now + self._weighted(key, loop, steps[-loop.delay][0])
-            _, u, v = reference.advance(node, math, now, u, v)
-            v = _as(exact_v, v)
+            _, u, sketch = reference.advance(node, math, now, u, v)
+            v = _as(exact_v, torch.as_tensor(sketch))
             steps.append((math.spikes, u, v))
         return {
             name: torch.stack(values, 1)

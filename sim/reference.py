@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -162,3 +163,13 @@ def run(graph: Graph, x: Array, watch: Sequence[str], follow: Follow | None = No
         for signal, name in zip(signals, watch, strict=True):
             signal[:, step] = now[name]
     return Trace(signals, math.overflows if isinstance(math, Fixed) else Overflows())
+
+
+@dataclass(frozen=True)
+class Runner:
+    """The reference as a back end."""
+
+    graph: Graph
+
+    def run(self, x: Array, watch: Sequence[str], threads: int) -> Trace:
+        return run(self.graph, x, watch)

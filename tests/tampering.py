@@ -85,8 +85,8 @@ def is_refused_or_runs_right(path):
         program = nd.load(path)
         x = np.ones((1, 3, *program.input_shape), np.uint8)
         describe_program(program)
-        program.run_quietly(x, "float")
-        ours, theirs = (program.run_quietly(x, backend).raws for backend in ("sim", "reference"))
+        program.run_batch(x, "float")
+        ours, theirs = (program.run_batch(x, backend).raws for backend in ("sim", "reference"))
     except nd.NeurodeployError:
         return True
     for one, other in zip(ours, theirs, strict=True):

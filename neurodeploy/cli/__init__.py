@@ -8,13 +8,16 @@ import gc
 import logging
 import signal
 import sys
+from pkgutil import resolve_name
 
 import typer
 
 from neurodeploy import __version__
-from neurodeploy.cli import building, checking, running, streaming, training, trying
 from neurodeploy.errors import NeurodeployError
 
+COMMANDS = (
+    "compile simulate validate energy stream export inspect finetune train sweep study demo doctor"
+)
 app = typer.Typer(
     help="Compile spiking networks to Loihi-style fixed point, and show that they still work.",
     no_args_is_help=True,
@@ -22,22 +25,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (
-    building.compile,
-    running.simulate,
-    checking.validate,
-    checking.energy,
-    streaming.stream,
-    building.export,
-    building.inspect,
-    training.finetune,
-    training.train,
-    checking.sweep,
-    training.study,
-    trying.demo,
-    trying.doctor,
-):
-    app.command()(command)
+for name in COMMANDS.split():  # each is a function in the file of its name
+    app.command()(resolve_name(f"neurodeploy.cli.{name}:{name}"))
 
 
 @app.callback(invoke_without_command=True)

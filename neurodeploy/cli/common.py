@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,6 +14,7 @@ import typer
 from typer import Argument, Option
 
 from neurodeploy.errors import NeurodeployError
+from neurodeploy.targets import backends
 
 if TYPE_CHECKING:
     from neurodeploy.reporting.tables import Table
@@ -32,10 +35,41 @@ Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Spread the work over a Dask cluster.")
 ]
 Weights = Annotated[Path | None, Option(help="A state dict for the module.")]
-TimeUnit = Annotated[str | None, Option(help="Of a recording's times: s, ms, us or ns.")]
-Columns = Annotated[str | None, Option(help="Of a table without names, such as x,y,p,t.")]
-Dataset = Annotated[str | None, Option(help="Which recording of an HDF5 or .npz file.")]
-Chip = Annotated[str | None, Option(help="Of an AEDAT 2 file: dvs128 or davis.")]
+Changes = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a key of the recipe.")
+]
+READ_OPTIONS = {
+    "sensor": Sensor,
+    "time_unit": Annotated[str | None, Option(help="Of a recording's times: s, ms, us or ns.")],
+    "columns": Annotated[str | None, Option(help="Of a table without names, such as x,y,p,t.")],
+    "dataset": Annotated[str | None, Option(help="Which recording of an HDF5 or .npz file.")],
+    "chip": Annotated[str | None, Option(help="Of an AEDAT 2 file: dvs128 or davis.")],
+}
+
+
+def reads_recordings(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the readers' options, which reach it together as `options`."""
+    own = dict(signature(command).parameters)
+    del own["options"]
+    added = [
+        Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+        for name, kind in READ_OPTIONS.items()
+        if name not in own
+    ]
+
+    @wraps(command)
+    def gathered(**given: Any) -> None:
+        from neurodeploy.events.arrays import ReadOptions
+
+        options = ReadOptions(**{each.name: given.pop(each.name) for each in added})
+        command(options=options, **given)
+
+    gathered.__signature__ = Signature([*own.values(), *added])  # type: ignore[attr-defined]
+    return gathered
+
+
+def choices(job: str) -> str:
+    return ", ".join(backends.names(job)) + "."
 
 
 def integers(text: str | None, option: str) -> list[int]:

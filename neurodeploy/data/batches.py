@@ -18,7 +18,7 @@ from neurodeploy.errors import NeurodeployError, check_count
 from neurodeploy.events.arrays import ReadOptions, Size, as_events
 from neurodeploy.events.binning import Tally
 from neurodeploy.events.reading import load_recording
-from neurodeploy.ir import Array, Input, Shape
+from neurodeploy.ir import Array, Graph, Input, Shape
 from neurodeploy.sim.trace import Misfit, encode
 
 BATCH_BYTES = 2**25
@@ -35,10 +35,13 @@ class Intake:
     settings: Settings
     answers_last: bool
     options: ReadOptions = field(default_factory=ReadOptions)
-    sensor: Size | None = None  # overrides both the file's and the program's
     corrupt_image: Corrupt | None = None
     corrupt_frames: Corrupt | None = None
     cut_to: int | None = None  # steps
+
+    @classmethod
+    def of(cls, graph: Graph, settings: Settings, options: ReadOptions | None) -> Intake:
+        return cls(graph.input.shape, settings, graph.answers_last, options or ReadOptions())
 
     def binned(self, events: Array, sensor: Size | None, place: str) -> tuple[Array, Tally]:
         binning = self.settings.binning
@@ -48,7 +51,9 @@ class Intake:
                 "(such as 1ms) or --steps, and --sensor."
             )
         try:
-            frames, tally = binning.frames(events, self.settings.steps, self.sensor or sensor)
+            frames, tally = binning.frames(
+                events, self.settings.steps, self.options.sensor or sensor
+            )
         except NeurodeployError as error:
             raise NeurodeployError(f"{place}: {error}") from error
         return frames.reshape(len(frames), *self.shape), tally

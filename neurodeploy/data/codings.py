@@ -4,9 +4,9 @@ import threading
 
 import numpy as np
 
-from neurodeploy.errors import NeurodeployError
+from neurodeploy.data.scenes import saccade
+from neurodeploy.errors import check_choice
 from neurodeploy.ir import Array
-from neurodeploy.models.generators import saccade
 
 CODINGS = ("rate", "ttfs", "phase", "saccades", "trainable")
 SACCADE_REACH = 1 / 16  # of the image's width; the paper gives no figure
@@ -14,14 +14,9 @@ TTFS_FIRST, TTFS_LAST = (float(np.log(level / (level - 0.01))) for level in (1.0
 _global_generator = threading.Lock()  # spikegen draws from PyTorch's
 
 
-def check_coding(coding: str) -> None:
-    if coding not in CODINGS:
-        raise NeurodeployError(f"--coding is '{coding}'. Choose {', '.join(CODINGS)}.")
-
-
 def encode_image(image: Array, coding: str, steps: int, seed: int = 0) -> Array:
     """An image (channels, height, width) from 0 to 1, as float32 with an axis of steps first."""
-    check_coding(coding)
+    check_choice(coding, "--coding", CODINGS)
     image = np.ascontiguousarray(image, np.float32)
     if coding == "trainable":  # the model's first layer does the coding
         return np.repeat(image[None], steps, axis=0)

@@ -1,11 +1,16 @@
 """How a program's input is made and its output is judged. It travels in the program."""
 
-from dataclasses import dataclass
-from typing import Any, Literal
+import re
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any
 
 import numpy as np
 
-from neurodeploy.errors import NeurodeployError, check_count
+from neurodeploy.data.codings import CODINGS
+from neurodeploy.data.tasks import TASKS
+from neurodeploy.errors import NeurodeployError, check_choice, check_count
+from neurodeploy.events.arrays import Size, parse_size
 from neurodeploy.events.binning import Binning
 from neurodeploy.ir import Array, Shape
 
@@ -15,16 +20,72 @@ MAX_STEPS = 10**7
 @dataclass(frozen=True)
 class Settings:
     steps: int | None = None  # of one sample
-    metric: Literal["accuracy", "rmse", "miou"] | None = None
+    metric: str | None = None
     binning: Binning | None = None
-    coding: Literal["rate", "ttfs", "phase", "saccades", "trainable"] | None = None
+    coding: str | None = None
     static: bool = False  # the model repeats one input for `steps` steps
 
     def __post_init__(self) -> None:
         if self.steps is not None:
             check_count(self.steps, "--steps", MAX_STEPS)
+        if self.metric is not None:
+            check_choice(self.metric, "--metric", TASKS)
+        if self.coding is not None:
+            check_choice(self.coding, "--coding", CODINGS)
         if (self.coding or self.static) and not self.steps:
             raise NeurodeployError("A coding needs a number of steps. Give --steps.")
+
+
+@dataclass(frozen=True)
+class InputOptions:
+    """The options of `compile` that become Settings, as the user typed them."""
+
+    steps: int | None
+    metric: str | None
+    coding: str | None
+    bin: str | int | None
+    sensor: Size | str | None
+    frame: Size | str | None
+    binary: bool
+    polarity: str
+
+    def over(self, settings: Settings, shape: Shape) -> Settings:
+        """What the source said, with these in place of it."""
+        given: dict[str, Any] = {"steps": self.steps, "metric": self.metric, "coding": self.coding}
+        settings = replace(settings, **{k: v for k, v in given.items() if v is not None})
+        return replace(settings, binning=self._binning(settings, shape))
+
+    def _binning(self, settings: Settings, shape: Shape) -> Binning | None:
+        changes: dict[str, Any] = {} if self.bin is None else {"bin_us": _bin_us(self.bin)}
+        changes |= {} if self.sensor is None else {"sensor": parse_size(self.sensor, "--sensor")}
+        changes |= {"binary": True} if self.binary else {}
+        changes |= {"polarity": self.polarity} if self.polarity != "both" else {}
+        if settings.binning:
+            return replace(settings.binning, **changes)
+        image = (1, *shape)[-3:] if len(shape) in (2, 3) else shape
+        size = parse_size(self.frame, "--frame")
+        size = size or (changes.get("sensor") if len(shape) == 1 else None)
+        if size and prod(shape) in (prod(size), 2 * prod(size)):
+            image = (prod(shape) // prod(size), size[1], size[0])
+        elif self.frame is not None:
+            raise NeurodeployError(
+                f"--frame {self.frame}, with 1 or 2 channels, does not fill an input of shape "
+                f"{shape}."
+            )
+        like_events = settings.steps and not settings.coding and len(image) == 3 and image[0] <= 2
+        return Binning(image, **changes) if changes or self.frame or like_events else None
+
+
+def _bin_us(length: str | int) -> int:
+    units = {"us": 1, "\u03bcs": 1, "ms": 1e3, "s": 1e6}
+    text = f"{length}us" if isinstance(length, int | np.integer) else str(length).casefold()
+    found = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(us|\u03bcs|ms|s)\s*", text)
+    microseconds = float(found[1]) * units[found[2]] if found else 0.5
+    if not microseconds < 1e15 or abs(microseconds - round(microseconds)) > 1e-6:
+        raise NeurodeployError(
+            f"--bin is '{length}'. Give whole microseconds with a unit, such as 1ms or 500us."
+        )
+    return round(microseconds)
 
 
 def as_numbers(values: Any, what: str) -> Array:

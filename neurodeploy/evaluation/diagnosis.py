@@ -54,7 +54,7 @@ class _Limited(reference.Real):
 def diagnose(program: Program, x: Array) -> list[LayerError]:
     """x is (samples, steps, ...)."""
     network = program.tuned or program.network
-    engine = Engine(network) if program.tuned else program.float_engine
+    engine = Engine(network) if program.tuned else program.runner("float")
     watch = list(dict.fromkeys(projection.source for _, projection in network.projections()))
     signals = dict(zip(watch, engine.run(x, watch).signals, strict=True))
     return [

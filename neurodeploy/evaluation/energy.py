@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from neurodeploy.errors import NeurodeployError
-from neurodeploy.evaluation.scoring import data_for
 from neurodeploy.ir import Array, Conv, Dense, Graph, Max, OneToOne, Population, Sum, Synapses
-from neurodeploy.program import Program, thread_count
+from neurodeploy.program import Program, data_for, thread_count
 from neurodeploy.targets.profiles.profile import Prices
 
 # 45 nm, from Horowitz (ISSCC 2014). A neuron update is one multiply-accumulate on the state.
@@ -78,7 +77,7 @@ def energy(
                 batch, min(len(batch), len(batch) * values // PART_VALUES + 1)
             ):
                 activity.add(
-                    part, program.engine.run(part, activity.watch, thread_count(threads)).signals
+                    part, program.runner().run(part, activity.watch, thread_count(threads)).signals
                 )
     once = program.settings.static or program.settings.coding is not None
     steps = activity.steps / activity.samples

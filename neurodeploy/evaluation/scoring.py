@@ -4,45 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from math import prod
 from typing import Any
 
 import numpy as np
 
-from neurodeploy.data.batches import Data, Intake
-from neurodeploy.data.opening import open_data
+from neurodeploy.data.batches import Data
 from neurodeploy.data.settings import as_numbers
+from neurodeploy.data.tasks import answer, task_of
 from neurodeploy.data.usercode import users_code
-from neurodeploy.errors import NeurodeployError
 from neurodeploy.evaluation import metrics
 from neurodeploy.evaluation.metrics import Metric
-from neurodeploy.events.arrays import ReadOptions, Size
 from neurodeploy.events.binning import Tally
 from neurodeploy.ir import Array, State
 from neurodeploy.program import Program
 from neurodeploy.sim.trace import Overflows
 
 MetricFunction = Callable[[Array, Array], Any]
-
-
-def data_for(
-    program: Program,
-    x: Any,
-    y: Any = None,
-    options: ReadOptions | None = None,
-    sensor: Size | None = None,
-) -> Data:
-    if not isinstance(program, Program):
-        raise NeurodeployError(
-            f"The program is a {type(program).__name__}. Give what nd.compile or nd.load returns."
-        )
-    intake = Intake(
-        program.input_shape,
-        program.settings,
-        program.answers_last,
-        options or ReadOptions(),
-        sensor,
-    )
-    return open_data(x, intake, y)
 
 
 def choose_metric(
@@ -57,17 +35,8 @@ def choose_metric(
         return None
     if callable(given):
         return Metric(getattr(given, "__name__", "metric"), _Custom(given), higher_is_better)
-    if name := given or program.settings.metric:
-        return metrics.metric_named(name)
-    label, size = np.asarray(label), int(np.prod(program.graph.outputs[0].shape))
-    one_hot = label.shape == (size,) and np.isin(label, (0, 1)).all() and label.sum() == 1
-    if size > 1 and (label.size == 1 or one_hot):
-        return metrics.METRICS["accuracy"]
-    if label.size == size == 4 and (label.ravel()[2:] > label.ravel()[:2]).all():
-        raise NeurodeployError(
-            "The labels could be boxes or four values. Give --metric miou or --metric rmse."
-        )
-    return metrics.METRICS["rmse"]
+    size = prod(program.graph.outputs[0].shape)
+    return metrics.metric_named(given or program.settings.metric or task_of(label, size))
 
 
 @dataclass(frozen=True)
@@ -84,18 +53,18 @@ class _Custom:
 
 def disagreement(program: Program, metric: Metric | None, ours: Array, theirs: Array) -> Array:
     """(samples, 2): the parts of a ratio that says how far two outputs are apart."""
-    last, name = program.answers_last, metric.name if metric else None
+    last, name = program.graph.answers_last, metric.name if metric else None
     if name == "accuracy":
-        one, other = (metrics.answer(each, last).argmax(axis=1) for each in (ours, theirs))
+        one, other = (answer(each, last).argmax(axis=1) for each in (ours, theirs))
         apart = one != other
     elif name == "miou":
-        boxes = metrics.answer(ours, True), metrics.answer(theirs, True)
+        boxes = answer(ours, True), answer(theirs, True)
         apart = np.where((boxes[0] == boxes[1]).all(axis=1), 0, 1 - metrics.iou(*boxes))
     else:
         if last or not isinstance(
             program.network.by_name[program.network.outputs[0].source], State
         ):
-            ours, theirs = metrics.answer(ours, last), metrics.answer(theirs, last)
+            ours, theirs = answer(ours, last), answer(theirs, last)
         parts = np.abs(ours - theirs), np.maximum(np.abs(ours), np.abs(theirs))
         return np.stack(
             [each.reshape(len(each), -1).sum(axis=1, dtype=float) for each in parts], axis=1
@@ -133,15 +102,15 @@ def score(
     scores = Scores()
     with data.locating(program.graph.input):
         for x, y in data.batches():
-            result = program.run_quietly(x, "sim", threads)
-            fixed, exact = result.output, program.run_quietly(x, "float", threads).output
+            result = program.run_batch(x, "sim", threads)
+            fixed, exact = result.output, program.run_batch(x, "float", threads).output
             scores.overflows.add(result.overflows)
             scores.apart += list(disagreement(program, metric, fixed, exact))
             if metric and y is not None:
-                scores.exact += metric.per_sample(exact, y, program.answers_last).tolist()
-                scores.fixed += metric.per_sample(fixed, y, program.answers_last).tolist()
+                scores.exact += metric.per_sample(exact, y, program.graph.answers_last).tolist()
+                scores.fixed += metric.per_sample(fixed, y, program.graph.answers_last).tolist()
             if not scores.responds:
-                idle = program.run_quietly(np.zeros_like(x[:1]), "float", 1).output
+                idle = program.run_batch(np.zeros_like(x[:1]), "float", 1).output
                 scores.responds = bool((exact != idle).any())
     scores.tally = data.tally
     return scores

@@ -7,7 +7,7 @@ import hashlib
 import itertools
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 
 from neurodeploy import __version__
-from neurodeploy.compiler import Source, build_program, calibration_samples
+from neurodeploy.compiler import build_program, calibration_samples
 from neurodeploy.data.batches import Data
+from neurodeploy.data.settings import Settings
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.evaluation import scoring
 from neurodeploy.evaluation.cluster import spread_out
@@ -25,7 +26,9 @@ from neurodeploy.evaluation.corruptions import IMAGE_LEVELS, Corruption, relativ
 from neurodeploy.evaluation.energy import energy
 from neurodeploy.evaluation.metrics import Metric
 from neurodeploy.files import PathLike, make_folder, reading, writing
-from neurodeploy.program import Program, load
+from neurodeploy.frontend.sources import Source
+from neurodeploy.ir import Array, Shape
+from neurodeploy.program import Program, data_for, load
 from neurodeploy.targets.loihi.cores import map_cores
 
 Row = dict[str, Any]
@@ -52,6 +55,16 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
+class Twin:
+    """An ANN that is fed the first program's data, and gives one answer for each sample."""
+
+    path: PathLike
+    run: Callable[[Array], Array]
+    frame: Shape
+    settings: Settings
+
+
+@dataclass(frozen=True)
 class Grid:
     programs: Sequence[PathLike]
     weight_bits: Sequence[int] = ()  # by default, each program's own
@@ -60,7 +73,7 @@ class Grid:
     severities: Sequence[int] = (1, 2, 3, 4, 5)
     with_fixed: bool = True
     with_float: bool = False
-    anns: Sequence[PathLike] = ()  # ANN twins from `train`, fed the first program's data
+    anns: Sequence[Twin] = ()
     seed: int = 0
 
 
@@ -79,6 +92,7 @@ class _Work:
     """What every cell needs. It travels whole to a cluster's workers."""
 
     programs: dict[str, Program]
+    twins: dict[str, Twin]
     data: Any
     calibration: Any
     limit: int | None
@@ -95,16 +109,16 @@ def sweep(
     limit: int | None = None,
     scheduler: str | None = None,
 ) -> list[Row]:
-    """Writes `out` (CSV), and beside it .json and .png. Finished cells are kept in a .cells folder.
+    """Writes `out` (CSV), and beside it .json. Finished cells are kept in a .cells folder.
 
     Other widths than a program's own are calibrated on `calibrate`, or else on the data's inputs.
     """
     out = Path(out)
     if out.suffix in (".json", ".png", ".cells", ".ndp"):
         raise NeurodeployError(f"-o is {out}. Name the table FILE.csv; the rest go beside it.")
-    work = _Work(
-        {str(each): load(each) for each in grid.programs}, data, calibrate, limit, grid.seed
-    )
+    programs = {str(each): load(each) for each in grid.programs}
+    twins = {str(each.path): each for each in grid.anns}
+    work = _Work(programs, twins, data, calibrate, limit, grid.seed)
     cells = _cells(grid, work)
     folder = make_folder(out.with_suffix(".cells"))
     fingerprint = cache(lambda name: _fingerprint(work, name))
@@ -142,7 +156,7 @@ def _cells(grid: Grid, work: _Work) -> list[Cell]:
             (name, "fixed", bits) for bits in grid.weight_bits or [program.weight_bits]
         ] * grid.with_fixed
         models += [(name, "float", None)] * grid.with_float
-    models += [(str(path), "ann", None) for path in grid.anns]
+    models += [(name, "ann", None) for name in work.twins]
     steps: Sequence[int | None] = grid.steps or [None]
     return list(
         dict.fromkeys(
@@ -161,7 +175,7 @@ def _fingerprint(work: _Work, name: str) -> str:
         digest = hashlib.sha256(path.read_bytes() + repr((__version__, work.seed)).encode())
     for source, limit in (work.data, work.limit), (work.calibration, None):
         if source is not None:
-            for x, y in scoring.data_for(_program_for(work, name), source).limited(limit).batches():
+            for x, y in data_for(_program_for(work, name), source).limited(limit).batches():
                 digest.update(np.ascontiguousarray(x).data)
                 digest.update(b"" if y is None else y.tobytes())
     return digest.hexdigest()
@@ -175,18 +189,20 @@ def _measure(work: _Work, cell: Cell) -> Row:
         if (key := (cell.program, cell.weight_bits)) not in work.compiled:
             given = work.data if work.calibration is None else work.calibration
             x = calibration_samples(program.network, program.settings, given)
-            source = Source(program.network, settings=program.settings)
+            source = Source(program.network, program.settings)
             work.compiled = {key: build_program(source, program.target, cell.weight_bits, x)}
         program = work.compiled[key]
     data, metric = _data(work, cell, program)
     values, wraps, steps = [], 0, 0
     for x, y in data.batches():
-        result = program.run_quietly(
+        result = program.run_batch(
             x,
             "float" if cell.kind == "float" else "sim",
         )
         values.append(
-            metric.per_sample(result.output, _until(y, x.shape[1], cell), program.answers_last)
+            metric.per_sample(
+                result.output, _until(y, x.shape[1], cell), program.graph.answers_last
+            )
         )
         wraps, steps = wraps + sum(result.overflows.wraps.values()), max(steps, x.shape[1])
     row = _row(cell, metric, values) | {"steps": steps}
@@ -201,27 +217,18 @@ def _measure(work: _Work, cell: Cell) -> Row:
 
 
 def _measure_ann(work: _Work, cell: Cell, program: Program) -> Row:
-    import torch
-
-    from neurodeploy.models.checkpoint import load_model
-
-    model, recipe = load_model(cell.program)
-    if recipe.spiking or np.prod(recipe.frame) != program.graph.input.size:
+    twin = work.twins[cell.program]
+    if np.prod(twin.frame) != program.graph.input.size:
         raise NeurodeployError(
-            f"{cell.program} is no ANN twin for an input of shape {program.input_shape}. Train "
-            "one with --set spiking=false."
+            f"{cell.program} is no ANN twin for an input of shape {program.input_shape}."
         )
-    if recipe.coding:  # it sees the image itself
-        cell = replace(cell, steps=recipe.steps)
-        program = replace(program, settings=replace(program.settings, coding=recipe.coding))
+    if coding := twin.settings.coding:  # it sees the image itself
+        cell = replace(cell, steps=twin.settings.steps)
+        program = replace(program, settings=replace(program.settings, coding=coding))
     data, metric = _data(work, cell, program)
     values, steps = [], 0
     for x, y in data.batches():
-        with torch.no_grad():
-            parts = (
-                torch.tensor(x.astype(np.float32)).reshape(*x.shape[:2], *recipe.frame).split(32)
-            )
-            boxes = torch.cat([model(part) for part in parts]).numpy()
+        boxes = twin.run(x.reshape(*x.shape[:2], *twin.frame))
         values.append(metric.per_sample(boxes[:, None], _until(y, x.shape[1], cell), True))
         steps = x.shape[1]
     return _row(cell, metric, values) | {"steps": steps}
@@ -235,7 +242,7 @@ def _until(y: Any, steps: int, cell: Cell) -> Any:
 def _data(work: _Work, cell: Cell, program: Program) -> tuple[Data, Metric]:
     if cell.steps:
         program = replace(program, settings=replace(program.settings, steps=cell.steps))
-    data = scoring.data_for(program, work.data).limited(work.limit)
+    data = data_for(program, work.data).limited(work.limit)
     data.intake = replace(data.intake, cut_to=cell.steps)
     if cell.corruption:
         binning = program.settings.binning
@@ -306,10 +313,6 @@ def write_table(rows: list[Row], path: Path) -> None:
 
 
 def _write(rows: list[Row], out: Path) -> None:
-    from neurodeploy.reporting.plots import plot_sweep
-
     write_table(rows, out)
     with writing(out.with_suffix(".json")) as partial:
         partial.write_text(json.dumps(rows, indent=2) + "\n")
-    with writing(out.with_suffix(".png")) as partial:
-        plot_sweep(rows).savefig(partial, dpi=110)

@@ -18,8 +18,9 @@ from neurodeploy.evaluation.metrics import Metric
 from neurodeploy.evaluation.scoring import MetricFunction, Scores, disagreement, percent
 from neurodeploy.files import PathLike
 from neurodeploy.ir import Array, Graph, Max, Population, Projection, State
-from neurodeploy.program import BACKENDS, Program, describe_wraps
+from neurodeploy.program import Program, data_for, describe_wraps
 from neurodeploy.serialization import to_plain
+from neurodeploy.targets import backends
 
 POINTS = 1.0  # of accuracy or mIoU
 PERCENT = 5.0  # of any other metric, or of the outputs
@@ -105,12 +106,11 @@ def validate(
     `tolerance` is in points for accuracy and mIoU, and otherwise in percent of the float figure.
     A `metric` function takes (outputs, labels). `source` is the user's own module.
     """
-    if backend not in BACKENDS or backend == "float":
-        raise NeurodeployError(f"--backend is '{backend}'. Choose {', '.join(BACKENDS[:-1])}.")
+    backends.choose(backend, "validate")
     check_count(backend_samples, "--backend-samples")
     if tolerance is not None and not (isinstance(tolerance, Real) and tolerance >= 0):
         raise NeurodeployError(f"--tolerance is {tolerance!r}. Give a number, 0 or more.")
-    data = scoring.data_for(program, x, y).limited(limit)
+    data = data_for(program, x, y).limited(limit)
     chosen = scoring.choose_metric(program, data, metric, higher_is_better)
     if scheduler:
         from neurodeploy.evaluation.cluster import score_on_cluster
@@ -244,9 +244,7 @@ def _noise_floor(program: Program, data: Data, metric: Metric | None, threads: i
     """Spiking networks are chaotic: this much disagreement comes of next to no change at all."""
     jittered, parts = replace(program, network=_jittered(program.network)), []
     for x, _ in data.few(FLOOR_SAMPLES, FEW_VALUES).batches():
-        ours, theirs = (
-            each.run_quietly(x, "float", threads).output for each in (jittered, program)
-        )
+        ours, theirs = (each.run_batch(x, "float", threads).output for each in (jittered, program))
         parts.append(disagreement(program, metric, ours, theirs))
     return percent(np.concatenate(parts))
 
@@ -273,7 +271,7 @@ def _check_source(program: Program, data: Data, metric: Metric | None, source: A
     run, few = module_runner(source, program.input_shape), data.few(SOURCE_SAMPLES, FEW_VALUES)
     parts, values = [], []
     for x, y in few.batches():
-        ours, theirs = program.run_quietly(x, "float").output, run(x)
+        ours, theirs = program.run_batch(x, "float").output, run(x)
         ours = ours[:, -theirs.shape[1] :]
         if ours.size != theirs.size:
             raise NeurodeployError(
@@ -283,6 +281,6 @@ def _check_source(program: Program, data: Data, metric: Metric | None, source: A
         pair = theirs.reshape(ours.shape), ours
         parts.append(disagreement(program, metric, *pair))
         if metric and y is not None:
-            values.append([metric.per_sample(each, y, program.answers_last) for each in pair])
+            values.append([metric.per_sample(each, y, program.graph.answers_last) for each in pair])
     module, network = metric.score(np.hstack(values)).tolist() if metric else (None, None)
     return SourceCheck(len(few), module, network, percent(np.concatenate(parts)))

@@ -138,8 +138,10 @@ class ReadOptions:
     columns: str | None = None  # such as "xypt", with - for a column to skip
     dataset: str | None = None  # in an HDF5 or .npz file that holds several recordings
     chip: str | None = None  # for AEDAT 2: dvs128 or davis
+    sensor: Size | None = None  # overrides both the file's and the program's
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "sensor", parse_size(self.sensor, "--sensor"))
         if self.time_unit not in (None, *MICROSECONDS):
             raise NeurodeployError(f"--time-unit is '{self.time_unit}'. Choose s, ms, us or ns.")
         if self.columns is not None and sorted(self.order.replace("-", "")) != list("ptxy"):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -37,13 +38,13 @@ def open_recording(path: PathLike, options: ReadOptions | None = None) -> Record
             raise NeurodeployError(
                 f"{path} has no ending of an event format. Rename it to one of {' '.join(READERS)}."
             )
-        recording = reader(found, options or ReadOptions())
+        recording = reader(found, options := options or ReadOptions())
 
     def chunks() -> Iterator[Array]:
         with reading(path, "an event recording"):
             yield from recording.chunks
 
-    return Recording(chunks(), recording.sensor)
+    return Recording(chunks(), options.sensor or recording.sensor)
 
 
 def load_recording(path: PathLike, options: ReadOptions | None = None) -> tuple[Array, Size | None]:
@@ -57,7 +58,7 @@ def load_recording(path: PathLike, options: ReadOptions | None = None) -> tuple[
     return chunks[1] if len(chunks) == 2 else np.concatenate(chunks), recording.sensor
 
 
-def read_events(path: PathLike, **options: str | None) -> Array:
+def read_events(path: PathLike, **options: Any) -> Array:
     """A structured array with t (microseconds), x, y and p (0 or 1), in file order.
 
     Where a file is ambiguous, the error names the option that settles it: `time_unit`, `columns`,
@@ -66,6 +67,6 @@ def read_events(path: PathLike, **options: str | None) -> Array:
     return load_recording(path, ReadOptions(**options))[0]
 
 
-def iter_events(path: PathLike, **options: str | None) -> Iterator[Array]:
+def iter_events(path: PathLike, **options: Any) -> Iterator[Array]:
     """The same as `read_events`, in chunks."""
     return open_recording(path, ReadOptions(**options)).chunks

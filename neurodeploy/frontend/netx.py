@@ -6,16 +6,23 @@ from typing import Any
 
 import numpy as np
 
+from neurodeploy.data.settings import Settings
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.files import PathLike, reading
 from neurodeploy.frontend import shaping
 from neurodeploy.frontend.builder import Builder, Signal, total
 from neurodeploy.frontend.hdf5 import Fields, read_tree
+from neurodeploy.frontend.sources import Source
 from neurodeploy.ir import Array, Conv, Dense, Graph, Input, Reset, Shape, Sparse, Synapses, spread
 from neurodeploy.ir.widths import DECAY_ONE, DRIVE_MANTISSA_MAX, NEVER, STATE_UNIT
 
 # What netx gives a layer without a neuron: v shows the sum of all its input so far.
 _ACCUMULATOR = {"type": "CUBA", "iDecay": 0, "vDecay": DECAY_ONE, "vThMant": NEVER // STATE_UNIT}
+
+
+def read_source(path: PathLike, input_shape: Shape | None = None) -> Source:
+    notes: list[str] = []
+    return Source(import_netx(path, input_shape, notes), Settings(), notes, is_integer=True)
 
 
 def import_netx(path: PathLike, input_shape: Shape | None, notes: list[str]) -> Graph:

@@ -175,6 +175,11 @@ class Graph:
         return self.input.limit > 0
 
     @property
+    def answers_last(self) -> bool:
+        """Whether the model's answer is its output's last step, as an accumulator's is."""
+        return self.outputs[0].answer != "each"
+
+    @property
     def populations(self) -> list[Population]:
         return [node for node in self.nodes if isinstance(node, Population)]
 

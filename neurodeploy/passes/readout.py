@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from neurodeploy.errors import NeurodeployError
+from neurodeploy.errors import NeurodeployError, check_choice
 from neurodeploy.ir import Graph, Node, OneToOne, Output, Population, Projection, State
 
 READOUTS = ("spikes", "membrane", "accumulate")
@@ -12,8 +12,7 @@ READOUTS = ("spikes", "membrane", "accumulate")
 
 def choose_readout(network: Graph, readout: str) -> Graph:
     """The network with one output: its last layer's spikes or membrane, or a sum over time."""
-    if readout not in READOUTS:
-        raise NeurodeployError(f"--readout is '{readout}'. Choose {', '.join(READOUTS)}.")
+    check_choice(readout, "--readout", READOUTS)
     output = network.outputs[0]
     source = network.by_name[output.source]
     last = network.by_name[source.source] if isinstance(source, State) else source

@@ -7,7 +7,6 @@ import io
 from collections.abc import Iterator
 from dataclasses import replace
 from html import escape
-from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -15,6 +14,7 @@ from matplotlib.figure import Figure
 from neurodeploy.data.batches import Data
 from neurodeploy.evaluation.diagnosis import REMEDIES
 from neurodeploy.evaluation.energy import energy
+from neurodeploy.evaluation.validation import Validation
 from neurodeploy.files import PathLike, writing
 from neurodeploy.ir import Array, Graph, Population, State, spread
 from neurodeploy.ir.widths import STATE_UNIT
@@ -22,9 +22,6 @@ from neurodeploy.program import Program
 from neurodeploy.reporting import plots, tables
 from neurodeploy.sim.engine import Engine
 from neurodeploy.targets.loihi import cores
-
-if TYPE_CHECKING:
-    from neurodeploy.evaluation.validation import Validation
 
 SHOWN_LAYERS, SHOWN_SAMPLES, SHOWN_STEPS, ENERGY_SAMPLES = 5, 3, 300, 16
 PAGE = """<!doctype html>
@@ -133,7 +130,7 @@ def _predictions(program: Program, metric: str | None, x: Array, y: Array | None
     if len(frame) < 2 or (metric, shape) not in (("miou", (4,)), ("rmse", (2,))):
         return None
     answers = {
-        label: program.run_quietly(x, backend).output
+        label: program.run_batch(x, backend).output
         for label, backend in (("float", "float"), ("fixed point", "sim"))
     }
     answers = {label: each[:, -1] if metric == "miou" else each for label, each in answers.items()}

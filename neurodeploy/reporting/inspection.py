@@ -15,15 +15,15 @@ from neurodeploy.ir import Node, Population, ranges
 from neurodeploy.ir.widths import DECAY_ONE, STATE_MAX, STATE_UNIT
 from neurodeploy.program import Program
 from neurodeploy.serialization import to_plain
+from neurodeploy.targets import backends
 from neurodeploy.targets.lava import netlist
 from neurodeploy.targets.loihi import cores
-from neurodeploy.targets.netx import export
 
 
 def describe_program(program: Program) -> dict[str, Any]:
     graph, limits = program.graph, program.target.cores
     bounds, late = ranges.signal_ranges(graph), netlist.latencies(graph)
-    refusals = {"lava": netlist.obstacles(graph), "netx": export.obstacles(graph)}
+    refusals = {name: backends.BACKENDS[name].refusals(graph) for name in backends.names("export")}
     return {
         "kind": "program",
         "target": program.target.name,
@@ -37,7 +37,7 @@ def describe_program(program: Program) -> dict[str, Any]:
         "latency_steps": None
         if refusals["lava"]
         else max(late[each.source] for each in graph.outputs),
-        "exports": [name for name in ("nir", "lava", "netx", "onnx") if not refusals.get(name)],
+        "exports": [name for name, found in refusals.items() if not found],
         "refused_exports": {name: found[0] for name, found in refusals.items() if found},
         "notes": list(program.notes),
     }

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from neurodeploy.files import PathLike, writing
 from neurodeploy.ir import Array, Graph, Population
 from neurodeploy.ir.graph import sources
 
@@ -168,3 +169,8 @@ def plot_bars(names: Sequence[str], parts: Mapping[str, Sequence[float]], label:
     )
     axes.legend(fontsize=8, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return made
+
+
+def save(made: Figure, path: PathLike) -> None:
+    with writing(path) as partial:
+        made.savefig(partial, dpi=110)

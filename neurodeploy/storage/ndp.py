@@ -2,43 +2,26 @@
 
 import json
 import zlib
-from dataclasses import dataclass
 from math import prod
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
-from neurodeploy.data.settings import Settings
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.files import PathLike, reading, writing
-from neurodeploy.ir import Array, Graph
+from neurodeploy.ir import Array
 from neurodeploy.ir.verify import verify
-from neurodeploy.serialization import from_plain, to_plain
-from neurodeploy.targets.profiles.profile import Profile
+from neurodeploy.storage import schema
+from neurodeploy.storage.migrations import FORMAT_VERSION, migrate
+from neurodeploy.targets.compiled import Compiled
 
-FORMAT_VERSION = 1
 _ENVELOPE = "neurodeploy"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Contents:
-    """All that a program is."""
-
-    network: Graph  # the user's model, in floats: the baseline for parity
-    graph: Graph  # in integers
-    # Integer units for 1 in the model: of a population's weights, and of any other node's signal.
-    scales: dict[str, Array]
-    target: Profile
-    weight_bits: int
-    settings: Settings
-    notes: tuple[str, ...] = ()
-    tuned: Graph | None = None  # the floats behind `graph`, where fine-tuning has moved them
-
-
-def write(contents: Contents, path: PathLike) -> None:
+def write(contents: Compiled, path: PathLike) -> None:
     arrays: dict[str, Array] = {}
-    manifest = json.dumps(to_plain(contents, arrays))
+    manifest = json.dumps(schema.to_manifest(contents, arrays))
     envelope = {
         "version": FORMAT_VERSION,
         "checksum": _checksum(manifest, arrays),
@@ -48,21 +31,22 @@ def write(contents: Contents, path: PathLike) -> None:
         partial.write_bytes(safetensors.numpy.save(arrays, {_ENVELOPE: json.dumps(envelope)}))
 
 
-def read(path: PathLike) -> Contents:
+def read(path: PathLike) -> Compiled:
     with reading(path, "a .ndp program"), safetensors.safe_open(path, "np") as file:
         if _ENVELOPE not in (file.metadata() or {}):
             raise NeurodeployError(f"{path} holds tensors but no program. Run neurodeploy compile.")
         envelope = json.loads(file.metadata()[_ENVELOPE])
-        if envelope["version"] != FORMAT_VERSION:
+        if envelope["version"] > FORMAT_VERSION:
             raise NeurodeployError(
                 f"{path} has format version {envelope['version']}, and this neurodeploy reads "
-                f"version {FORMAT_VERSION}. Upgrade neurodeploy."
+                f"up to version {FORMAT_VERSION}. Upgrade neurodeploy."
             )
         arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
         if envelope["checksum"] != _checksum(envelope["manifest"], arrays):
             raise ValueError("its checksum does not match")
-        contents: Contents = from_plain(Contents, json.loads(envelope["manifest"]), arrays)
+        manifest = migrate(json.loads(envelope["manifest"]), envelope["version"])
         try:
+            contents = schema.from_manifest(manifest, arrays)
             _check(contents)
         except NeurodeployError as error:
             raise ValueError(error) from error
@@ -79,7 +63,7 @@ def _checksum(manifest: str, arrays: dict[str, Array]) -> int:
     return checksum
 
 
-def _check(contents: Contents) -> None:
+def _check(contents: Compiled) -> None:
     graph, floats = contents.graph, contents.tuned or contents.network
     for each in {contents.network, floats, graph}:
         verify(each)

@@ -1,7 +1,7 @@
 """Running a stream from a source to its readouts, paced and timed."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -9,7 +9,6 @@ import numpy as np
 
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.ir import Array
-from neurodeploy.reporting.film import Film
 from neurodeploy.streaming.stream import Readouts, Stream
 
 _LATENCY_EDGES_S = np.geomspace(1e-7, 1e3, 1001)  # a histogram, so that memory stays flat
@@ -36,7 +35,7 @@ class Runner:
         self.bin_us = stream.program.binning.bin_us or 1
         self.latencies = np.zeros(len(_LATENCY_EDGES_S) + 1, np.int64)
         self.started: float | None = None
-        self.film: Film | None = None
+        self.on_frames: Callable[[Array], None] | None = None
         stream.warm_up()
         stream.on_block = self._note
 
@@ -75,8 +74,8 @@ class Runner:
 
     def _note(self, frames: Array, seconds: float) -> None:
         self.latencies[_LATENCY_EDGES_S.searchsorted(seconds / len(frames))] += len(frames)
-        if self.film:
-            self.film.add_frames(frames)
+        if self.on_frames:
+            self.on_frames(frames)
 
     def _pace(self, chunks: Iterator[Array]) -> Iterator[tuple[Array, int | None]]:
         """Hand over each bin when the wall clock reaches its end."""

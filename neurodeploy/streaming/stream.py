@@ -6,7 +6,8 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from pkgutil import resolve_name
+from typing import Any
 
 import numpy as np
 
@@ -15,11 +16,10 @@ from neurodeploy.errors import NeurodeployError
 from neurodeploy.events.arrays import EVENT, Size, as_events
 from neurodeploy.events.binning import Framer, Tally
 from neurodeploy.ir import Array
+from neurodeploy.program import Program
 from neurodeploy.sim.machine import Machine
 from neurodeploy.sim.trace import Overflows, encode
-
-if TYPE_CHECKING:
-    from neurodeploy.program import Program
+from neurodeploy.targets import backends
 
 MAX_BLOCK = 32  # steps that run at once, when that many are waiting
 
@@ -40,17 +40,13 @@ class Stream:
     """
 
     def __init__(self, program: Program, backend: str = "sim", sensor: Size | None = None) -> None:
-        if backend not in ("sim", "float", "lava", "netx"):
-            raise NeurodeployError(
-                f"The back end '{backend}' cannot stream. Choose sim, float, lava or netx."
-            )
-        self.program, self.backend, self.sensor = program, backend, sensor
-        self.period = (program.settings.steps if program.answers_last else None) or 0
-        self.engine = program.float_engine if backend == "float" else program.engine
+        self.backend = backends.choose(backend, "stream")
+        self.program, self.sensor, self.period = program, sensor, program.period
+        self.engine = program.runner("sim" if self.backend.session else backend)
         self.outputs = self.engine.graph.outputs
         self.watch = [output.source for output in self.outputs]
         self.on_block: Callable[[Array, float], None] | None = None  # given its frames and seconds
-        # Lava counts no overflows, so the simulator runs beside it.
+        # A session counts no overflows, so the simulator runs beside it.
         self._machine = Machine(self.engine.packed, 1, min(self.engine.frames, MAX_BLOCK))
         self._session: Any = None
         self.reset()
@@ -74,10 +70,9 @@ class Stream:
         self._open()
 
     def _open(self) -> None:
-        if self._session is None and self.backend in ("lava", "netx"):
-            from neurodeploy.targets.sessions import open_session
-
-            self._session = open_session(self.backend, self.program.graph, self.watch, self.period)
+        if self._session is None and self.backend.session:
+            session = resolve_name(self.backend.session)
+            self._session = session(self.program.graph, self.watch, self.period)
 
     def close(self) -> None:
         if self._session:
@@ -100,9 +95,10 @@ class Stream:
 
     def step(self, frame: Any) -> Array:
         """One frame of the input's shape. Returns that step's output."""
-        if self.backend in ("lava", "netx"):
+        self._open()
+        if self._session and self._session.latency:
             raise NeurodeployError(
-                "Lava answers some steps late. Use feed or push, and then flush."
+                "This back end answers some steps late. Use feed or push, and then flush."
             )
         return self.feed(as_numbers(frame, "The frame")[None])[0]
 
@@ -141,7 +137,7 @@ class Stream:
             if self.period and framer.open_us is not None:
                 missing = -self.steps % self.period
                 yield from self._readouts(framer.until(framer.open_us + missing * framer.bin_us))
-        if self._session and not self._drained:
+        if self._session and self._session.latency and not self._drained:
             self._drained = True
             yield self._select(self._session.drain())
 
@@ -156,7 +152,9 @@ class Stream:
 
     def _advance(self, frames: Array) -> list[Array]:
         if self._drained:
-            raise NeurodeployError("A Lava stream ends with flush. Call reset to start another.")
+            raise NeurodeployError(
+                "This back end's stream ends with flush. Call reset to start another."
+            )
         signals = self.engine.empty_signals(self.watch, 1, len(frames))
         start = 0
         while start < len(frames):
@@ -175,7 +173,7 @@ class Stream:
             if not self._warned and (warnings := self.program.warnings(self.overflows)):
                 self._warned = True
                 log.warning("%s", " ".join(warnings))
-        if self.backend in ("sim", "float"):
+        if not self.backend.session:
             return [signal[0] for signal in signals]
         self._open()
         return self._session.feed(encode(self.program.graph.input, frames[None])[0])

@@ -9,16 +9,18 @@ from neurodeploy.files import PathLike, as_path, make_folder, writing
 from neurodeploy.ir import Graph
 from neurodeploy.sim.engine import Engine
 from neurodeploy.sim.trace import encode
+from neurodeploy.targets.compiled import Compiled
 from neurodeploy.targets.lava import netlist
 from neurodeploy.targets.lava.session import WORKER, save_netlist
 
 CODE = ("custom.py", "network.py", "run.py")
 
 
-def write_folder(graph: Graph, path: PathLike, period: int | None) -> list[str]:
+def write_folder(compiled: Compiled, path: PathLike) -> list[str]:
+    graph, period = compiled.graph, compiled.period
     watch = [output.source for output in graph.outputs]
     lowered = netlist.lower(graph, watch)
-    lowered.period = period or 0
+    lowered.period = period
     for port, output in zip(lowered.outputs, graph.outputs, strict=True):
         port |= {"shape": output.shape, "scale": output.scale}
     folder = as_path(path)

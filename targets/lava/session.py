@@ -18,9 +18,9 @@ import numpy as np
 
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.ir import Array, Graph
-from neurodeploy.sim.trace import encode
 from neurodeploy.targets.lava import netlist
 from neurodeploy.targets.lava.environment import lava_python
+from neurodeploy.targets.session import Session
 
 WORKER = Path(__file__).with_name("worker")
 PATIENCE_S = 120.0  # without a step finishing, plus a second for every million synapses
@@ -39,14 +39,13 @@ def save_netlist(lowered: netlist.Netlist, path: Path) -> None:
     np.savez(path, netlist=json.dumps(vars(lowered), default=store), **arrays)
 
 
-class Session:
-    """One running network. Every `period` steps it starts from rest; with 0, never."""
-
+class LavaSession(Session):
     kind = "lava"
     constant_inputs = 0  # ones that follow each frame
 
     def __init__(self, graph: Graph, watch: Sequence[str], period: int) -> None:
-        self.graph, self.wanted = graph, [graph.by_name[name].size for name in watch]
+        super().__init__(graph, watch, period)
+        self.wanted = [graph.by_name[name].size for name in watch]
         synapses = sum(
             p.synapses.totals(p.synapses.weight != 0).sum() for _, p in graph.projections()
         )
@@ -68,7 +67,7 @@ class Session:
                 for descriptor in theirs:
                     os.close(descriptor)
             stack.callback(_stop, self.worker)
-            self.close = weakref.finalize(self, stack.pop_all().close)
+            self._release = weakref.finalize(self, stack.pop_all().close)
         self.latency = max(latencies)
         self.skip = [4 * size * late for size, late in zip(self.sizes, latencies, strict=True)]
         self.received = [bytearray() for _ in watch]
@@ -107,7 +106,7 @@ class Session:
 
     def feed(self, frames: Array) -> list[Array]:
         """Send integer frames (steps, size). Outputs (steps, size) trail them by `latency`."""
-        if not self.close.alive:
+        if not self._release.alive:
             raise NeurodeployError(
                 "The Lava worker has stopped. Reset the stream to start another."
             )
@@ -129,10 +128,6 @@ class Session:
                 self.skip[index] = 0
         self.returned += due
         return outputs
-
-    def drain(self) -> list[Array]:
-        """The outputs that are still on their way. The session is then of no further use."""
-        return self.feed(np.zeros((self.latency, self.graph.input.size), np.int32))
 
     def _exchange(self, unsent: memoryview, due: int) -> None:
         def finished() -> int:
@@ -172,14 +167,8 @@ class Session:
             "`neurodeploy doctor` checks its environment."
         )
 
-    def run(self, x: Array) -> list[Array]:
-        """All of x (samples, steps, size), back to back; then close."""
-        try:
-            frames = encode(self.graph.input, x).reshape(-1, x.shape[2])
-            outputs = self.feed(np.pad(frames, [(0, self.latency), (0, 0)]))
-        finally:
-            self.close()
-        return [output.reshape(*x.shape[:2], -1) for output in outputs]
+    def close(self) -> None:
+        self._release()
 
 
 class _Progress:

@@ -12,12 +12,13 @@ from neurodeploy.errors import NeurodeployError
 from neurodeploy.files import PathLike, as_path, writing
 from neurodeploy.ir import Array, Conv, Graph, State, compact
 from neurodeploy.ir.widths import DECAY_ONE
-from neurodeploy.targets.lava.session import Session
+from neurodeploy.targets.compiled import Compiled
+from neurodeploy.targets.lava.session import LavaSession
 from neurodeploy.targets.loihi.limits import MESSAGE_BITS, NEVER_RESET
 from neurodeploy.targets.netx.chain import Layer, to_chain
 
 
-class NetxSession(Session):
+class NetxSession(LavaSession):
     kind = "netx"
 
     def _prepare(self, watch: Sequence[str], folder: Path) -> tuple[Path, list[dict[str, Any]]]:
@@ -34,7 +35,8 @@ def obstacles(graph: Graph) -> list[str]:
     return []
 
 
-def write_netx(graph: Graph, path: PathLike, period: int | None) -> list[str]:
+def write_netx(compiled: Compiled, path: PathLike) -> list[str]:
+    graph, period = compiled.graph, compiled.settings.steps
     described = _write(graph, [output.source for output in graph.outputs], as_path(path), period)
     arguments = ", ".join(f"{key}={value}" for key, value in described["loader"].items())
     notes = [f"Load it with netx.hdf5.Network(path, {arguments}). {path}.json has the details."]

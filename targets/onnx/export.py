@@ -7,6 +7,7 @@ below 2**24; larger sums are split into digits that stay below it.
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -32,14 +33,16 @@ from neurodeploy.ir import (
     spread,
 )
 from neurodeploy.ir.widths import DECAY_ONE, STATE_MAX, STATE_SPAN, STATE_UNIT
-from neurodeploy.sim.trace import encode
+from neurodeploy.sim.trace import Trace, encode
+from neurodeploy.targets.compiled import Compiled
 
 OPSET, IR_VERSION = 17, 8  # from 2022, so that older runtimes load it
 EXACT = 2**24
 FLOAT, INT32, INT64 = TensorProto.FLOAT, TensorProto.INT32, TensorProto.INT64
 
 
-def write_onnx(graph: Graph, path: PathLike, step: bool) -> list[str]:
+def write_onnx(compiled: Compiled, path: PathLike, step: bool = False) -> list[str]:
+    graph = compiled.graph
     model = to_onnx(graph, [(output.source, output.shape) for output in graph.outputs], step)
     described = [{"scale": output.scale, "answer": output.answer} for output in graph.outputs]
     helper.set_model_props(model, {"outputs": json.dumps(described)})
@@ -51,20 +54,23 @@ def write_onnx(graph: Graph, path: PathLike, step: bool) -> list[str]:
 
 
 class OnnxRunner:
-    def __init__(self, graph: Graph, watch: Sequence[str], threads: int) -> None:
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.session = graph, cache(self._session)
+
+    def _session(self, watch: tuple[str, ...], threads: int) -> Any:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
-        model = to_onnx(graph, [(name, (graph.by_name[name].size,)) for name in watch])
-        self.input = graph.input
-        self.session = onnxruntime.InferenceSession(
+        model = to_onnx(self.graph, [(name, (self.graph.by_name[name].size,)) for name in watch])
+        return onnxruntime.InferenceSession(
             model.SerializeToString(), options, ["CPUExecutionProvider"]
         )
 
-    def run(self, x: Array) -> list[Array]:
-        values = encode(self.input, x).astype(np.float32) / np.float32(self.input.scale or 1)
-        return self.session.run(None, {"x": values.reshape(*x.shape[:2], *self.input.shape)})
+    def run(self, x: Array, watch: Sequence[str], threads: int = 1) -> Trace:
+        node, session = self.graph.input, self.session(tuple(watch), threads)
+        values = encode(node, x).astype(np.float32) / np.float32(node.scale or 1)
+        return Trace(session.run(None, {"x": values.reshape(*x.shape[:2], *node.shape)}))
 
 
 def to_onnx(graph: Graph, outputs: Sequence[tuple[str, Shape]], step: bool = False) -> Any:

@@ -7,9 +7,10 @@ import safetensors.numpy
 import torch
 
 import neurodeploy as nd
+from neurodeploy.finetuning import diou_loss
 from neurodeploy.models.checkpoint import build_model, load_model
 from neurodeploy.models.datasets import load_samples
-from neurodeploy.models.localizer import Localizer, diou_loss
+from neurodeploy.models.localizer import Localizer
 from neurodeploy.models.recipe import load_recipe, recipe_names
 from neurodeploy.models.regressor import Regressor
 

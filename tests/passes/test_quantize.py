@@ -143,7 +143,7 @@ def test_a_bias_reaches_a_current_that_keeps_a_memory():
 @pytest.mark.parametrize(("bits", "allowed"), [(8, 0.5), (4, 0.5), (3, 3)])
 def test_the_nmnist_classifier_keeps_its_accuracy(shared, bits, allowed):
     """Calibrated on 32 of the samples, and scored on the other 968."""
-    from neurodeploy.evaluation.scoring import data_for
+    from neurodeploy.program import data_for
 
     source, options = (
         shared / "nir/paper_cnn/cnn_sinabs.nir",

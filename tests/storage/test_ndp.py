@@ -1,3 +1,5 @@
+import dataclasses
+import json
 import subprocess
 import sys
 
@@ -7,6 +9,8 @@ import tampering
 from tampering import VERSION1
 
 import neurodeploy as nd
+from neurodeploy.events.binning import Binning
+from neurodeploy.storage import schema
 
 
 def test_a_file_of_format_version_1_gives_its_integers():
@@ -20,6 +24,42 @@ def test_a_file_of_format_version_1_gives_its_integers():
     np.testing.assert_allclose(found, expected["float_output"], atol=1e-5)
     assert (program.binning.bin_us, program.binning.sensor) == (1000, (12, 12))
     assert program.tuned and program.settings.steps == 20 and program.target.name == "loihi2"
+
+
+@pytest.mark.parametrize(
+    "name", ["dense", "recurrent", "convolutional", "finetuned", "binning", "coding", "netx"]
+)
+def test_what_the_first_release_saved_opens_whole(name, tmp_path):
+    """That release wrote both files, so neither may ever be made again."""
+    path = VERSION1.with_suffix("") / f"{name}.ndp"
+    expected = np.load(path.with_suffix(".npz"))
+    nd.load(path).save(tmp_path / "again.ndp")
+    for program in nd.load(path), nd.load(tmp_path / "again.ndp"):
+        result = program.run(expected["x"])
+        np.testing.assert_array_equal(result.raw, expected["raw"])
+        np.testing.assert_array_equal(result.output, expected["output"])
+        found = program.run(expected["x"], "float").output
+        np.testing.assert_allclose(found, expected["float_output"], atol=1e-5)
+        assert (program.tuned is not None) == (name == "finetuned")
+        assert program.settings.coding == ("rate" if name == "coding" else None)
+        if name == "binning":
+            assert program.binning == Binning((2, 6, 6), 2000, (12, 12), binary=True)
+
+
+@pytest.mark.parametrize("stored", schema.RECORDS)
+def test_the_schema_stores_every_field(stored):
+    fields = dataclasses.fields(schema.RECORDS[stored][0])
+    assert set(schema.fields_of(stored).values()) == {field.name for field in fields}
+
+
+def test_a_key_need_not_have_its_fields_name(monkeypatch, tmp_path):
+    program = nd.load(VERSION1)
+    kind, keys = schema.RECORDS["Projection"]
+    monkeypatch.setitem(schema.RECORDS, "Projection", (kind, keys.replace("delay", "lag=delay")))
+    program.save(tmp_path / "net.ndp")
+    text = json.dumps(tampering.parts(tmp_path / "net.ndp")[0])
+    assert '"lag": 1' in text and '"delay"' not in text
+    assert 1 in [each.delay for _, each in nd.load(tmp_path / "net.ndp").graph.projections()]
 
 
 def test_a_later_version_asks_for_an_upgrade(tmp_path):

@@ -8,11 +8,11 @@ import pytest
 import torch
 
 import neurodeploy as nd
-from neurodeploy.evaluation.scoring import data_for
 from neurodeploy.evaluation.validation import check_backend
 from neurodeploy.models.checkpoint import load_model
 from neurodeploy.models.datasets import load_samples
 from neurodeploy.models.regressor import Regressor
+from neurodeploy.program import data_for
 from neurodeploy.targets.lava.environment import lava_python
 
 BACKENDS = {"loihi2": ["reference", "onnx", "lava"], "loihi2-stock": ["onnx", "lava", "netx"]}

@@ -30,6 +30,7 @@ from neurodeploy.ir import (
     spread,
 )
 from neurodeploy.ir.ranges import network_ranges
+from neurodeploy.targets.compiled import Compiled
 
 MAX_MATRIX = 2**24  # NIR has no sparse matrix, so larger ones go into metadata
 MAX_LEVELS = 8  # a maximum of counts takes three standard nodes for each level
@@ -44,8 +45,8 @@ def export_nir(network: Graph) -> tuple[nir.NIRGraph, list[str]]:
     return graph, list(dict.fromkeys(exporter.caveats))
 
 
-def write_nir(network: Graph, path: PathLike) -> list[str]:
-    graph, caveats = export_nir(network)
+def write_nir(compiled: Compiled, path: PathLike) -> list[str]:
+    graph, caveats = export_nir(compiled.tuned or compiled.network)
     with writing(path) as partial:
         nir.write(partial, graph)
     return [f"Other NIR readers will differ: {caveat}" for caveat in caveats]

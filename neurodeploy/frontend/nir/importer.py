@@ -2,24 +2,35 @@
 
 from collections import defaultdict
 from math import prod
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from neurodeploy.data.settings import Settings
 from neurodeploy.errors import refuse_all
 from neurodeploy.frontend import shaping
 from neurodeploy.frontend.builder import Builder, Signal, total
 from neurodeploy.frontend.hdf5 import Fields
 from neurodeploy.frontend.nir import neurons
 from neurodeploy.frontend.nir.neurons import NEURONS, SPIKING, Timing, per_neuron
-from neurodeploy.frontend.nir.reader import NirGraph
+from neurodeploy.frontend.nir.reader import NirGraph, from_object, read_nir
 from neurodeploy.frontend.schedule import depth_first
+from neurodeploy.frontend.sources import Source
 from neurodeploy.ir import Conv, Graph, Reset, Shape, Sparse, Window
 from neurodeploy.ir.verify import MAX_DELAY, check_size
 
 STATELESS = ("Affine", "Linear", "Scale", "Conv1d", "Conv2d", "AvgPool2d", "SumPool2d")
 STATELESS += ("Flatten", "Delay", "Wire", "Output")  # type: ignore[assignment]
 OWN = "neurodeploy"  # the metadata key under which our export says what NIR cannot
+
+
+def read_source(
+    model: Any, input_shape: Shape | None = None, dt: float | None = None, **reset: Any
+) -> Source:
+    timing, notes = Timing(dt, **reset), list[str]()
+    graph = read_nir(model) if isinstance(model, str | Path) else from_object(model)
+    return Source(import_nir(graph, timing, input_shape, notes), Settings(), notes)
 
 
 def import_nir(

@@ -4,7 +4,7 @@ import socket
 import subprocess
 import sys
 import time
-from pathlib import Path
+import uuid
 
 import numpy as np
 import psutil
@@ -14,41 +14,56 @@ from random_graphs import random_program, watched
 import neurodeploy as nd
 from neurodeploy.sim import reference
 from neurodeploy.targets.lava import environment, session
-from neurodeploy.targets.lava.session import Session
+from neurodeploy.targets.lava.session import LavaSession
 
 
 @pytest.mark.parametrize("seed", range(24))
 def test_real_lava_equals_the_reference(seed):
     graph, x = random_program(seed, wide=4, long_cycles=False)
     names = watched(graph)
-    found = Session(graph, names, period=x.shape[1]).run(x)
+    found = LavaSession(graph, names, period=x.shape[1]).run(x)
     for name, theirs, ours in zip(
         names, found, reference.run(graph, x, names).signals, strict=True
     ):
         np.testing.assert_array_equal(theirs, ours, err_msg=name)
 
 
+@pytest.fixture(autouse=True)
+def mark_our_processes(monkeypatch):
+    """Other runs have workers too, which these tests must neither count nor signal."""
+    monkeypatch.setenv("STARTED_BY_TEST", uuid.uuid4().hex)
+
+
 def workers():
     found = []
-    for process in psutil.process_iter(["cmdline", "status"]):
+    for process in psutil.process_iter(["cmdline", "status", "environ"]):
         alive = process.info["status"] != psutil.STATUS_ZOMBIE
-        if alive and str(session.WORKER / "serve.py") in (process.info["cmdline"] or []):
+        mark = (process.info["environ"] or {}).get("STARTED_BY_TEST")
+        ours = alive and mark == os.environ["STARTED_BY_TEST"]
+        if ours and str(session.WORKER / "serve.py") in (process.info["cmdline"] or []):
             found.append(process)
     return found
 
 
-def test_runs_in_a_row_leave_nothing_behind(classifier):
+def test_runs_in_a_row_leave_nothing_behind(classifier, monkeypatch):
     program, x, _ = classifier
+    mapped, close = set(), LavaSession.close
+
+    def note_shared_memory(running):
+        mapped.update(m.path for each in workers() for m in each.memory_maps() if "psm_" in m.path)
+        close(running)
 
     def held():
-        return psutil.Process().num_fds(), len(workers()), len(list(Path("/dev/shm").glob("psm_*")))
+        return psutil.Process().num_fds(), len(workers()), sum(map(os.path.exists, mapped))
 
+    monkeypatch.setattr(LavaSession, "close", note_shared_memory)
     before = held()
     for index in range(6):
         np.testing.assert_array_equal(
             program.run(x[index, None], "lava").raw, program.run(x[index, None]).raw
         )
     assert held() == before
+    assert mapped
 
 
 @pytest.mark.parametrize(
@@ -56,7 +71,7 @@ def test_runs_in_a_row_leave_nothing_behind(classifier):
 )
 def test_a_process_that_dies_or_sticks_gives_an_error(classifier, sent, cause):
     program, x, _ = classifier
-    running = Session(program.graph, ["3"], 0)
+    running = LavaSession(program.graph, ["3"], 0)
     running.feed(x[0])
     running.patience_s = 2
     max(workers(), key=lambda process: process.pid).send_signal(sent)

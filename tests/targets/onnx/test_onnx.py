@@ -17,7 +17,7 @@ from neurodeploy.targets.onnx.export import OnnxRunner
 def test_onnx_runtime_equals_the_reference(seed):
     graph, x = random_program(seed, wide=8)
     names = watched(graph)
-    found = OnnxRunner(graph, names, threads=1).run(x)
+    found = OnnxRunner(graph).run(x, names).signals
     for name, theirs, ours in zip(
         names, found, reference.run(graph, x, names).signals, strict=True
     ):
@@ -29,7 +29,7 @@ def test_sums_beyond_float32_stay_exact():
     link = Projection("input", Dense(rng.integers(20000, 32767, (3, 2000)).astype(np.int16)))
     nodes = (Input("input", (2000,), limit=31), Sum("sum", (3,), (link,)))
     graph, x = Graph(nodes, (Output("sum", (3,)),)), rng.integers(0, 32, (2, 2, 2000))
-    (found,) = OnnxRunner(graph, ["sum"], 1).run(x)
+    (found,) = OnnxRunner(graph).run(x, ["sum"]).signals
     np.testing.assert_array_equal(found, x @ link.synapses.weight.T.astype(int))
 
 

@@ -1,23 +1,21 @@
-"""stream."""
+"""neurodeploy stream"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from neurodeploy.cli.common import (
-    Chip,
-    Columns,
-    Dataset,
     Json,
     Net,
-    Sensor,
-    TimeUnit,
     check_output,
+    choices,
+    reads_recordings,
     show,
 )
 
 
+@reads_recordings
 def stream(
     net: Net,
     source: Annotated[
@@ -29,8 +27,7 @@ def stream(
     out: Annotated[
         Path | None, Option("-o", "--out", metavar="FILE.csv", help="By default, standard output.")
     ] = None,
-    sensor: Sensor = None,
-    backend: Annotated[str, Option(help="sim, float, lava or netx.")] = "sim",
+    backend: Annotated[str, Option(help=choices("stream"))] = "sim",
     realtime: Annotated[
         bool, Option("--realtime", help="Play a file at the speed of its clock.")
     ] = False,
@@ -44,14 +41,10 @@ def stream(
         float | None,
         Option(metavar="SECONDS", min=0.001, help="End a live source that has gone silent."),
     ] = None,
-    time_unit: TimeUnit = None,
-    columns: Columns = None,
-    dataset: Dataset = None,
-    chip: Chip = None,
     json: Json = False,
+    options: Any = None,
 ) -> None:
     """Run a program on events as they come, and write a readout for each step."""
-    from neurodeploy.events.arrays import ReadOptions, parse_size
     from neurodeploy.events.sources import open_source
     from neurodeploy.program import load
     from neurodeploy.reporting.film import Film
@@ -61,21 +54,22 @@ def stream(
 
     for path in out, render:
         check_output(path, net, source)
-    given, title = parse_size(sensor, "--sensor"), "Streamed"
+    title = "Streamed"
     with load(net).stream(backend) as running, ReadoutFile(out, running.outputs, jsonl) as file:
         runner = Runner(running, realtime)
-        runner.film = Film(running) if render else None
+        film = Film(running) if render else None
+        runner.on_frames = film.add_frames if film else None
         try:
-            recording = open_source(source, ReadOptions(time_unit, columns, dataset, chip), idle)
-            running.sensor = given or recording.sensor
+            recording = open_source(source, options, idle)
+            running.sensor = options.sensor or recording.sensor
             for readouts in runner.run(recording.chunks):
                 file.write(readouts)
-                if runner.film:
-                    runner.film.add_readouts(readouts)
+                if film:
+                    film.add_readouts(readouts)
             file.append("")
         except KeyboardInterrupt:
             title = "Interrupted"
         summary = runner.summary()
-    notes = runner.film.save(render) if runner.film and render else []
+    notes = film.save(render) if film and render else []
     notes += running.program.warnings(running.overflows)
     show(json, summary, [streamed(title, summary)], notes, err=not out)

@@ -1,4 +1,4 @@
-"""simulate."""
+"""neurodeploy simulate"""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -6,21 +6,19 @@ from typing import Annotated, Any
 from typer import Option
 
 from neurodeploy.cli.common import (
-    Chip,
-    Columns,
     DataPath,
-    Dataset,
     Json,
     Limit,
     Net,
-    Sensor,
     Threads,
-    TimeUnit,
     check_output,
+    choices,
+    reads_recordings,
     show,
 )
 
 
+@reads_recordings
 def simulate(
     net: Net,
     data: DataPath,
@@ -28,34 +26,28 @@ def simulate(
         Path | None,
         Option("-o", "--out", metavar="OUT.npz", help="Gets the arrays output and raw."),
     ] = None,
-    backend: Annotated[str, Option(help="sim, reference, lava, onnx, netx or float.")] = "sim",
+    backend: Annotated[str, Option(help=choices("run"))] = "sim",
     limit: Limit = None,
     threads: Threads = None,
-    sensor: Sensor = None,
-    time_unit: TimeUnit = None,
-    columns: Columns = None,
-    dataset: Dataset = None,
-    chip: Chip = None,
     json: Json = False,
+    options: Any = None,
 ) -> None:
     """Run a program on data."""
     import numpy as np
 
     from neurodeploy.data.batches import join_steps
-    from neurodeploy.evaluation.scoring import data_for
-    from neurodeploy.events.arrays import ReadOptions, parse_size
     from neurodeploy.files import writing
-    from neurodeploy.program import load
+    from neurodeploy.program import data_for, load
     from neurodeploy.reporting.tables import counted, facts
     from neurodeploy.sim.trace import Overflows
 
     check_output(out, net, data)
-    program, options = load(net), ReadOptions(time_unit, columns, dataset, chip)
-    samples = data_for(program, data, None, options, parse_size(sensor, "--sensor")).limited(limit)
+    program = load(net)
+    samples = data_for(program, data, None, options).limited(limit)
     results, overflows = [], Overflows()
     with samples.locating(program.graph.input):
         for x, _ in samples.batches():
-            results.append(program.run_quietly(x, backend, threads))
+            results.append(program.run_batch(x, backend, threads))
             overflows.add(results[-1].overflows)
     arrays: dict[str, Any] = {}
     for index in range(len(program.graph.outputs)):

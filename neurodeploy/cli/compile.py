@@ -1,0 +1,84 @@
+"""neurodeploy compile"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from neurodeploy.cli.common import (
+    Json,
+    Sensor,
+    Weights,
+    check_output,
+    integers,
+    reads_recordings,
+)
+from neurodeploy.cli.inspect import show_program
+from neurodeploy.frontend.sources import SOURCES
+
+
+@reads_recordings
+def compile(
+    source: Annotated[str, Argument(help=f"One of: {', '.join(each.name for each in SOURCES)}.")],
+    out: Annotated[Path, Option("-o", "--out", metavar="NET.ndp")],
+    calibrate: Annotated[
+        str | None, Option(metavar="DATA", help="Typical input, for better weights.")
+    ] = None,
+    target: Annotated[str, Option(help="loihi2, loihi2-stock, cpu or a .toml profile.")] = "loihi2",
+    weight_bits: Annotated[
+        int | None, Option(help="By default, the most that the target has.")
+    ] = None,
+    dt: Annotated[float | None, Option(help="A NIR graph's step, in seconds.")] = None,
+    reset: Annotated[str | None, Option(help="A NIR graph's reset rule: zero or subtract.")] = None,
+    reset_delay: Annotated[
+        bool, Option("--reset-delay", help="Reset a step later, as snnTorch does by default.")
+    ] = False,
+    readout: Annotated[str | None, Option(help="spikes, membrane or accumulate.")] = None,
+    weights: Weights = None,
+    input_shape: Annotated[
+        str | None, Option(help="Of one step of one sample, such as 2,34,34.")
+    ] = None,
+    bin: Annotated[
+        str | None, Option(help="The time that one frame of events covers, such as 1ms.")
+    ] = None,
+    sensor: Sensor = None,
+    frame: Annotated[
+        str | None, Option(metavar="WxH", help="The image that a flat input stands for.")
+    ] = None,
+    binary: Annotated[bool, Option("--binary", help="Clip event counts to 1.")] = False,
+    polarity: Annotated[str, Option(help="The events to use: both, on or off.")] = "both",
+    steps: Annotated[int | None, Option(help="Of one sample.")] = None,
+    metric: Annotated[str | None, Option(help="accuracy, rmse or miou.")] = None,
+    coding: Annotated[
+        str | None, Option(help="For images: rate, ttfs, phase, saccades or trainable.")
+    ] = None,
+    json: Json = False,
+    options: Any = None,
+) -> None:
+    """Turn a trained network into a fixed-point program."""
+    from neurodeploy import compiler
+
+    check_output(out, source.rpartition(":")[0] or source, calibrate, weights)
+    program = compiler.compile(
+        source,
+        calibrate=calibrate,
+        target=target,
+        weight_bits=weight_bits,
+        dt=dt,
+        reset=reset,
+        reset_delay=reset_delay,
+        readout=readout,
+        weights=weights,
+        input_shape=tuple(integers(input_shape, "--input-shape")) or None,
+        bin=bin,
+        sensor=sensor,
+        frame=frame,
+        binary=binary,
+        polarity=polarity,
+        steps=steps,
+        metric=metric,
+        coding=coding,
+        read_options=options,
+    )
+    program.save(out)
+    show_program(program, json, f"Wrote {out}", [])  # its notes were logged

@@ -1,0 +1,41 @@
+"""neurodeploy doctor"""
+
+from typing import Any
+
+from neurodeploy.cli.common import Json, show
+
+
+def doctor(json: Json = False) -> None:
+    """Show versions, threads, extras and the state of Lava's environment."""
+    import platform
+    from importlib import metadata
+
+    from neurodeploy import __version__
+    from neurodeploy.program import thread_count
+    from neurodeploy.reporting.tables import facts
+    from neurodeploy.targets.lava import environment
+
+    def version(package: str) -> str:
+        return next(
+            (each.version for each in metadata.distributions(name=package)), "not installed"
+        )
+
+    versions = {"neurodeploy": __version__, "python": platform.python_version()}
+    versions |= {
+        name: version(name)
+        for name in ("numpy", "numba", "torch", "snntorch", "nir", "onnxruntime")
+    }
+    packages = {
+        "camera": "dv-processing",
+        "cluster": "distributed",
+        "corruptions": "imagecorruptions-imaug",
+        "data": "tonic",
+    }
+    extras = {extra: f"{package} {version(package)}" for extra, package in packages.items()}
+    machine = {
+        "platform": platform.platform(),
+        "threads": thread_count(None),
+        "lava": environment.state(),
+    }
+    found: dict[str, Any] = {"versions": versions, "extras": extras, "machine": machine}
+    show(json, found, [facts(title.capitalize(), values) for title, values in found.items()])

@@ -1,0 +1,57 @@
+"""neurodeploy study"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from neurodeploy.cli.common import (
+    Changes,
+    Json,
+    Scheduler,
+    integers,
+    show,
+)
+from neurodeploy.errors import NeurodeployError
+
+
+def study(
+    out: Annotated[Path, Option("-o", "--out", metavar="DIR")],
+    recipe: Annotated[str, Option(help="Gives the model's size and its training.")] = "study-small",
+    images: Annotated[
+        str, Option(help="scenes, none, or the folder of Oxford-IIIT-Pet.")
+    ] = "scenes",
+    events: Annotated[str, Option(help="scenes, none, or the folder of N-Caltech101.")] = "scenes",
+    steps: Annotated[str, Option(help="A model is trained for each.")] = "2,4,8",
+    changes: Changes = None,
+    scheduler: Scheduler = None,
+    json: Json = False,
+) -> None:
+    """Make the localizer paper's tables and figures. It resumes."""
+    from dataclasses import replace
+
+    from neurodeploy.models import study as studies
+    from neurodeploy.models.recipe import Recipe, load_recipe
+    from neurodeploy.reporting.tables import of_rows
+
+    base = load_recipe(recipe, changes or [])
+    if base.model != "localizer" or images == events == "none":
+        raise NeurodeployError("A study needs a localizer's recipe, and images or events.")
+
+    def on(source: str, data: str, coding: str | None) -> Recipe | None:
+        place = {"data": "scenes"} if source == "scenes" else {"data": data, "path": source}
+        return None if source == "none" else replace(base, coding=coding, **place)  # type: ignore[arg-type]
+
+    tables = studies.study(
+        on(images, "pets", "rate"),
+        on(events, "ncaltech101", None),
+        integers(steps, "--steps"),
+        out,
+        scheduler,
+    )
+    show(
+        json,
+        tables,
+        [of_rows(name, rows) for name, rows in tables.items()],
+        [f"The tables and figures are in {out}."],
+    )

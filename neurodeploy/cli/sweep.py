@@ -1,0 +1,74 @@
+"""neurodeploy sweep"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from neurodeploy.cli.common import (
+    Json,
+    Limit,
+    Scheduler,
+    check_output,
+    integers,
+    show,
+)
+from neurodeploy.errors import NeurodeployError
+
+
+def sweep(
+    inputs: Annotated[
+        list[str],
+        Argument(metavar="NET.ndp... DATA", help="One or more programs, then labelled data."),
+    ],
+    out: Annotated[
+        Path, Option("-o", "--out", metavar="FILE.csv", help="A .json and a .png go beside it.")
+    ],
+    weight_bits: Annotated[
+        str | None, Option(help="Such as 8,4. By default, each program's own.")
+    ] = None,
+    steps: Annotated[str | None, Option(help="Such as 4,8.")] = None,
+    corrupt: Annotated[
+        list[str] | None, Option(help="Such as hot-pixels,background-activity.")
+    ] = None,
+    severity: Annotated[str, Option()] = "1,2,3,4,5",
+    with_float: Annotated[bool, Option("--float", help="Add the float model.")] = False,
+    ann: Annotated[list[Path] | None, Option(help="Add an ANN twin from `train`.")] = None,
+    calibrate: Annotated[
+        str | None, Option(metavar="DATA", help="For other widths; by default, the data's inputs.")
+    ] = None,
+    seed: Annotated[int, Option(min=0)] = 0,
+    limit: Limit = None,
+    scheduler: Scheduler = None,
+    json: Json = False,
+) -> None:
+    """Score a grid of programs, weight widths, step counts and corruptions. It resumes."""
+    from neurodeploy.evaluation import sweeps
+    from neurodeploy.reporting import plots, tables
+
+    if len(inputs) < 2:
+        raise NeurodeployError("sweep needs at least one program, and then the data.")
+    check_output(out, *inputs)
+    grid = sweeps.Grid(
+        inputs[:-1],
+        integers(weight_bits, "--weight-bits"),
+        integers(steps, "--steps"),
+        [name.strip() for each in corrupt or [] for name in each.split(",")],
+        integers(severity, "--severity"),
+        with_float=with_float,
+        anns=[_twin(path) for path in ann or []],
+        seed=seed,
+    )
+    rows = sweeps.sweep(
+        grid, inputs[-1], out, calibrate=calibrate, limit=limit, scheduler=scheduler
+    )
+    plots.save(plots.plot_sweep(rows), out.with_suffix(".png"))
+    hidden = ("samples", "metric", "paper_pj", "ann_pj")
+    shown = [{key: each for key, each in row.items() if key not in hidden} for row in rows]
+    show(json, rows, [tables.of_rows(f"Wrote {out}", shown)])
+
+
+def _twin(path: Path) -> Any:
+    from neurodeploy.models.checkpoint import load_twin  # which loads PyTorch
+
+    return load_twin(path)

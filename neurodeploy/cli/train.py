@@ -1,0 +1,57 @@
+"""neurodeploy train"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from neurodeploy.cli.common import (
+    Changes,
+    Json,
+    show,
+)
+
+
+def train(
+    recipe: Annotated[
+        str, Argument(help="A TOML file, or a name such as regressor-small or localizer-small.")
+    ],
+    out: Annotated[
+        Path | None, Option("-o", "--out", metavar="DIR", help="By default, runs/RECIPE.")
+    ] = None,
+    data: Annotated[
+        Path | None, Option(help="The folder, or the CSV of labels, that the recipe reads.")
+    ] = None,
+    changes: Changes = None,
+    seed: Annotated[int | None, Option()] = None,
+    find_learning_rate: Annotated[
+        bool, Option("--find-learning-rate", help="By a range test.")
+    ] = False,
+    device: Annotated[
+        str, Option(help="cpu, cuda or mps. For several GPUs, start it with torchrun.")
+    ] = "cpu",
+    json: Json = False,
+) -> None:
+    """Train a reference model. Run it again to resume."""
+    from dataclasses import replace
+
+    from neurodeploy.models import training
+    from neurodeploy.models.recipe import load_recipe
+    from neurodeploy.reporting.tables import facts
+
+    changes = [
+        *(changes or []),
+        *[f"seed={seed}"] * (seed is not None),
+        *["learning_rate=none"] * find_learning_rate,
+    ]
+    chosen = load_recipe(recipe, changes)
+    result = training.train(
+        replace(chosen, path=str(data)) if data else chosen,
+        out or Path("runs", Path(recipe).stem),
+        device,
+    )
+    shown = {
+        f"{result.metric}, held out": f"{result.score:.4g}",
+        "always the mean": f"{result.baseline:.4g}",
+    }
+    show(json, result, [facts(f"Wrote {result.path}", shown)])

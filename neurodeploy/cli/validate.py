@@ -1,0 +1,86 @@
+"""neurodeploy validate"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from neurodeploy.cli.common import (
+    DataPath,
+    Json,
+    Limit,
+    Net,
+    Scheduler,
+    Threads,
+    Weights,
+    check_output,
+    choices,
+    reads_recordings,
+    show,
+)
+from neurodeploy.errors import NeurodeployError
+
+
+@reads_recordings
+def validate(
+    net: Net,
+    data: DataPath,
+    backend: Annotated[
+        str, Option(help=f"Demand identical integers of: {choices('validate')}")
+    ] = "sim",
+    backend_samples: Annotated[int, Option(min=1, help="How many samples that back end runs.")] = 3,
+    report: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Write one self-contained page.")
+    ] = None,
+    tolerance: Annotated[
+        float | None, Option(help="Points of accuracy or mIoU (1), or else percent (5).")
+    ] = None,
+    metric: Annotated[
+        str | None, Option(help="accuracy, rmse, miou, or file.py:name of f(outputs, labels).")
+    ] = None,
+    lower_is_better: Annotated[
+        bool, Option("--lower-is-better", help="Of your own metric.")
+    ] = False,
+    source: Annotated[
+        str | None, Option(metavar="FILE.py:NAME", help="Compare with your own module too.")
+    ] = None,
+    weights: Weights = None,
+    limit: Limit = None,
+    threads: Threads = None,
+    scheduler: Scheduler = None,
+    json: Json = False,
+    options: Any = None,
+) -> None:
+    """Compare float and fixed point on the task metric. Exits 1 if parity fails."""
+    from neurodeploy.data.usercode import is_reference, load_object
+    from neurodeploy.evaluation import validation
+    from neurodeploy.program import data_for, load
+    from neurodeploy.reporting import tables
+
+    check_output(report, net, data)
+    if weights and not source:
+        raise NeurodeployError("--weights is for a module. Name it with --source model.py:Net.")
+    if source:
+        from neurodeploy.frontend.torch.source import load_module  # which loads PyTorch
+
+        source = load_module(source, weights)
+    program = load(net)
+    result = validation.validate(
+        program,
+        data_for(program, data, None, options),
+        backend=backend,
+        metric=load_object(str(metric), call=False) if is_reference(metric) else metric,
+        higher_is_better=not lower_is_better,
+        tolerance=tolerance,
+        limit=limit,
+        backend_samples=backend_samples,
+        source=source,
+        threads=threads,
+        scheduler=scheduler,
+    )
+    if report:
+        result.report(report)
+    lines = [*result.notes, *result.failures, "PASSED" if result.passed else "FAILED"]
+    show(json, result.to_dict(), [tables.layer_errors(result), tables.parity(result)], lines)
+    raise typer.Exit(int(not result.passed))

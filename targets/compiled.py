@@ -1,0 +1,29 @@
+"""What a compiled program consists of, for the exports and the .ndp file."""
+
+from dataclasses import dataclass
+
+from neurodeploy.data.settings import Settings
+from neurodeploy.ir import Array, Graph, Shape
+from neurodeploy.targets.profiles.profile import Profile
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Compiled:
+    network: Graph  # the user's model, in floats: the baseline for parity
+    graph: Graph  # in integers
+    # Integer units for 1 in the model: of a population's weights, and of any other node's signal.
+    scales: dict[str, Array]
+    target: Profile
+    weight_bits: int
+    settings: Settings
+    notes: tuple[str, ...] = ()
+    tuned: Graph | None = None  # the floats behind `graph`, where fine-tuning has moved them
+
+    @property
+    def input_shape(self) -> Shape:
+        return self.graph.input.shape
+
+    @property
+    def period(self) -> int:
+        """The steps after which a stream starts again from rest; 0 for never."""
+        return (self.settings.steps or 0) if self.graph.answers_last else 0
