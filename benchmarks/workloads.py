@@ -54,11 +54,7 @@ def lif(beta: float = 0.9, recurrent: int = 0) -> Spiking:
 
 
 def untrained(
-    model: nn.Module,
-    shape: Shape,
-    density: float,
-    batches: tuple[int, ...],
-    rate: float = RATE,
+    model: nn.Module, shape: Shape, density: float, batches: tuple[int, ...], rate: float = RATE
 ) -> Workload:
     """`shape` is (steps, ...). Each layer's weights are scaled until it fires at `rate`."""
     x = (np.random.default_rng(0).random((max(batches), *shape), np.float32) < density).view("u1")

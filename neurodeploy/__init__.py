@@ -14,19 +14,6 @@ if TYPE_CHECKING:
     from neurodeploy.program import Program, Result, load
 
 __version__ = "0.1.0"
-__all__ = [
-    "NeurodeployError",
-    "Program",
-    "Result",
-    "compile",
-    "energy",
-    "finetune",
-    "iter_events",
-    "load",
-    "read_events",
-    "to_nir",
-    "validate",
-]
 
 # Imported on first use, so that `--help` and a simulation load only what they need.
 _HOMES = {
@@ -37,6 +24,7 @@ _HOMES = {
     "program": ("Program", "Result", "load"),
     "evaluation.validation": ("validate",),
 }
+__all__ = ["NeurodeployError", *(name for names in _HOMES.values() for name in names)]
 
 
 def __getattr__(name: str) -> Any:

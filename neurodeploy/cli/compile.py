@@ -5,14 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from neurodeploy.cli.common import (
-    Json,
-    Sensor,
-    Weights,
-    check_output,
-    integers,
-    reads_recordings,
-)
+from neurodeploy.cli.common import Json, Sensor, Weights, check_output, integers, reads_recordings
 from neurodeploy.cli.inspect import show_program
 from neurodeploy.frontend.sources import SOURCES
 
@@ -56,29 +49,11 @@ def compile(
     options: Any = None,
 ) -> None:
     """Turn a trained network into a fixed-point program."""
+    keywords = {k: v for k, v in locals().items() if k not in ("source", "out", "json", "options")}
     from neurodeploy import compiler
 
     check_output(out, source.rpartition(":")[0] or source, calibrate, weights)
-    program = compiler.compile(
-        source,
-        calibrate=calibrate,
-        target=target,
-        weight_bits=weight_bits,
-        dt=dt,
-        reset=reset,
-        reset_delay=reset_delay,
-        readout=readout,
-        weights=weights,
-        input_shape=tuple(integers(input_shape, "--input-shape")) or None,
-        bin=bin,
-        sensor=sensor,
-        frame=frame,
-        binary=binary,
-        polarity=polarity,
-        steps=steps,
-        metric=metric,
-        coding=coding,
-        read_options=options,
-    )
+    keywords["input_shape"] = tuple(integers(input_shape, "--input-shape")) or None
+    program = compiler.compile(source, **keywords, read_options=options)
     program.save(out)
     show_program(program, json, f"Wrote {out}", [])  # its notes were logged

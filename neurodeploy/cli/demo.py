@@ -6,10 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from neurodeploy.cli.common import (
-    Json,
-    show,
-)
+from neurodeploy.cli.common import Json, show
 
 
 def demo(out: Annotated[Path, Option(metavar="DIR")] = Path("demo"), json: Json = False) -> None:

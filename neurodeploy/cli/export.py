@@ -5,13 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from neurodeploy.cli.common import (
-    Json,
-    Net,
-    check_output,
-    choices,
-    show,
-)
+from neurodeploy.cli.common import Json, Net, check_output, choices, show
 
 
 def export(

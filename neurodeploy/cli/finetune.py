@@ -5,15 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from neurodeploy.cli.common import (
-    DataPath,
-    Json,
-    Limit,
-    Net,
-    check_output,
-    reads_recordings,
-    show,
-)
+from neurodeploy.cli.common import DataPath, Json, Limit, Net, check_output, reads_recordings, show
 
 
 @reads_recordings

@@ -5,11 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument
 
-from neurodeploy.cli.common import (
-    Json,
-    reads_recordings,
-    show,
-)
+from neurodeploy.cli.common import Json, reads_recordings, show
 
 
 @reads_recordings

@@ -5,14 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from neurodeploy.cli.common import (
-    Json,
-    Net,
-    check_output,
-    choices,
-    reads_recordings,
-    show,
-)
+from neurodeploy.cli.common import Json, Net, check_output, choices, reads_recordings, show
 
 
 @reads_recordings

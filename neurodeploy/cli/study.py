@@ -5,13 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from neurodeploy.cli.common import (
-    Changes,
-    Json,
-    Scheduler,
-    integers,
-    show,
-)
+from neurodeploy.cli.common import Changes, Json, Scheduler, integers, show
 from neurodeploy.errors import NeurodeployError
 
 

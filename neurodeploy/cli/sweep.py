@@ -5,14 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from neurodeploy.cli.common import (
-    Json,
-    Limit,
-    Scheduler,
-    check_output,
-    integers,
-    show,
-)
+from neurodeploy.cli.common import Json, Limit, Scheduler, check_output, integers, show
 from neurodeploy.errors import NeurodeployError
 
 

@@ -5,11 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from neurodeploy.cli.common import (
-    Changes,
-    Json,
-    show,
-)
+from neurodeploy.cli.common import Changes, Json, show
 
 
 def train(

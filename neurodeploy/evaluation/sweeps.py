@@ -195,10 +195,7 @@ def _measure(work: _Work, cell: Cell) -> Row:
     data, metric = _data(work, cell, program)
     values, wraps, steps = [], 0, 0
     for x, y in data.batches():
-        result = program.run_batch(
-            x,
-            "float" if cell.kind == "float" else "sim",
-        )
+        result = program.run_batch(x, "float" if cell.kind == "float" else "sim")
         values.append(
             metric.per_sample(
                 result.output, _until(y, x.shape[1], cell), program.graph.answers_last

@@ -15,26 +15,3 @@ from neurodeploy.ir.graph import (
     spread,
 )
 from neurodeploy.ir.synapses import Array, Conv, Dense, OneToOne, Shape, Sparse, Synapses, Window
-
-__all__ = [
-    "Array",
-    "Conv",
-    "Dense",
-    "Graph",
-    "Input",
-    "Max",
-    "Node",
-    "OneToOne",
-    "Output",
-    "Population",
-    "Projection",
-    "Reset",
-    "Shape",
-    "Sparse",
-    "State",
-    "Sum",
-    "Synapses",
-    "Window",
-    "compact",
-    "spread",
-]

@@ -14,6 +14,8 @@ from neurodeploy.models.localizer import Localizer
 from neurodeploy.models.recipe import load_recipe, recipe_names
 from neurodeploy.models.regressor import Regressor
 
+pytestmark = pytest.mark.slow
+
 
 def line(recipe, **changes):
     return f"train {recipe} --json " + " ".join(f"--set {k}={v}" for k, v in changes.items())

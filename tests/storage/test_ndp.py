@@ -76,6 +76,7 @@ def test_a_flipped_bit_in_the_weights_is_found(tmp_path):
         nd.load(tmp_path / "net.ndp")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_tampered_file_is_refused_or_runs_as_the_reference_does(tmp_path):
     rng, refused = np.random.default_rng(0), 0

@@ -15,6 +15,8 @@ from neurodeploy.models.regressor import Regressor
 from neurodeploy.program import data_for
 from neurodeploy.targets.lava.environment import lava_python
 
+pytestmark = pytest.mark.slow
+
 BACKENDS = {"loihi2": ["reference", "onnx", "lava"], "loihi2-stock": ["onnx", "lava", "netx"]}
 
 

@@ -16,6 +16,8 @@ from neurodeploy.sim import reference
 from neurodeploy.targets.lava import environment, session
 from neurodeploy.targets.lava.session import LavaSession
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("seed", range(24))
 def test_real_lava_equals_the_reference(seed):

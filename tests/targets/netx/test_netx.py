@@ -13,6 +13,8 @@ from torch import nn
 import neurodeploy as nd
 from neurodeploy.targets.lava.environment import lava_python
 
+pytestmark = pytest.mark.slow
+
 ZERO = {"reset_mechanism": "zero", "reset_delay": False}
 
 
