@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from neurodeploy.errors import NeurodeployError
+from neurodeploy.errors import NeurodeployError, Overflow
 
 if TYPE_CHECKING:
     from neurodeploy.compiler import compile, to_nir
@@ -24,7 +24,7 @@ _HOMES = {
     "program": ("Program", "Result", "load"),
     "evaluation.validation": ("validate",),
 }
-__all__ = ["NeurodeployError", *(name for names in _HOMES.values() for name in names)]
+__all__ = ["NeurodeployError", "Overflow", *(name for names in _HOMES.values() for name in names)]
 
 
 def __getattr__(name: str) -> Any:

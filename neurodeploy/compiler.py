@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +20,7 @@ from neurodeploy.frontend.sources import Source, read_source
 from neurodeploy.ir import Array, Graph, Shape
 from neurodeploy.ir.verify import verify
 from neurodeploy.passes import calibration, quantize
-from neurodeploy.passes.readout import choose_readout
+from neurodeploy.passes.readout import choose_readout, keep_outputs, name_outputs
 from neurodeploy.program import Program, thread_count
 from neurodeploy.sim.trace import encode
 from neurodeploy.targets.loihi import cores, limits, stock
@@ -41,6 +42,8 @@ def compile(
     reset: str | None = None,
     reset_delay: bool = False,
     readout: str | None = None,
+    outputs: Sequence[int | str] | None = None,
+    output_names: Sequence[str] | None = None,
     weights: PathLike | None = None,
     input_shape: Shape | None = None,
     bin: str | int | None = None,
@@ -69,9 +72,12 @@ def compile(
         reset=reset,
         reset_delay=reset_delay,
     )
-    network = choose_readout(source.network, readout) if readout else source.network
+    network = source.network if outputs is None else keep_outputs(source.network, outputs)
+    network = choose_readout(network, readout) if readout else network
+    network = network if output_names is None else name_outputs(network, output_names)
     settings = inputs.over(source.settings, network.input.shape)
     x = calibration_samples(network, settings, calibrate, read_options)
+    source = source.checked_at(max(settings.steps or 0, 0 if x is None else x.shape[1]))
     program = build_program(
         replace(source, network=network, settings=settings), profile, weight_bits, x
     )
@@ -113,7 +119,17 @@ def build_program(
     )
     verify(graph)
     notes = (*source.notes, *quantized.notes, *limits.hardware_notes(graph, profile))
-    return Program(network, graph, quantized.scales, profile, int(bits), settings, notes)
+    return Program(
+        network,
+        graph,
+        quantized.scales,
+        profile,
+        int(bits),
+        settings,
+        notes,
+        calibrated=x is not None,
+        checked_steps=source.checked_steps,
+    )
 
 
 def calibration_samples(

@@ -1,4 +1,4 @@
-"""The one error that users are meant to see."""
+"""The errors that users are meant to see."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -8,6 +8,14 @@ from typing import Any
 
 class NeurodeployError(Exception):
     """Bad input. The message gives the place, the cause and the remedy."""
+
+
+class Overflow(NeurodeployError):
+    """The state left its 24 bits, and that changed the result. `result` is what came out."""
+
+    def __init__(self, message: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.result = result
 
 
 def refuse_all(problems: Iterable[str]) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -13,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 from neurodeploy.data.batches import Data, Intake
 from neurodeploy.data.opening import open_data
 from neurodeploy.data.settings import as_samples
-from neurodeploy.errors import NeurodeployError, check_count, taken_options
+from neurodeploy.errors import NeurodeployError, Overflow, check_count, taken_options
 from neurodeploy.events.arrays import ReadOptions, Size, as_events, parse_size
 from neurodeploy.events.binning import Binning
 from neurodeploy.files import PathLike
-from neurodeploy.ir import Array, State
+from neurodeploy.ir import Array
 from neurodeploy.sim.trace import Overflows, Trace
 from neurodeploy.storage import ndp
 from neurodeploy.targets import backends
@@ -25,8 +24,6 @@ from neurodeploy.targets.compiled import Compiled
 
 if TYPE_CHECKING:
     from neurodeploy.streaming.stream import Stream
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -85,23 +82,34 @@ class Program(Compiled):
         frames, _ = self.binning.frames(as_events(events), steps, parse_size(sensor, "sensor"))
         return frames.reshape(-1, *self.input_shape)
 
-    def run(self, x: Any, backend: str = "sim", threads: int | None = None) -> Result:
+    def run(
+        self,
+        x: Any,
+        backend: str = "sim",
+        threads: int | None = None,
+        *,
+        allow_overflow: bool = False,
+    ) -> Result:
         """Run x (samples, steps, *input_shape), each sample from rest. By default on all cores."""
         result = self.run_batch(self.samples(x), backend, threads)
-        for warning in self.warnings(result.overflows):
-            log.warning("%s", warning)
+        if not allow_overflow and (errors := self.overflow_errors(result.overflows)):
+            raise Overflow(" ".join(errors), result)
         return result
 
-    def warnings(self, overflows: Overflows) -> list[str]:
-        """About the overflows that change a result. A membrane that nothing reads may saturate."""
-        found = [describe_wraps(overflows)] if overflows.wraps else []
-        read = {node.source for node in self.graph.nodes if isinstance(node, State)}
-        if full := sorted(read & overflows.saturations.keys()):
-            found.append(
-                f"The 24-bit membrane of {', '.join(map(repr, full))} saturated, so its readout is "
-                "too small there. Compile with --calibrate on input this strong and long."
-            )
-        return found
+    def overflow_errors(self, overflows: Overflows) -> list[str]:
+        """About the overflows that change a result. Saturation that changes nothing is harmless."""
+        remedy = "Calibrate again" if self.calibrated else "Compile with --calibrate"
+        found = {
+            "The 24-bit current wrapped in {}, so the result is wrong there.": overflows.wraps,
+            "The 24-bit membrane saturated in {}, which changed the result.": overflows.changes,
+        }
+        return [
+            f"{what.format(_places(counts))} {remedy} on input this strong and long."
+            for what, counts in found.items()
+            if counts
+        ]
+
+    warnings = overflow_errors
 
     def run_batch(self, x: Array, backend: str = "sim", threads: int | None = None) -> Result:
         """For a batch of DATA. The caller reports the overflows."""
@@ -164,8 +172,8 @@ def thread_count(threads: int | None) -> int:
 
 
 def describe_wraps(overflows: Overflows) -> str:
-    places = ", ".join(f"'{name}' ({count:,} times)" for name, count in overflows.wraps.items())
-    return (
-        f"The 24-bit current wrapped in {places}, so the result is wrong there. Compile with "
-        "--calibrate on input this strong."
-    )
+    return f"The 24-bit current wrapped in {_places(overflows.wraps)}."
+
+
+def _places(counts: dict[str, int]) -> str:
+    return ", ".join(f"'{name}' ({count:,} times)" for name, count in counts.items())

@@ -26,9 +26,11 @@ class Buffers:
         }
         self.states, self.notes, self.traces = {}, {}, {}
         notes_type = np.int64 if graph.is_fixed_point else np.float32
-        for node in graph.populations:
-            self.states[node.name] = buffer((2, samples, padded(node.size)), packed.sum_type)
-            self.notes[node.name] = buffer((threads, 4 * WORD), notes_type)
+        self.all_notes = buffer((len(graph.populations), threads, 4 * WORD), notes_type)
+        for node, notes in zip(graph.populations, self.all_notes, strict=True):
+            self.states[node.name] = buffer((3, samples, padded(node.size)), packed.sum_type)
+            self.notes[node.name] = notes
+        self.strayed = np.zeros(1, bool)  # whether a membrane has saturated since the last rest
         for tap in graph.nodes:
             if isinstance(tap, State):
                 shape = (steps, samples, padded(tap.size))

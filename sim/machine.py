@@ -11,6 +11,7 @@ from neurodeploy.sim.buffers import Buffers
 from neurodeploy.sim.inputs import Converter
 from neurodeploy.sim.jit import kernel
 from neurodeploy.sim.lanes import peek
+from neurodeploy.sim.neuron_kernels import COUNTS
 from neurodeploy.sim.packing import Packed
 from neurodeploy.sim.plan import Call, Stage, plan_block, shares
 from neurodeploy.sim.synapse_kernels import WORD
@@ -32,6 +33,10 @@ class Machine:
     def reset(self) -> None:
         """Back to rest. Overflow counts and extremes carry on."""
         self.buffers.resume[0] = False
+        if self.buffers.strayed[0]:
+            self.buffers.strayed[0] = False
+            for state in self.buffers.states.values():
+                state[2] = 0
         if self._unfinished:  # Ctrl-C has left sums behind
             self.buffers.clear_scratch()
         for name, steps in self.buffers.history.items():
@@ -39,8 +44,7 @@ class Machine:
                 self.buffers.signals[name][:steps] = 0
 
     def clear_notes(self) -> None:
-        for notes in self.buffers.notes.values():
-            notes.fill(0)
+        self.buffers.all_notes.fill(0)
 
     def run(self, x: Array, last: bool = False) -> bool:
         """Advance by x (samples, steps, size). Does nothing, and says so, if x does not fit.
@@ -82,8 +86,13 @@ class Machine:
     def overflows(self) -> Overflows:
         overflows = Overflows()
         for name, notes in self.buffers.notes.items() if self.graph.is_fixed_point else ():
-            overflows.count(name, *map(sum, notes[:, :2].T.tolist()))
+            totals = map(sum, notes[:, : len(COUNTS)].T.tolist())
+            overflows.count(name, **dict(zip(COUNTS, totals, strict=True)))
         return overflows
+
+    def is_spoiled(self) -> bool:
+        """Whether an overflow has changed the result. Quick enough to ask at every step."""
+        return self.graph.is_fixed_point and bool(np.count_nonzero(self.buffers.all_notes[..., :2]))
 
     def extremes(self) -> dict[str, Array]:
         """Of a Network: each population's largest |u|, highest v and lowest v."""

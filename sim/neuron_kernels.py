@@ -10,7 +10,7 @@ from numba import types
 from numba.extending import overload
 
 from neurodeploy.ir import Array, Reset
-from neurodeploy.ir.widths import DECAY_BITS, DECAY_ONE, STATE_MAX, STATE_SPAN, STATE_UNIT
+from neurodeploy.ir.widths import DECAY_BITS, DECAY_ONE, STATE_MAX, STATE_SPAN, STATE_UNIT, WIDE_MAX
 from neurodeploy.sim.jit import INLINED, helper, kernel
 from neurodeploy.sim.lanes import bits, count_bits, exceeds, like, load, store, where
 from neurodeploy.sim.synapse_kernels import WORD
@@ -26,6 +26,7 @@ RULES = (
 )
 NONE, ZERO, ZERO_DELAYED, ZERO_REFRACTORY, SUBTRACT, SUBTRACT_DELAYED, SUBTRACT_GUARDED = range(7)
 PARAMETERS = ("alpha", "beta", "bias", "drive", "threshold", "v_reset")
+COUNTS = ("wraps", "changes", "saturations")  # the start of a Program's notes
 
 
 def _by_arithmetic(real: Any, fixed: Any) -> Any:
@@ -64,21 +65,23 @@ def _charge_fixed(u: Any, synaptic: Any, notes: Array) -> Any:
 
 
 @helper
-def _to_24_bits(x: Any) -> Any:
-    x = where(x > STATE_MAX, STATE_MAX, x)
-    return where(x < -STATE_MAX, -STATE_MAX, x)
+def _clip(x: Any, top: int) -> Any:
+    x = where(x > top, top, x)
+    return where(x < -top, -top, x)
 
 
-def _clamp_real(v: Any, notes: Array) -> Any:
+def _clamp_real(v: Any, top: int, notes: Array) -> Any:
     _note_extremes(v, notes, 2 * WORD)
     return v
 
 
-def _clamp_fixed(v: Any, notes: Array) -> Any:
+def _clamp_fixed(v: Any, top: int, notes: Array) -> Any:
+    if top != STATE_MAX:
+        return _clip(v, top)
     if not exceeds(v, STATE_MAX):
         return v
-    clamped = _to_24_bits(v)
-    notes[1] += count_bits(bits(clamped != v))
+    clamped = _clip(v, top)
+    notes[2] += count_bits(bits(clamped != v))
     return clamped
 
 
@@ -91,8 +94,37 @@ def _note_extremes(x: Any, notes: Array, at: int) -> None:
 
 _leak = _by_arithmetic(lambda x, kept: x * kept, _leak_fixed)
 _charge = _by_arithmetic(_charge_real, _charge_fixed)
-_emit = _by_arithmetic(lambda u: u, lambda u: _to_24_bits(u))
+_emit = _by_arithmetic(lambda u: u, lambda u: _clip(u, STATE_MAX))
 _clamp = _by_arithmetic(_clamp_real, _clamp_fixed)
+_saturations = _by_arithmetic(lambda notes: 0, lambda notes: notes[2])
+
+
+@helper
+def _membrane(
+    v: Any, u: Any, parameters: Array, at: int, leaks: bool, rule: int, top: int, notes: Array
+) -> Any:
+    """Its next value within +/-top, and the spikes. Parameters are loaded where they are used."""
+    period = parameters.shape[1]
+    drive = load(parameters, 3 * period + at, WORD)
+    threshold = load(parameters, 4 * period + at, WORD)
+    w = (_leak(v, load(parameters, period + at, WORD)) if leaks else v) + u + drive
+    was_above = v > threshold
+    if rule == ZERO_DELAYED:
+        w = where(was_above, u + drive, w)
+    elif rule == ZERO_REFRACTORY:
+        w = where(was_above, 0, w)
+    elif rule >= SUBTRACT_DELAYED:
+        w = where(was_above, w - threshold, w)
+    v = _clamp(w, top, notes)
+    fired = v > threshold
+    if rule == ZERO:
+        v = where(fired, load(parameters, 5 * period + at, WORD), v)
+    elif rule == SUBTRACT:
+        v = _clamp(where(fired, v - threshold, v), top, notes)
+    elif rule == SUBTRACT_GUARDED:
+        v = where(fired, v - threshold, v)
+        v = _clamp(where(was_above, v + threshold, v), top, notes)
+    return v, fired
 
 
 @kernel
@@ -104,6 +136,7 @@ def advance(
     state: Array,
     resume: Array,
     keep: Array,
+    strayed: Array,
     spikes: Array,
     u_trace: Array,
     v_trace: Array,
@@ -111,51 +144,41 @@ def advance(
 ) -> None:
     """Run neurons through frames ordered (step, sample).
 
-    `state` is (u and v, samples, padded size). It is read only if `resume[0]`, and written only if
-    `keep[0]`. A trace without rows is not recorded. `notes` gets a Program's counts of wraps and
-    saturations, or the extremes of a Network's u and v.
+    `state` is (3, samples, padded size). Its u and v are read only if `resume[0]`, and written only
+    if `keep[0]`. The third is what saturation has taken from v: zeros, until `strayed[0]` is set.
+    A trace without rows is not recorded. `notes` gets a Program's COUNTS, or the extremes of a
+    Network's u and v.
     """
     period, samples, size = parameters.shape[1], state.shape[1], state.shape[2]
     steps, phase = len(currents) // samples, first % period
     for base in range(0, currents.shape[1], WORD):
-        # Decays are loaded where they are used, which leaves their registers to the rest.
-        alpha, beta, v_reset = phase, period + phase, 5 * period + phase
         bias = load(parameters, 2 * period + phase, WORD)
-        drive = load(parameters, 3 * period + phase, WORD)
-        threshold = load(parameters, 4 * period + phase, WORD)
-        phase = phase + WORD if phase + WORD < period else 0
-        keeps_current = bits(load(parameters, alpha, WORD) != 0) != 0
-        leaks = bits(load(parameters, beta, WORD) != DECAY_ONE) != 0
+        keeps_current = bits(load(parameters, phase, WORD) != 0) != 0
+        leaks = bits(load(parameters, period + phase, WORD) != DECAY_ONE) != 0
         zero = like(bias, 0)
         for sample in range(samples):
             u_at = sample * size + first + base
-            v_at = u_at + samples * size
+            v_at, lost_at = u_at + samples * size, u_at + 2 * samples * size
             u = load(state, u_at, WORD) if resume[0] and keeps_current else zero
             v = load(state, v_at, WORD) if resume[0] else zero
+            apart = strayed[0] and bits(load(state, lost_at, WORD) != 0) != 0
             for step in range(steps):
                 frame = step * samples + sample
                 at = frame * currents.shape[1] + base
                 synaptic = load(currents, at, WORD) + bias
                 store(currents, at, zero)
-                u = _leak(u, load(parameters, alpha, WORD)) if keeps_current else zero
+                u = _leak(u, load(parameters, phase, WORD)) if keeps_current else zero
                 u = _charge(u, synaptic, notes)
-                w = (_leak(v, load(parameters, beta, WORD)) if leaks else v) + u + drive
-                was_above = v > threshold
-                if rule == ZERO_DELAYED:
-                    w = where(was_above, u + drive, w)
-                elif rule == ZERO_REFRACTORY:
-                    w = where(was_above, 0, w)
-                elif rule >= SUBTRACT_DELAYED:
-                    w = where(was_above, w - threshold, w)
-                v = _clamp(w, notes)
-                fired = v > threshold
-                if rule == ZERO:
-                    v = where(fired, load(parameters, v_reset, WORD), v)
-                elif rule == SUBTRACT:
-                    v = _clamp(where(fired, v - threshold, v), notes)
-                elif rule == SUBTRACT_GUARDED:
-                    v = where(fired, v - threshold, v)
-                    v = _clamp(where(was_above, v + threshold, v), notes)
+                before, count = v, _saturations(notes)
+                v, fired = _membrane(v, u, parameters, phase, leaks, rule, STATE_MAX, notes)
+                if apart or _saturations(notes) != count:  # the same step, with room
+                    wide = before + load(state, lost_at, WORD)
+                    wide, due = _membrane(wide, u, parameters, phase, leaks, rule, WIDE_MAX, notes)
+                    store(state, lost_at, wide - v)
+                    can_fire = bits(load(parameters, 4 * period + phase, WORD) < STATE_MAX)
+                    changed = (bits(due) ^ bits(fired)) & can_fire
+                    notes[1] += count_bits(changed | bits(wide != v) if len(v_trace) else changed)
+                    apart, strayed[0] = bits(wide != v) != 0, True
                 at = frame * size + first + base
                 store(spikes, at, fired)
                 if len(u_trace):
@@ -166,6 +189,7 @@ def advance(
                 store(state, v_at, v)
                 if keeps_current:
                     store(state, u_at, u)
+        phase = phase + WORD if phase + WORD < period else 0
 
 
 @kernel

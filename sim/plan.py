@@ -277,7 +277,10 @@ class _Planner:
         buffers = self.buffers
         resume = buffers.resume if start == 0 else _ALWAYS
         keep = buffers.keep if stop == self.steps else _ALWAYS
-        state, notes = (buffers.states[node.name], resume, keep), buffers.notes[node.name][thread]
+        state, notes = (
+            (buffers.states[node.name], resume, keep, buffers.strayed),
+            buffers.notes[node.name][thread],
+        )
         arguments = currents, first, parameters, rule, *state, signal, *traces, notes
         return partial(neuron_kernels.advance, *arguments)
 

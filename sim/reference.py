@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from neurodeploy.ir import Array, Graph, Input, Max, Population, Reset, State, Sum, spread
-from neurodeploy.ir.widths import DECAY_ONE, STATE_MAX, STATE_SPAN, STATE_UNIT
+from neurodeploy.ir.widths import DECAY_ONE, STATE_MAX, STATE_SPAN, STATE_UNIT, WIDE_MAX
 from neurodeploy.sim.trace import Overflows, Trace, encode
 
 Read = Callable[[str, int], Array]  # a node's signal (frames, size), so many steps ago
@@ -62,16 +62,35 @@ class Fixed(Real):
         """Folds once into (-2**23, 2**23], as Lava does, so a huge input escapes 24 bits."""
         u = u + STATE_UNIT * synaptic
         above, below = u > STATE_MAX + 1, u < -STATE_MAX
-        self.overflows.count(name, np.sum(above | below | (np.abs(synaptic) >= STATE_SPAN)), 0)
+        self.overflows.count(name, wraps=np.sum(above | below | (np.abs(synaptic) >= STATE_SPAN)))
         return np.where(above, u - STATE_SPAN, np.where(below, u + STATE_SPAN, u))
 
     def clamp(self, name: str, v: Array) -> Array:
         clamped = np.clip(v, -STATE_MAX, STATE_MAX)
-        self.overflows.count(name, 0, np.sum(clamped != v))
+        self.overflows.count(name, saturations=np.sum(clamped != v))
         return clamped
 
     def emit(self, state: Array, shift: int) -> Array:
         return np.clip(state, -STATE_MAX, STATE_MAX) >> shift
+
+
+class _Wide(Fixed):
+    """The same with a membrane that has room, to find what saturation has changed."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.v: dict[str, Array] = {}
+
+    def clamp(self, name: str, v: Array) -> Array:
+        return np.clip(v, -WIDE_MAX, WIDE_MAX)
+
+    def changes(self, graph: Graph, node: Population, before: Any, after: Any) -> int:
+        """Both are a step's (synaptic input or spikes, u, v)."""
+        spikes, _, v = advance(node, self, before[0], before[1], self.v.get(node.name, before[2]))
+        self.v[node.name] = v
+        can_fire = node.threshold is not None and spread(node.threshold, node.size) < STATE_MAX
+        read = any(getattr(each, "variable", "") == "v" for each in graph.readers(node.name))
+        return int(np.sum((can_fire & (spikes != after[0])) | (read & (v != after[2]))))
 
 
 def advance(
@@ -130,7 +149,7 @@ def maximum(node: Max, x: Array) -> Array:
 def run(graph: Graph, x: Array, watch: Sequence[str], follow: Follow | None = None) -> Trace:
     """Run x (samples, steps, size) from rest, and record the signals named in `watch`."""
     math = Fixed() if graph.is_fixed_point else Real()
-    x = encode(graph.input, x)
+    x, wide = encode(graph.input, x), _Wide()
     samples, steps = x.shape[:2]
     rest = {node.name: np.zeros((samples, node.size), math.dtype) for node in graph.nodes}
     state = {"u": dict(rest), "v": dict(rest)}
@@ -160,6 +179,8 @@ def run(graph: Graph, x: Array, watch: Sequence[str], follow: Follow | None = No
                     before = synaptic_input(node, math, read), state["u"][name], state["v"][name]
                     after = follow(node, step, *before) if follow else advance(node, math, *before)
                     now[name], state["u"][name], state["v"][name] = after
+                    if isinstance(math, Fixed) and name in math.overflows.saturations:
+                        math.overflows.count(name, changes=wide.changes(graph, node, before, after))
         for signal, name in zip(signals, watch, strict=True):
             signal[:, step] = now[name]
     return Trace(signals, math.overflows if isinstance(math, Fixed) else Overflows())

@@ -14,19 +14,26 @@ class Misfit(NeurodeployError):
 
 @dataclass
 class Overflows:
-    """How often, per population, a neuron's current wrapped or its membrane saturated."""
+    """How often, per population, a neuron's current wrapped or its membrane saturated.
+
+    `changes` counts the spikes, and the values of a membrane that is read, which would have been
+    others without saturation.
+    """
 
     wraps: dict[str, int] = field(default_factory=dict)
     saturations: dict[str, int] = field(default_factory=dict)
+    changes: dict[str, int] = field(default_factory=dict)
 
-    def count(self, name: str, wraps: int, saturations: int) -> None:
-        for counts, number in (self.wraps, wraps), (self.saturations, saturations):
+    def count(self, name: str, **numbers: int) -> None:
+        for kind, number in numbers.items():
             if number:
+                counts = getattr(self, kind)
                 counts[name] = counts.get(name, 0) + int(number)
 
     def add(self, other: "Overflows") -> None:
-        for name in other.wraps | other.saturations:
-            self.count(name, other.wraps.get(name, 0), other.saturations.get(name, 0))
+        for kind, counts in vars(other).items():
+            for name, number in counts.items():
+                self.count(name, **{kind: number})
 
 
 @dataclass

@@ -18,12 +18,19 @@ class Compiled:
     settings: Settings
     notes: tuple[str, ...] = ()
     tuned: Graph | None = None  # the floats behind `graph`, where fine-tuning has moved them
+    calibrated: bool | None = None  # files of format version 1 do not say
+    checked_steps: int | None = None  # the longest run that was compared with the user's module
 
     @property
     def input_shape(self) -> Shape:
         return self.graph.input.shape
 
     @property
+    def output_names(self) -> tuple[str, ...]:
+        return self.graph.output_names
+
+    @property
     def period(self) -> int:
         """The steps after which a stream starts again from rest; 0 for never."""
-        return (self.settings.steps or 0) if self.graph.answers_last else 0
+        restarts = self.graph.answers_last or self.settings.fixed_steps
+        return (self.settings.steps or 0) if restarts else 0

@@ -13,7 +13,7 @@ from pkgutil import resolve_name
 import typer
 
 from neurodeploy import __version__
-from neurodeploy.errors import NeurodeployError
+from neurodeploy.errors import NeurodeployError, Overflow
 
 COMMANDS = (
     "compile simulate validate energy stream export inspect finetune train sweep study demo doctor"
@@ -50,4 +50,4 @@ def main(arguments: list[str] | None = None) -> None:
             "Out of memory. Use --limit, or fewer steps." if isinstance(error, MemoryError) else ""
         )
         typer.echo(f"Error: {remedy or error}", err=True)
-        sys.exit(2)
+        sys.exit(1 if isinstance(error, Overflow) else 2)

@@ -28,6 +28,9 @@ DataPath = Annotated[
     ),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON in place of tables.")]
+AllowOverflow = Annotated[
+    bool, Option("--allow-overflow", help="Exit 0 even if an overflow has changed the result.")
+]
 Limit = Annotated[int | None, Option(help="Use only so many samples.")]
 Threads = Annotated[int | None, Option(help="By default, every core.")]
 Sensor = Annotated[str | None, Option(metavar="WxH", help="The sensor's size, such as 640x480.")]

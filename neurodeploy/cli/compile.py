@@ -27,6 +27,12 @@ def compile(
         bool, Option("--reset-delay", help="Reset a step later, as snnTorch does by default.")
     ] = False,
     readout: Annotated[str | None, Option(help="spikes, membrane or accumulate.")] = None,
+    outputs: Annotated[
+        str | None, Option(help="Keep only these of the model's outputs, such as 1 or 0,2.")
+    ] = None,
+    output_names: Annotated[
+        str | None, Option(help="One for each output, such as box,class.")
+    ] = None,
     weights: Weights = None,
     input_shape: Annotated[
         str | None, Option(help="Of one step of one sample, such as 2,34,34.")
@@ -54,6 +60,8 @@ def compile(
 
     check_output(out, source.rpartition(":")[0] or source, calibrate, weights)
     keywords["input_shape"] = tuple(integers(input_shape, "--input-shape")) or None
+    for key, text in ("outputs", outputs), ("output_names", output_names):
+        keywords[key] = None if text is None else [each.strip() for each in text.split(",")]
     program = compiler.compile(source, **keywords, read_options=options)
     program.save(out)
     show_program(program, json, f"Wrote {out}", [])  # its notes were logged

@@ -24,6 +24,7 @@ class Settings:
     binning: Binning | None = None
     coding: str | None = None
     static: bool = False  # the model repeats one input for `steps` steps
+    fixed_steps: bool = False  # the model runs `steps` steps, and no other number
 
     def __post_init__(self) -> None:
         if self.steps is not None:
@@ -32,7 +33,7 @@ class Settings:
             check_choice(self.metric, "--metric", TASKS)
         if self.coding is not None:
             check_choice(self.coding, "--coding", CODINGS)
-        if (self.coding or self.static) and not self.steps:
+        if (self.coding or self.static or self.fixed_steps) and not self.steps:
             raise NeurodeployError("A coding needs a number of steps. Give --steps.")
 
 
@@ -52,6 +53,10 @@ class InputOptions:
     def over(self, settings: Settings, shape: Shape) -> Settings:
         """What the source said, with these in place of it."""
         given: dict[str, Any] = {"steps": self.steps, "metric": self.metric, "coding": self.coding}
+        if settings.fixed_steps and self.steps not in (None, settings.steps):
+            raise NeurodeployError(
+                f"--steps is {self.steps}, but the model always runs {settings.steps}. Drop it."
+            )
         settings = replace(settings, **{k: v for k, v in given.items() if v is not None})
         return replace(settings, binning=self._binning(settings, shape))
 
@@ -121,5 +126,10 @@ def as_samples(x: Any, shape: Shape, settings: Settings) -> Array:
         raise NeurodeployError(
             f"The input has shape {x.shape}, but the program takes (samples, steps, {wanted}), "
             "with at least one sample and step. Check the order of the axes."
+        )
+    if settings.fixed_steps and x.shape[1] != settings.steps:
+        raise NeurodeployError(
+            f"The input has {x.shape[1]} steps, but the model always runs {settings.steps}. Cut or "
+            "pad it to that length, or let the model's loop follow its input."
         )
     return x.reshape(*x.shape[:2], -1)

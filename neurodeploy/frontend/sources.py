@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 from pathlib import Path
 from pkgutil import resolve_name
@@ -28,6 +28,14 @@ class Source:
     notes: list[str] = field(default_factory=list)
     likely_steps: int | None = None
     is_integer: bool = False  # already quantized for Loihi, and to be taken as it is
+    checked_steps: int | None = None  # the longest run in which the Network equalled its module
+    check: Callable[[int], None] | None = None  # refuses if it does not over so many steps
+
+    def checked_at(self, steps: int) -> Source:
+        if self.check is None or steps <= (self.checked_steps or 0):
+            return self
+        self.check(steps)
+        return replace(self, checked_steps=steps)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from neurodeploy.ir.graph import (
     Input,
     Max,
     Node,
-    Output,
     Population,
     Projection,
     Reset,
@@ -14,4 +13,5 @@ from neurodeploy.ir.graph import (
     compact,
     spread,
 )
+from neurodeploy.ir.outputs import Host, Output
 from neurodeploy.ir.synapses import Array, Conv, Dense, OneToOne, Shape, Sparse, Synapses, Window

@@ -6,6 +6,7 @@ docstring gives; `sim/reference.py` defines the arithmetic of both.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -15,6 +16,8 @@ from typing import Literal
 
 import numpy as np
 
+from neurodeploy.errors import NeurodeployError
+from neurodeploy.ir.outputs import Output
 from neurodeploy.ir.synapses import Array, Shape, Synapses, Window
 
 
@@ -134,27 +137,6 @@ Node = Input | Sum | Population | State | Max
 
 
 @dataclass(frozen=True, eq=False)
-class Output:
-    """A tensor that the model returns: `scale` times the signal of `source`.
-
-    `answer` says where the model's answer lies: in "each" step, in the "last" one, or in the
-    last one of a running "mean", for which step t (from 1) is also divided by t.
-    """
-
-    source: str
-    shape: Shape
-    scale: float = 1.0
-    answer: Literal["each", "last", "mean"] = "each"
-
-    def in_model_units(self, signal: Array, counts: Array | None = None) -> Array:
-        """From (samples, steps, size) to (samples, steps, *shape). `counts` is each step's t."""
-        values = np.multiply(signal, self.scale, dtype=np.float32)
-        if self.answer == "mean":
-            values /= (np.arange(1, signal.shape[1] + 1) if counts is None else counts)[:, None]
-        return values.reshape(*signal.shape[:2], *self.shape)
-
-
-@dataclass(frozen=True, eq=False)
 class Graph:
     """Nodes in the order in which a step computes them, the Input first."""
 
@@ -178,6 +160,20 @@ class Graph:
     def answers_last(self) -> bool:
         """Whether the model's answer is its output's last step, as an accumulator's is."""
         return self.outputs[0].answer != "each"
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return tuple(each.name or f"output{i or ''}" for i, each in enumerate(self.outputs))
+
+    def output_index(self, output: int | str, option: str) -> int:
+        """The place of an output that the user names, or numbers from 0."""
+        names = self.output_names
+        if output in names:
+            return names.index(str(output))
+        if re.fullmatch(r"-?\d{1,9}", str(output)) and -len(names) <= int(output) < len(names):
+            return int(output) % len(names)
+        listed = ", ".join(f"{index} ({name})" for index, name in enumerate(names))
+        raise NeurodeployError(f"{option} names {output!r}. The model's outputs are {listed}.")
 
     @property
     def populations(self) -> list[Population]:

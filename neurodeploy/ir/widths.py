@@ -10,6 +10,7 @@ STATE_BITS = 24  # of u and v
 STATE_SPAN = 2**STATE_BITS
 STATE_MAX = STATE_SPAN // 2 - 1
 STATE_UNIT = 64  # one unit of weight, in units of state
+WIDE_MAX = 2**30  # of the membrane that shows what saturation has changed
 NEVER = STATE_MAX + 1  # a threshold that the saturating v cannot pass
 DRIVE_MANTISSA_MAX = 4095  # a neuron's own bias is a 13-bit mantissa...
 DRIVE_MAX = DRIVE_MANTISSA_MAX * 2**7  # ...with a 3-bit exponent

@@ -1,21 +1,77 @@
-"""Choosing what a Network's output reads."""
+"""Choosing a Network's outputs, and what they read."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from neurodeploy.errors import NeurodeployError, check_choice
 from neurodeploy.ir import Graph, Node, OneToOne, Output, Population, Projection, State
+from neurodeploy.ir.graph import sources
 
 READOUTS = ("spikes", "membrane", "accumulate")
 
 
+def keep_outputs(network: Graph, wanted: Sequence[int | str] | int | str) -> Graph:
+    """The network with only these outputs, and without the layers that the others needed."""
+    listed = np.ravel(np.array(wanted, object)).tolist()
+    places = [network.output_index(each, "--outputs") for each in listed]
+    if not places or len(set(places)) < len(places):
+        raise NeurodeployError(f"--outputs is {listed}. Name one output or more, each once.")
+    return _with_outputs(network, [_placed(network, index) for index in places])
+
+
+def name_outputs(network: Graph, names: Sequence[str] | str) -> Graph:
+    names = [names] if isinstance(names, str) else list(names)
+    count = len(network.outputs)
+    if len(names) != count or len({n for n in names if n and isinstance(n, str)}) != count:
+        raise NeurodeployError(f"--output-names is {names}. Give {count}, one for each output.")
+    named = (replace(each, name=name) for each, name in zip(network.outputs, names, strict=True))
+    return replace(network, outputs=tuple(named))
+
+
 def choose_readout(network: Graph, readout: str) -> Graph:
-    """The network with one output: its last layer's spikes or membrane, or a sum over time."""
+    """One output for each layer that the model returns: its spikes, its membrane or their sum."""
     check_choice(readout, "--readout", READOUTS)
-    output = network.outputs[0]
+    by_layer: dict[str, list[Output]] = {}
+    for index, output in enumerate(network.outputs):
+        by_layer.setdefault(_layer(network, output).name, []).append(_placed(network, index))
+    outputs = []
+    for first, *others in by_layer.values():
+        network, output = _read(network, first, readout)
+        same = [each for each in (first, *others) if each.source == output.source]
+        outputs.append(
+            replace(output, name=(same or [first])[0].name, position=(same or [first])[0].position)
+        )
+    return _with_outputs(network, outputs)
+
+
+def _placed(network: Graph, index: int) -> Output:
+    output = network.outputs[index]
+    return replace(output, position=index) if output.position is None else output
+
+
+def _layer(network: Graph, output: Output) -> Node:
     source = network.by_name[output.source]
-    last = network.by_name[source.source] if isinstance(source, State) else source
+    return network.by_name[source.source] if isinstance(source, State) else source
+
+
+def _with_outputs(network: Graph, outputs: list[Output]) -> Graph:
+    needed, waiting = {network.input.name}, [each.source for each in outputs]
+    while waiting:
+        if (name := waiting.pop()) not in needed:
+            needed.add(name)
+            waiting += [source for source, _ in sources(network.by_name[name])]
+    nodes = tuple(node for node in network.nodes if node.name in needed)
+    return replace(network, nodes=nodes, outputs=tuple(outputs))
+
+
+def _read(network: Graph, output: Output, readout: str) -> tuple[Graph, Output]:
+    source, last = network.by_name[output.source], _layer(network, output)
+    if output.host:
+        raise NeurodeployError(
+            f"The model reads '{last.name}' through {output.host[0]} itself. Drop --readout."
+        )
     added: list[Node] = []
 
     def fresh(name: str) -> str:
@@ -40,12 +96,10 @@ def choose_readout(network: Graph, readout: str) -> Graph:
     elif readout == "spikes":
         output = Output(last.name, output.shape)
     elif source is last:
-        added = [State(fresh(f"{last.name}.v"), last.shape, last.name)]
-        output = Output(added[0].name, output.shape)
-    unread = {each.source for each in network.outputs} - {output.source}
-    unread -= {projection.source for _, projection in network.projections()} | {source.name}
-    nodes = [n for n in network.nodes if not (isinstance(n, State) and n.name in unread)]
-    return replace(network, nodes=(*nodes, *added), outputs=(output,))
+        taps = [n for n in network.readers(last.name) if isinstance(n, State) and n.variable == "v"]
+        added = [] if taps else [State(fresh(f"{last.name}.v"), last.shape, last.name)]
+        output = Output([*taps, *added][0].name, output.shape)
+    return replace(network, nodes=(*network.nodes, *added)), output
 
 
 def _is_only_a_current(node: Population, network: Graph) -> bool:

@@ -3,8 +3,24 @@
 from collections.abc import Callable
 from typing import Any
 
-# The first takes a manifest from version 1 to version 2, and so on.
-MIGRATIONS: tuple[Callable[[Any], Any], ...] = ()
+# The keys that version 2 added to each record, with what they mean for a file that lacks them.
+ADDED_IN_2: dict[str, dict[str, Any]] = {
+    "Program": {"calibrated": None, "checked_steps": None},
+    "Output": {"host": [], "name": None, "position": None},
+    "Settings": {"fixed_steps": False},
+}
+
+
+def _from_1(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_from_1(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    inner = {key: _from_1(each) for key, each in value.items()}
+    return inner | ADDED_IN_2.get(value.get("type", ""), {})
+
+
+MIGRATIONS: tuple[Callable[[Any], Any], ...] = (_from_1,)  # each goes up by one version
 FORMAT_VERSION = len(MIGRATIONS) + 1
 
 

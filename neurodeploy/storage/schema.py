@@ -14,7 +14,10 @@ from neurodeploy.targets.compiled import Compiled
 from neurodeploy.targets.profiles.profile import Cores, Prices, Profile
 
 RECORDS: dict[str, tuple[type, str]] = {
-    "Program": (Compiled, "network graph scales target weight_bits settings notes tuned"),
+    "Program": (
+        Compiled,
+        "network graph scales target weight_bits settings notes tuned calibrated checked_steps",
+    ),
     "Graph": (ir.Graph, "nodes outputs dt_s"),
     "Input": (ir.Input, "name shape limit scale"),
     "Sum": (ir.Sum, "name shape inputs bias"),
@@ -24,14 +27,15 @@ RECORDS: dict[str, tuple[type, str]] = {
     ),
     "State": (ir.State, "name shape source variable shift"),
     "Max": (ir.Max, "name shape source window"),
-    "Output": (ir.Output, "source shape scale answer"),
+    "Output": (ir.Output, "source shape scale answer host name position"),
+    "Host": (ir.Host, "kind steps"),
     "Projection": (ir.Projection, "source synapses delay exponent label"),
     "Dense": (ir.Dense, "weight"),
     "Conv": (ir.Conv, "weight window"),
     "OneToOne": (ir.OneToOne, "weight"),
     "Sparse": (ir.Sparse, "weight rows columns size_in size_out"),
     "Window": (ir.Window, "image kernel stride padding dilation out"),
-    "Settings": (Settings, "steps metric binning coding static"),
+    "Settings": (Settings, "steps metric binning coding static fixed_steps"),
     "Binning": (Binning, "frame bin_us sensor binary polarity"),
     "Profile": (
         Profile,

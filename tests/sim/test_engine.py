@@ -42,6 +42,7 @@ def test_blocks_tiles_and_threads_change_nothing(seed, monkeypatch):
 def test_the_random_programs_do_overflow():
     found = [reference.run(*random_program(seed), []).overflows for seed in range(40)]
     assert sum(bool(overflows.wraps) for overflows in found) >= 5
+    assert sum(bool(overflows.changes) for overflows in found) >= 5
     assert sum(bool(overflows.saturations) for overflows in found) >= 5
     assert sum(not overflows.wraps for overflows in found) >= 5
 

@@ -1,0 +1,84 @@
+"""From a node's signal to the tensor that the model returns."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from neurodeploy.ir.synapses import Array, Shape
+
+Memory = dict[int, Any]  # what the readouts over time keep of earlier steps
+
+
+@dataclass(frozen=True)
+class Host:
+    """A readout that the host applies to the device's values.
+
+    A softmax is over the last axis. The others are over time, and give a running value: of the
+    last `steps` steps, or with 0 of all so far.
+    """
+
+    kind: Literal["softmax", "log_softmax", "max", "sum", "mean"]
+    steps: int = 0
+
+    def __str__(self) -> str:
+        span = f"the last {self.steps} steps" if self.steps else "all steps"
+        return self.kind if self.kind.endswith("softmax") else f"the {self.kind} of {span}"
+
+    def apply(self, values: Array, kept: Any = None) -> tuple[Array, Any]:
+        """On (samples, steps, ...). Also gives what to pass with the steps that follow."""
+        if self.kind.endswith("softmax"):
+            values = values - values.max(axis=-1, keepdims=True)
+            values -= np.log(np.exp(values).sum(axis=-1, keepdims=True))
+            return np.exp(values) if self.kind == "softmax" else values, None
+        past, seen = kept or (values[:, :0], 0)
+        joined = np.concatenate([past, values], axis=1, dtype=np.float64)
+        combine, counts = np.maximum if self.kind == "max" else np.add, np.arange(values.shape[1])
+        counts += seen + 1
+        if self.steps:
+            running = joined.copy()
+            for back in range(1, min(self.steps, joined.shape[1])):
+                combine(running[:, back:], joined[:, :-back], out=running[:, back:])
+            kept, counts = joined[:, -self.steps :], np.minimum(counts, self.steps)
+        else:
+            running = combine.accumulate(joined, axis=1)
+            kept = running[:, -1:]
+        running = running[:, past.shape[1] :]
+        if self.kind == "mean":
+            running = running / counts.reshape(-1, *[1] * (values.ndim - 2))
+        return running.astype(np.float32), (kept, seen + values.shape[1])
+
+
+@dataclass(frozen=True, eq=False)
+class Output:
+    """A tensor that the model returns: `scale` times the signal of `source`, then `host` in turn.
+
+    `answer` says where the model's answer lies: in "each" step, in the "last" one, or in the
+    last one of a running "mean", for which step t (from 1) is also divided by t.
+    """
+
+    source: str
+    shape: Shape
+    scale: float = 1.0
+    answer: Literal["each", "last", "mean"] = "each"
+    host: tuple[Host, ...] = ()
+    name: str | None = None  # a dictionary's key, or the user's choice
+    position: int | None = None  # among all that the model returns, if some were dropped
+
+    def in_model_units(
+        self, signal: Array, counts: Array | None = None, memory: Memory | None = None
+    ) -> Array:
+        """From (samples, steps, size) to (samples, steps, *shape).
+
+        For a part of a longer run, `counts` is each step's t, and `memory` goes from part to part.
+        """
+        values = np.multiply(signal, self.scale, dtype=np.float32)
+        if self.answer == "mean":
+            values /= (np.arange(1, signal.shape[1] + 1) if counts is None else counts)[:, None]
+        values, memory = (
+            values.reshape(*signal.shape[:2], *self.shape),
+            {} if memory is None else memory,
+        )
+        for index, readout in enumerate(self.host):
+            values, memory[index] = readout.apply(values, memory.get(index))
+        return values
