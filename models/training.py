@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.evaluation.metrics import METRICS
-from neurodeploy.files import PathLike, make_folder, reading, writing
+from neurodeploy.files import PathLike, make_folder, reading, writing_from_memory
 from neurodeploy.finetuning import diou_loss
 from neurodeploy.ir import Array
 from neurodeploy.models.checkpoint import build_model, save_model
@@ -90,10 +90,9 @@ def train(recipe: Recipe, out: PathLike, device: str = "cpu") -> Trained:
                     left_s,
                 )
                 state = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
-                with writing(folder / "resume.pt") as partial:
+                with writing_from_memory(folder / "resume.pt") as file:
                     torch.save(
-                        {**state, "step": step + 1, "rate": rate, "recipe": to_plain(recipe)},
-                        partial,
+                        {**state, "step": step + 1, "rate": rate, "recipe": to_plain(recipe)}, file
                     )
                 saved_at, losses = time.monotonic(), []
         if rank == 0:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+import io
 import os
 import uuid
 from collections.abc import Iterator
@@ -12,6 +14,7 @@ from typing import Any
 from neurodeploy.errors import NeurodeployError
 
 PathLike = str | os.PathLike[str]
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def as_path(path: PathLike) -> Path:
@@ -51,13 +54,28 @@ def writing(path: PathLike) -> Iterator[Path]:
         partial.touch()
         try:
             yield partial
+            with partial.open("r+b") as file:
+                os.fsync(file.fileno())  # some file systems say only now that they are full
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise NeurodeployError(
-            f"Cannot write {path}: {error.strerror or error}. Choose another output path."
-        ) from error
+        raise cannot_write(path, error) from error
+
+
+@contextmanager
+def writing_from_memory(path: PathLike) -> Iterator[io.BytesIO]:
+    """For writers that a failed write would crash or confuse, such as HDF5's and torch.save."""
+    with writing(path) as partial:
+        yield (buffer := io.BytesIO())
+        partial.write_bytes(buffer.getbuffer())
+
+
+def cannot_write(path: PathLike, error: OSError) -> NeurodeployError:
+    remedy = "Make room on that disk, or choose" if error.errno in NO_ROOM else "Choose"
+    return NeurodeployError(
+        f"Cannot write {path}: {error.strerror or error}. {remedy} another output path."
+    )
 
 
 def hdf5_member(group: Any, name: str) -> Any:

@@ -84,21 +84,17 @@ class Data:
         self.indices: Sequence[int] = range(count)
         self.tally = Tally()  # of the events in the last pass
         self.tally_before = Tally()  # of those that were binned when the data was opened
-        self.sorted_by_class = False
+        self.metric: str | None = None  # where the labels say what they are
         self.sensor: Size | None = None
 
     def __len__(self) -> int:
         return len(self.indices)
 
-    def limited(self, limit: int | None, spread: bool = False) -> Data:
-        """The first samples; or evenly spaced ones, where the first would all be of one class."""
+    def limited(self, limit: int | None, spread: bool = True) -> Data:
+        """So many samples from all over the set, the same ones each time."""
         if limit is not None:
             check_count(limit, "--limit")
-        if limit is None or limit >= len(self):
-            return self.part(self.indices)
-        if spread or self.sorted_by_class:
-            return self.part([self.indices[i * len(self) // limit] for i in range(limit)])
-        return self.part(self.indices[:limit])
+        return self.part(scattered(self.indices, limit))
 
     def part(self, indices: Sequence[int]) -> Data:
         other = copy.copy(self)
@@ -125,10 +121,17 @@ class Data:
             return join_steps(xs), None
         return join_steps(xs), _join_labels([label for y in ys for label in y])
 
+    def groups(self) -> list[Batch]:
+        """All at once, for a few samples: one batch for each length, so that none is padded."""
+        by_length: dict[int, list[Any]] = {}
+        for x, y in map(self.sample, self.indices):
+            by_length.setdefault(len(x), []).append((x, y))
+        return [_stacked(*map(list, zip(*pairs, strict=True))) for pairs in by_length.values()]
+
     def few(self, most: int, values: int) -> Data:
-        """Evenly spaced samples: at most so many, holding at most so many values."""
+        """Samples from all over the set: at most so many, holding at most so many values."""
         size = self.limited(1).whole()[0].size
-        return self.limited(min(most, max(values // size, 1)), spread=True)
+        return self.limited(min(most, max(values // size, 1)))
 
     def sample(self, index: int) -> tuple[Array, Any]:
         intake, (given, label) = self.intake, self.get(index)
@@ -203,6 +206,17 @@ class ArrayData(Data):
             part = slice(start, min(start + size, indices.stop))
             x = as_samples(self.x[part], intake.shape, intake.settings)
             yield x.reshape(*x.shape[:2], *intake.shape), None if self.y is None else self.y[part]
+
+
+def scattered(indices: Sequence[int], count: int | None) -> Sequence[int]:
+    """One at random from each of `count` equal stretches.
+
+    The first ones would miss classes in sorted data, and evenly spaced ones in labels that cycle.
+    """
+    if count is None or count >= len(indices):
+        return indices
+    edges = np.arange(count + 1) * len(indices) // count
+    return [indices[each] for each in np.random.default_rng(0).integers(edges[:-1], edges[1:])]
 
 
 def join_steps(batches: Sequence[Array]) -> Array:

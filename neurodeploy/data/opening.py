@@ -73,7 +73,6 @@ def _from_dataset(dataset: Any, intake: Intake, place: str) -> Data:
         return x, y
 
     data = Data(len(dataset), get, intake)
-    data.sorted_by_class = True  # as tonic's are
     data.sensor = tuple(getattr(dataset, "sensor_size", None) or ())[:2] or None
     return data
 
@@ -179,6 +178,4 @@ def _from_folder(folder: Path, intake: Intake) -> Data:
             f"{folder} holds no {'images' if coded else 'recordings'}, nor class folders of them. "
             "Give the folder whose subfolders are the classes; for images, compile with --coding."
         )
-    data = Data(len(found), found.__getitem__, intake, [str(path) for path, _ in found])
-    data.sorted_by_class = True
-    return data
+    return Data(len(found), found.__getitem__, intake, [str(path) for path, _ in found])
