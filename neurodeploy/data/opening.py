@@ -20,8 +20,8 @@ from neurodeploy.files import npy_header, reading
 from neurodeploy.ir import Array
 
 
-def open_data(source: Any, intake: Intake, y: Any = None) -> Data:
-    """From an array, a path, `file.py:name`, or a data set with a length and items."""
+def open_data(source: Any, intake: Intake, y: Any = None, split: str = "test") -> Data:
+    """Any DATA. Of a labels file with the column `split`, only that part."""
     is_array = hasattr(source, "shape") or isinstance(source, list | tuple)
     is_events = getattr(getattr(source, "dtype", None), "names", None)
     if y is not None and (is_events or not is_array):

@@ -10,6 +10,8 @@ from typing import Any
 
 from neurodeploy.errors import NeurodeployError
 
+USER_MODULES: set[str] = set()  # the files that were run, and those beside them that they imported
+
 
 def is_reference(text: Any) -> bool:
     return isinstance(text, str | Path) and (".py:" in str(text) or str(text).endswith(".py"))
@@ -38,6 +40,7 @@ def load_object(reference: str, call: bool = True) -> Any:
     path = Path(file).resolve()
     if not path.is_file() or not name.isidentifier():
         raise NeurodeployError(f"'{reference}' names no file and object. Write it as model.py:Net.")
+    known = set(sys.modules)
     spec = importlib.util.spec_from_file_location(f"_user_{path.stem}", path)
     assert spec and spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
@@ -58,3 +61,10 @@ def load_object(reference: str, call: bool = True) -> Any:
             )
     finally:
         sys.path.remove(str(path.parent))
+        USER_MODULES.add(spec.name)
+        USER_MODULES.update(each for each in sys.modules.keys() - known if _is_beside(each, path))
+
+
+def _is_beside(name: str, path: Path) -> bool:
+    places = (path.parent / f"{name}.py", path.parent / name / "__init__.py")
+    return getattr(sys.modules[name], "__file__", None) in [str(each) for each in places]
