@@ -19,7 +19,7 @@ from neurodeploy.files import PathLike
 from neurodeploy.frontend.sources import Source, read_source
 from neurodeploy.ir import Array, Graph, Shape
 from neurodeploy.ir.verify import verify
-from neurodeploy.passes import calibration, quantize
+from neurodeploy.passes import quantize
 from neurodeploy.passes.readout import choose_readout, keep_outputs, name_outputs
 from neurodeploy.program import Program, thread_count
 from neurodeploy.sim.trace import encode
@@ -110,8 +110,7 @@ def build_program(
     horizon = settings.steps or (source.likely_steps and max(4 * source.likely_steps, 64))
     as_is = source.is_integer and bits >= 8
     options = quantize.Options(int(bits), not profile.programmable_neurons, horizon, as_is)
-    measured = None if x is None else calibration.calibrate(network, x, thread_count(None))
-    quantized = quantize.quantize(network, options, measured)
+    quantized = quantize.quantize(network, options, x, thread_count(None))
     graph = (
         quantized.graph
         if profile.programmable_neurons
@@ -120,7 +119,7 @@ def build_program(
     verify(graph)
     notes = (*source.notes, *quantized.notes, *limits.hardware_notes(graph, profile))
     return Program(
-        network,
+        quantized.network,
         graph,
         quantized.scales,
         profile,

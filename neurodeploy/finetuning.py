@@ -166,7 +166,9 @@ class _Loss:
 
     def __call__(self, raw: Tensor, graph: Graph, x: Array, y: Array | None) -> Tensor:
         output, last = graph.outputs[0], self.teacher.graph.answers_last
-        values = raw * output.scale / (raw.shape[1] if output.answer == "mean" else 1)
+        values = (
+            raw * torch.tensor(output.factor) / (raw.shape[1] if output.answer == "mean" else 1)
+        )
         answer = values[:, -1] if last else values.sum(1)
         shaped = values.detach().numpy().reshape(*raw.shape[:2], *output.shape)
         if self.metric is None or y is None:

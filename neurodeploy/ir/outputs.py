@@ -1,6 +1,7 @@
 """From a node's signal to the tensor that the model returns."""
 
 from dataclasses import dataclass
+from math import prod
 from typing import Any, Literal
 
 import numpy as np
@@ -51,7 +52,7 @@ class Host:
 
 @dataclass(frozen=True, eq=False)
 class Output:
-    """A tensor that the model returns: `scale` times the signal of `source`, then `host` in turn.
+    """A tensor that the model returns: `factor` times the signal of `source`, then each of `host`.
 
     `answer` says where the model's answer lies: in "each" step, in the "last" one, or in the
     last one of a running "mean", for which step t (from 1) is also divided by t.
@@ -64,6 +65,15 @@ class Output:
     host: tuple[Host, ...] = ()
     name: str | None = None  # a dictionary's key, or the user's choice
     position: int | None = None  # among all that the model returns, if some were dropped
+    gains: tuple[float, ...] = ()  # a further factor for each channel, if their units differ
+
+    @property
+    def factor(self) -> float | list[float]:
+        """What the signal is multiplied by: one number, or one for each of its values."""
+        if not self.gains:
+            return self.scale
+        repeats = prod(self.shape) // len(self.gains)
+        return (self.scale * np.repeat(self.gains, repeats)).tolist()
 
     def in_model_units(
         self, signal: Array, counts: Array | None = None, memory: Memory | None = None
@@ -72,7 +82,7 @@ class Output:
 
         For a part of a longer run, `counts` is each step's t, and `memory` goes from part to part.
         """
-        values = np.multiply(signal, self.scale, dtype=np.float32)
+        values = np.multiply(signal, self.factor, dtype=np.float32)
         if self.answer == "mean":
             values /= (np.arange(1, signal.shape[1] + 1) if counts is None else counts)[:, None]
         values, memory = (

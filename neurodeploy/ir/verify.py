@@ -77,6 +77,9 @@ def _rules(graph: Graph) -> Iterator[tuple[str, str, bool]]:
         fits = min(output.shape, default=1) > 0 and math.isfinite(output.scale)
         fits &= math.prod(output.shape) == graph.by_name[output.source].size
         yield output.source, "an output has its layer's size", fits
+        gains = output.gains or (1.0,)
+        fits = math.prod(output.shape) % len(gains) == 0 and all(map(math.isfinite, gains))
+        yield output.source, "a finite gain for each channel", fits
         spans = [each.steps for each in output.host]
         yield output.source, "readouts over 0 steps or more", min(spans, default=0) >= 0
     yield "output", "outputs of distinct names", len(set(graph.output_names)) == len(graph.outputs)

@@ -35,7 +35,7 @@ from neurodeploy.ir.widths import (
     nearest_drive,
 )
 from neurodeploy.passes import rounding, scales
-from neurodeploy.passes.calibration import Calibration
+from neurodeploy.passes.calibration import Calibration, calibrate
 from neurodeploy.passes.headroom import MEASURED_MARGIN, Reach, estimate_reach
 
 HEADROOM = STATE_MAX // STATE_UNIT  # in units of weight
@@ -55,14 +55,17 @@ class Options:
 
 @dataclass(frozen=True)
 class Quantized:
+    network: Graph  # the same function as was given, with the program's projections
     graph: Graph
     # Integer units for 1 in the model: of a population's weights, and of any other node's signal.
     scales: dict[str, Array]
     notes: list[str]
 
 
-def quantize(network: Graph, options: Options, calibration: Calibration | None = None) -> Quantized:
-    return _Quantizer(network, options, calibration).run()
+def quantize(
+    network: Graph, options: Options, x: Array | None = None, threads: int = 1
+) -> Quantized:
+    return _Quantizer(network, options, None if x is None else calibrate(network, x, threads)).run()
 
 
 def signal_scale(node: Node, scales: dict[str, Array]) -> float:
@@ -117,7 +120,7 @@ class _Quantizer:
             replace(o, scale=o.scale / self._scale_of(o.source)) for o in self.network.outputs
         ]
         graph = Graph(tuple(nodes), tuple(outputs), self.network.dt_s)
-        return Quantized(self._with_input_limit(graph), self.scales, self.notes)
+        return Quantized(self.network, self._with_input_limit(graph), self.scales, self.notes)
 
     def _scale_of(self, name: str) -> float:
         node = self.network.by_name[name]

@@ -44,12 +44,14 @@ FLOAT, INT32, INT64 = TensorProto.FLOAT, TensorProto.INT32, TensorProto.INT64
 def write_onnx(compiled: Compiled, path: PathLike, step: bool = False) -> list[str]:
     graph = compiled.graph
     model = to_onnx(graph, [(output.source, output.shape) for output in graph.outputs], step)
-    described = [{"scale": output.scale, "answer": output.answer} for output in graph.outputs]
+    described = [{"scale": output.factor, "answer": output.answer} for output in graph.outputs]
     helper.set_model_props(model, {"outputs": json.dumps(described)})
     onnx.checker.check_model(model)
     with writing(path) as partial:
         partial.write_bytes(model.SerializeToString())
-    notes = [f"Multiply 'raw' by {graph.outputs[0].scale:.9g} for the model's units."]
+    first = graph.outputs[0]
+    factor = "the scales in the property 'outputs'" if first.gains else f"{first.scale:.9g}"
+    notes = [f"Multiply 'raw' by {factor} for the model's units."]
     return notes + ["Start each 'state' input at zero, and then feed it its 'next_state'."] * step
 
 

@@ -86,7 +86,9 @@ def test_a_wrap_is_counted_fails_validation_and_goes_with_calibration():
     model, example = layer(torch.rand(3, 50), threshold=500.0)
     x = 200 * counts(4, 10, 50)
     blind = nd.compile(model, example)
-    assert blind.run(x).overflows.wraps["1"] > 0
+    with pytest.raises(nd.Overflow) as caught:
+        blind.run(x)
+    assert caught.value.result.overflows.wraps["1"] > 0
     result = nd.validate(blind, x, tolerance=1e9)
     assert not result.passed and "wrapped in '1'" in result.failures[0]
     assert nd.validate(nd.compile(model, example, calibrate=x), x).passed
