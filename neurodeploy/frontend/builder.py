@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from neurodeploy.frontend.layers import LayerLog
 from neurodeploy.frontend.schedule import schedule
 from neurodeploy.ir import (
     Array,
@@ -42,6 +43,8 @@ class Signal:
     shape: Shape
     terms: tuple[Projection, ...] = ()
     bias: Array = field(default_factory=lambda: np.zeros(1))  # one value, or one for each place
+    # The user's layers within the terms, and whether each is still a term of its own.
+    layers: dict[str, bool] = field(default_factory=dict)
 
     @classmethod
     def of(cls, name: str, shape: Shape, gain: float = 1.0) -> Signal:
@@ -63,16 +66,18 @@ def total(signals: Sequence[Signal]) -> Signal:
     if len(signals) == 1:
         return signals[0]
     terms: list[Projection] = []
+    layers = {name: whole for signal in signals for name, whole in signal.layers.items()}
     for term in (term for signal in signals for term in signal.terms):
         for index, other in enumerate(terms):
             if (other.source, other.delay) == (term.source, term.delay) and (
                 both := compose.add(other.synapses, term.synapses)
             ):
-                terms[index] = replace(other, synapses=both)
+                terms[index] = replace(other, synapses=both, label=other.label or term.label)
+                layers |= dict.fromkeys(layers.keys() & {other.label, term.label}, False)
                 break
         else:
             terms.append(term)
-    return Signal(signals[0].shape, tuple(terms), np.asarray(sum(s.bias for s in signals)))
+    return Signal(signals[0].shape, tuple(terms), np.asarray(sum(s.bias for s in signals)), layers)
 
 
 class Builder:
@@ -82,6 +87,7 @@ class Builder:
         self.input = Signal.of(input_name, input_shape)
         self._names = {input_name, *taken}
         self._states: dict[tuple[str, str], str] = {}
+        self._log = LayerLog()
 
     def unique(self, name: str) -> str:
         """Reserve a name for a node."""
@@ -91,6 +97,26 @@ class Builder:
             chosen = f"{name}_{count}"
         self._names.add(chosen)
         return chosen
+
+    def layer(
+        self,
+        name: str,
+        signal: Signal,
+        synapses: Synapses,
+        shape: Shape,
+        fold: bool = False,
+        operations: int | None = None,
+    ) -> Signal:
+        """`linear`, for a layer of the user's own, which the Network then lists.
+
+        `operations` is 0 for a pool. Otherwise give it only where `synapses` would overstate them.
+        """
+        name = self._log.reserve(name)
+        result = self.linear(name, signal, synapses, shape, fold)
+        self._log.add(name, _as_float32(signal.terms), signal.bias, synapses, operations)
+        direct = _is_plain(signal) and (signal.terms[0].synapses.weight == 1).all()
+        whole = bool(direct and not signal.bias.any())
+        return replace(result, layers=result.layers | {name: whole})
 
     def linear(
         self, name: str, signal: Signal, synapses: Synapses, shape: Shape, fold: bool = False
@@ -108,16 +134,17 @@ class Builder:
         if None in folded:
             return self.linear(name, self.current(f"{name}.input", signal), synapses, shape)
         terms = tuple(
-            replace(term, synapses=each, label=_label(term, synapses, name))
+            replace(term, synapses=each, label=self._label(term, synapses, name))
             for term, each in zip(signal.terms, folded, strict=True)
             if each is not None
         )
+        scales = isinstance(synapses, OneToOne)
+        layers = {layer: whole and scales for layer, whole in signal.layers.items()}
         if not signal.bias.any():
-            return Signal(shape, terms)
+            return Signal(shape, terms, layers=layers)
         # Mapping the whole bias image keeps it right where the window overlaps the padding.
-        return Signal(
-            shape, terms, synapses.apply(np.broadcast_to(signal.bias, (1, signal.size)))[0]
-        )
+        bias = synapses.apply(np.broadcast_to(signal.bias, (1, signal.size)))[0]
+        return Signal(shape, terms, bias, layers)
 
     def scaled(self, name: str, signal: Signal, gain: Array | float) -> Signal:
         gains = np.broadcast_to(np.ravel(gain).astype(float), signal.size)
@@ -136,7 +163,8 @@ class Builder:
             one = self._add(Sum(self.unique("one"), (1,), (), np.ones(1, np.float32)))
             weight = np.broadcast_to(signal.bias, signal.size)[:, None]
             terms = (*terms, Projection(one, Dense(weight)))
-        return Signal(signal.shape, tuple(replace(t, delay=t.delay + steps) for t in terms))
+        terms = tuple(replace(term, delay=term.delay + steps) for term in terms)
+        return Signal(signal.shape, terms, layers=signal.layers)
 
     def maximum(self, name: str, signal: Signal, window: Window, shape: Shape) -> Signal:
         check_size(name, shape)
@@ -165,6 +193,7 @@ class Builder:
                 compact(np.asarray(value, np.float32), signal.shape) if numeric else value
             )
         self._add(Population(name, signal.shape, _as_float32(signal.terms), **parameters))
+        self._log.hold(name, signal.layers)
 
     def state(self, population: str, shape: Shape, variable: Literal["u", "v"] = "v") -> Signal:
         if (population, variable) not in self._states:
@@ -199,6 +228,7 @@ class Builder:
 
     def finish(self, outputs: Sequence[Output], dt_s: float | None = None) -> Graph:
         graph = Graph(schedule(self.nodes, outputs), tuple(outputs), dt_s)
+        graph = replace(graph, layers=self._log.layers(graph))
         verify(graph)
         return graph
 
@@ -225,6 +255,17 @@ class Builder:
             terms.append(term.with_weight(np.rint(weight)))
         node = Sum(self.unique(f"{name}.sum"), signal.shape, _as_float32(terms))
         signal.terms = Signal.of(self._add(node), signal.shape, float(unit)).terms
+        self._log.hold(node.name, signal.layers)
+        signal.layers = {}
+
+    def _label(self, term: Projection, synapses: Synapses, name: str) -> str:
+        """Folded layers go by the name of the user's layer with the most weights."""
+        if isinstance(synapses, OneToOne):
+            return term.label
+        if term.label not in self._log:
+            return name or term.label
+        larger = name in self._log and synapses.weight.size > term.synapses.weight.size
+        return name if larger else term.label
 
     def _is_count(self, name: str) -> bool:
         node = self.nodes.get(name)  # a population may be read before it is complete
@@ -233,15 +274,6 @@ class Builder:
 
 def _is_plain(signal: Signal) -> bool:
     return len(signal.terms) == 1 and isinstance(signal.terms[0].synapses, OneToOne)
-
-
-def _label(term: Projection, synapses: Synapses, name: str) -> str:
-    """Folded layers go by the name of the one with the most weights."""
-    if isinstance(synapses, OneToOne):
-        return term.label
-    return (
-        name if not term.label or synapses.weight.size > term.synapses.weight.size else term.label
-    )
 
 
 def _as_float32(terms: Iterable[Projection]) -> tuple[Projection, ...]:

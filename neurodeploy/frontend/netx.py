@@ -87,7 +87,7 @@ def _layer(builder: Builder, layer: Fields, signal: Signal, notes: list[str]) ->
         spikes = _neurons(
             builder,
             layer,
-            builder.linear(name, signal, conv, shape, fold=True),
+            builder.layer(name, signal, conv, shape, True, 0 if layer.kind == "pool" else None),
             layer.array("bias", 0),
         )
         delays: Array = spread(layer.array("delay", 0).ravel(), spikes.size)
@@ -100,7 +100,7 @@ def _layer(builder: Builder, layer: Fields, signal: Signal, notes: list[str]) ->
     size = int(prod(layer.array("shape")))
     if layer.kind == "average":  # of equal groups of neurons
         window, _ = shaping.window((size, signal.size // size), (signal.size // size,), (1,), (0,))
-        pooled = builder.linear(name, signal, Conv.sum_pool(window), (size,))
+        pooled = builder.layer(name, signal, Conv.sum_pool(window), (size,), operations=0)
         return builder.scaled(name, pooled, size / signal.size)
     if layer.kind not in ("dense", "dense_rec"):
         raise layer.error(
@@ -123,11 +123,9 @@ def _layer(builder: Builder, layer: Fields, signal: Signal, notes: list[str]) ->
         for delay in distinct:
             synapses: Synapses = Dense(weight * (delays == delay))
             synapses = Sparse.of(synapses.matrix()) if len(distinct) > 4 else synapses
-            parts.append(
-                builder.linear(
-                    name, builder.delayed(source, int(delay)), synapses, (size,), fold=True
-                )
-            )
+            late, share = builder.delayed(source, int(delay)), weight.size // len(distinct)
+            share += weight.size % len(distinct) * (delay == distinct[0])
+            parts.append(builder.layer(name, late, synapses, (size,), True, share))
     return _neurons(builder, layer, total(parts), layer.array("bias", 0))
 
 

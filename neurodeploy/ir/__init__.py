@@ -3,6 +3,7 @@
 from neurodeploy.ir.graph import (
     Graph,
     Input,
+    Layer,
     Max,
     Node,
     Population,

@@ -137,12 +137,29 @@ Node = Input | Sum | Population | State | Max
 
 
 @dataclass(frozen=True, eq=False)
+class Layer:
+    """One of the user's weight layers or pools. Only the energy estimate reads it.
+
+    Most are simply the projection that has their name as its label. One that was merged with
+    others also says what it is given, `inputs` plus `bias`, and what that meets, `fan_out`.
+    """
+
+    name: str
+    operations: int  # multiply-accumulates for one frame, zeros included; 0 for a pool
+    holders: tuple[str, ...]  # the nodes whose inputs it became
+    inputs: tuple[Projection, ...] = ()
+    bias: Array = field(default_factory=_zero)
+    fan_out: Array | None = None  # for each of its input values, the nonzero weights
+
+
+@dataclass(frozen=True, eq=False)
 class Graph:
     """Nodes in the order in which a step computes them, the Input first."""
 
     nodes: tuple[Node, ...]
     outputs: tuple[Output, ...]
     dt_s: float | None = None
+    layers: tuple[Layer, ...] | None = None  # of a Network, if its front end recorded them
 
     @cached_property
     def by_name(self) -> dict[str, Node]:

@@ -83,6 +83,13 @@ def _rules(graph: Graph) -> Iterator[tuple[str, str, bool]]:
         spans = [each.steps for each in output.host]
         yield output.source, "readouts over 0 steps or more", min(spans, default=0) >= 0
     yield "output", "outputs of distinct names", len(set(graph.output_names)) == len(graph.outputs)
+    for layer in graph.layers or ():
+        if layer.fan_out is None or not graph.by_name.keys() & layer.holders:
+            continue
+        given = Sum(layer.name, (layer.fan_out.size,), layer.inputs, layer.bias)
+        yield layer.name, "a count for each input", layer.fan_out.shape == given.shape
+        yield layer.name, "it reads layers", {each.source for each in layer.inputs} <= earlier
+        yield from ((layer.name, rule, holds) for rule, holds in _node_rules(given, graph))
     if graph.is_fixed_point:
         bounds = ranges.signal_ranges(graph)
         for node in graph.nodes:

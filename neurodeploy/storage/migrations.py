@@ -7,6 +7,7 @@ from typing import Any
 ADDED_IN_2: dict[str, dict[str, Any]] = {
     "Program": {"calibrated": None, "checked_steps": None},
     "Output": {"host": [], "name": None, "position": None, "gains": []},
+    "Graph": {"layers": None},
     "Settings": {"fixed_steps": False},
 }
 

@@ -18,7 +18,8 @@ RECORDS: dict[str, tuple[type, str]] = {
         Compiled,
         "network graph scales target weight_bits settings notes tuned calibrated checked_steps",
     ),
-    "Graph": (ir.Graph, "nodes outputs dt_s"),
+    "Graph": (ir.Graph, "nodes outputs dt_s layers"),
+    "Layer": (ir.Layer, "name operations holders inputs bias fan_out"),
     "Input": (ir.Input, "name shape limit scale"),
     "Sum": (ir.Sum, "name shape inputs bias"),
     "Population": (

@@ -178,7 +178,7 @@ class _Importer:
             case "Affine" | "Linear":
                 synapses, shape = shaping.dense(node.array("weight"), signal.shape)
                 synapses = Sparse.of(synapses.matrix()) if "sparse" in _own(node) else synapses
-                signal = builder.linear(name, signal, synapses, shape, on_cycle)
+                signal = builder.layer(name, signal, synapses, shape, on_cycle)
                 bias = node.array("bias", 0)
                 bias = np.broadcast_to(bias, shape) if bias.shape == shape[-1:] else bias
                 return signal.shifted(per_neuron(node, "bias", bias, shape))
@@ -187,14 +187,15 @@ class _Importer:
                 bias = node.array("bias", 0).ravel()
                 if len(bias) not in (1, shape[0]):
                     raise shaping.Mismatch(f"has {len(bias)} biases for {shape[0]} channels")
-                signal = builder.linear(name, signal, conv, shape, on_cycle)
+                operations = 0 if node.kind.endswith("Pool2d") else None
+                signal = builder.layer(name, signal, conv, shape, on_cycle, operations)
                 return (
                     signal.shifted(bias.repeat(signal.size // len(bias))) if bias.any() else signal
                 )
             case "Scale" if "rows" in (own := _own(node)):
                 size = prod(shape := _ints(own["shape"]))
                 listed = Sparse(own["weight"], own["rows"], own["columns"], signal.size, size)
-                return builder.linear(name, signal, listed, shape, on_cycle)
+                return builder.layer(name, signal, listed, shape, on_cycle)
             case "Scale":
                 gain = per_neuron(node, "scale", node.array("scale"), signal.shape)
                 return builder.scaled(name, signal, gain)
