@@ -52,6 +52,7 @@ BACKENDS = {
         export="neurodeploy.targets.onnx.export:write_onnx",
         options=("step",),
     ),
+    "c": Backend(session="neurodeploy.targets.c.session:CSession"),
     "float": Backend(ENGINE, counts_overflows=True, floats=True),
 }
 

@@ -13,11 +13,13 @@ from neurodeploy.models.checkpoint import load_model
 from neurodeploy.models.datasets import load_samples
 from neurodeploy.models.regressor import Regressor
 from neurodeploy.program import data_for
+from neurodeploy.targets.c.session import find_compiler
 from neurodeploy.targets.lava.environment import lava_python
 
 pytestmark = pytest.mark.slow
 
-BACKENDS = {"loihi2": ["reference", "onnx", "lava"], "loihi2-stock": ["onnx", "lava", "netx"]}
+EVERYWHERE = ["onnx", "lava", *(["c"] if find_compiler() else [])]
+BACKENDS = {"loihi2": ["reference", *EVERYWHERE], "loihi2-stock": [*EVERYWHERE, "netx"]}
 
 
 def assert_identical(program, x, backends):

@@ -1,0 +1,190 @@
+"""Each layer as C: its constants, its members of the state, and the function that advances it."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from neurodeploy.ir import Conv, Dense, Graph, Max, OneToOne, Population, Projection, State, Sum
+from neurodeploy.ir.graph import sources
+from neurodeploy.ir.ranges import signal_ranges
+from neurodeploy.targets.c.layout import lay_out
+from neurodeploy.targets.c.state import Signal, state_widths
+from neurodeploy.targets.c.tables import Tables, repeating, window_fields
+from neurodeploy.targets.c.text import TYPES, Member, block, function, quoted, slug
+
+WINDOW_KERNELS = {"nd_convolution": "nd_convolve", "nd_channelwise": "nd_depthwise"}
+
+
+@dataclass
+class Layer:
+    """A layer's code works through `rows` equal parts of it, `y` being the part in hand."""
+
+    node: Sum | Population | Max
+    name: str  # in C
+    rows: int
+    tables: Tables = field(default_factory=Tables)
+    members: list[Member] = field(default_factory=list)
+    views: list[str] = field(default_factory=list)  # its local variables
+    clears: list[str] = field(default_factory=list)
+    body: list[str] = field(default_factory=list)
+    needs_part: bool = False  # a second array of sums
+
+    @property
+    def count(self) -> int:
+        return self.node.size // self.rows
+
+    @property
+    def first(self) -> str:
+        return f"y * {self.count}" if self.rows > 1 else "0"
+
+    @property
+    def span(self) -> str:
+        return f"{self.first}, {self.count}"
+
+    @property
+    def title(self) -> str:
+        kind = {Population: "neurons", Sum: "sums", Max: "maxima"}[type(self.node)]
+        return f"{quoted(self.node.name)}: {'x'.join(map(str, self.node.shape or [1]))} {kind}"
+
+    @property
+    def code(self) -> str:
+        body = [*self.body, f"nd_clear(state->sums, {self.count});"]
+        body = _each_row(self.rows, body) if self.rows > 1 else body
+        head = f"ND_KERNEL void {self.name}_advance(network_state *state)"
+        return function(head, [*self.views, *self.clears, *body])
+
+    def view(self, name: str, signal: Signal, delay: int = 0) -> str:
+        self.views.append(f"const nd_signal {name} = {signal.view(delay)};")
+        return f"&{name}"
+
+    def owns(self, signal: Signal) -> None:
+        self.members += signal.members
+        self.clears.append(signal.clear())
+
+
+class Plan:
+    """A graph's layers. A State is no layer of its own: its population writes it."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.orders = graph, _ = lay_out(graph)
+        self.bounds = signal_ranges(graph)
+        delays, self.taps = defaultdict(list), defaultdict(list)
+        for node in graph.nodes:
+            for source, delay in sources(node):
+                delays[source].append(delay)
+            if isinstance(node, State):
+                self.taps[node.source].append(node)
+        self.signals = {
+            node.name: Signal(
+                f"layer{index}{slug(node.name)}" if index else "input",
+                node.size,
+                self.bounds[node.name],
+                1 + max(delays[node.name], default=0),
+            )
+            for index, node in enumerate(graph.nodes)
+        }
+        self.input = self.signals[graph.input.name]
+        # The input needs no memory if it can go straight into the first layer's sums.
+        direct = [
+            each
+            for each in getattr(graph.nodes[1], "inputs", ())
+            if each.source == graph.input.name and isinstance(each.synapses, Dense)
+        ]
+        self.queued = direct[0] if direct and delays[graph.input.name] == [0] else None
+        self.layers = [
+            self._maxima(node) if isinstance(node, Max) else self._sums(node)
+            for node in graph.nodes
+            if isinstance(node, Sum | Population | Max)
+        ]
+
+    def _maxima(self, node: Max) -> Layer:
+        signal, source = self.signals[node.name], self.signals[node.source]
+        layer = Layer(node, signal.name, node.window.out[0])
+        window = layer.tables.add("nd_window", f"{layer.name}_window", window_fields(node.window))
+        kernel = "nd_max" if source.bounds.low < 0 else "nd_max_of_events"
+        y = "y" if layer.rows > 1 else "0"
+        layer.body.append(f"{kernel}(&{window}, {layer.view('in', source)}, {y}, state->sums);")
+        return self._emit(layer)
+
+    def _sums(self, node: Sum | Population) -> Layer:
+        layer = Layer(node, self.signals[node.name].name, _rows(node))
+        # An input that is rounded down must be summed alone, so only the first can do it in place.
+        inputs = sorted(node.inputs, key=lambda each: (each is not self.queued, each.exponent >= 0))
+        for index, projection in enumerate(inputs):
+            apart = projection.exponent < 0 and index > 0
+            layer.needs_part |= apart
+            self._project(layer, index, projection, "state->part" if apart else "state->sums")
+            shifted = f"{layer.count}, {-projection.exponent}"
+            if apart:
+                layer.body.append(f"nd_merge(state->sums, state->part, {shifted});")
+            elif projection.exponent < 0:
+                layer.body.append(f"nd_shift_down(state->sums, {shifted});")
+        if node.bias.any():
+            (bias,) = repeating([node.bias], node.size, self.orders[node.name])
+            table = layer.tables.table(f"{layer.name}_biases", bias)
+            name = layer.tables.add("nd_table", f"{layer.name}_bias", table)
+            layer.body.append(f"nd_add_bias(&{name}, {len(bias)}, {layer.span}, state->sums);")
+        return self._fire(layer, node) if isinstance(node, Population) else self._emit(layer)
+
+    def _project(self, layer: Layer, index: int, projection: Projection, sums: str) -> None:
+        name, synapses = f"{layer.name}_in{index}", projection.synapses
+        orders = self.orders[projection.source], self.orders[layer.node.name]
+        kind = layer.tables.projection(name, projection, *orders)
+        if projection is self.queued:
+            layer.body.append(f"nd_flush(&state->queue, &{name}, {sums});")
+            return
+        source = layer.view(f"in{index}", self.signals[projection.source], projection.delay)
+        queue = "&state->queue, " * (kind in ("nd_matrix", "nd_convolution"))
+        if isinstance(synapses, Conv):
+            call, rows = f"{WINDOW_KERNELS[kind]}(&{name}, {source}", synapses.window.out[0]
+            if rows == layer.rows:
+                layer.body.append(f"{call}, {'y' if rows > 1 else 0}, {queue}{sums});")
+            else:
+                row = f"{sums} + y * {layer.count // rows}"
+                layer.body += _each_row(rows, [f"{call}, y, {queue}{row});"])
+        elif isinstance(synapses, OneToOne):
+            layer.body.append(f"nd_one_to_one(&{name}, {source}, {layer.span}, {sums});")
+        else:
+            kernel = "nd_dense" if queue else "nd_sparse"
+            layer.body.append(f"{kernel}(&{name}, {source}, {synapses.size_in}, {queue}{sums});")
+
+    def _emit(self, layer: Layer) -> Layer:
+        signal = self.signals[layer.node.name]
+        layer.owns(signal)
+        layer.body.append(f"nd_emit({layer.view('out', signal)}, {layer.span}, state->sums);")
+        return layer
+
+    def _fire(self, layer: Layer, node: Population) -> Layer:
+        spikes, taps = self.signals[node.name], self.taps[node.name]
+        layer.owns(spikes)
+        layer.tables.population(f"{layer.name}_neurons", node, self.orders[node.name])
+        widths, kept = state_widths(node, taps, self.bounds), {"u": "NULL", "v": "NULL"}
+        for variable, width in widths.items():
+            if width:
+                layer.members.append(Member(TYPES[width], f"{layer.name}_{variable}", (node.size,)))
+                kept[variable] = f"state->{layer.name}_{variable}"
+        memory = f"state->sums, {spikes.mask()},\n    {kept['u']}, {kept['v']}, &state->faults"
+        layer.views.append(f"const nd_memory memory = {{{memory}}};")
+        kernel = f"nd_neurons_u{widths['u']}_v{widths['v']}"
+        layer.body.append(f"{kernel}(&{layer.name}_neurons, &memory, {layer.span});")
+        for index, tap in enumerate(taps):
+            signal, width = self.signals[tap.name], widths[tap.variable]
+            layer.owns(signal)
+            values = f"&{kept[tap.variable]}[{layer.first}], {width}" if width else "state->sums, 4"
+            target = layer.view(f"out{index}", signal)
+            layer.body.append(f"nd_emit_state({target}, {layer.span}, {values}, {tap.shift});")
+        return layer
+
+
+def _rows(node: Sum | Population) -> int:
+    """An image needs sums for only one row at a time, unless a matrix or a list feeds it."""
+    wiring = [each.synapses for each in node.inputs]
+    if not all(isinstance(each, Conv | OneToOne) for each in wiring):
+        return 1
+    heights = {each.window.out[0] for each in wiring if isinstance(each, Conv)}
+    if not heights:  # one to one, so any parts will do
+        return next(node.size // n for n in range(min(node.size, 512), 0, -1) if node.size % n == 0)
+    return heights.pop() if len(heights) == 1 else 1
+
+
+def _each_row(rows: int, lines: list[str]) -> list[str]:
+    return block(f"for (uint32_t y = 0; y < {rows}; y++)", lines)

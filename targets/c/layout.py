@@ -1,0 +1,118 @@
+"""Where each value lies in memory.
+
+The window kernels read and write images as (y, x, channel). A layer's order is its number of
+channels: neighbours in memory are that many channels of one pixel, and 1 is PyTorch's own order.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from neurodeploy.ir import (
+    Array,
+    Conv,
+    Graph,
+    Max,
+    Node,
+    OneToOne,
+    Population,
+    Projection,
+    Sparse,
+    State,
+    Sum,
+)
+
+
+def in_memory(values: Array, channels: int, axis: int = 0) -> Array:
+    """Values in PyTorch's order along `axis`, in that of memory."""
+    if channels == 1:
+        return values
+    return np.take(values, np.arange(values.shape[axis]).reshape(channels, -1).T.ravel(), axis)
+
+
+def places(indices: Array, size: int, channels: int) -> Array:
+    channel, pixel = np.divmod(indices, size // channels)
+    return pixel * channels + channel
+
+
+def lay_out(graph: Graph) -> tuple[Graph, dict[str, int]]:
+    """Each layer's order, and the same network with a copy wherever two orders clash."""
+    orders, nodes = _orders(graph), list[Node]()
+
+    def add(node: Node, projection: Projection, channels: int) -> str:
+        """A layer that only holds this projection's result, in the order given."""
+        name, size = f"{node.name} (reordered)", projection.synapses.size_out
+        while name in orders:
+            name += "'"
+        nodes.append(Sum(name, (size,), (projection,)))
+        orders[name] = _order(channels, size)
+        return name
+
+    def reading(node: Node, source: str, delay: int, channels: int) -> tuple[str, int]:
+        size = graph.by_name[source].size
+        if orders[source] == _order(channels, size):
+            return source, delay
+        return add(node, Projection(source, _copy(size), delay), channels), 0
+
+    def mended(node: Node, projection: Projection) -> Projection:
+        synapses = projection.synapses
+        if isinstance(synapses, OneToOne) and orders[projection.source] != orders[node.name]:
+            return replace(projection, synapses=replace(_copy(node.size), weight=synapses.weight))
+        if not isinstance(synapses, Conv):
+            return projection
+        source, delay = reading(node, projection.source, projection.delay, synapses.window.image[0])
+        projection, channels = replace(projection, source=source, delay=delay), len(synapses.weight)
+        if orders[node.name] == _order(channels, node.size):
+            return projection
+        return Projection(add(node, projection, channels), _copy(node.size))
+
+    for node in graph.nodes:
+        if isinstance(node, Max):
+            node = replace(node, source=reading(node, node.source, 0, node.window.image[0])[0])
+        elif isinstance(node, Sum | Population):
+            node = replace(node, inputs=tuple(mended(node, each) for each in node.inputs))
+        nodes.append(node)
+
+    outputs, first = graph.outputs, graph.input
+    if any(output.source == first.name for output in outputs):  # the step clears the input
+        kept = add(first, Projection(first.name, _copy(first.size)), 1)
+        outputs = tuple(replace(o, source=kept) if o.source == first.name else o for o in outputs)
+    return replace(graph, nodes=tuple(nodes), outputs=outputs), orders
+
+
+def _orders(graph: Graph) -> dict[str, int]:
+    """What a layer's own window writes, else its twin's order, else what its readers want."""
+    wanted: dict[str, int] = {}
+    for node in reversed(graph.nodes):
+        for source, synapses in _links(node):
+            if isinstance(synapses, Conv | Max):
+                wanted[source] = synapses.window.image[0]
+            elif node.name in wanted:
+                wanted.setdefault(source, wanted[node.name])
+    orders: dict[str, int] = {}
+    for node in graph.nodes:
+        links = _links(node)
+        choices = [
+            *(len(each.weight) for _, each in links if isinstance(each, Conv)),
+            *(each.window.image[0] for _, each in links if isinstance(each, Max)),
+            *(orders[source] for source, _ in links if source in orders),
+            wanted.get(node.name, 1),
+        ]
+        orders[node.name] = _order(choices[0], node.size)
+    return orders
+
+
+def _links(node: Node) -> list[tuple[str, Conv | OneToOne | Max | State]]:
+    """The inputs that tie a layer's order to their own. A matrix or a list can take any."""
+    if isinstance(node, Max | State):
+        return [(node.source, node)]
+    inputs: tuple[Projection, ...] = getattr(node, "inputs", ())
+    return [(p.source, p.synapses) for p in inputs if isinstance(p.synapses, Conv | OneToOne)]
+
+
+def _order(channels: int, size: int) -> int:
+    return 1 if channels == size else channels
+
+
+def _copy(size: int) -> Sparse:
+    return Sparse(np.ones(size, np.int16), np.arange(size), np.arange(size), size, size)

@@ -1,0 +1,85 @@
+"""The back end `c`: the export, built by the system's compiler and loaded into this process."""
+
+import ctypes
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from neurodeploy.errors import NeurodeployError
+from neurodeploy.ir import Array, Graph, Output
+from neurodeploy.targets.c.source import Source
+from neurodeploy.targets.c.text import RUNTIME
+from neurodeploy.targets.session import Session
+
+# Each batch of a run opens a session, and building takes far longer than a batch.
+_built: WeakKeyDictionary[Graph, dict[tuple[str, ...], ctypes.CDLL]] = WeakKeyDictionary()
+
+
+def find_compiler() -> list[str] | None:
+    """The command in $CC, as for make, or else the system's own."""
+    chosen = shlex.split(os.environ.get("CC", ""))
+    commands = [chosen] if chosen else [["cc"], ["gcc"], ["clang"]]
+    return next((command for command in commands if shutil.which(command[0])), None)
+
+
+class CSession(Session):
+    def __init__(self, graph: Graph, watch: Sequence[str], period: int) -> None:
+        super().__init__(graph, watch, period)
+        libraries = _built.setdefault(graph, {})
+        if tuple(watch) not in libraries:
+            shown = tuple(Output(name, graph.by_name[name].shape) for name in watch)
+            libraries[tuple(watch)] = _build(Source(replace(graph, outputs=shown or graph.outputs)))
+        self.library, self.steps = libraries[tuple(watch)], 0
+        self.state = np.zeros(self.library.state_bytes() // 4, np.uint32)
+        names = watch or [output.source for output in graph.outputs]
+        self.sizes = np.array([graph.by_name[name].size for name in names], np.uintp)
+
+    def feed(self, frames: Array) -> list[Array]:
+        frames = np.ascontiguousarray(frames, np.int32)
+        outputs = [np.empty((len(frames), size), np.int32) for size in self.sizes]
+        pointers = np.array([each.ctypes.data for each in outputs], np.uintp)
+        counts = map(ctypes.c_size_t, (len(frames), self.steps, self.period))
+        self.library.feed(
+            self.state.ctypes, frames.ctypes, *counts, pointers.ctypes, self.sizes.ctypes
+        )
+        self.steps += len(frames)
+        return outputs[: len(self.watch)]
+
+
+def _build(source: Source) -> ctypes.CDLL:
+    if not (compiler := find_compiler()):
+        raise NeurodeployError(
+            f"The back end 'c' needs a C compiler, and there is no {os.environ.get('CC') or 'cc'}. "
+            "Install gcc or clang (Debian: apt-get install gcc; macOS: xcode-select --install), "
+            "or name one in the variable CC. Exporting works without one."
+        )
+    with tempfile.TemporaryDirectory(prefix="neurodeploy-", ignore_cleanup_errors=True) as place:
+        Path(place, "network.h").write_text(source.header())
+        Path(place, "network.c").write_text(source.code())
+        library, flags = Path(place, "network.so"), ["-std=c99", "-O2", "-shared", "-fPIC"]
+        files = [Path(place, "network.c"), RUNTIME / "host.c"]
+        done = subprocess.run(
+            [*compiler, *flags, "-I", place, *files, "-o", library],
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        try:
+            if done.returncode:
+                raise OSError(done.stderr.strip()[-2000:])
+            loaded = ctypes.CDLL(str(library))
+        except OSError as error:
+            raise NeurodeployError(
+                f"{compiler[0]} did not build a library that this machine can load ({error}). "
+                "Name a compiler for this machine in the variable CC."
+            ) from error
+    loaded.state_bytes.restype = ctypes.c_size_t
+    return loaded

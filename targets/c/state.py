@@ -1,0 +1,85 @@
+"""What each layer keeps in RAM, as narrow as the worst case allows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from neurodeploy.ir import Array, Population, Reset, State
+from neurodeploy.ir.ranges import Range, input_range
+from neurodeploy.ir.widths import DECAY_ONE, STATE_UNIT
+from neurodeploy.targets.c.text import TYPES, Member
+
+# The rules that never look at the last step's membrane.
+IMMEDIATE = (Reset.NONE, Reset.ZERO, Reset.SUBTRACT)
+
+
+@dataclass(frozen=True)
+class Signal:
+    """The members behind an nd_signal."""
+
+    name: str
+    size: int
+    bounds: Range
+    slots: int  # one for each step that it is read late, and one for now
+
+    @property
+    def words(self) -> int:
+        return -(-self.size // 32)
+
+    @property
+    def width(self) -> int:
+        """The bytes of a value. Spikes need none beside the mask."""
+        if self.bounds.low >= 0 and self.bounds.high < 256:
+            return int(self.bounds.high > 1)
+        return 2 if self.bounds.peak < 2**15 else 4
+
+    @property
+    def members(self) -> list[Member]:
+        ring = (self.slots,) if self.slots > 1 else ()
+        members = [Member("uint32_t", f"{self.name}_mask", (*ring, self.words))]
+        if self.width:
+            members.append(Member(TYPES[self.width], f"{self.name}_values", (*ring, self.size)))
+        return members + [Member("uint32_t", f"{self.name}_now")] * len(ring)
+
+    def mask(self, delay: int = 0) -> str:
+        return f"state->{self.name}_mask{self._slot(delay)}"
+
+    def view(self, delay: int = 0) -> str:
+        """An nd_signal's initializer."""
+        values = f"state->{self.name}_values{self._slot(delay)}" if self.width else "NULL"
+        return f"{{{self.mask(delay)}, {values}, {self.width}}}"
+
+    def turn(self) -> list[str]:
+        """Moves on to the slot of the next step."""
+        now = f"state->{self.name}_now"
+        return [f"{now} = nd_slot({now}, {self.slots - 1}, {self.slots});"] * (self.slots > 1)
+
+    def clear(self) -> str:
+        return f"nd_clear({self.mask()}, {self.words});"
+
+    def _slot(self, delay: int) -> str:
+        now = f"state->{self.name}_now"
+        if self.slots == 1:
+            return ""
+        return f"[nd_slot({now}, {delay}, {self.slots})]" if delay else f"[{now}]"
+
+
+def state_widths(node: Population, taps: list[State], bounds: dict[str, Range]) -> dict[str, int]:
+    """The bytes of u and of v: 0 for one that nothing needs once the neuron has been updated."""
+    u = _settled(STATE_UNIT * input_range(node.inputs, node.bias, bounds).peak, node.alpha)
+    step = u + np.abs(node.drive).max()
+    if node.threshold is not None and node.reset.startswith("subtract"):
+        step += 2 * np.abs(node.threshold).max()  # the guarded rule takes it off and puts it back
+    v = max(_settled(step, node.beta), np.abs(node.v_reset).max())
+    keeps_u = node.alpha.any() or any(tap.variable == "u" for tap in taps)
+    keeps_v = node.beta.any() or node.reset not in IMMEDIATE
+    return {
+        "u": (2 if u < 2**15 else 4) if keeps_u else 0,
+        "v": (2 if v < 2**15 else 4) if keeps_v else 0,
+    }
+
+
+def _settled(step: float, kept: Array) -> float:
+    """The most that a leaky sum of such steps can reach."""
+    lost = 1 - int(kept.max()) / DECAY_ONE
+    return step / lost if lost else np.inf

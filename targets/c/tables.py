@@ -1,0 +1,139 @@
+"""Weights and parameters, packed as the runtime's structs describe them."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from neurodeploy.ir import Array, Conv, Dense, OneToOne, Population, Projection, Window, spread
+from neurodeploy.ir.widths import DECAY_BITS, STATE_MAX
+from neurodeploy.targets.c.layout import in_memory, places
+from neurodeploy.targets.c.text import Constant, Fields
+
+SHORTEST_PERIOD = 16  # of a layer's parameters, so that the neurons' inner loop is worth entering
+
+
+@dataclass
+class Tables:
+    """The constants of one layer. Each method adds those that one struct needs."""
+
+    constants: list[Constant] = field(default_factory=list)
+    matrix_bits: set[int] = field(default_factory=set)
+
+    def add(self, kind: str, name: str, value: Array | Fields) -> str:
+        self.constants.append(Constant(kind, name, value))
+        return name
+
+    def table(self, name: str, values: Array) -> Fields:
+        low, high = (int(values.min()), int(values.max())) if values.size else (0, 0)
+        bits = next(bits for bits in (0, 1, 2, 4, 8, 16, 32) if high - low < 2**bits)
+        fields = values.ravel().astype(np.int32) - low
+        words = self.add("uint32_t", name, _packed(fields, bits)) if bits else "NULL"
+        return {"words": words, "bits": bits, "low": low}
+
+    def matrix(self, name: str, rows: Array, gain: int) -> Fields:
+        """`rows` is (inputs, neurons)."""
+        low, high = int(rows.min(initial=0)), int(rows.max(initial=0))
+        bits = next(bits for bits in (4, 8, 16) if high - low < 2**bits)
+        # Modulo 2**16, which every field is below.
+        fields = np.pad(rows, [(0, 0), (0, -rows.shape[1] % (8 if bits == 4 else 4))])
+        fields = fields.astype(np.uint16) + np.uint16(-low)
+        if bits == 4:
+            pairs = fields.reshape(len(rows), -1, 2, 4)
+            fields = pairs[:, :, 0] | pairs[:, :, 1] << 4
+        elif bits == 16:
+            fields = np.hstack([fields & 255, fields >> 8])
+        words = np.ascontiguousarray(fields, np.uint8).ravel().view("<u4").astype(np.uint32)
+        self.matrix_bits.add(bits)
+        return {
+            "words": self.add("uint32_t", name, words),
+            "bits": bits,
+            "columns": -(-rows.shape[1] // 4),
+            "stride": len(words) // len(rows),
+            "low": low,
+            "gain": gain,
+        }
+
+    def projection(self, name: str, projection: Projection, source: int, target: int) -> str:
+        """Between layers of these orders. Returns the struct's type."""
+        synapses, weight = projection.synapses, projection.synapses.weight
+        gain, weights = 2 ** max(projection.exponent, 0), f"{name}_weights"
+        fields: Fields
+        if isinstance(synapses, Dense):
+            rows = in_memory(in_memory(weight, target), source, axis=1).T
+            kind, fields = "nd_matrix", self.matrix(weights, rows, gain)
+        elif isinstance(synapses, OneToOne):
+            table = self.table(weights, in_memory(weight, target))
+            kind, fields = "nd_diagonal", {"weights": table, "gain": gain}
+        elif (
+            isinstance(synapses, Conv)
+            and synapses.groups == len(weight) == synapses.window.image[0]
+        ):
+            table = self.table(weights, weight.transpose(1, 2, 3, 0))
+            fields = {"window": window_fields(synapses.window), "weights": table, "gain": gain}
+            kind = "nd_channelwise"
+        elif isinstance(synapses, Conv):
+            groups, outs = synapses.groups, len(weight) // synapses.groups
+            rows = weight.reshape(groups, outs, *weight.shape[1:]).transpose(0, 3, 4, 2, 1)
+            matrix = self.matrix(weights, rows.reshape(-1, outs), gain)
+            fields = {"window": window_fields(synapses.window), "matrix": matrix, "groups": groups}
+            kind, fields = "nd_convolution", fields | {"ins": weight.shape[1], "outs": outs}
+        else:
+            inputs = places(synapses.columns, synapses.size_in, source)
+            order = np.argsort(inputs, kind="stable")
+            starts = np.searchsorted(inputs[order], np.arange(synapses.size_in + 1))
+            targets = places(synapses.rows[order], synapses.size_out, target)
+            kind = "nd_synapses"
+            fields = {
+                "starts": self.table(f"{name}_starts", starts),
+                "targets": self.table(f"{name}_targets", targets),
+                "weights": self.table(weights, weight[order]),
+                "gain": gain,
+            }
+        self.add(kind, name, fields)
+        return kind
+
+    def population(self, name: str, node: Population, channels: int) -> None:
+        # A membrane never passes STATE_MAX, so no higher threshold is needed.
+        threshold = np.array([STATE_MAX]) if node.threshold is None else node.threshold
+        given = [node.drive, np.minimum(threshold, STATE_MAX), node.beta, node.alpha, node.v_reset]
+        values = repeating(given, node.size, channels)
+        values = np.tile(values, -(-min(SHORTEST_PERIOD, node.size) // values.shape[1]))
+        drive, threshold, beta, alpha, v_reset = values
+        cells = np.stack([drive, threshold, beta << (30 - DECAY_BITS)], axis=1)
+        fields = {
+            "cells": self.add("nd_cell", f"{name}_cells", cells),
+            "alpha": self.table(f"{name}_alpha", alpha),
+            "v_reset": self.table(f"{name}_v_reset", v_reset),
+            "period": len(cells),
+            "reset": f"ND_{node.reset.name}",
+        }
+        self.add("nd_population", name, fields)
+
+
+def repeating(parameters: list[Array], size: int, channels: int) -> Array:
+    """(parameters, period): their values in the order of memory, up to where they all repeat."""
+    values = np.array([in_memory(spread(each, size), channels) for each in parameters], np.int32)
+    for period in 1, channels:
+        if (values[:, period:] == values[:, :-period]).all():
+            return values[:, :period]
+    return values
+
+
+def window_fields(window: Window) -> Fields:
+    columns = zip(
+        window.image[1:],
+        window.kernel,
+        window.stride,
+        window.padding,
+        window.dilation,
+        window.out,
+        strict=True,
+    )
+    y, x = ([int(each) for each in axis] for axis in columns)
+    return {"y": y, "x": x, "channels": window.image[0]}
+
+
+def _packed(fields: Array, bits: int) -> Array:
+    lanes = np.pad(fields, (0, -len(fields) % (32 // bits))).astype(np.uint32)
+    shifts = np.arange(0, 32, bits, dtype=np.uint32)
+    return np.bitwise_or.reduce(lanes.reshape(-1, len(shifts)) << shifts, axis=1)

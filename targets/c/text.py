@@ -1,0 +1,118 @@
+"""Pieces of C: comments, names, constants and members, and the files that they are put into."""
+
+import re
+import textwrap
+from collections.abc import Iterable
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from neurodeploy.ir import Array
+
+RUNTIME = Path(__file__).with_name("runtime")
+TYPES = {1: "uint8_t", 2: "int16_t", 4: "int32_t"}  # by their bytes, as nd_load reads them
+Fields = dict[str, Any]  # of a struct: 32-bit numbers, pointers by name, and inner structs
+
+
+def quoted(name: str) -> str:
+    """A user's name for a comment. No star, backslash or question mark is left to end one."""
+    safe = re.sub(r"[^A-Za-z0-9 _.,:+'()\[\]-]", lambda m: f"<U+{ord(m[0]):04X}>", name[:80])
+    return f"'{safe}'"
+
+
+def comment(text: str) -> str:
+    return "/* " + "\n * ".join(textwrap.wrap(text, 94, break_on_hyphens=False)) + " */"
+
+
+def slug(name: str) -> str:
+    """The letters and digits of a user's name, to end an identifier."""
+    return "".join(f"_{word}" for word in re.findall(r"[A-Za-z0-9]+", name))[:32].rstrip("_")
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" for each in lines for line in each.splitlines()]
+
+
+def block(head: str, lines: Iterable[str]) -> list[str]:
+    return [f"{head} {{", *indented(lines), "}"]
+
+
+def function(head: str, lines: Iterable[str]) -> str:
+    return "\n".join([head, "{", *indented(lines), "}"])
+
+
+def renamed(code: str, name: str) -> str:
+    """Code that is written for the prefix `network`, with another."""
+    code = re.sub(r"\bnetwork(?=_|\.[ch]\b)", name, code)
+    return re.sub(r"\bNETWORK(?=_)", name.upper(), code)
+
+
+def filled(path: Path, name: str, **parts: str) -> str:
+    """A file for the network `name`, with each line `/* @part */` replaced by that part."""
+
+    def part(found: re.Match[str]) -> str:
+        return textwrap.indent(parts[found[2]], found[1]) + found[3] if parts[found[2]] else ""
+
+    return re.sub(r"(?m)^( *)/\* @(\w+) \*/(\n+)", part, renamed(path.read_text("ascii"), name))
+
+
+@dataclass(frozen=True)
+class Constant:
+    """In flash. Its text is made only when asked for, since its size alone is often enough."""
+
+    kind: str
+    name: str
+    value: Array | Fields  # 32-bit words, rows of 32-bit numbers, or a struct
+
+    @property
+    def bytes(self) -> int:
+        return 4 * _words(self.value)
+
+    def __str__(self) -> str:
+        if isinstance(self.value, dict):
+            fields = (f".{key} = {_initializer(each)}," for key, each in self.value.items())
+            body = "\n".join(indented(fields))
+            return f"static const {self.kind} {self.name} = {{\n{body}\n}};"
+        if self.value.dtype == np.uint32:
+            digits = self.value.astype(">u4").tobytes().hex(" ", 4)
+            lines = (digits[start : start + 71] for start in range(0, len(digits), 72))
+            body = "\n".join(f"    0x{line.replace(' ', ', 0x')}," for line in lines)
+        else:
+            items = [_initializer(each) for each in self.value.tolist()]
+            count = max(1, 96 // (2 + max(map(len, items))))
+            rows = (items[start : start + count] for start in range(0, len(items), count))
+            body = "\n".join(f"    {', '.join(row)}," for row in rows)
+        return f"static const {self.kind} {self.name}[{len(self.value)}] = {{\n{body}\n}};"
+
+
+def _initializer(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(map(_initializer, value.values())) + "}"
+    return "{" + ", ".join(map(str, value)) + "}" if isinstance(value, list) else str(value)
+
+
+def _words(value: Any) -> int:
+    return sum(map(_words, value.values())) if isinstance(value, dict) else int(np.size(value))
+
+
+@dataclass(frozen=True)
+class Member:
+    """In RAM, as a member of a struct."""
+
+    kind: str
+    name: str
+    lengths: tuple[int, ...] = ()
+
+    @property
+    def width(self) -> int:
+        return int(re.sub(r"\D", "", self.kind)) // 8
+
+    @property
+    def bytes(self) -> int:
+        return self.width * prod(self.lengths)
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}{''.join(f'[{each}]' for each in self.lengths)};"
