@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
@@ -16,11 +16,12 @@ from neurodeploy.errors import NeurodeployError, Overflow, check_count, taken_op
 from neurodeploy.events.arrays import ReadOptions, Size, as_events, parse_size
 from neurodeploy.events.binning import Binning
 from neurodeploy.files import PathLike
-from neurodeploy.ir import Array
+from neurodeploy.ir import Array, Graph
 from neurodeploy.sim.trace import Overflows, Trace
 from neurodeploy.storage import ndp
 from neurodeploy.targets import backends
 from neurodeploy.targets.compiled import Compiled
+from neurodeploy.targets.layers import Neurons, Record, neurons_of, record_layers
 
 if TYPE_CHECKING:
     from neurodeploy.streaming.stream import Stream
@@ -33,6 +34,7 @@ class Result:
     outputs: tuple[Array, ...]  # in the model's units
     raws: tuple[Array, ...]  # the integers behind them; on the float back end, the floats again
     overflows: Overflows
+    records: dict[str, Record] = field(default_factory=dict)  # of the layers in `record`
 
     @property
     def output(self) -> Array:
@@ -50,7 +52,12 @@ class Program(Compiled):
         return f"<Program: {layers} layers for {self.target.name}, input {self.input_shape}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}  # no engines
+        return {each.name: getattr(self, each.name) for each in fields(self)}  # no engines
+
+    @property
+    def layers(self) -> dict[str, Neurons]:
+        """The integers of each layer of neurons, under the user's name for it."""
+        return neurons_of(self)
 
     @property
     def binning(self) -> Binning:
@@ -88,10 +95,21 @@ class Program(Compiled):
         backend: str = "sim",
         threads: int | None = None,
         *,
+        record: Sequence[str] = (),
         allow_overflow: bool = False,
     ) -> Result:
         """Run x (samples, steps, *input_shape), each sample from rest. By default on all cores."""
-        result = self.run_batch(self.samples(x), backend, threads)
+        x, floats = self.samples(x), backends.choose(backend, "run").floats
+
+        def probed(graph: Graph, watch: list[str]) -> list[Array]:
+            return (
+                replace(self, network=graph, graph=graph).trace(x, watch, backend, threads).signals
+            )
+
+        result = self.run_batch(x, backend, threads)
+        if record:
+            names = [record] if isinstance(record, str) else record
+            result = replace(result, records=record_layers(self, names, floats, probed))
         if not allow_overflow and (errors := self.overflow_errors(result.overflows)):
             raise Overflow(" ".join(errors), result)
         return result
