@@ -126,6 +126,7 @@ def build_program(
         int(bits),
         settings,
         notes,
+        name=source.name,
         calibrated=x is not None,
         checked_steps=source.checked_steps,
     )

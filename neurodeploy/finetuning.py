@@ -89,6 +89,7 @@ def finetune(
     return replace(
         start,
         network=program.network,
+        name=program.name,
         checked_steps=program.checked_steps,
         graph=best,
         tuned=dequantize(best, start.scales),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -25,6 +26,8 @@ from neurodeploy.targets.layers import Neurons, Record, neurons_of, record_layer
 
 if TYPE_CHECKING:
     from neurodeploy.streaming.stream import Stream
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -110,22 +113,38 @@ class Program(Compiled):
         if record:
             names = [record] if isinstance(record, str) else record
             result = replace(result, records=record_layers(self, names, floats, probed))
+        for note in self.overflow_notes(result.overflows):
+            log.warning("%s", note)
         if not allow_overflow and (errors := self.overflow_errors(result.overflows)):
             raise Overflow(" ".join(errors), result)
         return result
 
     def overflow_errors(self, overflows: Overflows) -> list[str]:
         """About the overflows that change a result. Saturation that changes nothing is harmless."""
-        remedy = "Calibrate again" if self.calibrated else "Compile with --calibrate"
         found = {
             "The 24-bit current wrapped in {}, so the result is wrong there.": overflows.wraps,
             "The 24-bit membrane saturated in {}, which changed the result.": overflows.changes,
         }
         return [
-            f"{what.format(_places(counts))} {remedy} on input this strong and long."
+            f"{what.format(_places(counts))} {self._more_room}"
             for what, counts in found.items()
             if counts
         ]
+
+    def overflow_notes(self, overflows: Overflows) -> list[str]:
+        """About what changes no result here, but may on a chip."""
+        if self.target.programmable_neurons or not overflows.wide_sums:
+            return []
+        return [
+            f"The summed input of {_places(overflows.wide_sums)} left the 16 bits that Loihi 2's "
+            f"stock neuron takes, so a chip may differ there. {self._more_room}"
+        ]
+
+    @property
+    def _more_room(self) -> str:
+        if self.calibrated:
+            return "Its calibration data was weaker or shorter: compile again with input like this."
+        return "Compile with --calibrate on input this strong and long."
 
     warnings = overflow_errors
 

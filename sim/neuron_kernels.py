@@ -10,7 +10,15 @@ from numba import types
 from numba.extending import overload
 
 from neurodeploy.ir import Array, Reset
-from neurodeploy.ir.widths import DECAY_BITS, DECAY_ONE, STATE_MAX, STATE_SPAN, STATE_UNIT, WIDE_MAX
+from neurodeploy.ir.widths import (
+    CHIP_SUM_MAX,
+    DECAY_BITS,
+    DECAY_ONE,
+    STATE_MAX,
+    STATE_SPAN,
+    STATE_UNIT,
+    WIDE_MAX,
+)
 from neurodeploy.sim.jit import INLINED, helper, kernel
 from neurodeploy.sim.lanes import bits, count_bits, exceeds, like, load, store, where
 from neurodeploy.sim.synapse_kernels import WORD
@@ -26,7 +34,7 @@ RULES = (
 )
 NONE, ZERO, ZERO_DELAYED, ZERO_REFRACTORY, SUBTRACT, SUBTRACT_DELAYED, SUBTRACT_GUARDED = range(7)
 PARAMETERS = ("alpha", "beta", "bias", "drive", "threshold", "v_reset")
-COUNTS = ("wraps", "changes", "saturations")  # the start of a Program's notes
+COUNTS = ("wraps", "changes", "saturations", "wide_sums")  # the start of a Program's notes
 
 
 def _by_arithmetic(real: Any, fixed: Any) -> Any:
@@ -56,7 +64,8 @@ def _charge_real(u: Any, synaptic: Any, notes: Array) -> Any:
 
 def _charge_fixed(u: Any, synaptic: Any, notes: Array) -> Any:
     u = u + synaptic * STATE_UNIT
-    if exceeds(u, STATE_MAX) | exceeds(synaptic, STATE_MAX):
+    if exceeds(u, STATE_MAX) | exceeds(synaptic, CHIP_SUM_MAX):
+        notes[3] += count_bits(bits((synaptic > CHIP_SUM_MAX) | (synaptic < -CHIP_SUM_MAX - 1)))
         above, below = u > STATE_MAX + 1, u < -STATE_MAX
         huge = (synaptic > STATE_SPAN - 1) | (synaptic < 1 - STATE_SPAN)
         notes[0] += count_bits(bits(above | below | huge))

@@ -9,7 +9,14 @@ from typing import Any
 import numpy as np
 
 from neurodeploy.ir import Array, Graph, Input, Max, Population, Reset, State, Sum, spread
-from neurodeploy.ir.widths import DECAY_ONE, STATE_MAX, STATE_SPAN, STATE_UNIT, WIDE_MAX
+from neurodeploy.ir.widths import (
+    CHIP_SUM_MAX,
+    DECAY_ONE,
+    STATE_MAX,
+    STATE_SPAN,
+    STATE_UNIT,
+    WIDE_MAX,
+)
 from neurodeploy.sim.trace import Overflows, Trace, encode
 
 Read = Callable[[str, int], Array]  # a node's signal (frames, size), so many steps ago
@@ -63,6 +70,8 @@ class Fixed(Real):
         u = u + STATE_UNIT * synaptic
         above, below = u > STATE_MAX + 1, u < -STATE_MAX
         self.overflows.count(name, wraps=np.sum(above | below | (np.abs(synaptic) >= STATE_SPAN)))
+        wide = (synaptic > CHIP_SUM_MAX) | (synaptic < -CHIP_SUM_MAX - 1)
+        self.overflows.count(name, wide_sums=np.broadcast_to(wide, u.shape).sum())
         return np.where(above, u - STATE_SPAN, np.where(below, u + STATE_SPAN, u))
 
     def clamp(self, name: str, v: Array) -> Array:

@@ -17,12 +17,13 @@ class Overflows:
     """How often, per population, a neuron's current wrapped or its membrane saturated.
 
     `changes` counts the spikes, and the values of a membrane that is read, which would have been
-    others without saturation.
+    others without saturation. `wide_sums` counts summed inputs past the chip's 16 bits.
     """
 
     wraps: dict[str, int] = field(default_factory=dict)
     saturations: dict[str, int] = field(default_factory=dict)
     changes: dict[str, int] = field(default_factory=dict)
+    wide_sums: dict[str, int] = field(default_factory=dict)
 
     def count(self, name: str, **numbers: int) -> None:
         for kind, number in numbers.items():

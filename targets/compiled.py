@@ -18,6 +18,7 @@ class Compiled:
     settings: Settings
     notes: tuple[str, ...] = ()
     tuned: Graph | None = None  # the floats behind `graph`, where fine-tuning has moved them
+    name: str | None = None  # of the source: its file, or its module's class
     calibrated: bool | None = None  # files of format version 1 do not say
     checked_steps: int | None = None  # the longest run that was compared with the user's module
 

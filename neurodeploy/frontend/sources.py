@@ -28,6 +28,7 @@ class Source:
     notes: list[str] = field(default_factory=list)
     likely_steps: int | None = None
     is_integer: bool = False  # already quantized for Loihi, and to be taken as it is
+    name: str | None = None
     checked_steps: int | None = None  # the longest run in which the Network equalled its module
     check: Callable[[int], None] | None = None  # refuses if it does not over so many steps
 
@@ -82,6 +83,7 @@ SOURCES = (  # the first that recognises a model reads it
 def read_source(model: Any, example: Any = None, **options: Any) -> Source:
     import numpy as np
 
+    name = Path(model).name if isinstance(model, str | Path) else type(model).__name__
     model = load_object(str(model)) if is_reference(model) else model
     if _ending(model) == ".ndp":
         raise NeurodeployError(f"{model} is no model source. It is compiled already.")
@@ -94,7 +96,7 @@ def read_source(model: Any, example: Any = None, **options: Any) -> Source:
     kind = next(each for each in SOURCES if each.recognises(model))
     read, given = resolve_name(kind.reader), taken_options(options, kind.options, kind.name)
     if "example" in kind.options:
-        return read(model, example, **given)
+        return replace(read(model, example, **given), name=name)
     source: Source = read(model, **given)
     shape, node = tuple(np.shape(example)), source.network.input
     if example is not None and all(prod(shape[axis:]) != node.size for axis in range(len(shape))):
@@ -102,4 +104,4 @@ def read_source(model: Any, example: Any = None, **options: Any) -> Source:
             f"The example has shape {shape}, but this source's input is {node.shape}. Drop the "
             "example: only a module needs one."
         )
-    return source
+    return replace(source, name=name)

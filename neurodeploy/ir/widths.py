@@ -17,6 +17,7 @@ DRIVE_MAX = DRIVE_MANTISSA_MAX * 2**7  # ...with a 3-bit exponent
 BYTE_MAX = 127  # of a weight on the chip
 MAX_EXPONENT = 7  # a weight's exponent has 4 bits on the chip
 MAX_WEIGHT = MAX_INPUT = 2**15 - 1  # in any program
+CHIP_SUM_MAX = 2**15 - 1  # of a neuron's summed input on the chip; the simulators count past it
 INT32_MAX = 2**31 - 1  # of a sum
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 # The keys that version 2 added to each record, with what they mean for a file that lacks them.
 ADDED_IN_2: dict[str, dict[str, Any]] = {
-    "Program": {"calibrated": None, "checked_steps": None},
+    "Program": {"name": None, "calibrated": None, "checked_steps": None},
     "Output": {"host": [], "name": None, "position": None, "gains": []},
     "Graph": {"layers": None},
     "Settings": {"fixed_steps": False},

@@ -16,7 +16,8 @@ from neurodeploy.targets.profiles.profile import Cores, Prices, Profile
 RECORDS: dict[str, tuple[type, str]] = {
     "Program": (
         Compiled,
-        "network graph scales target weight_bits settings notes tuned calibrated checked_steps",
+        "network graph scales target weight_bits settings notes tuned name "
+        "calibrated checked_steps",
     ),
     "Graph": (ir.Graph, "nodes outputs dt_s layers"),
     "Layer": (ir.Layer, "name operations holders inputs bias fan_out"),
