@@ -113,9 +113,13 @@ def validate(
     data = data_for(program, x, y).limited(limit)
     chosen = scoring.choose_metric(program, data, metric, higher_is_better)
     if scheduler:
-        from neurodeploy.evaluation.cluster import score_on_cluster
+        from neurodeploy.evaluation.cluster import over_parts
 
-        scores = score_on_cluster(program, data, chosen, scheduler)
+        scores = Scores()
+        for part in over_parts(
+            lambda shared, part: scoring.score(shared, part, chosen, 1), program, data, scheduler
+        ):
+            scores.add(part)
     else:
         scores = scoring.score(program, data, chosen, threads)
     data.tally = scores.tally
