@@ -45,8 +45,12 @@ READ_OPTIONS = {
     "sensor": Sensor,
     "time_unit": Annotated[str | None, Option(help="Of a recording's times: s, ms, us or ns.")],
     "columns": Annotated[str | None, Option(help="Of a table without names, such as x,y,p,t.")],
-    "dataset": Annotated[str | None, Option(help="Which recording of an HDF5 or .npz file.")],
-    "chip": Annotated[str | None, Option(help="Of an AEDAT 2 file: dvs128 or davis.")],
+    "dataset": Annotated[str | None, Option(help="Which recording or topic of a file.")],
+    "subpixel": Annotated[
+        bool | None, Option("--subpixel", help="Round positions between pixels down.")
+    ],
+    "chip": Annotated[str | None, Option(help="Of an AEDAT 2 file, such as dvs128 or davis346.")],
+    "jaer": Annotated[bool | None, Option("--jaer", help="Read AEDAT 2 as jAER shows it.")],
 }
 
 

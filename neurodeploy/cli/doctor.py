@@ -30,6 +30,8 @@ def doctor(json: Json = False) -> None:
         "cluster": "distributed",
         "corruptions": "imagecorruptions-imaug",
         "data": "tonic",
+        "hdf5": "hdf5plugin",
+        "ros": "rosbags",
     }
     extras = {extra: f"{package} {version(package)}" for extra, package in packages.items()}
     machine = {

@@ -1,191 +1,77 @@
 """The one form that events take here, and the way into it from other arrays."""
 
+from __future__ import annotations
+
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from neurodeploy.errors import NeurodeployError
+from neurodeploy.errors import NeurodeployError, check_choice
+from neurodeploy.events.names import MICROSECONDS, match_fields, unit_of
 from neurodeploy.ir import Array
 
 EVENT = np.dtype([("t", "<i8"), ("x", "<i4"), ("y", "<i4"), ("p", "i1")])
 MAX_COORDINATE = 2**16 - 1
 MAX_TIME_US = 2**62
+MAX_LIKELY_US = 2**53  # 285 years, which no clock shows: such a time is in another unit
 Size = tuple[int, int]  # width, height
-
-MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
-_UNIT_NAMES = {
-    "s": ("s", "sec", "secs", "second", "seconds"),
-    "ms": ("ms", "msec", "millis", "millisecond", "milliseconds"),
-    "us": ("us", "μs", "usec", "micros", "microsecond", "microseconds"),
-    "ns": ("ns", "nsec", "nanos", "nanosecond", "nanoseconds"),
-}
-_FIELD_NAMES = {
-    "t": ("t", "ts", "time", "times", "timestamp", "timestamps"),
-    "x": ("x", "xs", "col", "column"),
-    "y": ("y", "ys", "row"),
-    "p": ("p", "ps", "pol", "polarity", "polarities", "on"),
-}
+Columns = Mapping[str, Array]  # t, x, p and mostly y, as a file stores them
+Drop = Callable[[int, str], None]  # is told how many events a live source drops, and why
 
 
-def _words(name: str) -> list[str]:
-    return re.findall(r"[^\W\d_]+", name.casefold().replace("\ufffd", "μ"))  # Latin-1's micro sign
+class Events(np.ndarray):
+    """An array of EVENT that knows its sensor. So do its slices, copies and concatenations.
 
+    Writing to x or y, as a crop or tonic's Downsample does, leaves the size in doubt until `sensor`
+    is set again.
+    """
 
-def field_of(name: str) -> str | None:
-    """Which of t, x, y and p a column name such as "Time (ms)" or "x@320" means."""
-    words = _words(name)
-    found = [field for field, names in _FIELD_NAMES.items() if set(words) & set(names)]
-    return found[0] if len(found) == 1 else None
-
-
-def unit_of(name: str) -> str | None:
-    words = set(_words(name))
-    return next((unit for unit, names in _UNIT_NAMES.items() if words & set(names)), None)
-
-
-def match_fields(names: Iterable[str]) -> dict[str, str] | None:
-    """For t, x, y and p, the one name that means it."""
-    found: dict[str, list[str]] = {field: [] for field in "txyp"}
-    for name in names:
-        if field := field_of(name):
-            found[field].append(name)
-    for field, candidates in found.items():  # "x" wins over "x_offset"
-        bare = [name for name in candidates if len(_words(name)) == 1]
-        found[field] = bare or candidates
-    return (
-        {f: each[0] for f, each in found.items()}
-        if all(len(c) == 1 for c in found.values())
-        else None
-    )
-
-
-def pack(columns: Mapping[str, Array], unit: str | None = None, place: str = "The events") -> Array:
-    """Events from columns t, x, y and p. Without a unit, fractional times are seconds."""
-    t, x, y, p = (np.asarray(columns[field]) for field in "txyp")
-
-    def refuse(bad: Array, name: str, values: Array, rule: str) -> None:
-        if bad.any():
-            raise NeurodeployError(
-                f"{place}: an event has {name} = {values[bad.argmax()]}, but {rule}."
-            )
-
-    if any(each.dtype.kind not in "biuf" or each.shape != (len(t),) for each in (t, x, y, p)):
-        raise NeurodeployError(f"{place}: t, x, y and p must be numbers, and equally many.")
-    unit = unit or ("s" if _is_fractional(t) else "us")
-    if t.dtype.kind == "f" or unit != "us":
-        scaled = t.astype(float) * MICROSECONDS[unit]
-        refuse(~(np.abs(scaled) < MAX_TIME_US), "t", t, "times are finite, and below 2**62 us")
-        t = t // 1000 if t.dtype.kind != "f" and unit == "ns" else np.rint(scaled)
-    elif t.dtype.itemsize == 8:
-        refuse((t >= MAX_TIME_US) | (t <= -MAX_TIME_US), "t", t, "times are below 2**62 us")
-    for name, values in ("x", x), ("y", y):
-        bad = ~((values >= 0) & (values <= MAX_COORDINATE))
-        bad |= values != np.rint(values) if values.dtype.kind == "f" else False
-        refuse(
-            bad,
-            name,
-            values,
-            f"pixels are whole numbers from 0 to {MAX_COORDINATE}. Check the column order",
-        )
-    if p.dtype.kind != "b":
-        refuse(
-            (p != 0) & (p != 1) & (p != -1),
-            "p",
-            p,
-            "polarity is 0/1 or -1/1. Check the column order",
-        )
-    events = np.empty(len(t), EVENT)
-    events["t"], events["x"], events["y"], events["p"] = t, x, y, p > 0
-    return events
-
-
-def _is_fractional(times: Array) -> bool:
-    return times.dtype.kind == "f" and bool((times != np.rint(times)).any())
-
-
-def as_events(array: Any, unit: str | None = None, place: str = "The events") -> Array:
-    """From a structured array, such as tonic's, whatever its field order and types."""
-    array = np.asarray(array)
-    if array.dtype == EVENT and array.ndim == 1 and not unit:
-        return array
-    fields = match_fields(array.dtype.names or ())
-    if fields is None:
-        raise NeurodeployError(
-            f"{place} must be a structured array with the fields t, x, y and p, as "
-            f"nd.read_events gives; this one has the type {array.dtype}."
-        )
-    return pack(
-        {key: array[name] for key, name in fields.items()}, unit or unit_of(fields["t"]), place
-    )
-
-
-@dataclass
-class Recording:
-    """Chunks of events in file order, to be read once; and the sensor, if the source states it."""
-
-    chunks: Iterator[Array]
-    sensor: Size | None = None
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    """What settles a file that is ambiguous."""
-
-    time_unit: str | None = None  # s, ms, us or ns
-    columns: str | None = None  # such as "xypt", with - for a column to skip
-    dataset: str | None = None  # in an HDF5 or .npz file that holds several recordings
-    chip: str | None = None  # for AEDAT 2: dvs128 or davis
-    sensor: Size | None = None  # overrides both the file's and the program's
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "sensor", parse_size(self.sensor, "--sensor"))
-        if self.time_unit not in (None, *MICROSECONDS):
-            raise NeurodeployError(f"--time-unit is '{self.time_unit}'. Choose s, ms, us or ns.")
-        if self.columns is not None and sorted(self.order.replace("-", "")) != list("ptxy"):
-            raise NeurodeployError(f"--columns is '{self.columns}'. Give an order such as x,y,p,t.")
-        if self.chip not in (None, "dvs128", "davis"):
-            raise NeurodeployError(f"--chip is '{self.chip}'. Choose dvs128 or davis.")
+    _sensor: Size | None = None
+    in_doubt = False
 
     @property
-    def order(self) -> str:
-        return re.sub("[, ]", "", (self.columns or "").lower())
+    def sensor(self) -> Size | None:
+        return self._sensor
+
+    @sensor.setter
+    def sensor(self, size: Size | str | None) -> None:
+        self._sensor, self.in_doubt = parse_size(size, "sensor"), False
+
+    def __array_finalize__(self, source: Any) -> None:
+        if isinstance(source, Events):
+            self._sensor, self.in_doubt = source._sensor, source.in_doubt
+
+    def __getitem__(self, key: Any) -> Any:
+        return np.asarray(self)[key] if isinstance(key, str) else super().__getitem__(key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if isinstance(key, str) and key in ("x", "y") and self._sensor:
+            self.in_doubt = True
+        super().__setitem__(key, value)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        result = super().__array_function__(function, types, args, kwargs)
+        if type(result) is np.ndarray and result.dtype.names:  # np.concatenate and its kin
+            given = [
+                each for arg in args for each in (arg if type(arg) in (list, tuple) else [arg])
+            ]
+            sized = [each for each in given if isinstance(each, Events) and each.sensor] or [self]
+            result = with_sensor(result, sized[0].sensor)
+            result.in_doubt = any(each.in_doubt or each.sensor != result.sensor for each in sized)
+        return result
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return with_sensor, (np.asarray(self), self._sensor, self.in_doubt)
 
 
-def infer_order(table: Array, place: str) -> str:
-    """Which usual order a table without names has: time rises, and polarity has two values."""
-
-    def fits(order: str) -> bool:
-        t, p = table[:, order.index("t")].astype(float), table[:, order.index("p")]
-        rises = not len(t) or (np.maximum.accumulate(t) - t).max() <= np.ptp(t) / 4
-        return bool(rises and np.isin(p, (-1, 0, 1)).all())
-
-    orders = ("txyp", "xypt", "xytp", "tpxy") if table.shape[1] == 4 else ()
-    if found := next(filter(fits, orders), None):
-        return found
-    raise NeurodeployError(
-        f"{place}: its {table.shape[1]} columns have no names, and no usual order has a rising "
-        "time and a polarity of 0/1 or -1/1. Give the order with --columns, such as x,y,p,t."
-    )
-
-
-def pack_chunks(
-    chunks: Iterable[Mapping[str, Array]], unit: str | None, place: str
-) -> Iterator[Array]:
-    """`pack` for each chunk, in the unit that the first times other than zero show."""
-    stated = unit
-    for columns in chunks:
-        times = np.asarray(columns["t"])
-        if unit is None and times.dtype.kind in "iuf" and times.any():
-            unit = "s" if _is_fractional(times) else "us"
-        if not stated and unit == "us" and _is_fractional(times):
-            raise NeurodeployError(
-                f"{place}: its first times are whole, like microseconds, but later ones have "
-                "fractions, like seconds. Give --time-unit."
-            )
-        yield pack(columns, unit, place)
+def with_sensor(events: Array, sensor: Size | None, in_doubt: bool = False) -> Events:
+    """A view of the events that carries this size."""
+    view = events.view(Events)
+    view._sensor, view.in_doubt = sensor, in_doubt
+    return view
 
 
 def parse_size(size: Size | str | None, option: str) -> Size | None:
@@ -195,3 +81,157 @@ def parse_size(size: Size | str | None, option: str) -> Size | None:
     if not (found := re.fullmatch(r"\s*([1-9]\d*)\s*[x\u00d7,]\s*([1-9]\d*)\s*", text, re.I)):
         raise NeurodeployError(f"{option} is '{size}'. Give width and height, such as 640x480.")
     return int(found[1]), int(found[2])
+
+
+@dataclass
+class Recording:
+    """Chunks of events in file order, to be read once; and the sensor, if the source states it."""
+
+    chunks: Iterator[Array]
+    sensor: Size | None = None
+
+    def sized(self, sensor: Size | None) -> Recording:
+        """With the size on every chunk. The user's `sensor` overrides the source's."""
+        sensor = sensor or self.sensor
+        return Recording((with_sensor(chunk, sensor) for chunk in self.chunks), sensor)
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What settles a file that is ambiguous. `reading.FORMATS` says which format takes which."""
+
+    time_unit: str | None = None  # s, ms, us or ns
+    columns: str | None = None  # such as "xypt", with - for a column to skip
+    dataset: str | None = None  # which recording, of a file that holds several
+    subpixel: bool = False  # round positions between pixels down
+    chip: str | None = None  # of AEDAT 2
+    jaer: bool = False  # AEDAT 2 as jAER shows it, not as it is stored
+    sensor: Size | None = None  # overrides both the file's and the program's
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sensor", parse_size(self.sensor, "--sensor"))
+        if self.time_unit is not None:
+            check_choice(self.time_unit, "--time-unit", MICROSECONDS)
+        named = "".join(sorted(self.order.replace("-", "")))
+        if self.columns is not None and named not in ("ptxy", "ptx"):
+            raise NeurodeployError(f"--columns is '{self.columns}'. Give an order such as x,y,p,t.")
+
+    @property
+    def order(self) -> str:
+        return re.sub("[, ]", "", "".join(self.columns or "").lower())
+
+
+def joined(t: Array, x: Array, y: Array | int, p: Array) -> Array:
+    """Events from columns that cannot be wrong, such as the bits of a camera's words."""
+    events = np.empty(len(t), EVENT)
+    events["t"], events["x"], events["y"], events["p"] = t, x, y, p
+    return events
+
+
+@dataclass
+class Packer:
+    """Checks one recording's columns, chunk by chunk, and makes events of them.
+
+    Without a `unit`, the first times other than zero show it: whole ones are microseconds, and
+    fractional ones seconds. A bad event is refused, or with `drop` left out.
+    """
+
+    place: str
+    unit: str | None = None
+    subpixel: bool = False
+    drop: Drop | None = None
+
+    def __post_init__(self) -> None:
+        self._stated = self.unit is not None
+        self._off: int | None = None  # 0 or -1, whichever came first
+        if self.unit not in (None, *MICROSECONDS):
+            raise NeurodeployError(
+                f"{self.place} has its times in {self.unit}. Convert them to s, ms, us or ns, or "
+                "give the real unit with --time-unit."
+            )
+
+    def __call__(self, columns: Columns) -> Array:
+        found = {key: np.asarray(values) for key, values in columns.items()}
+        count = found["t"].size
+        if any(each.dtype.kind not in "biuf" or each.shape != (count,) for each in found.values()):
+            raise NeurodeployError(
+                f"{self.place}: t, x, y and p must be numbers, and equally many."
+            )
+        self.unit = self.unit or self._likely_unit(found["t"])
+        good = np.ones(count, bool)
+        for key, bad, rule in self._faults(found):
+            if bad.any() and (bad := bad & good).any():
+                cause = f"{self.place}: an event has {key} = {found[key][bad.argmax()]}, {rule}"
+                if not self.drop:
+                    raise NeurodeployError(cause)
+                self.drop(int(bad.sum()), cause)
+                good &= ~bad
+        if not good.all():
+            found = {key: values[good] for key, values in found.items()}
+        return joined(self._in_us(found["t"]), found["x"], found.get("y", 0), found["p"] > 0)
+
+    def _likely_unit(self, t: Array) -> str | None:
+        if not (t := t[np.isfinite(t) & (t != 0)]).size:
+            return None
+        fractional = t != np.rint(t) if t.dtype.kind == "f" else np.zeros(1)
+        unit = "s" if fractional.mean() > (0.5 if self.drop else 0) else "us"
+        if abs(middle := t[len(t) // 2].item()) * MICROSECONDS[unit] >= MAX_LIKELY_US:
+            raise NeurodeployError(
+                f"{self.place} names no unit of time, and {middle} {unit} would be centuries. Give "
+                "--time-unit, or name the column so: t_ns or t_ms."
+            )
+        return unit
+
+    def _faults(self, found: Columns) -> Iterator[tuple[str, Array, str]]:
+        """For each rule: its column, the events that break it, and its words."""
+        t, p = found["t"], found["p"]
+        most = (MAX_TIME_US if self._stated else MAX_LIKELY_US) / MICROSECONDS[self.unit or "us"]
+        yield "t", ~(np.abs(t, dtype=float) < most), "which no clock shows. Check the timestamps."
+        if t.dtype.kind == "f" and self.unit == "us" and not self._stated:
+            rule = "like seconds, but the first times are whole, like microseconds."
+            yield "t", t != np.rint(t), f"{rule} Give --time-unit, or name the column t_s."
+        for key in sorted(found.keys() & {"x", "y"}):
+            values, rule = found[key], f"but pixels run from 0 to {MAX_COORDINATE}."
+            inside = (values >= 0) & (values <= MAX_COORDINATE)
+            yield key, ~inside, f"{rule} Check the column order."
+            if values.dtype.kind == "f" and not self.subpixel:
+                rule = "between pixels. Read the file with --subpixel, which rounds down."
+                yield key, values != np.rint(values), rule
+        if p.dtype.kind != "b":
+            off = (p == 0) | (p == -1)
+            yield "p", ~off & (p != 1), "but polarity is 0/1 or -1/1. Check the column order."
+            if off.any():
+                self._off = int(p[off.argmax()]) if self._off is None else self._off
+                rule = f"and an earlier one {self._off}. Keep two polarities: 0/1 or -1/1."
+                yield "p", off & (p != self._off), rule
+
+    def _in_us(self, t: Array) -> Array:
+        scale = MICROSECONDS[self.unit or "us"]
+        if t.dtype.kind == "f":
+            t = t.astype(float)
+            return t // 1000 if scale < 1 else np.rint(t * scale)
+        t = t if t.dtype == np.uint64 else t.astype(np.int64, copy=False)
+        return t // 1000 if scale < 1 else t * int(scale)
+
+
+def columns_of(array: Array, place: str) -> tuple[Columns, str | None]:
+    """A structured array's columns, whatever their order and types, and the unit that it names."""
+    fields = match_fields(array.dtype.names or ())
+    if fields is None:
+        raise NeurodeployError(
+            f"{place} must be a structured array with the fields t, x, y and p, as "
+            f"nd.read_events gives; this one has the type {array.dtype}."
+        )
+    return {key: array[name] for key, name in fields.items()}, unit_of(fields["t"])
+
+
+def as_events(given: Any, place: str = "The events", packer: Packer | None = None) -> Array:
+    """From a structured array, such as tonic's. The chunks of one recording share a `packer`."""
+    array = np.asanyarray(given)
+    if array.dtype == EVENT and array.ndim == 1:
+        return array
+    columns, unit = columns_of(np.atleast_1d(array), place)
+    events = (Packer(place, unit) if unit or not packer else packer)(columns)
+    return (
+        with_sensor(events, array.sensor, array.in_doubt) if isinstance(array, Events) else events
+    )

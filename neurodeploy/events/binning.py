@@ -9,7 +9,7 @@ import numba
 import numpy as np
 
 from neurodeploy.errors import NeurodeployError
-from neurodeploy.events.arrays import MAX_COORDINATE, MAX_TIME_US, Size
+from neurodeploy.events.arrays import MAX_COORDINATE, MAX_TIME_US, Events, Size
 from neurodeploy.ir import Array, Shape
 
 MAX_GAP_STEPS = 10**7  # a longer silence is a broken timestamp
@@ -42,6 +42,20 @@ class Binning:
             raise NeurodeployError(f"--polarity is '{self.polarity}'. Choose both, on or off.")
         if self.sensor and not 0 < min(self.sensor) <= max(self.sensor) <= MAX_COORDINATE + 1:
             raise NeurodeployError(f"--sensor is {self.sensor}. Give a size such as 640x480.")
+
+    def sensor_of(self, events: Array, given: Size | None = None) -> Size:
+        """The size that the user gives, or else the events' own, or else the program's."""
+        own = events.sensor if isinstance(events, Events) else None
+        if not given and own and getattr(events, "in_doubt", False) and own != self.sensor:
+            raise NeurodeployError(
+                f"These events came from a {own[0]}x{own[1]} sensor, but have been moved or mixed "
+                "with others since. Give their size now: events.sensor = (WIDTH, HEIGHT)."
+            )
+        if not (sensor := given or own or self.sensor):
+            raise NeurodeployError(
+                "The recording does not state its sensor's size. Give --sensor WIDTHxHEIGHT."
+            )
+        return sensor
 
     def steps_of(self, events: Array) -> int:
         """How many bins of `bin_us` a recording touches."""
@@ -90,10 +104,7 @@ class Binning:
         Returns how many were taken, the step reached, how many were late, and how many met a
         full counter. A full one of 16 bits is above any program's limit, so it is refused there.
         """
-        if not (sensor := sensor or self.sensor):
-            raise NeurodeployError(
-                "The recording does not state its sensor's size. Give --sensor WIDTHxHEIGHT."
-            )
+        sensor, events = self.sensor_of(events, sensor), np.asarray(events)
         wanted = (self.polarity != "on", self.polarity != "off")
         top = 1 if self.binary else np.iinfo(frames.dtype).max
         used, step, late, lost, inside = _count(
@@ -136,16 +147,19 @@ class Framer:
 
     def push(self, events: Array) -> Iterator[Array]:
         """Blocks of finished frames (steps, size), each valid until the next is asked for."""
-        if self.open_us is None and len(events):
+        if not len(events):
+            return
+        sensor, events = self.binning.sensor_of(events, self.sensor), np.asarray(events)
+        if self.open_us is None:
             self.open_us = _first(events) // self.bin_us * self.bin_us
-        while len(events) and self.open_us is not None:
+        while len(events):
             if _first(events) - self.open_us > MAX_GAP_STEPS * self.bin_us:
                 raise NeurodeployError(
                     f"The event at t = {_first(events)} us comes over {MAX_GAP_STEPS:,} steps "
                     f"after the one before it, near {self.open_us} us. Check the timestamps."
                 )
             clock = (self.open_us, self.bin_us, 1)
-            used, step, late, _ = self.binning.count(events, self.sensor, self.frames, clock, 0)
+            used, step, late, _ = self.binning.count(events, sensor, self.frames, clock, 0)
             self.tally.events += used
             self.tally.late += late
             events = events[used:]

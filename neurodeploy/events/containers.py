@@ -6,48 +6,142 @@ from typing import Any
 
 import numpy as np
 
-from neurodeploy.errors import NeurodeployError
-from neurodeploy.events.arrays import (
-    ReadOptions,
-    Recording,
-    field_of,
-    infer_order,
-    match_fields,
-    pack_chunks,
-    unit_of,
-)
-from neurodeploy.events.cameras import CHUNK, cut_off, records
+from neurodeploy.errors import NeurodeployError, missing_extra, taken_options
+from neurodeploy.events.arrays import Columns, Packer, ReadOptions, Recording
+from neurodeploy.events.binary import CHUNK, cut_off, records
+from neurodeploy.events.names import field_of, match_fields, stated_size, unit_of
+from neurodeploy.events.order import infer_order, places_in
 from neurodeploy.files import hdf5_member, npy_header
 from neurodeploy.ir import Array
 
 MAX_MEMBERS = 10_000
-Columns = Mapping[str, Array]
 
 
-def _is_table(array: Any) -> bool:
-    named = len(array.shape or ()) == 1 and match_fields(array.dtype.names or ())
-    return bool(named) or (len(array.shape or ()) == 2 and array.shape[1] == 4)
+def read_npy(path: Path, options: ReadOptions) -> Recording:
+    with path.open("rb") as file:
+        (shape, by_column, dtype), start = npy_header(file), file.tell()
+    if dtype.hasobject or not _is_table(shape, dtype, options):
+        raise NeurodeployError(
+            f"{path} holds an array of shape {shape} and type {dtype}. Events are a structured "
+            "array with the fields t, x, y and p, or a table with four columns."
+        )
+
+    def rows() -> Iterator[Array]:
+        if by_column:
+            yield from _slices(np.load(path, mmap_mode="r"))
+            return
+        row = np.dtype((dtype, shape[1:]))
+        yield from records(path, start, row)
+        if path.stat().st_size < start + shape[0] * row.itemsize:
+            raise cut_off(path, path.stat().st_size)
+
+    return _recording(_table_columns(rows(), options, path), _time_name(dtype), {}, options, path)
 
 
-def _table_columns(chunks: Iterator[Array], options: ReadOptions, place: str) -> Iterator[Columns]:
-    order = options.order
-    for chunk in chunks:
-        if fields := match_fields(chunk.dtype.names or ()):
-            yield {key: chunk[name] for key, name in fields.items()}
-        elif len(chunk):
-            order = order or infer_order(chunk, place)
-            yield {key: chunk[:, order.index(key)] for key in "txyp"}
+def read_npz(path: Path, options: ReadOptions) -> Recording:
+    with np.load(path) as file:
+        arrays = dict(file)
+    name, time, chunks = _find(arrays, options, path)
+    return _recording(chunks, time, _beside(name, arrays), options, path)
+
+
+def read_hdf5(path: Path, options: ReadOptions) -> Recording:
+    import h5py
+
+    file = h5py.File(path, "r")
+    try:
+        arrays = _datasets(file, path)
+        name, time, chunks = _find(arrays, options, path)
+        facts = _beside(name, arrays)
+        for holder in _holders(f"{name}/{time}".strip("/")):
+            if holder in arrays or isinstance(file.get(holder or "/"), h5py.Group):
+                facts |= file[holder or "/"].attrs
+        recording = _recording(chunks, time, facts, options, path)
+    except BaseException:
+        file.close()
+        raise
+
+    def events() -> Iterator[Array]:
+        with file:
+            yield from recording.chunks
+
+    return Recording(events(), recording.sensor)
+
+
+def _datasets(file: Any, path: Path) -> dict[str, Any]:
+    import h5py
+
+    datasets, groups = {}, [file]
+    for group in groups:
+        for name in group:
+            if not isinstance(group.get(name, getlink=True), h5py.SoftLink):
+                member = hdf5_member(group, name)
+                if isinstance(member, h5py.Dataset):
+                    datasets[member.name.lstrip("/")] = member
+                elif isinstance(member, h5py.Group):
+                    groups.append(member)
+            if len(datasets) + len(groups) > MAX_MEMBERS:
+                raise NeurodeployError(
+                    f"{path} has over {MAX_MEMBERS:,} members. Give a recording."
+                )
+    return datasets
+
+
+def _load_filters(dataset: Any) -> None:
+    """HDF5 leaves some compression, such as DSEC's Blosc, to plug-ins."""
+    from h5py import h5z
+
+    built_in = (*range(h5z.FILTER_RESERVED), h5z.FILTER_LZF)
+    settings = dataset.id.get_create_plist()
+    for code, *_ in map(settings.get_filter, range(settings.get_nfilters())):
+        if code not in built_in:
+            with missing_extra("hdf5"):
+                import hdf5plugin  # noqa: F401  (importing it registers its filters)
+        if not h5z.filter_avail(code):
+            raise NeurodeployError(
+                f"{dataset.file.filename} is compressed with HDF5's filter {code}, which is not "
+                "installed. Save it with gzip, or set HDF5_PLUGIN_PATH to the filter's folder."
+            )
 
 
 def _slices(array: Any) -> Iterator[Array]:
+    if not isinstance(array, np.ndarray):
+        _load_filters(array)
     return (array[start : start + CHUNK] for start in range(0, len(array), CHUNK))
+
+
+def _is_table(shape: tuple[int, ...], dtype: Any, options: ReadOptions) -> bool:
+    if len(shape) == 1:
+        return bool(match_fields(dtype.names or ()))
+    return len(shape) == 2 and (shape[1] == 4 or 0 < len(options.order) <= shape[1])
+
+
+def _time_name(dtype: Any) -> str:
+    return (match_fields(dtype.names or ()) or {"t": ""})["t"]
+
+
+def _table_columns(chunks: Iterator[Array], options: ReadOptions, path: Path) -> Iterator[Columns]:
+    order = options.order
+    for chunk in filter(len, chunks):
+        if fields := match_fields(chunk.dtype.names or ()):
+            _refuse_columns(options, path)
+            yield {key: chunk[name] for key, name in fields.items()}
+        else:
+            order = order or infer_order(chunk, str(path))
+            yield {key: chunk[:, place] for key, place in places_in(order).items()}
+
+
+def _refuse_columns(options: ReadOptions, path: Path) -> None:
+    taken_options({"columns": options.columns}, (), f"{path}, whose columns have names,")
 
 
 def _find(
     arrays: Mapping[str, Any], options: ReadOptions, path: Path
 ) -> tuple[str, str, Iterator[Columns]]:
     """The one recording among arrays named by path: its path, its time's name, its chunks."""
-    found: dict[str, Any] = {name: each for name, each in arrays.items() if _is_table(each)}
+    found = {
+        k: each for k, each in arrays.items() if _is_table(each.shape or (), each.dtype, options)
+    }
     groups: dict[str, list[str]] = {}
     for name, each in arrays.items():
         if len(each.shape or ()) == 1:
@@ -64,9 +158,9 @@ def _find(
             f"them. {choice or 'Save the events in one of those forms.'}"
         )
     (name,) = wanted
-    if not isinstance(found[name], dict):
-        time = (match_fields(found[name].dtype.names or ()) or {"t": ""})["t"]
-        return name, time, _table_columns(_slices(found[name]), options, str(path))
+    if not isinstance(table := found[name], dict):
+        return name, _time_name(table.dtype), _table_columns(_slices(table), options, path)
+    _refuse_columns(options, path)
     parts = {key: arrays[f"{name}/{each}".lstrip("/")] for key, each in found[name].items()}
     if len({len(part) for part in parts.values()}) > 1:
         raise NeurodeployError(f"{path}: t, x, y and p differ in length. Save the events again.")
@@ -74,69 +168,44 @@ def _find(
     return name, found[name]["t"], (dict(zip(parts, chunk, strict=True)) for chunk in chunks)
 
 
-def read_hdf5(path: Path, options: ReadOptions) -> Recording:
-    import h5py
+def _holders(name: str) -> list[str]:
+    """The path, after those that lead to it. What an inner one states overrides an outer one."""
+    parts = name.split("/")
+    return ["/".join(parts[:count]) for count in range(len(parts) + 1)]
 
-    file = h5py.File(path, "r")
-    datasets, groups = {}, [file]
-    for group in groups:
-        for name in group:
-            if not isinstance(group.get(name, getlink=True), h5py.SoftLink):
-                member = hdf5_member(group, name)
-                if isinstance(member, h5py.Dataset):
-                    datasets[member.name.lstrip("/")] = member
-                elif isinstance(member, h5py.Group):
-                    groups.append(member)
-            if len(datasets) + len(groups) > MAX_MEMBERS:
-                raise NeurodeployError(
-                    f"{path} has over {MAX_MEMBERS:,} members. Give a recording."
-                )
-    name, time, chunks = _find(datasets, options, path)
-    holders = [file, file[name or "/"], *filter(None, [datasets.get(f"{name}/{time}".lstrip("/"))])]
-    attributes = {key.lower(): value for each in holders for key, value in each.attrs.items()}
+
+def _beside(name: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """The single values and pairs that are stored beside a recording, or above it."""
+    return {
+        key.rpartition("/")[2]: each[()]
+        for holder in _holders(name)
+        for key, each in arrays.items()
+        if key.rpartition("/")[0] == holder and each.shape in ((), (1,), (2,))
+    }
+
+
+def _recording(
+    chunks: Iterator[Columns], time: str, facts: Mapping[str, Any], options: ReadOptions, path: Path
+) -> Recording:
+    """With what the file's `facts` state: the size, the unit, and where the clock starts."""
+    texts = {key.lower(): _as_text(value) for key, value in facts.items()}
     units = [
-        value.decode() if isinstance(value, bytes) else str(value)
-        for key, value in attributes.items()
-        if "unit" in key and (field_of(key) == "t" or key in ("unit", "units"))
+        text
+        for key, text in texts.items()
+        if key in ("unit", "units") or ("unit" in key and field_of(key) == "t")
     ]
     unit = options.time_unit or unit_of(" ".join([time, *units]))
-    offset_us = int(datasets["t_offset"][()]) if "t_offset" in datasets else 0  # as in DSEC
+    pack = Packer(str(path), unit, options.subpixel)
+    offset_us = int(np.ravel(facts.get("t_offset", 0))[0])  # as in DSEC
 
     def events() -> Iterator[Array]:
-        with file:
-            for chunk in pack_chunks(chunks, unit, str(path)):
-                chunk["t"] += offset_us
-                yield chunk
+        for chunk in map(pack, chunks):
+            chunk["t"] += offset_us
+            yield chunk
 
-    has_size = {"width", "height"} <= attributes.keys()
-    sensor = (int(attributes["width"]), int(attributes["height"])) if has_size else None
-    return Recording(events(), sensor)
+    return Recording(events(), stated_size("\n".join(map(": ".join, texts.items()))))
 
 
-def read_npz(path: Path, options: ReadOptions) -> Recording:
-    with np.load(path) as file:
-        _, time, chunks = _find(dict(file), options, path)
-    return Recording(pack_chunks(chunks, options.time_unit or unit_of(time), str(path)))
-
-
-def read_npy(path: Path, options: ReadOptions) -> Recording:
-    with path.open("rb") as file:
-        (shape, by_column, dtype), start = npy_header(file), file.tell()
-    fields = match_fields(dtype.names or ()) if len(shape) == 1 else None
-    if dtype.hasobject or not (fields or (len(shape) == 2 and (shape[1] == 4 or options.columns))):
-        raise NeurodeployError(
-            f"{path} holds an array of shape {shape} and type {dtype}. Events are a structured "
-            "array with the fields t, x, y and p, or a table with four columns."
-        )
-
-    def rows() -> Iterator[Array]:
-        if by_column:
-            yield from _slices(np.load(path, mmap_mode="r"))
-            return
-        row = np.dtype((dtype, shape[1:]))
-        yield from records(path, start, row)
-        if path.stat().st_size < start + shape[0] * row.itemsize:
-            raise cut_off(path, path.stat().st_size)
-
-    unit = options.time_unit or unit_of(fields["t"] if fields else "")
-    return Recording(pack_chunks(_table_columns(rows(), options, str(path)), unit, str(path)))
+def _as_text(value: Any) -> str:
+    items = np.ravel(value)[:2].tolist()
+    return " ".join(each.decode("latin-1") if type(each) is bytes else str(each) for each in items)

@@ -4,9 +4,10 @@ import csv
 import re
 
 _WORDS = {"true": "1", "false": "0", "on": "1", "off": "0"}
+# A single point or comma marks thousands only if a fraction follows.
 _GROUPED = re.compile(
-    r"[-+]?\d{1,3}(?:([,.'\u2019 \u00a0\u202f_])\d{3})(?:\1\d{3})+"
-    r"|\d{1,3}['\u2019 \u00a0\u202f]\d{3}"
+    r"[-+]?\d{1,3}(?:([,.])\d{3}(?=[.,])(?:\1\d{3})*|(['\u2019 \u00a0\u202f_])\d{3}(?:\2\d{3})*)"
+    r"(?:(?!\1)[.,]\d+)?"
 )
 
 
@@ -25,18 +26,33 @@ def separator_of(line: str) -> str | None:
 def cells(line: str, separator: str | None) -> list[str]:
     if separator is None:
         return [cell.strip('"') for cell in line.split()]
-    row = next(csv.reader([line.strip("\r\n")], delimiter=separator, skipinitialspace=True), [])
+    if '"' not in line:
+        return [cell.strip() for cell in line.split(separator)]
+    line = line.strip("\r\n")[: csv.field_size_limit()]
+    row = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     return [cell.strip() for cell in row]
 
 
 def number(cell: str) -> float | None:
     """Takes a decimal comma, groups of thousands where they cannot be a fraction, and on or off."""
     text = _WORDS.get(cell.lower(), cell.replace("\u2212", "-"))
-    text = re.sub(r"[^-\d]", "", text) if _GROUPED.fullmatch(text) else text.replace(",", ".")
+    if grouped := _GROUPED.fullmatch(text):
+        text = text.replace(grouped[1] or grouped[2], "")
+    if re.fullmatch(r"[-+]?[0-9]{1,19}", text):
+        return int(text)  # a float would round a time in nanoseconds
     try:
-        return float(text) if text.isascii() and "_" not in text else None
+        return float(text.replace(",", ".")) if text.isascii() and "_" not in text else None
     except ValueError:
         return None
+
+
+def decimal_mark(cell: str) -> str | None:
+    """The decimal mark of whoever wrote this number, if it shows."""
+    if is_ambiguous(cell) or number(cell) is None:
+        return None
+    if (grouped := _GROUPED.fullmatch(cell)) and (mark := grouped[1] or grouped[2]) in ".,":
+        return "." if mark == "," else ","
+    return next((mark for mark in ".," if mark in cell), None)
 
 
 def is_comment(line: str) -> bool:

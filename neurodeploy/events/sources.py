@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 def open_source(source: str, options: ReadOptions, idle_s: float | None = None) -> Recording:
     """A live source ends once it has been silent for `idle_s`, or else never."""
     if source == "-":
-        return read_lines(sys.stdin.buffer, "standard input", options)  # type: ignore[arg-type]
+        return read_lines(iter(sys.stdin.buffer.read1, b""), "standard input", options)  # type: ignore[union-attr]
     if source.startswith("udp:"):
         return Recording(_receive(_listen(source), idle_s))
     if source.startswith("tcp:") or source.partition(":")[0] == "camera":
@@ -83,7 +83,7 @@ def _receive(receiver: socket.socket, idle_s: float | None) -> Iterator[Array]:
                     f"A UDP packet of {odd[0]} bytes holds no whole number of events. Send "
                     "faery's format t64_x16_y16_on8."
                 )
-            yield as_events(np.frombuffer(b"".join(packets), UDP_RECORD), "us", "A UDP packet")
+            yield as_events(np.frombuffer(b"".join(packets), UDP_RECORD), "A UDP packet")
 
 
 def _camera(source: str, idle_s: float | None) -> Recording:
@@ -107,7 +107,7 @@ def capture_chunks(capture: Any, idle_s: float | None) -> Iterator[Array]:
     heard_at = time.monotonic()
     while (batch := capture.getNextEventBatch()) is not None or capture.isRunning():
         if batch is not None:
-            yield as_events(batch.numpy(), "us", "The camera")
+            yield as_events(batch.numpy(), "The camera")
             heard_at = time.monotonic()
         elif idle_s is not None and time.monotonic() - heard_at > idle_s:
             return

@@ -1,28 +1,27 @@
 """Events as CSV or text, from a file or from standard input."""
 
-import io
-import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from neurodeploy.errors import NeurodeployError
-from neurodeploy.events.arrays import (
-    ReadOptions,
-    Recording,
-    Size,
-    field_of,
-    infer_order,
-    match_fields,
-    pack_chunks,
-    unit_of,
+from neurodeploy.events.arrays import Columns, Drop, Packer, ReadOptions, Recording
+from neurodeploy.events.delimited import (
+    cells,
+    decimal_mark,
+    is_ambiguous,
+    is_comment,
+    number,
+    separator_of,
 )
-from neurodeploy.events.delimited import cells, is_ambiguous, is_comment, number, separator_of
+from neurodeploy.events.header import Header, names_in, read_header
+from neurodeploy.events.order import infer_order, places_in
 from neurodeploy.ir import Array
 
 MAX_PREAMBLE = 1000  # lines
@@ -30,55 +29,70 @@ FIRST_LINES = 256  # are waited for, to show the order of the columns and the un
 BLOCK_BYTES = 2**20
 
 
-@dataclass
-class _Format:
-    separator: str | None
-    width: int
-    places: list[int] | None  # of t, x, y and p
-    unit: str | None
-    sensor: Size | None
-
-
 def read_text(path: Path, options: ReadOptions) -> Recording:
-    return read_lines(path.open("rb"), str(path), options)
+    def pieces() -> Iterator[bytes]:
+        with path.open("rb") as file:
+            yield from iter(lambda: file.read(BLOCK_BYTES), b"")
+
+    return read_lines(pieces(), str(path), options)
 
 
-def read_lines(file: io.BufferedIOBase, place: str, options: ReadOptions) -> Recording:
-    blocks = _blocks(file, place)
+def read_lines(
+    pieces: Iterator[bytes], place: str, options: ReadOptions, drop: Drop | None = None
+) -> Recording:
+    """A bad row is refused, or with `drop` left out."""
+    blocks = _blocks(pieces, place, strict=not drop)
     lines: list[str] = []
-    while (start := _first_row(lines, place)) is None or len(lines) < start + FIRST_LINES:
-        if (block := next(blocks, None)) is None:
-            break
+    start = None
+    for block in blocks:
         lines += block
-    form = _format(lines[:start], lines[start] if start is not None else "", options, place)
-    rows = itertools.chain([lines[start:]], blocks) if start is not None else iter(())
-    chunks = _columns(rows, form, (start or 0) + 1, place)
-    return Recording(pack_chunks(chunks, options.time_unit or form.unit, place), form.sensor)
+        start = _first_row(lines, place) if start is None else start
+        if start is not None and (
+            len(lines) >= start + FIRST_LINES or _settled(lines[:start], options)
+        ):
+            break
+    preamble, lines = (lines, []) if start is None else (lines[:start], lines[start:])
+    separator, width = _layout(lines[:FIRST_LINES])
+    header = read_header(preamble, width, place, needs_names=not options.columns)
+    header.places = places_in(options.order) or header.places
+    header.unit = options.time_unit or header.unit
+    if not lines and not header.places:
+        raise NeurodeployError(f"{place} holds no events: no row has numbers for t, x, y and p.")
+    rows = _Rows(header, separator, width, place, len(preamble) + 1, drop)
+    pack = Packer(place, header.unit, options.subpixel, drop)
+
+    def chunks() -> Iterator[Array]:
+        for block in chain([lines], blocks):
+            for events in map(pack, rows.columns(block)):
+                events["p"] ^= header.flipped
+                yield events
+
+    return Recording(chunks(), header.sensor)
 
 
-def _blocks(file: io.BufferedIOBase, place: str) -> Iterator[list[str]]:
+def _blocks(pieces: Iterator[bytes], place: str, strict: bool) -> Iterator[list[str]]:
     """Whole lines, as soon as they have arrived."""
-    with file:
-        rest = b""
-        while data := file.read1(BLOCK_BYTES):
-            if b"\0" in data or len(rest) > BLOCK_BYTES:
-                raise NeurodeployError(
-                    f"{place} is not lines of UTF-8 text. Save it as CSV (UTF-8)."
-                )
-            data = rest + data
-            end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
-            data, rest = data[:end], data[end:]
-            yield data.decode("utf-8-sig", "replace").splitlines()
-        yield rest.decode("utf-8-sig", "replace").splitlines()
+    rest = b""
+    for data in pieces:
+        if strict and (b"\0" in data or len(rest) > BLOCK_BYTES):
+            raise NeurodeployError(f"{place} is not lines of UTF-8 text. Save it as CSV (UTF-8).")
+        data = rest[:BLOCK_BYTES] + data
+        end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
+        data, rest = data[:end], data[end:]
+        yield data.decode("utf-8-sig", "replace").splitlines()
+    yield rest.decode("utf-8-sig", "replace").splitlines()
 
 
 def _first_row(lines: list[str], place: str) -> int | None:
+    """A broken first row must not pass for a title, so that it is reported with the rows."""
+    named = False
     for index, line in enumerate(lines[:MAX_PREAMBLE]):
         filled = [number(cell) for cell in cells(line, separator_of(line)) if cell]
         numbers = sum(each is not None for each in filled)
-        # A broken first row must not pass for a title: it is reported with the rows.
-        if not is_comment(line) and numbers >= 3 and numbers >= 0.6 * len(filled):
+        begun = named and re.match(r"[\s\"]*-?\d[\d.]*\"?\s*([,;\t|]|$)", line)
+        if begun or (not is_comment(line) and numbers >= max(3, 0.6 * len(filled))):
             return index
+        named = named or (not is_comment(line) and names_in(line) is not None)
     if len(lines) >= MAX_PREAMBLE:
         raise NeurodeployError(
             f"{place} has no row of t, x, y and p in its first {MAX_PREAMBLE} lines."
@@ -86,90 +100,141 @@ def _first_row(lines: list[str], place: str) -> int | None:
     return None
 
 
-def _format(preamble: list[str], row: str, options: ReadOptions, place: str) -> _Format:
-    separator = separator_of(row)
-    first = cells(row, separator)
-    while first and not first[-1]:
-        first.pop()
-    form = _Format(separator, len(first), None, None, None)
-    for line in preamble:
-        text = line.lstrip("#%/ ")
-        if not (own := separator_of(text)):  # keep "t (ms)" together
-            text = re.sub(r"\s+(?=[(\[])", "", text.split(":")[-1])
-        names = cells(text, own)
-        known = [field_of(name) for name in names]
-        if len(names) == 4 and len(missing := set("txyp") - set(known)) == 1 and None in known:
-            names[known.index(None)] = missing.pop()
-        if fields := match_fields(names):
-            form.places = [names.index(fields[key]) for key in "txyp"]
-            form.unit = unit_of(fields["t"]) or form.unit
-            sizes = [re.search(r"@(\d+)", fields[key]) for key in "xy"]
-            form.sensor = (
-                (int(sizes[0][1]), int(sizes[1][1])) if sizes[0] and sizes[1] else form.sensor
-            )
-        elif len(set(known) - {None}) >= 2 and len(names) == form.width and not options.columns:
-            raise NeurodeployError(
-                f"{place}: the header '{line[:80]}' does not name each of t, x, y and p once. "
-                "Give the order with --columns, such as x,y,p,t."
-            )
-        elif size := re.fullmatch(r"(\d+) (\d+)", line.strip()):
-            form.sensor = int(size[1]), int(size[2])
-        elif form.places and len(names) > max(form.places):  # a row of units
-            form.unit = unit_of(names[form.places[0]]) or form.unit
-        elif stated := re.search(r"\b(?:t|time\w*)\b\W*(?:are|is|in|units?|\W)+(\S+)", line, re.I):
-            form.unit = unit_of(stated[1]) or form.unit
-    if options.columns:
-        form.places = [options.order.index(key) for key in "txyp"]
-    if not row and not form.places:
-        raise NeurodeployError(f"{place} holds no events: no row has numbers for t, x, y and p.")
-    return form
+def _settled(preamble: list[str], options: ReadOptions) -> bool:
+    """Whether the order and the unit are known without a look at the rows."""
+    header = read_header(preamble, 0, "", needs_names=False)
+    return bool((options.columns or header.places) and (options.time_unit or header.unit))
 
 
-def _columns(
-    blocks: Iterator[list[str]], form: _Format, line: int, place: str
-) -> Iterator[Mapping[str, Array]]:
-    for block in blocks:
-        used: Any = form.places or list(range(form.width))
-        table, error = _parse(block, form, used, line, place)
-        line += len(block)
-        if not form.places and len(table):
-            order = infer_order(table, place)
-            form.places = [order.index(key) for key in "txyp"]
-            table = table[:, form.places]
-        if len(table):
-            yield dict(zip("txyp", table.T, strict=True))
+def _layout(lines: list[str]) -> tuple[str | None, int]:
+    """The separator and the number of cells of most rows."""
+    found: Counter[tuple[str | None, int]] = Counter()
+    for line in lines:
+        row = cells(line, separator := separator_of(line))
+        filled = [place for place, cell in enumerate(row, 1) if cell]
+        if len(filled) >= 3 and not is_comment(line):
+            found[separator, filled[-1]] += 1
+    return max(found, key=found.__getitem__, default=(None, 0))
+
+
+class _Rows:
+    """Turns blocks of lines into columns, and keeps what they have shown of the file's habits."""
+
+    def __init__(
+        self,
+        header: Header,
+        separator: str | None,
+        width: int,
+        place: str,
+        line: int,
+        drop: Drop | None,
+    ) -> None:
+        self.separator, self.place, self.line, self.drop = separator, place, line, drop
+        self.places, self.unit = dict(header.places), header.unit
+        for index, name in enumerate(header.names[:width] if self.places else []):
+            if re.match(r"special\b", name):  # jAER's mark for a trigger, which is no event
+                self.places["special"] = index
+        self.width = max([width, *(place + 1 for place in self.places.values())])
+        self.decimal: str | None = None  # the decimal mark, once it is known
+
+    def columns(self, lines: list[str]) -> Iterator[Columns]:
+        """Those of the rows before the first bad one, and then the error."""
+        used = list(self.places.values()) or list(range(self.width))
+        text = "".join(lines)
+        marks = {mark for mark in ".," if mark != self.separator and mark in text}
+        if not self.decimal and (marks or '"' in text):
+            self.decimal = self._decimal_mark(lines, used)
+        found, error = None, None
+        if text.strip() and marks <= {"."} & {self.decimal}:
+            found = self._at_once(lines, used, whole=not any(map(text.__contains__, ".eE")))
+        if found is None:
+            found, error = self._one_by_one(lines, used)
+        self.line += len(lines)
+        if len(found[0]):
+            yield self._named(found)
         if error:
             raise error
 
+    def _named(self, found: list[Array]) -> Columns:
+        if not self.places:
+            bad_rows = 1 + len(found[0]) // 20 if self.drop else 0
+            self.places = places_in(infer_order(np.stack(found, axis=1), self.place, bad_rows))
+        columns = dict(zip(self.places, found, strict=True))
+        if (special := columns.pop("special", None)) is not None:
+            return {key: values[special == 0] for key, values in columns.items()}
+        return columns
 
-def _parse(
-    lines: list[str], form: _Format, used: list[int], line: int, place: str
-) -> tuple[Array, NeurodeployError | None]:
-    """The rows up to the first bad one, and what is wrong with that."""
-    if any(map(str.strip, lines)):
-        with suppress(ValueError, IndexError):
-            table = np.loadtxt(lines, delimiter=form.separator, comments=None, ndmin=2)
-            if table.shape[1] == form.width and form.separator != ";":
-                return table[:, used], None
-    rows, problem = list[Any](), None
-    for text in lines:
-        row = cells(text, form.separator)
-        if is_comment(text) or not any(row):
-            continue
-        values = [number(row[index]) if index < len(row) else None for index in used]
-        if None in values or any(row[max(form.width, max(used) + 1) :]):
-            problem = f"'{text[:60]}' is not a whole row of t, x, y and p. Repair or remove it."
-            break
-        if rows and values[0] < rows[-1][0] / 10 and is_ambiguous(row[used[0]]):
-            problem = (
-                f"'{row[used[0]]}' may be thousands or a fraction. Save without thousands marks."
+    def _decimal_mark(self, lines: list[str], used: list[int]) -> str | None:
+        """What the numbers show, or else what the unit and the separator make likely."""
+        rows = (cells(line, self.separator) for line in lines if not is_comment(line))
+        marked = set()
+        for row in rows:
+            for cell in (row[place] for place in used if place < len(row)):
+                if mark := decimal_mark(cell):
+                    return mark
+                if is_ambiguous(cell):
+                    marked.add(cell[-4])
+        if len(marked) == 1 and self.unit == "s":  # no recording counts in thousands of seconds
+            return marked.pop()
+        return "." if marked == {"."} and self._expects_points(lines) else None
+
+    def _expects_points(self, lines: list[str]) -> bool:
+        if self.separator == ";" or self.unit in ("us", "ns"):
+            return False
+        place = self.places.get("t", 0)  # 999 and then 1.000 is no fall of the time
+        rows = (cells(line, self.separator) for line in lines if not is_comment(line))
+        times = [t for row in rows if place < len(row) and (t := number(row[place])) is not None]
+        return not any(after < before / 10 for before, after in pairwise(times))
+
+    def _at_once(self, lines: list[str], used: list[int], whole: bool) -> list[Array] | None:
+        """NumPy's parser is many times faster, but takes only plain rows."""
+        with suppress(ValueError, OverflowError):
+            table = np.loadtxt(lines, "i8" if whole else "f8", None, self.separator, ndmin=2)
+            exact = whole or not (np.abs(table) > 2**53).any()
+            if table.shape[1] == self.width and exact:
+                return [table[:, place] for place in used]
+        return None
+
+    def _one_by_one(
+        self, lines: list[str], used: list[int]
+    ) -> tuple[list[Array], NeurodeployError | None]:
+        rows: list[list[Any]] = []
+        error = None
+        for line, text in enumerate(lines, self.line):
+            row = cells(text, self.separator)
+            if is_comment(text) or not any(row):
+                continue
+            texts = [row[place] if place < len(row) else "" for place in used]
+            values = [self._number(cell) for cell in texts]
+            if None not in values and not any(row[self.width :]):
+                rows.append(values)
+                continue
+            unclear = [c for c in texts if self._number(c) is None and number(c) is not None]
+            problem = f"{self.place}, line {line}: " + (
+                f"{unclear[0]!r} may be thousands or a fraction. Save with commas between the "
+                "columns, with decimal points, and without thousands marks."
+                if unclear
+                else f"{text[:60]!r} is not a whole row of t, x, y and p. Repair or remove it."
             )
-            rows = []
-            break
-        rows.append(values)
-    error = (
-        NeurodeployError(f"{place}, line {line + lines.index(text)}: {problem}")
-        if problem
-        else None
-    )
-    return np.array(rows, float).reshape(-1, len(used)), error
+            if not self.drop:
+                error = NeurodeployError(problem)
+                break
+            self.drop(1, problem)
+        return [_column(each) for each in zip(*rows, strict=True)] or [np.empty(0)], error
+
+    def _number(self, cell: str) -> float | None:
+        """Whole numbers stay exact."""
+        if cell.isdecimal() and len(cell) < 20:
+            return int(cell)
+        if is_ambiguous(cell):
+            if not self.decimal:
+                return None
+            return number(cell) if self.decimal in cell else int(cell[:-4] + cell[-3:])
+        if self.decimal and cell.count(self.decimal) > 1:  # thousands, after all
+            return None
+        return number(cell)
+
+
+def _column(values: tuple[float, ...]) -> Array:
+    whole = all(type(each) is int and abs(each) < 2**63 for each in values)
+    return np.array(values, np.int64 if whole else float)

@@ -1,0 +1,121 @@
+"""Prophesee's DAT, and RAW in the encodings EVT 2.0 and EVT 3.0."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+
+from neurodeploy.errors import NeurodeployError
+from neurodeploy.events.arrays import EVENT, MAX_COORDINATE, ReadOptions, Recording, joined
+from neurodeploy.events.binary import records, text_header, unwrapper
+from neurodeploy.events.names import stated_size
+from neurodeploy.ir import Array
+
+UNKNOWN = -1  # the clock, until its high part has come. Events before that have no time.
+
+
+def read_dat(path: Path, options: ReadOptions) -> Recording:
+    header, start = text_header(path, b"% ")
+    kind = np.fromfile(path, np.uint8, 2, offset=start).tolist()
+    if not header or kind not in ([0, 8], [12, 8]) or re.search(r"version [01]\b", header):
+        raise NeurodeployError(f"{path} is no Prophesee DAT file of version 2 with CD events.")
+
+    def chunks() -> Iterator[Array]:
+        unwrap = unwrapper()
+        for chunk in records(path, start + 2, [("t", "<u4"), ("word", "<u4")]):
+            word = chunk["word"]
+            if (word >> 29).any():
+                raise NeurodeployError(f"{path} has a polarity above 1. Copy the file again.")
+            yield joined(unwrap(chunk["t"]), word & 0x3FFF, word >> 14 & 0x3FFF, word >> 28)
+
+    return Recording(chunks(), stated_size(header))
+
+
+def read_raw(path: Path, options: ReadOptions) -> Recording:
+    header, start = text_header(path, b"% ")
+    if re.search(r"evt 2\.0|format evt2\b(?!\.)", header):
+        decode, word, most = _evt2, "<u4", 1
+    elif re.search(r"evt 3\.0|format evt3\b", header):
+        decode, word, most = _evt3, "<u2", 12
+    else:
+        raise NeurodeployError(
+            f"{path} does not say in its header that it is EVT 2.0 or EVT 3.0, the two RAW formats "
+            "that are read. Convert it with Prophesee's metavision_file_to_dat."
+        )
+
+    def chunks() -> Iterator[Array]:
+        state, room = np.array([UNKNOWN, 0, 0, 0, 0]), np.empty(0, np.uint8)
+        for words in records(path, start, word):
+            if len(room) < (size := most * len(words) * EVENT.itemsize):
+                room = np.empty(size, np.uint8)
+            count = decode(words, state, room.view(EVENT))
+            yield room[: count * EVENT.itemsize].copy().view(EVENT)
+
+    return Recording(chunks(), stated_size(header))
+
+
+@numba.njit(cache=True, nogil=True)
+def _unwrapped(high: Any, before: int, bits: int) -> int:
+    """As in Prophesee's decoders, only a fall to within 10 of the whole range is a wrap."""
+    high += max(before, 0) >> bits << bits
+    return high + (1 << bits) if before - high >= (1 << bits) - 11 else high
+
+
+@numba.njit(cache=True, nogil=True)
+def _evt2(words: Array, state: Array, events: Array) -> int:
+    """A word's top 4 bits give its kind: 0 and 1 are OFF and ON, and 8 is the clock's high part."""
+    high, count = state[0], 0
+    for index in range(len(words)):
+        word = np.int64(words[index])
+        kind = word >> 28
+        if kind <= 1 and high != UNKNOWN:
+            event = events[count]
+            event["t"], event["p"] = high << 6 | word >> 22 & 63, kind
+            event["x"], event["y"] = word >> 11 & 0x7FF, word & 0x7FF
+            count += 1
+        elif kind == 8:
+            high = _unwrapped(word & 0xFFFFFFF, high, 28)
+    state[0] = high
+    return count
+
+
+@numba.njit(cache=True, nogil=True)
+def _evt3(words: Array, state: Array, events: Array) -> int:
+    """A word's top 4 bits give its kind. Most set a part of the state, which events then share."""
+    high, low, y, next_x, on = state[0], state[1], state[2], state[3], state[4]
+    count = 0
+    for index in range(len(words)):
+        kind, value = np.int64(words[index] >> 12), np.int64(words[index] & 0xFFF)
+        if kind == 8:
+            before, high = high, _unwrapped(value, high, 12)
+            low = low if high == before else 0
+        elif high == UNKNOWN:
+            continue
+        elif kind == 2:  # one event
+            event = events[count]
+            event["t"], event["x"] = high << 12 | low, value & 0x7FF
+            event["y"], event["p"] = y, value >> 11
+            count += 1
+        elif kind == 0:
+            y = value & 0x7FF
+        elif kind == 6:
+            low = value
+        elif kind == 3:
+            next_x, on = value & 0x7FF, value >> 11
+        elif kind == 4 or kind == 5:  # a bit for each of the next 12 or 8 pixels
+            width = 12 if kind == 4 else 8
+            for bit in range(width):
+                event = events[count]
+                event["t"], event["x"], event["y"], event["p"] = (
+                    high << 12 | low,
+                    next_x + bit,
+                    y,
+                    on,
+                )
+                count += int(value >> bit & 1)
+            next_x = min(next_x + width, MAX_COORDINATE - 12)
+    state[0], state[1], state[2], state[3], state[4] = high, low, y, next_x, on
+    return count
