@@ -29,8 +29,8 @@ def violations(network: Graph, profile: Profile) -> Iterator[str]:
             if not profile.maximum_of_currents:
                 yield (
                     f"Layer '{node.name}' takes the maximum of currents, which {target} cannot do. "
-                    "Pool after the neuron, or use --target cpu; neurodeploy finetune can then "
-                    "move it."
+                    "Pool after the neuron, or use --target loihi2; neurodeploy finetune --target "
+                    f"{target} --reset-to-zero can then move it."
                 )
         elif not profile.programmable_neurons and not has_few_levels(bounds[node.source]):
             yield (
