@@ -188,9 +188,9 @@ def _measure(work: _Work, cell: Cell) -> Row:
     if cell.weight_bits not in (None, program.weight_bits):
         if (key := (cell.program, cell.weight_bits)) not in work.compiled:
             given = work.data if work.calibration is None else work.calibration
-            x = calibration_samples(program.network, program.settings, given)
+            seen = calibration_samples(program.network, program.settings, given)
             source = Source(program.network, program.settings)
-            work.compiled = {key: build_program(source, program.target, cell.weight_bits, x)}
+            work.compiled = {key: build_program(source, program.target, cell.weight_bits, seen)}
         program = work.compiled[key]
     data, metric = _data(work, cell, program)
     values, wraps, steps = [], 0, 0
