@@ -13,7 +13,7 @@ from neurodeploy.data.batches import Intake
 from neurodeploy.data.opening import open_data
 from neurodeploy.data.scenes import typical_images
 from neurodeploy.data.settings import InputOptions, Settings
-from neurodeploy.errors import NeurodeployError, refuse_all
+from neurodeploy.errors import NeurodeployError, printable_record, refuse_all
 from neurodeploy.events.arrays import ReadOptions, Size
 from neurodeploy.files import PathLike
 from neurodeploy.frontend.sources import Source, read_source
@@ -29,6 +29,7 @@ from neurodeploy.targets.profiles.profile import Profile, load_profile
 CALIBRATION_SAMPLES = 128
 CALIBRATION_VALUES = 2**28  # of input
 log = logging.getLogger(__name__)
+log.addFilter(printable_record)  # notes hold the names in a file
 
 
 def compile(
@@ -135,12 +136,12 @@ def build_program(
 def calibration_samples(
     network: Graph, settings: Settings, given: Any, options: ReadOptions | None = None
 ) -> Array | None:
-    """Evenly spaced samples of the data. A real-valued coding shows its range without any."""
+    """Samples from all over the data. A real-valued coding shows its range without any."""
     if given is None and settings.coding in ("phase", "trainable"):
         given = typical_images(network.input.shape)
     if given is None:
         return None
-    data = open_data(given, Intake.of(network, settings, options))
+    data = open_data(given, Intake.of(network, settings, options), split="train")
     data = data.few(CALIBRATION_SAMPLES, CALIBRATION_VALUES)
     x, _ = data.whole()
     with data.locating(network.input):

@@ -1,13 +1,32 @@
 """The errors that users are meant to see."""
 
+import logging
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Integral
 from typing import Any
 
+# Control characters but the new line, marks that turn text around, and bytes that are no text.
+_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Text from a file must not steer a terminal, so what could is shown escaped."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def printable_record(record: logging.LogRecord) -> bool:
+    """A filter for a logger or a handler."""
+    record.msg, record.args = printable(record.getMessage()), ()
+    return True
+
 
 class NeurodeployError(Exception):
     """Bad input. The message gives the place, the cause and the remedy."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(printable(message))
 
 
 class Overflow(NeurodeployError):

@@ -54,10 +54,10 @@ def finetune(
     check_count(batch, "--batch")
     if learning_rate is not None and not 0 < learning_rate < np.inf:
         raise NeurodeployError(f"--learning-rate is {learning_rate}. Give a positive number.")
-    data = data_for(program, x, y)
+    data = data_for(program, x, y, split="train")
     label, size = data.sample(data.indices[0])[1], prod(program.graph.outputs[0].shape)
     metric = (
-        (program.settings.metric or tasks.task_of(label, size))
+        (program.settings.metric or data.metric or tasks.task_of(label, size))
         if labels and label is not None
         else None
     )
@@ -85,7 +85,7 @@ def finetune(
         if best is not program.graph
         else "Fine-tuning found nothing better."
     )
-    notes = (*start.notes, *changes, done)
+    notes = (*start.notes, *changes, *data.notes(), done)
     return replace(
         start,
         network=program.network,
@@ -109,9 +109,11 @@ def _train(
     for epoch in range(1, epochs + 1):
         order = rng.permutation(list(data.indices)).tolist()
         for first in range(0, len(order), batch):
-            x, y = data.part(sorted(order[first : first + batch])).whole()
+            part = data.part(sorted(order[first : first + batch]))
             optimizer.zero_grad()
-            loss(model(x, thread_count(None))[0], model.start, x, y).backward()
+            for x, y in part.groups():  # padding would change a shorter sample's answer
+                raw = model(x, thread_count(None))[0]
+                (loss(raw, model.start, x, y) * len(x) / len(part)).backward()
             optimizer.step()
             schedule.step()
         found = loss.of_graph(graph := model.graph(), data)
@@ -191,7 +193,7 @@ class _Loss:
         )
 
     def of_graph(self, graph: Graph, data: Data) -> float:
-        data = data.limited(CHECKED_SAMPLES, spread=True)
+        data = data.limited(CHECKED_SAMPLES)
         engine, total = replace(self.teacher, graph=graph).runner(), 0.0
         for x, y in data.batches():
             (raw,) = engine.run(x, [graph.outputs[0].source], thread_count(None)).signals

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 from neurodeploy.data.batches import Data, Intake
 from neurodeploy.data.opening import open_data
-from neurodeploy.data.settings import as_samples
 from neurodeploy.errors import NeurodeployError, Overflow, check_count, taken_options
 from neurodeploy.events.arrays import ReadOptions, Size, as_events, parse_size
 from neurodeploy.events.binning import Binning
@@ -84,7 +83,7 @@ class Program(Compiled):
         return self._runners[backend]
 
     def samples(self, x: Any) -> Array:
-        return as_samples(x, self.input_shape, self.settings)
+        return Intake.of(self.graph, self.settings, None).samples(x)
 
     def frames(self, events: Any, sensor: Size | str | None = None) -> Array:
         """A recording as the input of one sample, (steps, *input_shape), with no event left out."""
@@ -188,13 +187,15 @@ class Program(Compiled):
         return resolve_name(chosen.export)(self, path, **given)
 
 
-def data_for(program: Program, x: Any, y: Any = None, options: ReadOptions | None = None) -> Data:
-    """Any DATA, as the batches that this program runs."""
+def data_for(
+    program: Program, x: Any, y: Any = None, options: ReadOptions | None = None, split: str = "test"
+) -> Data:
+    """Any DATA, as the batches that this program runs. `split` chooses rows of a labels file."""
     if not isinstance(program, Program):
         raise NeurodeployError(
             f"The program is a {type(program).__name__}. Give what nd.compile or nd.load returns."
         )
-    return open_data(x, Intake.of(program.graph, program.settings, options), y)
+    return open_data(x, Intake.of(program.graph, program.settings, options), y, split)
 
 
 def load(path: PathLike) -> Program:

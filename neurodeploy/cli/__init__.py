@@ -13,7 +13,8 @@ from pkgutil import resolve_name
 import typer
 
 from neurodeploy import __version__
-from neurodeploy.errors import NeurodeployError, Overflow
+from neurodeploy.errors import NeurodeployError, Overflow, printable, printable_record
+from neurodeploy.files import NO_ROOM
 
 COMMANDS = (
     "compile simulate validate energy stream export inspect finetune train sweep study demo doctor"
@@ -39,6 +40,7 @@ def _options(version: bool = typer.Option(False, "--version", help="Show the ver
 def main(arguments: list[str] | None = None) -> None:
     log = logging.getLogger("neurodeploy")
     log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.handlers[0].addFilter(printable_record)
     log.setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as for Ctrl-C
     gc.set_threshold(50_000)  # a fifth of a short run went to collecting what imports create
@@ -51,3 +53,8 @@ def main(arguments: list[str] | None = None) -> None:
         )
         typer.echo(f"Error: {remedy or error}", err=True)
         sys.exit(1 if isinstance(error, Overflow) else 2)
+    except OSError as error:  # in a cache, a temporary file or redirected output
+        if error.errno not in NO_ROOM:
+            raise
+        typer.echo(printable(f"Error: {error}. Make room on the disk."), err=True)
+        sys.exit(2)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from neurodeploy.errors import NeurodeployError
+from neurodeploy.errors import NeurodeployError, printable
 from neurodeploy.targets import backends
 
 if TYPE_CHECKING:
@@ -93,9 +93,9 @@ def check_output(path: Path | None, *inputs: Any) -> None:
     """Before the work, not after it."""
     if path is None:
         return
-    if path.exists() and any(
-        Path(each).exists() and path.samefile(each) for each in inputs if each
-    ):
+    given = [str(each) for each in inputs if each]
+    given += [each.rpartition(":")[0] for each in given]  # of file.py:name and labels.csv:train
+    if path.exists() and any(Path(each).is_file() and path.samefile(each) for each in given):
         raise NeurodeployError(
             f"{path} is also an input, and would be lost. Choose another output path."
         )
@@ -128,15 +128,10 @@ def show(
             show_header=bool(table.header), box=rich.box.SIMPLE_HEAD, show_edge=False
         )
         for name in table.header or ["", ""]:
-            drawn.add_column(_printable(name), overflow="fold")
+            drawn.add_column(printable(name), overflow="fold")
         for row in table.rows:
-            drawn.add_row(*map(_printable, row))
-        console.print(_printable(table.title), style="bold")
+            drawn.add_row(*map(printable, row))
+        console.print(printable(table.title), style="bold")
         console.print(drawn, "")
     for line in lines:
-        console.print(_printable(line), soft_wrap=True)
-
-
-def _printable(text: str) -> str:
-    """A name from a file must not steer the terminal."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", text)
+        console.print(printable(line), soft_wrap=True)

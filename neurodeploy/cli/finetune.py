@@ -37,7 +37,7 @@ def finetune(
     program = load(net)
     tuned = finetuning.finetune(
         program,
-        data_for(program, data, None, options).limited(limit),
+        data_for(program, data, None, options, "train").limited(limit),
         epochs=epochs,
         batch=batch,
         learning_rate=learning_rate,

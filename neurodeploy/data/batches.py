@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -25,6 +26,7 @@ BATCH_BYTES = 2**25
 Batch = tuple[Array, Array | None]
 # Changes one sample, given its index: (image or frames, index) -> the same shape.
 Corrupt = Callable[[Array, int], Array]
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,34 @@ class Intake:
     @classmethod
     def of(cls, graph: Graph, settings: Settings, options: ReadOptions | None) -> Intake:
         return cls(graph.input.shape, settings, graph.answers_last, options or ReadOptions())
+
+    def samples(self, x: Any) -> Array:
+        """A whole array as (samples, steps, size). Images go through the program's coding."""
+        x = self.checked(as_numbers(x, "The input"))
+        if self.settings.coding and self.is_still(x.shape[1:]):
+            x = np.stack([self.coded(image, index) for index, image in enumerate(x)])
+        return as_samples(x, self.shape, self.settings)
+
+    def checked(self, x: Array) -> Array:
+        """An array of samples, once its shape is seen to fit."""
+        if x.size and self.is_still(x.shape[1:]):
+            return x
+        as_samples(x, self.shape, self.settings)
+        steps, samples = self.settings.time_first or (None, None)
+        if (len(x) == steps or x.shape[1] == samples) and x.shape[1] != steps:
+            log.warning(
+                "The input of shape %s is taken as %d samples of %d steps, though the module's "
+                "example had time first. Arrays are always (samples, steps, ...): if time comes "
+                "first in this one, give x.swapaxes(0, 1).",
+                x.shape,
+                *x.shape[:2],
+            )
+        return x
+
+    def is_still(self, shape: Shape) -> bool:
+        """Whether this is the shape of one image, to which the program gives the steps."""
+        takes = self.settings.coding or self.settings.static
+        return bool(takes) and len(shape) <= len(self.shape) and same_shape(shape, self.shape)
 
     def binned(self, events: Array, sensor: Size | None, place: str) -> tuple[Array, Tally]:
         binning = self.settings.binning

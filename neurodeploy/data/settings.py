@@ -25,6 +25,7 @@ class Settings:
     coding: str | None = None
     static: bool = False  # the model repeats one input for `steps` steps
     fixed_steps: bool = False  # the model runs `steps` steps, and no other number
+    time_first: tuple[int, int] | None = None  # (steps, samples) of an example in that order
 
     def __post_init__(self) -> None:
         if self.steps is not None:
@@ -58,7 +59,13 @@ class InputOptions:
                 f"--steps is {self.steps}, but the model always runs {settings.steps}. Drop it."
             )
         settings = replace(settings, **{k: v for k, v in given.items() if v is not None})
-        return replace(settings, binning=self._binning(settings, shape))
+        binning = self._binning(settings, shape)
+        if settings.coding == "saccades" and len(shape) < 2 and not binning:
+            raise NeurodeployError(
+                f"--coding saccades moves an image, but the input is flat, {shape}. Give its size "
+                "with --frame WIDTHxHEIGHT, or choose another coding."
+            )
+        return replace(settings, binning=binning)
 
     def _binning(self, settings: Settings, shape: Shape) -> Binning | None:
         changes: dict[str, Any] = {} if self.bin is None else {"bin_us": _bin_us(self.bin)}

@@ -8,7 +8,7 @@ ADDED_IN_2: dict[str, dict[str, Any]] = {
     "Program": {"name": None, "calibrated": None, "checked_steps": None},
     "Output": {"host": [], "name": None, "position": None, "gains": []},
     "Graph": {"layers": None},
-    "Settings": {"fixed_steps": False},
+    "Settings": {"fixed_steps": False, "time_first": None},
 }
 
 

@@ -37,7 +37,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "OneToOne": (ir.OneToOne, "weight"),
     "Sparse": (ir.Sparse, "weight rows columns size_in size_out"),
     "Window": (ir.Window, "image kernel stride padding dilation out"),
-    "Settings": (Settings, "steps metric binning coding static fixed_steps"),
+    "Settings": (Settings, "steps metric binning coding static fixed_steps time_first"),
     "Binning": (Binning, "frame bin_us sensor binary polarity"),
     "Profile": (
         Profile,
