@@ -12,9 +12,6 @@ from typing import Any, TypeVar
 from neurodeploy.data.batches import BATCH_BYTES, Data
 from neurodeploy.data.usercode import USER_MODULES
 from neurodeploy.errors import NeurodeployError, missing_extra
-from neurodeploy.evaluation.metrics import Metric
-from neurodeploy.evaluation.scoring import Scores, score
-from neurodeploy.program import Program
 
 Result = TypeVar("Result")
 CONNECT_S, ANSWER_S, WORKERS_S = 10, 30, 60  # docs/data.md states them
@@ -116,14 +113,3 @@ def _run(payload: bytes, task: bytes) -> Any:
 
     function, shared = cloudpickle.loads(payload)  # each task its own, since engines hold state
     return function(shared, cloudpickle.loads(task))
-
-
-def score_on_cluster(program: Program, data: Data, metric: Metric | None, scheduler: str) -> Scores:
-    scores = Scores()
-    for part in over_parts(_score_part, (program, metric), data, scheduler):
-        scores.add(part)
-    return scores
-
-
-def _score_part(shared: tuple[Program, Metric | None], part: Data) -> Scores:
-    return score(shared[0], part, shared[1], threads=1)
