@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
 
 from neurodeploy.data.batches import Data, Intake
 from neurodeploy.data.opening import open_data
@@ -17,6 +19,7 @@ from neurodeploy.events.arrays import ReadOptions, Size, as_events, parse_size
 from neurodeploy.events.binning import Binning
 from neurodeploy.files import PathLike
 from neurodeploy.ir import Array, Graph
+from neurodeploy.sim.sparse import SparseFrames, is_sparse
 from neurodeploy.sim.trace import Overflows, Trace
 from neurodeploy.storage import ndp
 from neurodeploy.targets import backends
@@ -83,7 +86,11 @@ class Program(Compiled):
         return self._runners[backend]
 
     def samples(self, x: Any) -> Array:
-        return Intake.of(self.graph, self.settings, None).samples(x)
+        intake = Intake.of(self.graph, self.settings, None)
+        if is_sparse(x) and len(x.shape) > 2 and not (self.settings.coding or self.settings.static):
+            intake.samples(np.broadcast_to(np.uint8(0), x.shape))  # checks the shape
+            return cast(Array, SparseFrames.of(x))
+        return intake.samples(x)
 
     def frames(self, events: Any, sensor: Size | str | None = None) -> Array:
         """A recording as the input of one sample, (steps, *input_shape), with no event left out."""

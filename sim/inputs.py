@@ -4,9 +4,11 @@ import numpy as np
 
 from neurodeploy.ir import Array
 from neurodeploy.ir.ranges import signal_range
+from neurodeploy.ir.widths import MAX_INPUT
 from neurodeploy.sim.jit import kernel
 from neurodeploy.sim.lanes import bits, like, load, load_first, lowest_bit, store
 from neurodeploy.sim.packing import Packed, memory_places, same_layout
+from neurodeploy.sim.sparse import SparseFrames
 from neurodeploy.sim.synapse_kernels import WORD
 
 _EXACT_IN_FLOAT32 = frozenset(map(np.dtype, ["u1", "i1", "u2", "i2", "f4"]))
@@ -25,6 +27,10 @@ class Converter:
 
     def take(self, x: Array, signal: Array) -> bool:
         """From (samples, steps, size) to (steps, samples, padded size). Says whether it fitted."""
+        if isinstance(x, SparseFrames):
+            spans, scale = np.ascontiguousarray(x.spans), self.node.scale or 0.0
+            values = x.values if x.values.dtype in _KERNEL_TYPES else x.values.astype("f8")
+            return _take_listed(spans, x.places, values, scale, self.order, self.limits, signal)
         if x.dtype == bool:
             x = x.view(np.uint8)
         known = _KERNEL_TYPES if self.node.limit else _EXACT_IN_FLOAT32
@@ -63,3 +69,27 @@ def _take(x: Array, order: Array, limits: Array, signal: Array, first_sample: in
                     target[np.uint32(order[place])] = source[place]
                     events &= events - 1
     return misfits == 0
+
+
+@kernel
+def _take_listed(
+    spans: Array,
+    places: Array,
+    values: Array,
+    scale: float,
+    order: Array,
+    limits: Array,
+    signal: Array,
+) -> bool:
+    nothing, whole = like(load(limits, 0, WORD), 0), limits[WORD] <= MAX_INPUT
+    for sample in range(len(spans)):
+        for step in range(spans.shape[1]):
+            target = signal[step, sample]
+            for base in range(0, len(target), WORD):
+                store(target, base, nothing)
+            for event in range(spans[sample, step, 0], spans[sample, step, 1]):
+                value = np.rint(values[event] * scale) if scale else np.float64(values[event])
+                if not limits[0] <= value <= limits[WORD] or (whole and value != np.floor(value)):
+                    return False
+                target[order[places[event]] if len(order) else places[event]] = value
+    return True

@@ -49,7 +49,9 @@ def as_lanes(context: Any, builder: Any, value: Any, have: Any, want: Lanes) -> 
         )  # beyond the integers' range, LLVM's result is poison
         for symbol, bound in ("<", limit), (">", builder.fneg(limit)):
             value = builder.select(builder.fcmp_ordered(symbol, value, bound), value, bound)
-        return builder.fptosi(value, vector)
+        # By way of 32 bits, since a value beyond a narrower type's range would be poison too.
+        whole = builder.fptosi(value, ir.VectorType(ir.IntType(32), want.count))
+        return as_lanes(context, builder, whole, Lanes(types.int32, want.count), want)
     if isinstance(want.dtype, types.Float):
         return builder.sitofp(value, vector) if signed else builder.uitofp(value, vector)
     if value.type.element.width > vector.element.width:
