@@ -67,7 +67,7 @@ def test_a_coding_travels_in_the_program_and_runs_on_lava(cli, coding, tmp_path)
     cli("simulate net.ndp set/a.png -o out.npz")
     program, x = nd.load("net.ndp"), encode_image(pixels[None] / np.float32(255), coding, 3)[None]
     np.testing.assert_array_equal(np.load("out.npz")["raw"], program.run(x).raw)
-    assert cli("validate net.ndp set --tolerance 100 --json").json["metric"] == "miou"
+    assert nd.validate(program, "set").metric == "miou"
     assert check_backend(program, x, "lava").identical
 
 
