@@ -179,10 +179,17 @@ class Program(Compiled):
             )
         return Trace(self.runner(backend).run(x, watch, threads).signals, overflows)
 
-    def stream(self, backend: str = "sim", sensor: Size | str | None = None) -> Stream:
+    def stream(
+        self,
+        backend: str = "sim",
+        sensor: Size | str | None = None,
+        *,
+        live: bool = False,
+        allow_overflow: bool = False,
+    ) -> Stream:
         from neurodeploy.streaming.stream import Stream
 
-        return Stream(self, backend, parse_size(sensor, "sensor"))
+        return Stream(self, backend, parse_size(sensor, "sensor"), live, allow_overflow)
 
     def save(self, path: PathLike) -> None:
         ndp.write(self, path)

@@ -5,7 +5,16 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from neurodeploy.cli.common import Json, Net, check_output, choices, reads_recordings, show
+from neurodeploy.cli.common import (
+    AllowOverflow,
+    Json,
+    Net,
+    check_output,
+    choices,
+    reads_recordings,
+    show,
+)
+from neurodeploy.errors import taken_options
 
 
 @reads_recordings
@@ -34,28 +43,32 @@ def stream(
         float | None,
         Option(metavar="SECONDS", min=0.001, help="End a live source that has gone silent."),
     ] = None,
+    allow_overflow: AllowOverflow = False,
     json: Json = False,
     options: Any = None,
 ) -> None:
     """Run a program on events as they come, and write a readout for each step."""
-    from neurodeploy.events.sources import open_source
+    from neurodeploy.events.sources import is_live, open_source
     from neurodeploy.program import load
     from neurodeploy.reporting.film import Film
-    from neurodeploy.reporting.tables import streamed
+    from neurodeploy.reporting.stream_tables import about_udp, streamed
     from neurodeploy.streaming.pacing import Runner
     from neurodeploy.streaming.readout_file import ReadoutFile
 
     for path in out, render:
         check_output(path, net, source)
-    title = "Streamed"
-    with load(net).stream(backend) as running, ReadoutFile(out, running.outputs, jsonl) as file:
+    if live := is_live(source):
+        taken_options({"realtime": realtime}, (), "a live source")
+    program, title = load(net), "Streamed"
+    with (
+        program.stream(backend, live=live, allow_overflow=allow_overflow) as running,
+        ReadoutFile(out, program.graph, jsonl) as file,
+    ):
         runner = Runner(running, realtime)
         film = Film(running) if render else None
         runner.on_frames = film.add_frames if film else None
         try:
-            recording = open_source(source, options, idle)
-            running.sensor = options.sensor or recording.sensor
-            for readouts in runner.run(recording.chunks):
+            for readouts in runner.run(open_source(source, options, running.losses, idle).chunks):
                 file.write(readouts)
                 if film:
                     film.add_readouts(readouts)
@@ -64,5 +77,7 @@ def stream(
             title = "Interrupted"
         summary = runner.summary()
     notes = film.save(render) if film and render else []
-    notes += running.program.warnings(running.overflows)
+    notes += program.overflow_notes(running.overflows)
+    notes += [about_udp(summary)] if source.startswith("udp:") else []
     show(json, summary, [streamed(title, summary)], notes, err=not out)
+    running.stepper.raise_overflow(None)

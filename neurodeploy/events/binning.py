@@ -13,6 +13,7 @@ from neurodeploy.events.arrays import MAX_COORDINATE, MAX_TIME_US, Events, Size
 from neurodeploy.ir import Array, Shape
 
 MAX_GAP_STEPS = 10**7  # a longer silence is a broken timestamp
+MAX_LATE_US = 10**6  # an event that is later than this shows a clock that has restarted
 MAX_BYTES = 2**32  # of the frames of one recording
 
 
@@ -98,21 +99,29 @@ class Binning:
         frames: Array,
         clock: tuple[int, int, int],
         step: int,
+        most: int | None = None,
     ) -> tuple[int, int, int, int]:
         """Add events to `frames` until one lies past them. Step k is (t - start) * parts // span.
 
         Returns how many were taken, the step reached, how many were late, and how many met a
-        full counter. A full one of 16 bits is above any program's limit, so it is refused there.
+        full counter. That is above any program's limit, so it is refused there. A live stream
+        gives the limit as `most`, and looks after its clock itself.
         """
         sensor, events = self.sensor_of(events, sensor), np.asarray(events)
         wanted = (self.polarity != "on", self.polarity != "off")
-        top = 1 if self.binary else np.iinfo(frames.dtype).max
+        top = 1 if self.binary else most or np.iinfo(frames.dtype).max
+        max_late_us = MAX_TIME_US if most else MAX_LATE_US
         used, step, late, lost, inside = _count(
-            events, sensor, self.frame, wanted, top, clock, step, frames
+            events, sensor, self.frame, wanted, top, clock, max_late_us, step, frames
         )
         if not inside:
             event = events[used]
             _checked(event["t"])
+            if 0 <= event["x"] < sensor[0] and 0 <= event["y"] < sensor[1]:
+                raise NeurodeployError(
+                    f"The time falls from {clock[0] + step * clock[1]} to {event['t']} us. Sort "
+                    "the events, or split the recording where its clock restarts."
+                )
             raise NeurodeployError(
                 f"The event at t = {event['t']} us lies at x = {event['x']}, y = {event['y']}, "
                 f"outside the {sensor[0]}x{sensor[1]} sensor. Give the real size with --sensor."
@@ -135,31 +144,32 @@ class Tally:
 class Framer:
     """Frames from a stream of events. However it is chunked, they equal `Binning.frames`'."""
 
-    def __init__(self, binning: Binning, sensor: Size | None, block: int) -> None:
+    def __init__(self, binning: Binning, block: int, most: int | None = None) -> None:
+        """With `most`, a pixel's count in one bin is clipped to it."""
         if not binning.bin_us:
             raise NeurodeployError(
                 "A stream of events needs a bin length. Compile with --bin, such as --bin 1ms."
             )
-        self.binning, self.sensor, self.bin_us = binning, sensor, binning.bin_us
+        self.binning, self.bin_us, self.most = binning, binning.bin_us, most
         self.frames = np.zeros((block, prod(binning.frame)), np.uint16)
-        self.tally, self._flushed = Tally(), 0
+        self.tally, self.clipped, self._flushed = Tally(), 0, 0
         self.open_us: int | None = None  # where the bin that is being filled begins
 
-    def push(self, events: Array) -> Iterator[Array]:
+    def push(self, events: Array, sensor: Size) -> Iterator[Array]:
         """Blocks of finished frames (steps, size), each valid until the next is asked for."""
-        if not len(events):
-            return
-        sensor, events = self.binning.sensor_of(events, self.sensor), np.asarray(events)
-        if self.open_us is None:
-            self.open_us = _first(events) // self.bin_us * self.bin_us
         while len(events):
+            if self.open_us is None:
+                self.open_us = _first(events) // self.bin_us * self.bin_us
             if _first(events) - self.open_us > MAX_GAP_STEPS * self.bin_us:
                 raise NeurodeployError(
                     f"The event at t = {_first(events)} us comes over {MAX_GAP_STEPS:,} steps "
                     f"after the one before it, near {self.open_us} us. Check the timestamps."
                 )
             clock = (self.open_us, self.bin_us, 1)
-            used, step, late, _ = self.binning.count(events, sensor, self.frames, clock, 0)
+            used, step, late, full = self.binning.count(
+                events, sensor, self.frames, clock, 0, self.most
+            )
+            self.clipped += 0 if self.binning.binary else full
             self.tally.events += used
             self.tally.late += late
             events = events[used:]
@@ -202,6 +212,7 @@ def _count(
     wanted: Any,
     top: int,
     clock: Any,
+    max_late_us: int,
     step: int,
     frames: Array,
 ) -> tuple[int, int, int, int, bool]:
@@ -218,7 +229,10 @@ def _count(
             if elapsed >= -(-len(frames) * span // parts):
                 return index, step, late, lost, True
             own = elapsed * parts // span
-            late += own < step and parts == 1
+            if own < step and parts == 1:
+                if step * span - elapsed > max_late_us:
+                    return index, step, late, lost, False
+                late += 1
             step = max(step, own) if parts == 1 else own
             begins, ends = -(-step * span // parts), -(-(step + 1) * span // parts)
         x, y, on = np.int64(event["x"]), np.int64(event["y"]), event["p"] > 0

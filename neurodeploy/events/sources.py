@@ -1,47 +1,69 @@
 """Where a stream's events come from: a file, standard input, UDP or a camera."""
 
 import logging
+import select
 import socket
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
 import numpy as np
 
-from neurodeploy.errors import NeurodeployError, missing_extra
-from neurodeploy.events.arrays import ReadOptions, Recording, as_events
-from neurodeploy.events.reading import open_recording
-from neurodeploy.events.text import read_lines
+from neurodeploy.errors import NeurodeployError, missing_extra, taken_options
+from neurodeploy.events.arrays import Packer, ReadOptions, Recording, as_events
+from neurodeploy.events.live import Losses
+from neurodeploy.events.reading import FORMATS, open_recording
+from neurodeploy.events.text import BLOCK_BYTES, read_lines
 from neurodeploy.ir import Array
 
 # faery's default packet, "t64_x16_y16_on8": whole records, and no header.
 UDP_RECORD = np.dtype([("t", "<u8"), ("x", "<u2"), ("y", "<u2"), ("p", "u1")])
-UDP_BUFFER_BYTES = 2**24
+UDP_BUFFER_BYTES = 2**24  # of the socket, if the system allows it
+UDP_PACKETS = 256  # that are taken at once, when that many are waiting
+SO_MEMINFO, MEMINFO_DROPS = 55, 8  # Linux's socket.h and sock_diag.h
 log = logging.getLogger(__name__)
 
 
-def open_source(source: str, options: ReadOptions, idle_s: float | None = None) -> Recording:
-    """A live source ends once it has been silent for `idle_s`, or else never."""
+def is_live(source: str) -> bool:
+    return source in ("-", "camera") or source.startswith(("udp:", "tcp:", "camera:"))
+
+
+def open_source(
+    source: str, options: ReadOptions, losses: Losses, idle_s: float | None = None
+) -> Recording:
+    """A live source counts what it drops, and ends once it has been silent for `idle_s`."""
+    if not is_live(source):
+        taken_options({"idle": idle_s}, (), "a file")
+        return open_recording(source, options)
+    taken = FORMATS["text"].options if source == "-" else ()
+    taken_options(vars(options), ("sensor", *taken), f"the source '{source}'")
     if source == "-":
-        return read_lines(iter(sys.stdin.buffer.read1, b""), "standard input", options)  # type: ignore[union-attr]
-    if source.startswith("udp:"):
-        return Recording(_receive(_listen(source), idle_s))
-    if source.startswith("tcp:") or source.partition(":")[0] == "camera":
-        return _camera(source, idle_s)
-    return open_recording(source, options)
+        recording = read_lines(_standard_input(idle_s), "standard input", options, losses.drop)
+    elif source.startswith("udp:"):
+        recording = Recording(_receive(_listen(source), losses, idle_s))
+    else:
+        recording = _camera(source, losses, idle_s)
+    return recording.sized(options.sensor)
+
+
+def _standard_input(idle_s: float | None) -> Iterator[bytes]:
+    file: Any = sys.stdin.buffer
+    while data := file.read1(BLOCK_BYTES):
+        yield data
+        if idle_s and not select.select([file], [], [], idle_s)[0]:
+            return
 
 
 def _address(source: str) -> tuple[str, int]:
     scheme, _, rest = source.partition(":")
     rest = rest.lstrip("/")
-    parts = urlsplit("//" + (f":{rest}" if rest.isdigit() else rest))
-    try:
+    with suppress(ValueError):
+        parts = urlsplit("//" + (f":{rest}" if rest.isdigit() else rest))
         if parts.port is not None:
             return parts.hostname or "127.0.0.1", parts.port
-    except ValueError:
-        pass
     raise NeurodeployError(
         f"'{source}' has no port. Write {scheme}://PORT or {scheme}://HOST:PORT."
     )
@@ -50,8 +72,9 @@ def _address(source: str) -> tuple[str, int]:
 def _listen(source: str) -> socket.socket:
     host, port = _address(source)
     receiver = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_DGRAM)
-    try:
+    with suppress(OSError):  # Linux lowers a size that is too large, and macOS refuses it
         receiver.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, UDP_BUFFER_BYTES)
+    try:
         receiver.bind((host, port))
     except OSError as error:
         receiver.close()
@@ -62,31 +85,37 @@ def _listen(source: str) -> socket.socket:
     return receiver
 
 
-def _receive(receiver: socket.socket, idle_s: float | None) -> Iterator[Array]:
+def _receive(receiver: socket.socket, losses: Losses, idle_s: float | None) -> Iterator[Array]:
+    """Packets wait in the socket alone, so memory stays bounded however far the stream lags."""
+    packer, wait_s = Packer("A UDP packet", "us", drop=losses.drop), None  # for the sender to start
     with receiver:
-        wait_s = None  # for the sender to start
-        while True:
-            packets = []
-            try:
-                receiver.settimeout(wait_s)
-                packets.append(receiver.recv(2**16))
-                receiver.setblocking(False)
-                while len(packets) < 1024:  # all that is waiting, so that the buffer does not fill
-                    packets.append(receiver.recv(2**16))
-            except BlockingIOError:
-                pass
-            except TimeoutError:
-                return
-            wait_s = idle_s
-            if odd := [len(each) for each in packets if len(each) % UDP_RECORD.itemsize]:
-                raise NeurodeployError(
-                    f"A UDP packet of {odd[0]} bytes holds no whole number of events. Send "
-                    "faery's format t64_x16_y16_on8."
-                )
-            yield as_events(np.frombuffer(b"".join(packets), UDP_RECORD), "A UDP packet")
+        receiver.setblocking(False)
+        while select.select([receiver], [], [], wait_s)[0]:
+            packets, wait_s = [], idle_s
+            with suppress(BlockingIOError):
+                for _ in range(UDP_PACKETS):
+                    packet = receiver.recv(2**16)
+                    if len(packet) % UDP_RECORD.itemsize == 0:
+                        packets.append(packet)
+                        continue
+                    cause = (
+                        f"A UDP packet of {len(packet)} bytes is not in the format t64_x16_y16_on8."
+                    )
+                    losses.add("bad_packets", 1, cause)
+            _count_lost(receiver, losses)
+            yield as_events(np.frombuffer(b"".join(packets), UDP_RECORD), packer=packer)
 
 
-def _camera(source: str, idle_s: float | None) -> Recording:
+def _count_lost(receiver: socket.socket, losses: Losses) -> None:
+    if sys.platform == "linux":
+        with suppress(OSError):
+            counts = receiver.getsockopt(socket.SOL_SOCKET, SO_MEMINFO, 4 * (MEMINFO_DROPS + 1))
+            losses.lost_packets = losses.lost_packets or 0
+            new = int(np.frombuffer(counts, np.uint32)[MEMINFO_DROPS]) - losses.lost_packets
+            losses.add("lost_packets", new % 2**32, "The socket was full, and dropped packets.")
+
+
+def _camera(source: str, losses: Losses, idle_s: float | None) -> Recording:
     with missing_extra("camera"):
         import dv_processing as dv
 
@@ -99,15 +128,17 @@ def _camera(source: str, idle_s: float | None) -> Recording:
     except (RuntimeError, ValueError) as error:
         cause = str(error).strip().splitlines()[0]
         raise NeurodeployError(f"Cannot open '{source}': {cause}. Check the connection.") from error
-    return Recording(capture_chunks(capture, idle_s), tuple(sensor) if sensor else None)
+    return Recording(capture_chunks(capture, idle_s, losses), tuple(sensor) if sensor else None)
 
 
-def capture_chunks(capture: Any, idle_s: float | None) -> Iterator[Array]:
+def capture_chunks(
+    capture: Any, idle_s: float | None, losses: Losses | None = None
+) -> Iterator[Array]:
     """From any of dv-processing's inputs: a camera, a network reader or a recording."""
-    heard_at = time.monotonic()
+    packer, heard_at = Packer("The camera", "us", drop=(losses or Losses()).drop), time.monotonic()
     while (batch := capture.getNextEventBatch()) is not None or capture.isRunning():
         if batch is not None:
-            yield as_events(batch.numpy(), "The camera")
+            yield as_events(batch.numpy(), packer=packer)
             heard_at = time.monotonic()
         elif idle_s is not None and time.monotonic() - heard_at > idle_s:
             return

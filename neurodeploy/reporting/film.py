@@ -13,9 +13,10 @@ class Film:
     PICTURE_US, MAX_PICTURES, SIDE = 40_000, 1500, 352
 
     def __init__(self, stream: Stream) -> None:
-        self.frame, self.period = stream.program.binning.frame, stream.period
+        self.frame, self.read_every = stream.program.binning.frame, stream.read_every
         self.bin_us = stream.program.binning.bin_us or 1
-        self.steps = self.period or max(self.PICTURE_US // self.bin_us, 1)  # in one picture
+        usual = max(self.PICTURE_US // self.bin_us, 1)
+        self.steps = self.read_every if self.read_every > 1 else usual  # in one picture
         self.pictures: list[Array] = []
         self.answers: list[Array] = []
         self.fed = self.answered = 0
@@ -30,7 +31,7 @@ class Film:
 
     def add_readouts(self, readouts: Readouts) -> None:
         for answer in readouts.outputs[0]:
-            if (index := self.answered // (1 if self.period else self.steps)) < self.MAX_PICTURES:
+            if (index := self.answered * self.read_every // self.steps) < self.MAX_PICTURES:
                 self.answers[index:] = [answer.ravel()]
             self.answered += 1
 

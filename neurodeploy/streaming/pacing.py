@@ -1,5 +1,6 @@
 """Running a stream from a source to its readouts, paced and timed."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -8,10 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from neurodeploy.errors import NeurodeployError
+from neurodeploy.events.live import Losses
 from neurodeploy.ir import Array
 from neurodeploy.streaming.stream import Readouts, Stream
 
 _LATENCY_EDGES_S = np.geomspace(1e-7, 1e3, 1001)  # a histogram, so that memory stays flat
+BEHIND_S = 1.0  # a stream that lags its source by more says so
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,8 @@ class Summary:
     latency_p99_ms: float | None
     wraps: dict[str, int]
     saturations: dict[str, int]
+    behind_s: float  # the most that it lagged a live or paced source
+    losses: Losses | None  # of a live source
 
 
 class Runner:
@@ -35,22 +42,33 @@ class Runner:
         self.bin_us = stream.program.binning.bin_us or 1
         self.latencies = np.zeros(len(_LATENCY_EDGES_S) + 1, np.int64)
         self.started: float | None = None
+        self.lag_s = self.behind_s = 0.0  # now, and at most
         self.on_frames: Callable[[Array], None] | None = None
         stream.warm_up()
         stream.on_block = self._note
 
     def run(self, chunks: Iterator[Array]) -> Iterator[Readouts]:
-        """If the source fails, the steps of its good part come first."""
+        """If the source fails, the steps of its good part come first.
+
+        An overflow that changes the result ends a live stream. The caller raises it.
+        """
+        stream, free_at = self.stream, time.perf_counter()
         parts = self._pace(chunks) if self.paced else ((chunk, None) for chunk in chunks)
         try:
             for events, until_us in parts:
-                self.started = self.started or time.perf_counter()
-                yield from self.stream.read(events, until_us)
+                came_at, steps = time.perf_counter(), stream.steps
+                self.started = self.started or came_at
+                yield from stream.read(events, until_us)
+                waited_s, free_at = came_at - free_at, time.perf_counter()
+                if stream.live or self.paced:
+                    self._note_lag(free_at - came_at, waited_s, stream.steps - steps)
+                if stream.live and stream.stepper.overflow:
+                    break
         except NeurodeployError:
             with suppress(NeurodeployError):  # the failure may be the stream's own
-                yield from self.stream.finish()
+                yield from stream.finish()
             raise
-        yield from self.stream.finish()
+        yield from stream.finish()
 
     def summary(self) -> Summary:
         stream, now = self.stream, time.perf_counter()
@@ -66,7 +84,20 @@ class Runner:
             latency_p99_ms=self._latency_ms(0.99),
             wraps=stream.overflows.wraps,
             saturations=stream.overflows.saturations,
+            behind_s=self.behind_s,
+            losses=stream.losses if stream.live else None,
         )
+
+    def _note_lag(self, busy_s: float, waited_s: float, steps: int) -> None:
+        """Work adds to the lag. The sensor's time takes from it, and so does waiting for events."""
+        self.lag_s = max(self.lag_s + busy_s - max(steps * self.bin_us / 1e6, waited_s), 0)
+        if self.behind_s <= BEHIND_S < self.lag_s:
+            log.warning(
+                "The stream has fallen %.1f s behind its source. Use longer bins, a smaller "
+                "network or a faster back end.",
+                self.lag_s,
+            )
+        self.behind_s = max(self.behind_s, self.lag_s)
 
     def _latency_ms(self, share: float) -> float | None:
         rank = np.searchsorted(np.cumsum(self.latencies), share * self.latencies.sum())

@@ -1,8 +1,8 @@
 """A stream's readouts as CSV or JSON lines, written as they come."""
 
 import json
+import re
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
 from math import prod
 from pathlib import Path
@@ -11,22 +11,22 @@ from typing import Any, Self, TextIO
 import numpy as np
 
 from neurodeploy.errors import NeurodeployError
-from neurodeploy.ir import Output
+from neurodeploy.ir import Graph
 from neurodeploy.streaming.stream import Readouts
 
 
 class ReadoutFile:
     """It is opened at the first readout, so that bad input leaves an old file as it was."""
 
-    def __init__(self, path: Path | None, outputs: Sequence[Output], as_json: bool) -> None:
+    def __init__(self, path: Path | None, graph: Graph, as_json: bool) -> None:
         """Without a path, it writes to standard output."""
         self.path = path
         self.file: TextIO | None = None
         self.as_json = as_json or bool(path and path.suffix in (".jsonl", ".ndjson"))
-        self.names = [f"output{index or ''}" for index in range(len(outputs))]
+        self.names = [name + "_" * (name == "t_us") for name in graph.output_names]
         self.columns = [
-            f"{name}_{index}"
-            for name, output in zip(self.names, outputs, strict=True)
+            _as_cell(f"{name}_{index}")
+            for name, output in zip(self.names, graph.outputs, strict=True)
             for index in range(prod(output.shape))
         ]
 
@@ -62,5 +62,12 @@ class ReadoutFile:
             raise
         except OSError as error:
             raise NeurodeployError(
-                f"Cannot write {self.path}: {error.strerror}. Choose another output path."
+                f"Cannot write {self.path or 'the readouts'}: {error.strerror}. Choose another path."
             ) from error
+
+
+def _as_cell(name: str) -> str:
+    """A model's name for an output stays one cell of text, in a spreadsheet and on a terminal."""
+    text = "".join(each if each.isprintable() else repr(each)[1:-1] for each in name)
+    text = "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    return '"{}"'.format(text.replace('"', '""')) if re.search('[",;]', text) else text

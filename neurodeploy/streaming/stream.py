@@ -2,28 +2,22 @@
 
 from __future__ import annotations
 
-import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 
 from neurodeploy.data.settings import as_numbers, same_shape
 from neurodeploy.errors import NeurodeployError
-from neurodeploy.events.arrays import EVENT, Size, as_events
+from neurodeploy.events.arrays import EVENT, Packer, Size, as_events
 from neurodeploy.events.binning import Framer, Tally
+from neurodeploy.events.live import ClockGuard, Losses, on_sensor
 from neurodeploy.ir import Array
 from neurodeploy.program import Program
-from neurodeploy.sim.machine import Machine
 from neurodeploy.sim.trace import Overflows, encode
-from neurodeploy.targets import backends
-
-MAX_BLOCK = 32  # steps that run at once, when that many are waiting
-
-log = logging.getLogger(__name__)
+from neurodeploy.streaming.stepper import Stepper, join
 
 
 @dataclass(frozen=True)
@@ -36,48 +30,40 @@ class Stream:
     """A model whose answer is its last step, such as an accumulator, is read and starts again from
     rest every `steps` steps, if the program has that setting. Any other is read at every step.
 
+    A `live` stream drops bad events where another refuses them, and counts them in `losses`.
     On Lava the readouts trail the input by the network's latency, until `flush`.
     """
 
-    def __init__(self, program: Program, backend: str = "sim", sensor: Size | None = None) -> None:
-        self.backend = backends.choose(backend, "stream")
-        self.program, self.sensor, self.period = program, sensor, program.period
-        self.engine = program.runner("sim" if self.backend.session else backend)
-        self.outputs = self.engine.graph.outputs
-        self.watch = [output.source for output in self.outputs]
+    def __init__(
+        self,
+        program: Program,
+        backend: str = "sim",
+        sensor: Size | None = None,
+        live: bool = False,
+        allow_overflow: bool = False,
+    ) -> None:
+        self.program, self.sensor, self.live = program, sensor, live
+        self.stepper = Stepper(program, backend, allow_overflow)
+        self.read_every = program.period if program.graph.answers_last and program.period else 1
         self.on_block: Callable[[Array, float], None] | None = None  # given its frames and seconds
-        # A session counts no overflows, so the simulator runs beside it.
-        self._machine = Machine(self.engine.packed, 1, min(self.engine.frames, MAX_BLOCK))
-        self._session: Any = None
         self.reset()
 
     def reset(self) -> None:
         """Back to rest, and to the start of a recording."""
-        self.close()
-        self._machine.reset()
-        self._framer: Framer | None = None
-        self.steps = self._read = 0  # fed, and answered
-        self._check_at, self._warned = 0, False
+        self.stepper.restart()
+        self.stepper.steps, self.losses = 0, Losses()
         self.last = Readouts(np.empty(0, np.int64), [])
+        self._packer = Packer("The events", drop=self.losses.drop if self.live else None)
+        self._framer: Framer | None = None
+        self._guard: ClockGuard | None = None
 
     def warm_up(self) -> None:
         """Load the kernels and start Lava now, so that the first events do not wait for them."""
-        binning = self.program.binning
-        framer, machine = Framer(binning, (1, 1), 2), Machine(self.engine.packed, 1, 2)
-        for frames in [*framer.push(np.zeros(1, EVENT)), *framer.flush()]:
-            for level in 1, 2, 255:  # spikes, small counts and large ones have a kernel each
-                machine.run(np.full_like(frames, level)[None])
-        self._open()
-
-    def _open(self) -> None:
-        if self._session is None and self.backend.session:
-            session = resolve_name(self.backend.session)
-            self._session = session(self.program.graph, self.watch, self.period)
+        list(Framer(self.program.binning, 1).push(np.zeros(1, EVENT), (1, 1)))
+        self.stepper.warm_up()
 
     def close(self) -> None:
-        if self._session:
-            self._session.close()
-        self._session, self._drained = None, False
+        self.stepper.close()
 
     def __enter__(self) -> Stream:
         return self
@@ -86,8 +72,12 @@ class Stream:
         self.close()
 
     @property
+    def steps(self) -> int:
+        return self.stepper.steps
+
+    @property
     def overflows(self) -> Overflows:
-        return self._machine.overflows()
+        return self.stepper.overflows
 
     @property
     def tally(self) -> Tally:
@@ -95,24 +85,19 @@ class Stream:
 
     def step(self, frame: Any) -> Array:
         """One frame of the input's shape. Returns that step's output."""
-        self._open()
-        if self._session and self._session.latency:
+        if self.stepper.latency:
             raise NeurodeployError(
                 "This back end answers some steps late. Use feed or push, and then flush."
             )
-        return self.feed(as_numbers(frame, "The frame")[None])[0]
+        output = self._feed(as_numbers(frame, "The frame")[None])[0]
+        self.stepper.raise_overflow(output)
+        return output
 
     def feed(self, frames: Any) -> Array:
         """Frames (steps, *input_shape). Returns the output at every step that has been answered."""
-        frames, shape = as_numbers(frames, "The frame"), self.program.input_shape
-        if not frames.ndim or not same_shape(frames.shape[1:], shape):
-            raise NeurodeployError(
-                f"A frame has shape {frames.shape[1:]}, but the program takes {shape}."
-            )
-        flat = frames.reshape(len(frames), self.engine.graph.input.size)
-        if len(flat) > 1:  # so that a bad frame leaves the state as it was
-            encode(self.engine.graph.input, flat[None], 0, self.steps)
-        return self._in_model_units(self._advance(flat))[0]
+        outputs = self._feed(as_numbers(frames, "The frame"))
+        self.stepper.raise_overflow(outputs)
+        return outputs
 
     def push(self, events: Any) -> Array:
         """Events in order of time. Returns the readouts that they complete; see also `last`."""
@@ -124,87 +109,87 @@ class Stream:
 
     def read(self, events: Any, until_us: int | None = None) -> Iterator[Readouts]:
         """`push`, block by block. No later event will be older than `until_us`."""
-        if self._framer is None:
-            self._framer = Framer(self.program.binning, self.sensor, self._machine.steps)
-        yield from self._readouts(self._framer.push(as_events(events)))
+        framer = self._framer or self._start()
+        if len(events := as_events(events, packer=self._packer)):
+            self._size = framer.binning.sensor_of(events, self.sensor)
+            events = np.asarray(events)
+            if self._guard:
+                believed = self._guard.push(on_sensor(events, self._size, self.losses))
+                yield from self._read_live(framer, believed)
+            else:
+                yield from self._readouts(framer.push(events, self._size))
         if until_us is not None:
-            yield from self._readouts(self._framer.until(until_us))
+            yield from self._readouts(framer.until(until_us))
 
     def finish(self) -> Iterator[Readouts]:
         """`flush`, block by block."""
-        if framer := self._framer:
+        if self._framer and self._guard:
+            yield from self._read_live(self._framer, self._guard.flush())
+        yield from self._end_sequence()
+
+    def _feed(self, frames: Array) -> Array:
+        node, shape = self.stepper.engine.graph.input, self.program.input_shape
+        if not frames.ndim or not same_shape(frames.shape[1:], shape):
+            raise NeurodeployError(
+                f"A frame has shape {frames.shape[1:]}, but the program takes {shape}."
+            )
+        flat = frames.reshape(len(frames), node.size)
+        if len(flat) > 1:  # so that a bad frame leaves the state as it was
+            encode(node, flat[None], 0, self.steps)
+        return self.stepper.advance(flat)[0]
+
+    def _start(self) -> Framer:
+        node = self.program.graph.input
+        most = max(int(node.limit / (node.scale or 1)), 1) if self.live else None
+        self._framer = Framer(self.program.binning, self.stepper.block, most)
+        self._guard = ClockGuard(self._framer.bin_us, self.losses) if self.live else None
+        return self._framer
+
+    def _read_live(self, framer: Framer, parts: Iterable[tuple[Array, bool]]) -> Iterator[Readouts]:
+        for events, restarted in parts:
+            if restarted:
+                yield from self._end_sequence()
+                self.stepper.restart()
+                framer.open_us = None
+            yield from self._readouts(framer.push(events, self._size))
+            clipped = framer.clipped - self.losses.clipped_events
+            cause = "A pixel had more events in one bin than the program takes."
+            self.losses.add("clipped_events", clipped, cause)
+
+    def _end_sequence(self) -> Iterator[Readouts]:
+        if (framer := self._framer) and framer.open_us is not None:
             yield from self._readouts(framer.flush())
-            if self.period and framer.open_us is not None:
-                missing = -self.steps % self.period
-                yield from self._readouts(framer.until(framer.open_us + missing * framer.bin_us))
-        if self._session and self._session.latency and not self._drained:
-            self._drained = True
-            yield self._select(self._session.drain())
+            missing = -self.stepper.fed % self.read_every
+            yield from self._readouts(framer.until(framer.open_us + missing * framer.bin_us))
+        if len((owed := self.stepper.drain())[0]):
+            yield self._select(owed)
 
     def _readouts(self, blocks: Iterable[Array]) -> Iterator[Readouts]:
         started = time.perf_counter()
         for frames in blocks:
-            readouts = self._select(self._advance(frames))
+            readouts = self._select(self.stepper.advance(frames))
             if self.on_block:
                 self.on_block(frames, time.perf_counter() - started)
             yield readouts
             started = time.perf_counter()
 
-    def _advance(self, frames: Array) -> list[Array]:
-        if self._drained:
-            raise NeurodeployError(
-                "This back end's stream ends with flush. Call reset to start another."
-            )
-        signals = self.engine.empty_signals(self.watch, 1, len(frames))
-        start = 0
-        while start < len(frames):
-            if self.period and self.steps % self.period == 0:
-                self._machine.reset()
-            left = self.period - self.steps % self.period if self.period else len(frames)
-            stop = min(start + left, len(frames))
-            parts = [signal[:, start:stop] for signal in signals]
-            self.engine.advance(
-                self._machine, frames[None, start:stop], self.watch, parts, 0, self.steps
-            )
-            self.steps += stop - start
-            start = stop
-        if self.steps >= self._check_at:  # less and less often, since it takes as long as a step
-            self._check_at = self.steps + min(self.steps, 1000)
-            if not self._warned and (warnings := self.program.warnings(self.overflows)):
-                self._warned = True
-                log.warning("%s", " ".join(warnings))
-        if not self.backend.session:
-            return [signal[0] for signal in signals]
-        self._open()
-        return self._session.feed(encode(self.program.graph.input, frames[None])[0])
-
-    def _in_model_units(self, signals: list[Array]) -> list[Array]:
-        counts = np.arange(self._read, self._read + len(signals[0]))
-        self._read += len(counts)
-        counts = (counts % self.period if self.period else counts) + 1
-        return [
-            output.in_model_units(signal[None], counts)[0]
-            for output, signal in zip(self.outputs, signals, strict=True)
-        ]
-
-    def _select(self, signals: list[Array]) -> Readouts:
-        done = np.arange(self._read + 1, self._read + len(signals[0]) + 1)
-        outputs = self._in_model_units(signals)
-        if self._framer is None or self._framer.open_us is None:
+    def _select(self, outputs: list[Array]) -> Readouts:
+        """Of the steps just answered, those that are read."""
+        stepper, framer = self.stepper, self._framer
+        done = np.arange(stepper.answered - len(outputs[0]), stepper.answered) + 1
+        if framer is None or framer.open_us is None:
             return Readouts(done, outputs)
-        t_us = self._framer.open_us - (self.steps - done) * self._framer.bin_us
-        if not self.period:
+        t_us = framer.open_us - (stepper.fed - done) * framer.bin_us
+        if self.read_every == 1:
             return Readouts(t_us, outputs)
-        due = done % self.period == 0
+        due = done % self.read_every == 0
         return Readouts(t_us[due], [output[due] for output in outputs])
 
     def _join(self, parts: Iterable[Readouts]) -> Array:
-        found = list(parts) or [
-            self._select([s[0] for s in self.engine.empty_signals(self.watch, 1, 0)])
-        ]
+        found = list(parts) or [self._select(self.stepper.nothing())]
         self.last = found[0]
         if len(found) > 1:
-            columns = zip(*(part.outputs for part in found), strict=True)
             times = np.concatenate([part.t_us for part in found])
-            self.last = Readouts(times, [np.concatenate(column) for column in columns])
+            self.last = Readouts(times, join([part.outputs for part in found]))
+        self.stepper.raise_overflow(self.last.outputs[0])
         return self.last.outputs[0]
