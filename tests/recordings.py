@@ -1,5 +1,10 @@
 """Small seeded recordings, and a plain way to bin them."""
 
+import logging
+import socket
+import struct
+from contextlib import contextmanager
+
 import numpy as np
 
 from neurodeploy.events.arrays import EVENT
@@ -24,3 +29,26 @@ def counted(events, bin_us, sensor, frame):
     row, column = events["y"] * frame[1] // sensor[1], events["x"] * frame[2] // sensor[0]
     np.add.at(frames, (step, events["p"] * (frame[0] - 1), row, column), 1)
     return frames
+
+
+def as_packet(rows):
+    """Events (t, x, y, p) in faery's UDP format."""
+    return b"".join(struct.pack("<QHHB", *row) for row in rows)
+
+
+@contextmanager
+def sending(packets):
+    """Sends the packets to the loopback port of the next stream, as soon as that listens."""
+
+    def send(record):
+        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
+            for packet in packets:
+                sender.sendto(packet, ("127.0.0.1", record.args[1]))
+        return True
+
+    log = logging.getLogger("neurodeploy.events.sources")
+    log.addFilter(send)
+    try:
+        yield
+    finally:
+        log.removeFilter(send)

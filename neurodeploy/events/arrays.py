@@ -175,9 +175,9 @@ class Packer:
             return None
         fractional = t != np.rint(t) if t.dtype.kind == "f" else np.zeros(1)
         unit = "s" if fractional.mean() > (0.5 if self.drop else 0) else "us"
-        if abs(middle := t[len(t) // 2].item()) * MICROSECONDS[unit] >= MAX_LIKELY_US:
+        if (least := np.abs(t).min().item()) * MICROSECONDS[unit] >= MAX_LIKELY_US:
             raise NeurodeployError(
-                f"{self.place} names no unit of time, and {middle} {unit} would be centuries. Give "
+                f"{self.place} names no unit of time, and {least} {unit} would be centuries. Give "
                 "--time-unit, or name the column so: t_ns or t_ms."
             )
         return unit
@@ -186,7 +186,11 @@ class Packer:
         """For each rule: its column, the events that break it, and its words."""
         t, p = found["t"], found["p"]
         most = (MAX_TIME_US if self._stated else MAX_LIKELY_US) / MICROSECONDS[self.unit or "us"]
-        yield "t", ~(np.abs(t, dtype=float) < most), "which no clock shows. Check the timestamps."
+        yield (
+            "t",
+            ~(np.abs(t, dtype=float) < most),
+            "which no clock shows. Check the timestamps and --time-unit.",
+        )
         if t.dtype.kind == "f" and self.unit == "us" and not self._stated:
             rule = "like seconds, but the first times are whole, like microseconds."
             yield "t", t != np.rint(t), f"{rule} Give --time-unit, or name the column t_s."

@@ -103,13 +103,13 @@ class Binning:
     ) -> tuple[int, int, int, int]:
         """Add events to `frames` until one lies past them. Step k is (t - start) * parts // span.
 
-        Returns how many were taken, the step reached, how many were late, and how many met a
-        full counter. That is above any program's limit, so it is refused there. A live stream
-        gives the limit as `most`, and looks after its clock itself.
+        Returns how many were taken, the step reached, how many were late, and how many filled a
+        counter or met a full one. One of 16 bits is above any program's limit, and is refused
+        there. A live stream gives that limit as `most`, and looks after its clock itself.
         """
         sensor, events = self.sensor_of(events, sensor), np.asarray(events)
         wanted = (self.polarity != "on", self.polarity != "off")
-        top = 1 if self.binary else most or np.iinfo(frames.dtype).max
+        top = 1 if self.binary else most + 1 if most else np.iinfo(frames.dtype).max
         max_late_us = MAX_TIME_US if most else MAX_LATE_US
         used, step, late, lost, inside = _count(
             events, sensor, self.frame, wanted, top, clock, max_late_us, step, frames
@@ -145,14 +145,18 @@ class Framer:
     """Frames from a stream of events. However it is chunked, they equal `Binning.frames`'."""
 
     def __init__(self, binning: Binning, block: int, most: int | None = None) -> None:
-        """With `most`, a pixel's count in one bin is clipped to it."""
+        """A pixel with over `most` events in one bin has a burst, of which one event is kept.
+
+        Clipped to `most`, it would still overflow nearly any network.
+        """
         if not binning.bin_us:
             raise NeurodeployError(
                 "A stream of events needs a bin length. Compile with --bin, such as --bin 1ms."
             )
         self.binning, self.bin_us, self.most = binning, binning.bin_us, most
         self.frames = np.zeros((block, prod(binning.frame)), np.uint16)
-        self.tally, self.clipped, self._flushed = Tally(), 0, 0
+        self.tally, self._flushed = Tally(), 0
+        self.burst_events, self._has_burst = 0, False
         self.open_us: int | None = None  # where the bin that is being filled begins
 
     def push(self, events: Array, sensor: Size) -> Iterator[Array]:
@@ -169,7 +173,8 @@ class Framer:
             used, step, late, full = self.binning.count(
                 events, sensor, self.frames, clock, 0, self.most
             )
-            self.clipped += 0 if self.binning.binary else full
+            if full and self.most and not self.binning.binary:
+                self.burst_events, self._has_burst = self.burst_events + full, True
             self.tally.events += used
             self.tally.late += late
             events = events[used:]
@@ -189,6 +194,11 @@ class Framer:
     def _finish(self, steps: int) -> Iterator[Array]:
         if steps and self.open_us is not None:
             self.open_us += steps * self.bin_us
+            if self._has_burst and self.most:
+                bursts = self.frames > self.most
+                self.frames[:steps][bursts[:steps]] = 1
+                self.burst_events += int(bursts[:steps].sum()) * (self.most - 1)
+                self._has_burst = bool(bursts[steps:].any())
             yield self.frames[:steps]
             self.frames[0] = self.frames[steps] if steps < len(self.frames) else 0
             self.frames[1 : steps + 1] = 0
@@ -241,6 +251,6 @@ def _count(
         if wanted[1] if on else wanted[0]:
             row = y * height // sensor[1] + (height if on and channels == 2 else 0)
             place = row * width + x * width // sensor[0]
-            lost += frames[step, place] == top
             frames[step, place] = min(frames[step, place] + 1, top)
+            lost += frames[step, place] == top
     return len(events), step, late, lost, True

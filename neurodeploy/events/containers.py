@@ -94,9 +94,11 @@ def _load_filters(dataset: Any) -> None:
     built_in = (*range(h5z.FILTER_RESERVED), h5z.FILTER_LZF)
     settings = dataset.id.get_create_plist()
     for code, *_ in map(settings.get_filter, range(settings.get_nfilters())):
-        if code not in built_in:
-            with missing_extra("hdf5"):
-                import hdf5plugin  # noqa: F401  (importing it registers its filters)
+        if code in built_in:
+            continue
+        with missing_extra("hdf5"):
+            import hdf5plugin
+        hdf5plugin.register(force=False)
         if not h5z.filter_avail(code):
             raise NeurodeployError(
                 f"{dataset.file.filename} is compressed with HDF5's filter {code}, which is not "

@@ -18,6 +18,7 @@ class Header:
     places: dict[str, int] = field(default_factory=dict)  # of t, x, y and p
     unit: str | None = None
     sensor: Size | None = None
+    special: int | None = None  # the column in which jAER marks a trigger, which is no event
     flipped: bool = False  # jAER has stored ON as OFF, and OFF as ON
 
 
@@ -55,6 +56,10 @@ def read_header(lines: list[str], width: int, place: str, needs_names: bool) -> 
         exact = [each for each in fitting if len(each[0]) == width]
         if fitting and (exact or len(header.names) != width):
             header.names, header.places = (exact or fitting)[0]
+            marks = [
+                i for i, name in enumerate(header.names[:width]) if name.startswith("special(")
+            ]
+            header.special = marks[0] if marks else header.special
             units.append(unit_of(header.names[header.places["t"]]))
             header.flipped |= "(flipped)" in header.names[header.places["p"]]
             sizes = [re.search(r"@(\d+)", header.names[header.places.get(key, 0)]) for key in "xy"]

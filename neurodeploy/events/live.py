@@ -22,7 +22,7 @@ class Losses:
     bad_packets: int = 0
     bad_events: int = 0  # unreadable, or outside the sensor
     wild_events: int = 0  # with a time that the next events do not follow
-    clipped_events: int = 0  # more on one pixel in one bin than the program takes
+    burst_events: int = 0  # more on one pixel in one bin than the program takes
     lost_packets: int | None = None  # dropped by a full socket, where the system counts them
     restarts: int = 0
 

@@ -58,10 +58,10 @@ def read_raw(path: Path, options: ReadOptions) -> Recording:
 
 
 @numba.njit(cache=True, nogil=True)
-def _unwrapped(high: Any, before: int, bits: int) -> int:
-    """As in Prophesee's decoders, only a fall to within 10 of the whole range is a wrap."""
+def _unwrapped(high: Any, before: int, bits: int, least_fall: int) -> int:
+    """A clock of so many bits has wrapped if it falls that far. Less is an event out of order."""
     high += max(before, 0) >> bits << bits
-    return high + (1 << bits) if before - high >= (1 << bits) - 11 else high
+    return high + (1 << bits) if before - high >= least_fall else high
 
 
 @numba.njit(cache=True, nogil=True)
@@ -77,7 +77,7 @@ def _evt2(words: Array, state: Array, events: Array) -> int:
             event["x"], event["y"] = word >> 11 & 0x7FF, word & 0x7FF
             count += 1
         elif kind == 8:
-            high = _unwrapped(word & 0xFFFFFFF, high, 28)
+            high = _unwrapped(word & 0xFFFFFFF, high, 28, 2**28 - 11)  # as in Prophesee's decoder
     state[0] = high
     return count
 
@@ -89,9 +89,8 @@ def _evt3(words: Array, state: Array, events: Array) -> int:
     count = 0
     for index in range(len(words)):
         kind, value = np.int64(words[index] >> 12), np.int64(words[index] & 0xFFF)
-        if kind == 8:
-            before, high = high, _unwrapped(value, high, 12)
-            low = low if high == before else 0
+        if kind == 8:  # converters skip the values of a silence, so the fall may be far less
+            high, low = _unwrapped(value, high, 12, 2**11), 0
         elif high == UNKNOWN:
             continue
         elif kind == 2:  # one event

@@ -131,9 +131,8 @@ class _Rows:
     ) -> None:
         self.separator, self.place, self.line, self.drop = separator, place, line, drop
         self.places, self.unit = dict(header.places), header.unit
-        for index, name in enumerate(header.names[:width] if self.places else []):
-            if re.match(r"special\b", name):  # jAER's mark for a trigger, which is no event
-                self.places["special"] = index
+        if header.special is not None:
+            self.places["special"] = header.special
         self.width = max([width, *(place + 1 for place in self.places.values())])
         self.decimal: str | None = None  # the decimal mark, once it is known
 

@@ -20,7 +20,7 @@ def streamed(title: str, summary: Summary) -> Table:
             "bad packets": losses.bad_packets,
             "bad events": losses.bad_events,
             "events with a wild time": losses.wild_events,
-            "events over a pixel's limit": losses.clipped_events,
+            "events of a pixel's burst": losses.burst_events,
             "packets at a full socket": losses.lost_packets,
         }
         shown["dropped"] = counted({kind: count for kind, count in dropped.items() if count})

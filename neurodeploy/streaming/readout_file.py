@@ -62,7 +62,7 @@ class ReadoutFile:
             raise
         except OSError as error:
             raise NeurodeployError(
-                f"Cannot write {self.path or 'the readouts'}: {error.strerror}. Choose another path."
+                f"Cannot write {self.path or 'the rows'}: {error.strerror}. Choose another path."
             ) from error
 
 

@@ -152,9 +152,6 @@ class Stream:
                 self.stepper.restart()
                 framer.open_us = None
             yield from self._readouts(framer.push(events, self._size))
-            clipped = framer.clipped - self.losses.clipped_events
-            cause = "A pixel had more events in one bin than the program takes."
-            self.losses.add("clipped_events", clipped, cause)
 
     def _end_sequence(self) -> Iterator[Readouts]:
         if (framer := self._framer) and framer.open_us is not None:
@@ -170,6 +167,8 @@ class Stream:
             readouts = self._select(self.stepper.advance(frames))
             if self.on_block:
                 self.on_block(frames, time.perf_counter() - started)
+            if self._framer and (new := self._framer.burst_events - self.losses.burst_events):
+                self.losses.add("burst_events", new, "A pixel had too many events in one bin.")
             yield readouts
             started = time.perf_counter()
 

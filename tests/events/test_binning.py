@@ -57,6 +57,12 @@ def test_late_events_and_those_past_the_last_step_are_counted():
     assert frames.ravel().tolist() == [1, 3, 0] and tally == Tally(5, late=1, beyond=1)
 
 
+def test_a_clock_that_restarts_is_refused():
+    events = np.array([(t, 0, 0, 1) for t in (5_000_000, 5_001_000, 0)], EVENT)
+    with pytest.raises(NeurodeployError, match="falls from 5001000 to 0 us"):
+        Binning((1, 1, 1), 1000, (1, 1)).frames(events)
+
+
 @pytest.mark.parametrize("x, y", [(16, 0), (0, 12), (-1, 0), (0, 2**31 - 1)])
 def test_an_event_outside_the_sensor_is_refused(x, y):
     with pytest.raises(NeurodeployError, match="outside the 16x12 sensor"):

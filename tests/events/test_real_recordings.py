@@ -41,8 +41,34 @@ def test_a_recording_gives_its_known_events(shared, name):
     events = nd.read_events(shared / "events" / name)
     count, first, last, digest = RECORDINGS[name]
     assert (len(events), events["t"][0], events["t"][-1]) == (count, first, last)
+    assert digest in (None, digest_of(events))
+
+
+def digest_of(events):
     table = np.stack([events[key] for key in "txyp"], axis=1).astype("<i8")
-    assert digest in (None, hashlib.sha256(table.tobytes()).hexdigest()[:12])
+    return hashlib.sha256(table.tobytes()).hexdigest()[:12]
+
+
+@pytest.mark.parametrize(
+    "name, digest", [("davis240c.aedat", "6ae8e2bede97"), ("dvs128.aedat", "f6ee8f728228")]
+)
+def test_jaers_reading(shared, name, digest):
+    assert digest_of(nd.read_events(shared / "events" / name, jaer=True)) == digest
+
+
+@pytest.mark.parametrize(
+    "name, sensor",
+    [
+        ("dvs_320x240.csv", (320, 240)),
+        ("dvs_320x240.es", (320, 240)),
+        ("imx636.dat", (1280, 720)),
+        ("imx636_evt3.raw", (1280, 720)),
+        ("davis240c.aedat", (240, 180)),
+        ("gen3_evt2.raw", None),
+    ],
+)
+def test_a_chunk_has_the_size_that_the_file_states(shared, name, sensor):
+    assert next(nd.iter_events(shared / "events" / name)).sensor == sensor
 
 
 @pytest.mark.parametrize("name", ["davis346_header.aedat", "ball_dvxplorer/blanc3.h5"])

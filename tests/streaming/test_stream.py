@@ -10,11 +10,8 @@ import dv_processing as dv
 import faery
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 from recordings import as_csv, random_events
-from snn_models import leaky, lively
-from torch import nn
 
 import neurodeploy as nd
 from neurodeploy.events.sources import capture_chunks
@@ -36,14 +33,6 @@ def read_csv(text):
     assert header == "t_us,output_0,output_1"
     table = np.loadtxt(lines, delimiter=",", ndmin=2)
     return table[:, 0], table[:, 1:].astype(np.float32)
-
-
-@pytest.fixture(scope="module")
-def accumulator():
-    torch.manual_seed(0)
-    model = lively(nn.Sequential(nn.Conv2d(2, 3, 3), leaky(), nn.Flatten(), nn.Linear(72, 4)))
-    options = {"readout": "accumulate", "bin": "1ms", "sensor": "16x12", "steps": 4}
-    return nd.compile(model, torch.zeros(1, 2, 6, 8), **options)
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -82,6 +71,7 @@ def test_an_accumulator_is_read_and_cleared_every_period(accumulator, backend):
     with accumulator.stream(backend) as stream:
         found = streamed(stream, np.array_split(EVENTS, 9))
     np.testing.assert_array_equal(found, accumulator.run(samples).output[:, -1])
+    assert np.ptp(found, axis=0).all()
 
 
 def test_a_broken_timestamp_is_refused_at_once(tracker):
@@ -114,12 +104,15 @@ def test_a_file_gives_a_row_for_each_bin(cli, files, tracker, backend):
     assert 0 < summary["latency_p50_ms"] <= summary["latency_p99_ms"]
 
 
-def test_json_lines_paced_in_real_time_and_drawn(cli, files, tracker):
+def test_json_lines_paced_in_real_time_and_drawn(cli, files, tracker, monkeypatch):
     np.save("events.npy", events := random_events(300, 400_000))
+    naps, sleep = [], time.sleep
+    monkeypatch.setattr(time, "sleep", lambda seconds: (naps.append(seconds), sleep(seconds)))
     done = cli("stream tracker.ndp events.npy --jsonl --realtime --render out.gif --json")
     rows = [json.loads(line)["output"] for line in done.out.splitlines()]
     np.testing.assert_array_equal(np.float32(rows), batch(tracker, events))
     assert json.loads(done.err[done.err.index("{") :])["real_time_factor"] < 1.02
+    assert len(naps) == len(rows) - 1  # one for each bin that a later event closes
     with Image.open("out.gif") as film:
         assert film.n_frames >= 9 and film.size == (352, 264)
 

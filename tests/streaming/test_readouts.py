@@ -1,0 +1,102 @@
+"""What a stream answers: overflows, readouts on the host, and the outputs' names."""
+
+import csv
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import snntorch as snn
+import torch
+from recordings import as_csv, random_events
+from torch import nn
+
+import neurodeploy as nd
+from neurodeploy.events.arrays import EVENT
+from neurodeploy.ir import Host
+
+STRONG = np.array([(10 * i, 0, 0, i % 2) for i in range(5000)], EVENT)
+
+
+@pytest.fixture(scope="module")
+def wrapping():
+    fc = nn.Linear(2, 2, bias=False)
+    fc.weight.data = torch.tensor([[0.3, 0.41], [0.41, 0.3]])
+    weak = np.zeros((1, 50, 2))
+    weak[0, 0] = 1
+    model = nn.Sequential(fc, snn.Synaptic(0.99, 0.5, init_hidden=True))
+    return nd.compile(model, torch.zeros(1, 2), bin="1ms", sensor="1x1", calibrate=weak)
+
+
+def test_an_overflow_is_raised_in_its_own_step(wrapping):
+    x = np.concatenate([np.zeros((2100, 2)), np.full((50, 2), 50)])
+    runs = (wrapping.run(x[None, 2100:stop], allow_overflow=True) for stop in range(2101, 2151))
+    step = 2100 + next(index for index, run in enumerate(runs) if run.overflows.wraps)
+    stream = wrapping.stream()
+    stream.feed(x[:2100])
+    for frame in x[2100:step]:
+        stream.step(frame)
+    with pytest.raises(nd.Overflow, match=f"In step {step:,} .* wrapped") as error:
+        stream.step(x[step])
+    whole = wrapping.run(x[None], allow_overflow=True).output[0]
+    np.testing.assert_array_equal(error.value.result, whole[step])
+    np.testing.assert_array_equal(wrapping.stream(allow_overflow=True).feed(x), whole)
+
+
+def test_an_overflow_in_a_push_carries_its_readouts_and_is_counted(wrapping):
+    stream, whole = (
+        wrapping.stream(),
+        wrapping.run(wrapping.frames(STRONG)[None, :49], allow_overflow=True),
+    )
+    with pytest.raises(nd.Overflow) as error:
+        stream.push(STRONG)
+    np.testing.assert_array_equal(error.value.result, whole.output[0])
+    assert stream.overflows.wraps == whole.overflows.wraps
+    stream.reset()
+    assert not stream.step([0, 0]).any()
+
+
+@pytest.mark.parametrize("option, status", [("", 1), ("--allow-overflow", 0)])
+def test_the_command_exits_1_and_keeps_the_readouts(cli, wrapping, tmp_path, option, status):
+    wrapping.save("a.ndp")
+    (tmp_path / "a.csv").write_text(as_csv(STRONG))
+    assert cli(f"stream a.ndp a.csv -o out.csv --json {option}", status=status).json["wraps"]
+    assert len((tmp_path / "out.csv").read_text().splitlines()) == 51
+
+
+def with_output(program, settings=None, **changes):
+    graph = replace(program.graph, outputs=(replace(program.graph.outputs[0], **changes),))
+    return replace(program, graph=graph, settings=replace(program.settings, **settings or {}))
+
+
+@pytest.mark.parametrize("period", [None, 7])
+@pytest.mark.parametrize(
+    "host", [(Host("max"),), (Host("softmax"), Host("mean", 5)), (Host("sum", 40), Host("softmax"))]
+)
+def test_readouts_over_time_carry_on_across_blocks(tracker, host, period):
+    program = with_output(tracker, {"steps": period}, host=host, answer="last")
+    frames = program.frames(random_events(2000, 70_000, start_us=0))
+    stream = program.stream()
+    found = np.concatenate([stream.feed(part) for part in np.split(frames, [1, 1, 4, 50])])
+    whole = program.run(frames.reshape(-1, period or 70, *frames.shape[1:])).output
+    np.testing.assert_array_equal(found, whole.reshape(70, 2))
+
+
+def test_a_model_of_fixed_length_restarts_and_is_read_at_every_step(tracker):
+    program = with_output(tracker, {"steps": 7, "fixed_steps": True})
+    stream, events = program.stream(), random_events(2000, 70_000, start_us=0)
+    whole = program.run(tracker.frames(events).reshape(10, 7, 2, 6, 8)).output.reshape(70, 2)
+    np.testing.assert_array_equal(np.concatenate([stream.push(events), stream.flush()]), whole)
+
+
+NAMES = {"box": "box", '=SUM(1,"a")': '\'=SUM(1,"a")', "a\n\x1bb": r"a\n\x1bb", "t_us": "t_us_"}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_outputs_names_are_the_columns_and_stay_text(cli, tracker, name):
+    with_output(tracker, name=name).save("a.ndp")
+    np.save("a.npy", random_events())
+    header = next(csv.reader(cli("stream a.ndp a.npy").out.splitlines()))
+    assert header == ["t_us", f"{NAMES[name]}_0", f"{NAMES[name]}_1"]
+    row = json.loads(cli("stream a.ndp a.npy --jsonl").out.splitlines()[0])
+    assert list(row) == ["t_us", name + "_" * (name == "t_us")]
