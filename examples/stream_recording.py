@@ -2,7 +2,7 @@
 
 python examples/stream_recording.py [RECORDING]
 
-The recording must come from a 640x480 sensor. Without one, a ball is generated.
+A recording that states no size is taken as 640x480. Without one, a ball is generated.
 """
 
 import sys
@@ -21,9 +21,10 @@ def main() -> None:
 
     stream = nd.compile("regressor").stream()
     for events in chunks:
+        size = getattr(events, "sensor", None) or (640, 480)
         positions = stream.push(events)  # one for each millisecond that these events complete
         if len(positions):
-            x, y = positions[-1] * (640, 480)
+            x, y = positions[-1] * size
             print(f"t = {stream.last.t_us[-1]} us: x = {x:.0f}, y = {y:.0f}")
     stream.flush()
 

@@ -17,7 +17,8 @@ import numpy as np
 
 # Numba cannot read altered bytecode.
 KERNELS = ("inputs", "lanes", "machine", "neuron_kernels", "synapse_kernels", "window_kernels")
-COMPILED = ["neurodeploy.events.binning", *(f"neurodeploy.sim.{name}" for name in KERNELS)]
+COMPILED = [f"neurodeploy.events.{name}" for name in ("atis", "binning", "prophesee")]
+COMPILED += [f"neurodeploy.sim.{name}" for name in KERNELS]
 with atheris.instrument_imports(include=["neurodeploy"], exclude=COMPILED):
     import tampering
     from recordings import as_csv, random_events
@@ -34,6 +35,7 @@ BEGINNINGS = [
     ("a.bin", b""),
     ("a.aedat", b"#!AER-DAT2.0\r\n"),
     ("a.aedat", b"#!AER-DAT2.0\r\n# AEChip: DAVIS240C\r\n"),
+    ("a.aedat", b"#!AER-DAT3.1\r\n#!END-HEADER\r\n"),
     ("a.dat", b"% Version 2\n% Width 64\n% Height 48\n\x0c\x08"),
     ("a.raw", b"% evt 2.0\n"),
     ("a.raw", b"% evt 3.0\n% geometry 64x48\n"),

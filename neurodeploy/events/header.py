@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.events.arrays import Size
-from neurodeploy.events.delimited import cells, separator_of
+from neurodeploy.events.delimited import cells, is_comment, separator_of
 from neurodeploy.events.names import field_of, match_fields, stated_size, unit_of
 
 _REMARK = re.compile(r"[\s,]*[(\[][^()\[\]]*[)\]]")  # such as " (0=off, 1=on)"
@@ -22,9 +22,8 @@ class Header:
     flipped: bool = False  # jAER has stored ON as OFF, and OFF as ON
 
 
-def names_in(line: str) -> list[str] | None:
-    """The columns' names, if this line gives one each to t, x, y and p."""
-    return next((names for names in _readings(line) if _fields(names)), None)
+def names_columns(line: str) -> bool:
+    return not is_comment(line) and any(map(_fields, _readings(line)))
 
 
 def _readings(line: str) -> list[list[str]]:
@@ -35,52 +34,61 @@ def _readings(line: str) -> list[list[str]]:
     return [[name.replace("\0", " ") for name in cells(each, separator_of(each))] for each in parts]
 
 
-def _fields(names: list[str]) -> dict[str, int] | None:
-    """Of four names, one may be unknown."""
+def _fields(names: list[str]) -> dict[str, int]:
+    """The places of t, x, y and p, or nothing. Of four names, one may be unknown."""
     known = [field_of(name) for name in names]
     if len(names) == 4 and len(missing := set("txyp") - set(known)) == 1 and None in known:
         names = [
             name if key else next(iter(missing)) for name, key in zip(names, known, strict=True)
         ]
-    fields = match_fields(names)
-    return (fields and {key: names.index(name) for key, name in fields.items()}) or None
+    return {key: names.index(name) for key, name in (match_fields(names) or {}).items()}
 
 
 def read_header(lines: list[str], width: int, place: str, needs_names: bool) -> Header:
     """`width` is the number of cells in a row, or 0 if there is none."""
-    header, units = Header(sensor=stated_size("\n".join(lines))), []
+    header, units, unclear = Header(sensor=stated_size("\n".join(lines))), [], None
     for line in lines:
         readings = _readings(line)
-        named = [(names, places) for names in readings if (places := _fields(names))]
-        fitting = [each for each in named if max(each[1].values()) < width or not width]
-        exact = [each for each in fitting if len(each[0]) == width]
-        if fitting and (exact or len(header.names) != width):
-            header.names, header.places = (exact or fitting)[0]
-            marks = [
-                i for i, name in enumerate(header.names[:width]) if name.startswith("special(")
-            ]
-            header.special = marks[0] if marks else header.special
-            units.append(unit_of(header.names[header.places["t"]]))
-            header.flipped |= "(flipped)" in header.names[header.places["p"]]
-            sizes = [re.search(r"@(\d+)", header.names[header.places.get(key, 0)]) for key in "xy"]
-            if sizes[0] and sizes[1]:
-                header.sensor = int(sizes[0][1]), int(sizes[1][1])
-        elif (
-            needs_names and not header.places and any(_half_named(each, width) for each in readings)
-        ):
-            raise NeurodeployError(
-                f"{place}: the header {line[:80]!r} does not name each of t, x, y and p once. "
-                "Give the order with --columns, such as x,y,p,t."
-            )
+        names = _best_names(readings, width, is_comment(line))
+        if names and (not header.places or len(names) == width or len(header.names) != width):
+            _take_names(header, names)
+            units.append(unit_of(names[header.places["t"]]))
         elif size := re.fullmatch(r"([1-9]\d*) ([1-9]\d*)", line.strip()):
             header.sensor = int(size[1]), int(size[2])
-        elif header.places and len(readings[3]) > max(header.places.values()):  # a row of units
-            units.append(unit_of(readings[3][header.places["t"]]) or _stated_unit(line))
+        elif header.places and len(readings[-1]) == len(header.names):  # a row of units
+            units.append(unit_of(readings[-1][header.places["t"]]) or _stated_unit(line))
         else:
             units.append(_stated_unit(line))
+            unclear = line if any(_half_named(each, width) for each in readings) else unclear
+    if unclear and needs_names and not header.places:
+        raise NeurodeployError(
+            f"{place}: the header {unclear[:80]!r} does not name each of t, x, y and p once. "
+            "Give the order with --columns, such as x,y,p,t."
+        )
     stated = dict.fromkeys(filter(None, units))
     header.unit = " and in ".join(stated) or None  # two that disagree are asked about
     return header
+
+
+def _best_names(readings: list[list[str]], width: int, is_prose: bool) -> list[str] | None:
+    """One name for each cell, if a reading gives that. A comment may lead up to them with words."""
+    named = [names for names in readings if _fields(names)]
+    tails = [names[-width:] for names in named if match_fields(names[-width:])]
+    exact = [names for names in named + tails * is_prose if len(names) == width]
+    if is_prose and width:
+        named = [names for names in named if max(_fields(names).values()) < width]
+    return next(iter(exact + named), None)
+
+
+def _take_names(header: Header, names: list[str]) -> None:
+    """jAER gives its names twice, and the marks only the first time."""
+    header.names, header.places = names, _fields(names)
+    header.flipped |= "(flipped)" in names[header.places["p"]]
+    marks = (place for place, name in enumerate(names) if name.startswith("special("))
+    header.special = next(marks, header.special)
+    sizes = [re.search(r"@(\d+)", names[header.places.get(key, 0)]) for key in "xy"]
+    if sizes[0] and sizes[1]:
+        header.sensor = int(sizes[0][1]), int(sizes[1][1])
 
 
 def _half_named(names: list[str], width: int) -> bool:

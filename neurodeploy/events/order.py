@@ -11,6 +11,7 @@ USUAL_ORDERS = ("txyp", "xypt", "xytp", "tpxy")
 def infer_order(table: Array, place: str, bad_rows: int = 0) -> str:
     """The first usual order in which time rises and polarity has two values, but for `bad_rows`."""
 
+    @np.errstate(invalid="ignore")  # a time of infinity is refused later
     def fits(order: str) -> bool:
         t, p = (table[:, order.index(key)].astype(float) for key in "tp")
         rises = (np.maximum.accumulate(t) - t).max() <= np.ptp(t) / 4

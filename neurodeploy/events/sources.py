@@ -136,7 +136,7 @@ def capture_chunks(
 ) -> Iterator[Array]:
     """From any of dv-processing's inputs: a camera, a network reader or a recording."""
     packer, heard_at = Packer("The camera", "us", drop=(losses or Losses()).drop), time.monotonic()
-    while (batch := capture.getNextEventBatch()) is not None or capture.isRunning():
+    while (batch := _next_batch(capture)) is not None or capture.isRunning():
         if batch is not None:
             yield as_events(batch.numpy(), packer=packer)
             heard_at = time.monotonic()
@@ -144,3 +144,10 @@ def capture_chunks(
             return
         else:
             time.sleep(1e-4)
+
+
+def _next_batch(capture: Any) -> Any:
+    try:
+        return capture.getNextEventBatch()
+    except RuntimeError as error:
+        raise NeurodeployError(f"The camera failed: {error}. Check the connection.") from error

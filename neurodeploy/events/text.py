@@ -20,7 +20,7 @@ from neurodeploy.events.delimited import (
     number,
     separator_of,
 )
-from neurodeploy.events.header import Header, names_in, read_header
+from neurodeploy.events.header import Header, names_columns, read_header
 from neurodeploy.events.order import infer_order, places_in
 from neurodeploy.ir import Array
 
@@ -92,7 +92,7 @@ def _first_row(lines: list[str], place: str) -> int | None:
         begun = named and re.match(r"[\s\"]*-?\d[\d.]*\"?\s*([,;\t|]|$)", line)
         if begun or (not is_comment(line) and numbers >= max(3, 0.6 * len(filled))):
             return index
-        named = named or (not is_comment(line) and names_in(line) is not None)
+        named = named or names_columns(line)
     if len(lines) >= MAX_PREAMBLE:
         raise NeurodeployError(
             f"{place} has no row of t, x, y and p in its first {MAX_PREAMBLE} lines."

@@ -52,6 +52,8 @@ STATED = [
     "time (float s) x y p noise / 0.001 3 4 1 0 / 0.002 5 6 0 1",
     "x,y,polarity (0=off, 1=on),t / 3,4,1,1000 / 5,6,0,2000",
     "# (x, y, p, t) / 3,4,1,1000 / 5,6,0,2000",
+    "# columns are y x t p / 4 3 1000 1 / 6 5 2000 0",
+    "# x and y flipped / t x y p / 1000 3 4 1 / 2000 5 6 0",
     "[x] [y] [t] [p] / 3 4 1000 1 / 5 6 2000 0",
     V2E + "0.001 3 4 1 / 0.002 5 6 0",
     "timeMs,x,y,p / 1,3,4,1 / 2,5,6,0",
@@ -75,6 +77,10 @@ def read(text, folder, **options):
 @pytest.mark.parametrize("text", STATED)
 def test_what_a_header_states_is_used(text, tmp_path):
     assert read(text, tmp_path) == FIRST_TWO
+
+
+def test_a_header_alone_is_an_empty_recording(tmp_path):
+    assert read("t,x,y,p / ", tmp_path) == []
 
 
 @pytest.mark.parametrize("form", list(itertools.product([0, 1], repeat=6)))
@@ -120,6 +126,7 @@ REFUSED = {
     't,x,y,p / "1,000",3,4,1 / "2,500",5,6,0': "line 2: '1,000' may be thousands",
     't,x,y,p / 1,"1,000",4,1': "may be thousands",
     "t\tx\ty\tp / 999\t3\t4\t1 / 1.000\t5\t6\t0": "may be thousands",
+    "t,x,y,p / 1,2,3, / 2,3,4,": "line 2",
     "t,x,y,p / 1,2 / 2,3,4,1": "line 2",
     "t,x,y,p / 1,1,1,1 / \x1b]0;title\x07": r"\\x1b\]0;title\\x07",
     "t,x,y,p\n1,2,3,1\n2,3\n": "line 3",

@@ -211,4 +211,3 @@ def test_ten_minutes_over_udp_with_bad_packets_and_two_restarts(echo, tmp_path):
     assert (process.returncode, summary["events"], summary["steps"]) == (0, 600_000, 599_999)
     assert nonzero(summary["losses"]) == nonzero(vars(injected)) and injected.wild_events > 300
     assert sizes[-1] - sizes[0] < 2**21
-    print(summary, sizes)
