@@ -1,73 +1,229 @@
-"""State dicts as people save them. Nothing in the file is ever run."""
+"""State dicts as people save them. Nothing that a file names is ever imported or run."""
 
 import pickle
-from collections.abc import Mapping
-from typing import Any
+import pickletools
+import zipfile
+from _compat_pickle import IMPORT_MAPPING, NAME_MAPPING
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
 
 import safetensors.torch
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.files import PathLike, reading
 
-_USUAL_KEYS = ("state_dict", "model_state_dict", "model", "net")
-_STATES = ("mem", "syn", "spk", "syn_exc", "syn_inh")  # older snnTorch saved these too
+_USUAL_PLACES = ("state_dict", "model_state_dict", "model", "net", "module")
+# What a run leaves behind: the states of snnTorch and Sinabs, and the counts of the profiler thop.
+_LEFTOVERS = ("mem", "syn", "spk", "syn_exc", "syn_inh", "v_mem", "i_syn")
+_COUNTS = ("total_ops", "total_params")
+# Settings that older versions of snnTorch and PyTorch did not save.
+_SETTINGS = ("graded_spikes_factor", "reset_mechanism_val", "num_batches_tracked")
+_OLD_NORM, _NEW_NORM = (
+    ("{}_g", "{}_v"),
+    ("parametrizations.{}.original0", "parametrizations.{}.original1"),
+)
+
+Tensors = dict[str, Tensor]
 
 
-def load_weights(model: nn.Module, path: PathLike) -> None:
+@dataclass(frozen=True)
+class _Match:
+    """How some of a file's tensors fit the model."""
+
+    place: str  # the keys that lead to them, then their prefix
+    weights: Tensors  # under the model's names
+    lacks: list[str]
+    adds: list[str]
+    left_out: list[str]
+
+
+def load_weights(model: nn.Module, path: PathLike) -> list[str]:
+    """Returns notes on what was left out, and on what the file does not set."""
     with reading(path, "a PyTorch state dict or a safetensors file") as file:
-        try:
-            if file.suffix == ".safetensors":
-                saved = safetensors.torch.load_file(file)
-            else:
-                saved = torch.load(file, "cpu", weights_only=True)
-        except pickle.UnpicklingError as error:
-            raise NeurodeployError(
-                f"{path} holds more than tensors and plain values, and loading that could run "
-                "code. Save it with torch.save(model.state_dict(), path)."
-            ) from error
-    own = model.state_dict()
-    candidates = {key: _without_prefix(each, own) for key, each in _state_dicts(saved, "").items()}
-    fitting = {key: each for key, each in candidates.items() if each.keys() == own.keys()}
-    chosen = [key for key in fitting if key in _USUAL_KEYS] or list(fitting)
-    if len(chosen) > 1:
-        raise NeurodeployError(f"{path} holds the weights {chosen}. Save the one to deploy alone.")
-    if not chosen:
-        nearest = max(
-            candidates.values(), key=lambda each: len(each.keys() & own.keys()), default={}
-        )
+        saved = safetensors.torch.load_file(file) if file.suffix == ".safetensors" else _load(file)
+        found = list(_state_dicts(saved, "", set()))
+    if not found:
         raise NeurodeployError(
-            f"{path} does not fit {type(model).__name__}: it lacks "
-            f"{sorted(own.keys() - nearest.keys())[:6]} and adds "
-            f"{sorted(nearest.keys() - own.keys())[:6]}. Build the model as it was trained."
+            f"{path} holds no state dict. A whole pickled model is never loaded, as that could "
+            "run code. Save it with torch.save(model.state_dict(), path)."
         )
+    learned = {name for name, _ in model.named_parameters(remove_duplicate=False)}
+    own = {
+        key: each
+        for key, each in model.state_dict().items()
+        if key in learned or _last(key) not in _LEFTOVERS + _COUNTS
+    }
+    needed = {key for key in own if key in learned or _last(key) not in _SETTINGS}
+    matches = [
+        _match(place, tensors, prefix, own, needed)
+        for place, tensors in found
+        for prefix in _prefixes(tensors, own)
+    ]
+    chosen = _choose(matches, path, model)
     try:
-        model.load_state_dict(fitting[chosen[0]])
+        model.load_state_dict(chosen.weights, strict=False)
     except RuntimeError as error:
         cause = str(error).splitlines()[1].strip()
         raise NeurodeployError(
             f"{path} does not fit: {cause} Build the model as it was trained."
         ) from error
+    told = {
+        "These are no weights of the model, and were left out": chosen.left_out,
+        "These are not saved, so the module's own values hold": own.keys() - chosen.weights.keys(),
+    }
+    return [f"{Path(path).name}: {what}: {_some(keys)}." for what, keys in told.items() if keys]
 
 
-def _state_dicts(saved: Any, key: str) -> dict[str, dict[str, torch.Tensor]]:
-    if not isinstance(saved, Mapping):
-        return {}
-    tensors = {str(name): each for name, each in saved.items() if isinstance(each, torch.Tensor)}
-    found = {key: tensors} if tensors else {}
-    for name, each in saved.items():
-        found |= _state_dicts(each, f"{key}.{name}".lstrip("."))
+def _load(file: Path) -> Any:
+    """PyTorch's restricted unpickler, with an empty stand-in for every class that it lacks."""
+    stand_ins: list[Any] = [(_stand_in(name), name) for name in _named_in(file)]
+    try:
+        with torch.serialization.safe_globals(stand_ins):
+            return torch.load(file, "cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise NeurodeployError(
+            f"{file} holds more than tensors and plain values, and loading that could run "
+            "code. Save it with torch.save(model.state_dict(), path)."
+        ) from error
+
+
+def _named_in(file: Path) -> set[str]:
+    """The classes and functions that the file asks for, read without unpickling it."""
+    with ExitStack() as stack:
+        streams: list[IO[bytes]]
+        if zipfile.is_zipfile(file):
+            archive = stack.enter_context(zipfile.ZipFile(file))
+            names = [name for name in archive.namelist() if name.endswith("/data.pkl")]
+            streams = [stack.enter_context(archive.open(name)) for name in names]
+        else:  # before PyTorch 1.6: three pickles of header, then the content
+            streams = [stack.enter_context(file.open("rb"))] * 4
+        pairs = {
+            tuple(str(argument).split(" ", 1))
+            for stream in streams
+            for code, argument, _ in pickletools.genops(stream)
+            if code.name == "GLOBAL"
+        }
+    # PyTorch's pickles keep the names of Python 2.
+    return {".".join(NAME_MAPPING.get((m, n), (IMPORT_MAPPING.get(m, m), n))) for m, n in pairs}
+
+
+class _Ignored:
+    def __init__(self, *arguments: Any) -> None: ...
+
+    def __setstate__(self, state: Any) -> None: ...
+
+
+class _AnyMapping:
+    """A state dict may lie in a dictionary of any class, so its items are kept."""
+
+    def __new__(cls, *arguments: Any) -> Any:
+        return OrderedDict()
+
+
+def _stand_in(name: str) -> Any:
+    if name == "collections.deque":
+        return lambda *arguments: []
+    return _Ignored if name.split(".")[0] in ("numpy", "random", "pandas") else _AnyMapping
+
+
+def _state_dicts(saved: Any, place: str, seen: set[int]) -> Iterator[tuple[str, Tensors]]:
+    if not isinstance(saved, Mapping | list | tuple) or id(saved) in seen:
+        return
+    seen.add(id(saved))
+    items = list(saved.items() if isinstance(saved, Mapping) else enumerate(saved))
+    tensors = {key: each for key, each in items if isinstance(key, str) and torch.is_tensor(each)}
+    if tensors:
+        yield place, tensors
+    for key, each in items:
+        yield from _state_dicts(each, f"{place}{key}.", seen)
+
+
+def _prefixes(tensors: Tensors, own: Tensors) -> set[str]:
+    """What DataParallel, torch.compile or a Lightning module may have put before the names."""
+    starts = {key.split(".")[0].split("_")[0] for key in own}
+    found = {""}
+    for key in tensors:
+        parts = key.split(".")
+        ends = [end for end in range(1, len(parts)) if parts[end].split("_")[0] in starts]
+        found.update(".".join(parts[:end]) + "." for end in ends)
     return found
 
 
-def _without_prefix(
-    weights: dict[str, torch.Tensor], own: Mapping[str, Any]
-) -> dict[str, torch.Tensor]:
-    """Undo what DataParallel, torch.compile or a Lightning module put before every name."""
-    weights = {k: v for k, v in weights.items() if k in own or k.rpartition(".")[2] not in _STATES}
-    while not weights.keys() <= own.keys() and len({key.partition(".")[0] for key in weights}) == 1:
-        if not all("." in key for key in weights):
-            break
-        weights = {key.partition(".")[2]: each for key, each in weights.items()}
-    return weights
+def _match(place: str, tensors: Tensors, prefix: str, own: Tensors, needed: set[str]) -> _Match:
+    inside = {key[len(prefix) :]: each for key, each in tensors.items() if key.startswith(prefix)}
+    inside = _in_own_form(inside, own)
+    extra = inside.keys() - own.keys()
+    outside = [key for key in tensors if not key.startswith(prefix)]
+    return _Match(
+        (place + prefix).rstrip("."),
+        {key: each for key, each in inside.items() if key in own},
+        sorted(needed - inside.keys()),
+        sorted(key for key in extra if _last(key) not in _LEFTOVERS + _COUNTS + _SETTINGS),
+        outside + [prefix + key for key in extra if _last(key) not in _LEFTOVERS],
+    )
+
+
+def _in_own_form(saved: Tensors, own: Tensors) -> Tensors:
+    """Pruning and weight norm each store a weight as two tensors. The model may differ in that."""
+    saved = dict(saved)
+    plain = {
+        key.replace("parametrizations.", "").removesuffix(ending)
+        for key in saved.keys() - own.keys()
+        for ending in ("", "_orig", "_g", ".original0")
+    }
+    for key in plain:
+        module, dot, name = key.rpartition(".")
+        pruned, old, new = (
+            [module + dot + each.format(name) for each in form]
+            for form in (("{}_orig", "{}_mask"), _OLD_NORM, _NEW_NORM)
+        )
+        if set(pruned) <= saved.keys() and key in own:
+            saved[key] = saved.pop(pruned[0]) * saved.pop(pruned[1])
+        elif key in saved and set(pruned) <= own.keys():
+            saved[pruned[1]], saved[pruned[0]] = torch.ones_like(saved[key]), saved.pop(key)
+        for form, other in (old, new), (new, old):
+            if set(form) <= saved.keys() and set(other) <= own.keys():
+                saved |= {to: saved.pop(of) for of, to in zip(form, other, strict=True)}
+            elif set(form) <= saved.keys() and key in own:
+                length, direction = (saved.pop(each) for each in form)
+                saved[key] = (
+                    direction * length / direction.square().sum_to_size(length.shape).sqrt()
+                )
+    return saved
+
+
+def _choose(matches: list[_Match], path: PathLike, model: nn.Module) -> _Match:
+    fitting = [each for each in matches if not (each.lacks or each.adds)]
+    usual = [each for each in fitting if set(each.place.split(".")) <= set(_USUAL_PLACES)]
+    if not fitting:
+        nearest = max(matches, key=lambda each: (len(each.weights), -len(each.place)))
+        faults = {"lacks": nearest.lacks, "adds": nearest.adds}
+        listed = " and ".join(f"{what} {_some(keys)}" for what, keys in faults.items() if keys)
+        raise NeurodeployError(
+            f"{path} does not fit {type(model).__name__}: it {listed}. Build the model as it was "
+            "trained."
+        )
+    first, *others = usual or fitting
+    for other in others:
+        same = other.weights.keys() == first.weights.keys()
+        if not (same and all(torch.equal(v, other.weights[k]) for k, v in first.weights.items())):
+            places = sorted(each.place for each in usual or fitting)
+            raise NeurodeployError(
+                f"{path} holds the weights {places}. Save the one to deploy alone."
+            )
+    return first
+
+
+def _last(key: str) -> str:
+    return key.rpartition(".")[2]
+
+
+def _some(keys: Any) -> str:
+    listed = sorted(keys)
+    return ", ".join(listed[:6]) + f" and {len(listed) - 6} more" * (len(listed) > 6)
