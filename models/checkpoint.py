@@ -9,7 +9,6 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from neurodeploy.data.settings import Settings
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.evaluation.sweeps import Twin
 from neurodeploy.files import PathLike, reading, writing
@@ -68,7 +67,7 @@ def read_source(name: PathLike) -> Source:
     """A trained model is an ordinary module. Its recipe only supplies the settings."""
     model, recipe = load_model(name)
     source = read_module(model, np.zeros((2, min(recipe.steps, 12), *recipe.frame)))
-    return replace(source, settings=_settings(recipe))
+    return replace(source, settings=recipe.settings)
 
 
 def load_twin(path: PathLike) -> Twin:
@@ -81,9 +80,4 @@ def load_twin(path: PathLike) -> Twin:
         parts = torch.tensor(x.astype(np.float32)).split(32)
         return torch.cat([model(part) for part in parts]).numpy()
 
-    return Twin(path, run, recipe.frame, _settings(recipe))
-
-
-def _settings(recipe: Recipe) -> Settings:
-    binning = None if recipe.coding else recipe.binning
-    return Settings(recipe.steps, recipe.metric, binning, recipe.coding)
+    return Twin(path, run, recipe.frame, recipe.settings)

@@ -1,5 +1,6 @@
 """The data that recipes name, as (frames, label) pairs."""
 
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -21,10 +22,11 @@ def load_samples(recipe: Recipe, train: bool) -> Samples:
         raise NeurodeployError(
             f"The data '{recipe.data}' is not at '{recipe.path or ''}'. Give its place with --data."
         )
-    samples = getattr(loaders, recipe.data)(recipe, train)
+    load = "labelled" if recipe.data in ("recordings", "images") else recipe.data
+    samples = getattr(loaders, load)(recipe, train)
     if not len(samples):
         raise NeurodeployError(f"{recipe.path} holds too few samples to train and test on.")
-    return Samples(min(count or len(samples), len(samples)), samples.get, samples.image)
+    return replace(samples, count=min(count or len(samples), len(samples)))
 
 
 def _generated(recipe: Recipe, part: int, count: int) -> Samples:

@@ -1,4 +1,4 @@
-"""Labelled data on disk. Each function is named after the `data` of a recipe."""
+"""Labelled data on disk. `labelled` is the user's own; the others are named as in a recipe."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,10 +8,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from neurodeploy.data import images
-from neurodeploy.data.labels import read_labels
+from neurodeploy.data.intake import Intake
+from neurodeploy.data.labelled import from_labels
+from neurodeploy.data.labels import COLUMNS, read_labels
 from neurodeploy.errors import NeurodeployError, missing_extra
-from neurodeploy.events.arrays import EVENT, as_events
-from neurodeploy.events.reading import load_recording
+from neurodeploy.events.arrays import EVENT, ReadOptions, as_events
+from neurodeploy.events.reading import read_recording
 from neurodeploy.files import reading
 from neurodeploy.ir import Array
 from neurodeploy.models.recipe import Recipe
@@ -103,7 +105,7 @@ def digits(recipe: Recipe, train: bool) -> Samples:
 
     def get(index: int, epoch: int) -> Sample:
         rng = np.random.default_rng([int(train), index, epoch])
-        digit, _ = load_recording(chosen[index])
+        digit = np.asarray(read_recording(chosen[index]))
         offset = rng.integers(size - DIGIT + 1, size=2)
         digit["x"] += offset[0]
         digit["y"] += offset[1]
@@ -122,50 +124,35 @@ def digits(recipe: Recipe, train: bool) -> Samples:
     return Samples(len(chosen), get)
 
 
-def recordings(recipe: Recipe, train: bool) -> Samples:
-    """The user's own, with a CSV of boxes or of positions over time: see docs/models.md."""
-    path = Path(str(recipe.path))
-    keys = ("t_us", "x", "y") if recipe.model == "regressor" else ("xmin", "ymin", "xmax", "ymax")
-    labels = read_labels(path, keys)
-
-    def load(name: str) -> tuple[Array, tuple[int, int]]:
-        events, sensor = load_recording(path.parent / name)
-        if not (sensor := sensor or recipe.sensor):
-            raise NeurodeployError(
-                f"{name} does not state its sensor's size. Add --set sensor=[640,480]."
-            )
-        return events, sensor
-
-    if recipe.model == "localizer":
-        chosen = _split(sorted(labels), train, 0.8)
-
-        def get_box(index: int, epoch: int) -> Sample:
-            events, sensor = load(chosen[index])
-            frames, _ = recipe.binning.frames(events, recipe.steps, sensor)
-            return frames, _scaled(labels[chosen[index]][0], sensor)
-
-        return Samples(len(chosen), get_box)
-
-    bin_us, windows = int(recipe.bin_us or 1), []
-    for name, track in labels.items():
-        (events, sensor), track = load(name), track[np.argsort(track[:, 0])]
-        events, length = events[np.argsort(events["t"], kind="stable")], recipe.steps * bin_us
-        first = -(-int(track[0, 0]) // bin_us) * bin_us
-        for start in range(first, int(track[-1, 0]) - length + 1, length):
-            low, high = np.searchsorted(events["t"], [start, start + length])
-            middles = start + (np.arange(recipe.steps) + 0.5) * bin_us
-            places = np.stack(
-                [np.interp(middles, track[:, 0], track[:, axis]) for axis in (1, 2)], 1
-            )
-            windows.append((events[low:high], sensor, start, (places / sensor).astype(np.float32)))
-    parts = _split(windows, train, 0.7)
-
-    def get_track(index: int, epoch: int) -> Sample:
-        events, sensor, start, places = parts[index]
-        frames = np.zeros((recipe.steps, *recipe.frame), np.uint16)
-        recipe.binning.count(
-            events, sensor, frames.reshape(recipe.steps, -1), (start, bin_us, 1), 0
+def labelled(recipe: Recipe, train: bool) -> Samples:
+    """What a labels file names, just as `validate` takes it: see docs/data.md."""
+    labels = read_labels(Path(str(recipe.path)), recipe.metric)
+    if labels.metric != recipe.metric:
+        raise NeurodeployError(
+            f"The {recipe.model} learns from the columns file,{','.join(COLUMNS[recipe.metric])}, "
+            f"which {labels.path} lacks."
         )
-        return frames, places
+    if odd := [name for name in labels.rows if images.is_image(Path(name)) != bool(recipe.coding)]:
+        remedy = "Events take no coding" if recipe.coding else "Add --set coding=trainable"
+        raise NeurodeployError(f"{labels.path} names {odd[0]}. {remedy}, or choose another recipe.")
+    is_box = recipe.model == "localizer"
+    intake = Intake(recipe.frame, recipe.settings, is_box, recipe.reading or ReadOptions())
+    data = from_labels(labels, intake, "train" if train else "test")
+    order = sorted(data.indices, key=data.names.__getitem__) if is_box else data.indices
+    if labels.splits:  # shuffled all the same, since train_samples takes the first ones
+        chosen = _split(order, True, 1)
+    else:
+        chosen = _split(order, train, 0.8 if is_box else 0.7)
 
-    return Samples(len(parts), get_track)
+    def picture(index: int) -> Sample:
+        path, box = data.get(chosen[index])
+        return images.load_image(path, recipe.frame), box
+
+    if recipe.coding:
+        return coded(recipe, len(chosen), picture)
+    return Samples(
+        len(chosen),
+        lambda index, epoch: data.sample(chosen[index]),
+        notes=tuple(data.remarks),
+        sensor=data.sensor,
+    )

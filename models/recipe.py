@@ -2,11 +2,13 @@
 
 import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from neurodeploy.data.settings import Settings
 from neurodeploy.errors import NeurodeployError
+from neurodeploy.events.arrays import ReadOptions
 from neurodeploy.events.binning import Binning
 from neurodeploy.files import PathLike, reading
 from neurodeploy.ir import Shape
@@ -21,7 +23,7 @@ class Recipe:
     """docs/models.md describes each key."""
 
     model: Literal["regressor", "localizer"]
-    data: Literal["ball", "scenes", "digits", "ncaltech101", "pets", "recordings"]
+    data: Literal["ball", "scenes", "digits", "ncaltech101", "pets", "recordings", "images"]
     steps: int
     epochs: int
     batch: int
@@ -34,6 +36,7 @@ class Recipe:
     train_samples: int | None = None
     test_samples: int | None = None
     sensor: tuple[int, int] | None = None
+    reading: ReadOptions | None = None  # for recordings that are ambiguous
     bin_us: int | None = None
     binary: bool = True
     coding: Literal["rate", "ttfs", "phase", "saccades", "trainable"] | None = None
@@ -68,7 +71,7 @@ class Recipe:
             )
         if self.data != "recordings" and (self.model == "regressor") != (self.data == "ball"):
             raise ValueError(f"the {self.model} cannot learn from the data '{self.data}'")
-        if self.data != "scenes" and (self.coding is not None) != (self.data == "pets"):
+        if self.data != "scenes" and (self.coding is not None) != (self.data in ("pets", "images")):
             raise ValueError("images need a coding, and events take none")
         if self.model == "regressor" and not self.bin_us:
             raise ValueError("the regressor needs bin_us")
@@ -84,6 +87,18 @@ class Recipe:
         return Binning(self.frame, self.bin_us, self.sensor, self.binary)
 
     @property
+    def settings(self) -> Settings:
+        """What travels to the program."""
+        return Settings(self.steps, self.metric, None if self.coding else self.binning, self.coding)
+
+    def on(self, path: PathLike) -> "Recipe":
+        """With its data at `path`. A labels file takes the place of whatever data it had."""
+        is_folder = Path(path).is_dir() or not Path(path).suffix
+        if is_folder and self.data in ("digits", "ncaltech101", "pets"):
+            return replace(self, path=str(path))
+        return replace(self, path=str(path), data="images" if self.coding else "recordings")
+
+    @property
     def metric(self) -> Literal["rmse", "miou"]:
         return "rmse" if self.model == "regressor" else "miou"
 
@@ -92,8 +107,10 @@ def recipe_names() -> list[str]:
     return sorted(path.stem for path in RECIPES.glob("*.toml"))
 
 
-def load_recipe(name: PathLike, changes: Sequence[str] = ()) -> Recipe:
-    """A shipped recipe or a TOML file, with changes such as "hidden=50"."""
+def load_recipe(
+    name: PathLike, changes: Sequence[str] = (), data: PathLike | None = None
+) -> Recipe:
+    """A shipped recipe or a TOML file, with changes such as "hidden=50", and maybe other data."""
     if name not in recipe_names() and not Path(name).exists():
         raise NeurodeployError(
             f"There is no recipe '{name}'. Choose {', '.join(recipe_names())} or a TOML file."
@@ -101,7 +118,8 @@ def load_recipe(name: PathLike, changes: Sequence[str] = ()) -> Recipe:
     with reading(RECIPES / f"{name}.toml" if name in recipe_names() else name, "a recipe") as path:
         values = tomllib.loads(path.read_text("utf-8-sig"))
     try:
-        return from_plain(Recipe, values | dict(map(_change, changes)), {})
+        recipe = from_plain(Recipe, values | dict(map(_change, changes)), {})
+        return recipe.on(place) if (place := data or recipe.path) else recipe
     except ValueError as error:
         raise NeurodeployError(f"Recipe {name}: {error}. See docs/models.md.") from error
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from neurodeploy.data.codings import encode_image
+from neurodeploy.events.arrays import Size
 from neurodeploy.ir import Array
 from neurodeploy.models.recipe import Recipe
 
@@ -17,6 +18,8 @@ class Samples:
     count: int
     get: Callable[[int, int], Sample]
     image: Callable[[int], Sample] | None = None  # for images: the picture before its coding
+    notes: tuple[str, ...] = ()  # on what was left out
+    sensor: Size | None = None  # if all of the user's recordings have the same
 
     def __len__(self) -> int:
         return self.count

@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -37,13 +37,14 @@ class Trained:
     score: float  # on the held-out part
     baseline: float  # of always answering with the training part's mean
     learning_rate: float
+    notes: tuple[str, ...]
 
 
 def train(recipe: Recipe, out: PathLike, device: str = "cpu") -> Trained:
     """Leaves `out`/model.safetensors. A run that was stopped carries on where it last saved."""
-    folder = make_folder(out)
+    samples, held_out = load_samples(recipe, True), load_samples(recipe, False)
     with _devices(device) as (where, rank, ranks), torch.random.fork_rng([]):
-        samples, held_out = load_samples(recipe, True), load_samples(recipe, False)
+        folder = make_folder(out)
         torch.manual_seed(recipe.seed)
         model = build_model(recipe).to(where)
         per_epoch = max(len(samples) // recipe.batch, 1)
@@ -96,9 +97,13 @@ def train(recipe: Recipe, out: PathLike, device: str = "cpu") -> Trained:
                     )
                 saved_at, losses = time.monotonic(), []
         if rank == 0:
-            save_model(model, recipe, folder / "model.safetensors")
+            # A live stream states no sensor, so the program must know that of the recordings.
+            sensor = samples.sensor or recipe.sensor
+            save_model(model, replace(recipe, sensor=sensor), folder / "model.safetensors")
         score = evaluate(model, recipe, held_out)
-    return Trained(str(folder / "model.safetensors"), recipe.metric, score, baseline(recipe), rate)
+    notes = tuple(dict.fromkeys(samples.notes + held_out.notes))
+    mean = _score_of_mean(recipe, samples, held_out)
+    return Trained(str(folder / "model.safetensors"), recipe.metric, score, mean, rate, notes)
 
 
 def find_learning_rate(model: nn.Module, recipe: Recipe, batch: Callable[[int], Batch]) -> float:
@@ -132,7 +137,10 @@ def evaluate(model: nn.Module, recipe: Recipe, samples: Samples) -> float:
 
 def baseline(recipe: Recipe) -> float:
     """The score of the mean position or box of up to 500 training samples."""
-    samples, held_out = load_samples(recipe, True), load_samples(recipe, False)
+    return _score_of_mean(recipe, load_samples(recipe, True), load_samples(recipe, False))
+
+
+def _score_of_mean(recipe: Recipe, samples: Samples, held_out: Samples) -> float:
     known = np.stack([samples[index][1] for index in range(min(len(samples), 500))])
     y = np.stack([label for _, label in held_out])
     mean = np.broadcast_to(known.reshape(-1, y.shape[-1]).mean(axis=0), y.shape)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from neurodeploy.data.batches import Intake
+from neurodeploy.data.intake import Intake
 from neurodeploy.data.opening import open_data
 from neurodeploy.data.scenes import typical_images
 from neurodeploy.data.settings import InputOptions, Settings

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from neurodeploy.data.batches import Data, Intake
+from neurodeploy.data.batches import Data
+from neurodeploy.data.intake import Intake
 from neurodeploy.data.opening import open_data
 from neurodeploy.errors import NeurodeployError, Overflow, check_count, taken_options
 from neurodeploy.events.arrays import ReadOptions, Size, as_events, parse_size

@@ -24,7 +24,7 @@ DataPath = Annotated[
     str,
     Argument(
         metavar="DATA",
-        help="An .npz (x, and maybe y), a recording, an image, a folder of them, or file.py:name.",
+        help="An .npz, a recording, an image, a folder, a labels file, or file.py:name.",
     ),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON in place of tables.")]

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from neurodeploy.cli.common import (
+    AllowOverflow,
     DataPath,
     Json,
     Limit,
@@ -16,6 +17,7 @@ from neurodeploy.cli.common import (
     reads_recordings,
     show,
 )
+from neurodeploy.errors import Overflow, check_count
 
 
 @reads_recordings
@@ -29,44 +31,61 @@ def simulate(
     backend: Annotated[str, Option(help=choices("run"))] = "sim",
     limit: Limit = None,
     threads: Threads = None,
+    allow_overflow: AllowOverflow = False,
     json: Json = False,
     options: Any = None,
 ) -> None:
     """Run a program on data."""
-    import numpy as np
-
-    from neurodeploy.data.batches import join_steps
-    from neurodeploy.files import writing
     from neurodeploy.program import data_for, load
     from neurodeploy.reporting.tables import counted, facts
     from neurodeploy.sim.trace import Overflows
 
     check_output(out, net, data)
     program = load(net)
-    samples = data_for(program, data, None, options).limited(limit)
-    results, overflows = [], Overflows()
+    samples = data_for(program, data, None, options)
+    if limit is not None and samples.is_array:  # so that row i of the output is still row i of x
+        check_count(limit, "--limit")
+        samples = samples.part(samples.indices[:limit])
+    samples = samples.limited(limit)
+    results, overflows, steps = [], Overflows(), 0
     with samples.locating(program.graph.input):
         for x, _ in samples.batches():
-            results.append(program.run_batch(x, backend, threads))
-            overflows.add(results[-1].overflows)
-    arrays: dict[str, Any] = {}
-    for index in range(len(program.graph.outputs)):
-        arrays[f"output{index or ''}"] = join_steps([each.outputs[index] for each in results])
-        arrays[f"raw{index or ''}"] = join_steps([each.raws[index] for each in results])
-    lengths = np.concatenate([np.full(*each.output.shape[:2]) for each in results])
-    arrays |= {"steps": lengths} if np.ptp(lengths) else {}  # shorter samples were padded
-    arrays |= (
-        {"files": [samples.names[index] for index in samples.indices]} if samples.names else {}
-    )
+            result = program.run_batch(x, backend, threads)
+            overflows.add(result.overflows)
+            steps = max(steps, x.shape[1])
+            results += [result] if out else []
     if out:
-        with writing(out) as partial, partial.open("wb") as file:
-            np.savez(file, **arrays)
-    notes = samples.notes() + program.warnings(overflows)
+        _save(out, program.graph.outputs, results, samples)
+    errors = program.overflow_errors(overflows)
+    notes = samples.notes() + program.overflow_notes(overflows) + errors * allow_overflow
     found = {
         "backend": backend,
         "samples": len(samples),
-        "output": arrays["output"].shape,
+        "output": (len(samples), steps, *result.output.shape[2:]),
         "file": out and str(out),
     }
     shown = found | {"saturations": counted(overflows.saturations)}
     show(json, found | vars(overflows) | {"notes": notes}, [facts("Simulated", shown)], notes)
+    if errors and not allow_overflow:
+        raise Overflow(" ".join(errors))
+
+
+def _save(out: Path, outputs: Any, results: list[Any], samples: Any) -> None:
+    """Shorter samples are padded so that their answer stays: the last step, or the sum of all."""
+    import numpy as np
+
+    from neurodeploy.data.batches import join_steps
+    from neurodeploy.files import writing
+
+    arrays: dict[str, Any] = {}
+    for index, output in enumerate(outputs):
+        hold = output.answer != "each"
+        arrays[f"output{index or ''}"] = join_steps([each.outputs[index] for each in results], hold)
+        arrays[f"raw{index or ''}"] = join_steps([each.raws[index] for each in results], hold)
+    lengths = np.concatenate([np.full(*each.output.shape[:2]) for each in results])
+    if np.ptp(lengths):
+        arrays["steps"] = lengths
+    if samples.names:
+        arrays["files"] = [samples.names[index] for index in samples.indices]
+    with writing(out) as partial, partial.open("wb") as file:
+        np.savez(file, **arrays)

@@ -13,9 +13,11 @@ def study(
     out: Annotated[Path, Option("-o", "--out", metavar="DIR")],
     recipe: Annotated[str, Option(help="Gives the model's size and its training.")] = "study-small",
     images: Annotated[
-        str, Option(help="scenes, none, or the folder of Oxford-IIIT-Pet.")
+        str, Option(help="scenes, none, a labels file, or the folder of Oxford-IIIT-Pet.")
     ] = "scenes",
-    events: Annotated[str, Option(help="scenes, none, or the folder of N-Caltech101.")] = "scenes",
+    events: Annotated[
+        str, Option(help="scenes, none, a labels file, or the folder of N-Caltech101.")
+    ] = "scenes",
     steps: Annotated[str, Option(help="A model is trained for each.")] = "2,4,8",
     changes: Changes = None,
     scheduler: Scheduler = None,
@@ -33,8 +35,10 @@ def study(
         raise NeurodeployError("A study needs a localizer's recipe, and images or events.")
 
     def on(source: str, data: str, coding: str | None) -> Recipe | None:
-        place = {"data": "scenes"} if source == "scenes" else {"data": data, "path": source}
-        return None if source == "none" else replace(base, coding=coding, **place)  # type: ignore[arg-type]
+        if source == "none":
+            return None
+        recipe = replace(base, coding=coding, data="scenes" if source == "scenes" else data)  # type: ignore[arg-type]
+        return recipe if source == "scenes" else recipe.on(source)
 
     tables = studies.study(
         on(images, "pets", "rate"),

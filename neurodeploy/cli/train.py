@@ -1,13 +1,15 @@
 """neurodeploy train"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from neurodeploy.cli.common import Changes, Json, show
+from neurodeploy.cli.common import Changes, Json, reads_recordings, show
+from neurodeploy.errors import taken_options
 
 
+@reads_recordings
 def train(
     recipe: Annotated[
         str, Argument(help="A TOML file, or a name such as regressor-small or localizer-small.")
@@ -16,7 +18,7 @@ def train(
         Path | None, Option("-o", "--out", metavar="DIR", help="By default, runs/RECIPE.")
     ] = None,
     data: Annotated[
-        Path | None, Option(help="The folder, or the CSV of labels, that the recipe reads.")
+        Path | None, Option(help="A labels file, or the folder of the recipe's data set.")
     ] = None,
     changes: Changes = None,
     seed: Annotated[int | None, Option()] = None,
@@ -27,6 +29,7 @@ def train(
         str, Option(help="cpu, cuda or mps. For several GPUs, start it with torchrun.")
     ] = "cpu",
     json: Json = False,
+    options: Any = None,
 ) -> None:
     """Train a reference model. Run it again to resume."""
     from dataclasses import replace
@@ -40,14 +43,13 @@ def train(
         *[f"seed={seed}"] * (seed is not None),
         *["learning_rate=none"] * find_learning_rate,
     ]
-    chosen = load_recipe(recipe, changes)
-    result = training.train(
-        replace(chosen, path=str(data)) if data else chosen,
-        out or Path("runs", Path(recipe).stem),
-        device,
-    )
+    chosen = load_recipe(recipe, changes, data)
+    taken = vars(options) if chosen.data == "recordings" else ()
+    if taken_options(vars(options), taken, f"the data '{chosen.data}'"):
+        chosen = replace(chosen, reading=options)
+    result = training.train(chosen, out or Path("runs", Path(recipe).stem), device)
     shown = {
         f"{result.metric}, held out": f"{result.score:.4g}",
         "always the mean": f"{result.baseline:.4g}",
     }
-    show(json, result, [facts(f"Wrote {result.path}", shown)])
+    show(json, result, [facts(f"Wrote {result.path}", shown)], result.notes)

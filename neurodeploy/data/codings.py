@@ -5,7 +5,7 @@ import threading
 import numpy as np
 
 from neurodeploy.data.scenes import saccade
-from neurodeploy.errors import check_choice
+from neurodeploy.errors import NeurodeployError, check_choice
 from neurodeploy.ir import Array
 
 CODINGS = ("rate", "ttfs", "phase", "saccades", "trainable")
@@ -15,13 +15,16 @@ _global_generator = threading.Lock()  # spikegen draws from PyTorch's
 
 
 def encode_image(image: Array, coding: str, steps: int, seed: int = 0) -> Array:
-    """An image (channels, height, width) from 0 to 1, as float32 with an axis of steps first."""
+    """An image, of any shape, from 0 to 1, as float32 with an axis of steps first."""
     check_choice(coding, "--coding", CODINGS)
     image = np.ascontiguousarray(image, np.float32)
+    each_step = np.arange(steps).reshape(-1, *[1] * image.ndim)
+    if coding == "saccades" and image.ndim < 2:
+        raise NeurodeployError("Saccades move an image, and the input is flat. Give --frame.")
     if coding == "trainable":  # the model's first layer does the coding
         return np.repeat(image[None], steps, axis=0)
     if coding == "phase":
-        bit = np.arange(steps).reshape(-1, 1, 1, 1) % 8
+        bit = each_step % 8
         levels = np.rint(image * 255).astype(np.uint8)
         return (((levels >> (7 - bit)) & 1) * 0.5 ** (1 + bit)).astype(np.float32)
 
@@ -37,6 +40,6 @@ def encode_image(image: Array, coding: str, steps: int, seed: int = 0) -> Array:
         # divide the time between white's spike and that of 0.1; darker pixels fire in the last.
         times, dark = spikegen.latency_code(torch.from_numpy(image), threshold=0.01, tau=1)
         step = ((times - TTFS_FIRST) / (TTFS_LAST - TTFS_FIRST) * steps).floor().clamp(0, steps - 1)
-        return ((step == torch.arange(steps).reshape(-1, 1, 1, 1)) & ~dark).float().numpy()
+        return ((step == torch.from_numpy(each_step)) & ~dark).float().numpy()
     views = torch.from_numpy(saccade(image, steps, SACCADE_REACH * image.shape[-1]))
     return spikegen.delta(views, threshold=0.1, padding=True)[1:].numpy()

@@ -12,6 +12,18 @@ from neurodeploy.ir import Array, Shape
 SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 
 
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES
+
+
+def size_of(path: Path) -> tuple[int, int]:
+    """Width and height, from the header alone."""
+    from PIL import Image
+
+    with reading(path, "an image"), Image.open(path) as image:
+        return image.size
+
+
 def load_image(path: Path, shape: Shape) -> Array:
     """Stretched to `shape` (1 or 3 channels, height, width), from 0 to 1."""
     from PIL import Image
@@ -61,5 +73,5 @@ def with_boxes(folder: Path) -> list[tuple[Path, Array]]:
     return [
         (path, read_box(boxes[path.stem]))
         for path in files
-        if path.suffix.lower() in SUFFIXES and path.stem in boxes and path.parent.name != "trimaps"
+        if is_image(path) and path.stem in boxes and path.parent.name != "trimaps"
     ]

@@ -1,5 +1,7 @@
 """Seeded pictures of one object, and the saccades that move a picture before a sensor."""
 
+from math import isqrt
+
 import numpy as np
 
 from neurodeploy.ir import Array, Shape
@@ -47,6 +49,7 @@ def saccade(image: Array, steps: int, reach: float) -> Array:
 
 
 def typical_images(shape: Shape) -> Array:
-    height, width = (1, *shape)[-2:]
-    scenes = [scene(seed, max(height, width))[0][:height, :width] for seed in range(15)]
-    return np.stack([np.broadcast_to(each, shape) for each in [*scenes, np.ones(1, "f4")]])
+    """A flat input takes the pixels of a square picture."""
+    height, width = shape[-2:] if len(shape) > 1 else [isqrt(shape[0] - 1) + 1] * 2
+    scenes = [scene(seed, max(height, width, 8))[0][:height, :width] for seed in range(15)]
+    return np.stack([np.resize(each, shape) for each in [*scenes, np.ones(1, "f4")]])

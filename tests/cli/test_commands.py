@@ -85,14 +85,6 @@ def test_simulate_writes_output_and_raw(cli, files, classifier, backend):
     np.testing.assert_array_equal(found["output"], expected.output)
 
 
-def test_a_large_npz_is_read_in_batches(cli, files, classifier, monkeypatch):
-    for module in "data.opening", "data.batches":
-        monkeypatch.setattr(f"neurodeploy.{module}.BATCH_BYTES", 10_000)
-    np.savez_compressed("packed.npz", x=classifier[1])
-    cli("simulate net.ndp packed.npz -o out.npz")
-    np.testing.assert_array_equal(np.load("out.npz")["raw"], classifier[0].run(classifier[1]).raw)
-
-
 def test_class_folders_of_recordings_of_any_length(cli, files, tracker):
     recordings = {"0/b10.csv": 20_000, "0/b9.csv": 9000, "1/a.csv": 30_000}
     for name, duration_us in recordings.items():

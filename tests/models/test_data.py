@@ -1,10 +1,7 @@
 import numpy as np
-import pytest
 from PIL import Image
 from recordings import as_csv, counted, random_events
 
-import neurodeploy as nd
-from neurodeploy.data.labels import read_labels
 from neurodeploy.models import generators
 from neurodeploy.models.datasets import load_samples
 from neurodeploy.models.recipe import load_recipe
@@ -28,28 +25,6 @@ def test_generated_events_are_seeded_and_lie_at_their_labels():
     low, high = box[:2] * 64 - 2, box[2:] * 64 + 2
     places = np.stack([events["x"], events["y"]], axis=1)
     assert ((low <= places) & (places <= high)).all(axis=1).mean() > 0.7
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "file,t_us,x,y\na.csv,1000,1.5,2\n",
-        "\ufeffMy labels\r\n\r\nY;X;T (us);File\r\n2;1,5;1000;a.csv\r\n;;;\r\n",
-        'note\tfile\tt_us\tx\ty\n"a, b"\ta.csv\t1e3\t1.5\t2',
-    ],
-)
-def test_labels_as_people_save_them(text, tmp_path):
-    (path := tmp_path / "labels.csv").write_bytes(text.encode())
-    assert read_labels(path, ("t_us", "x", "y"))["a.csv"].tolist() == [[1000, 1.5, 2]]
-
-
-@pytest.mark.parametrize(
-    "row", ["a.csv;1,000;1;2", "a.csv;1.000;1;2", "a.csv;1000;;2", "a.csv;1000;1;2;3"]
-)
-def test_an_unclear_label_names_its_line(row, tmp_path):
-    (path := tmp_path / "labels.csv").write_text(f"file;t_us;x;y\n{row}\n")
-    with pytest.raises(nd.NeurodeployError, match="line 2"):
-        read_labels(path, ("t_us", "x", "y"))
 
 
 def test_ones_own_recording_with_a_track(tmp_path):

@@ -1,0 +1,154 @@
+"""One sample, in whatever form it comes, as the frames that a program takes."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from neurodeploy.data import images
+from neurodeploy.data.codings import encode_image
+from neurodeploy.data.settings import Settings, as_numbers, as_samples, same_shape
+from neurodeploy.errors import NeurodeployError
+from neurodeploy.events.arrays import Packer, ReadOptions, as_events
+from neurodeploy.events.binning import Binning, Tally
+from neurodeploy.events.reading import read_recording
+from neurodeploy.ir import Array, Graph, Shape
+
+# Changes one sample, given its index: (image or frames, index) -> the same shape.
+Corrupt = Callable[[Array, int], Array]
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class EventFile:
+    path: Path
+    options: ReadOptions
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """The events of a stretch of a recording, which begins whether or not an event does."""
+
+    events: Array
+    start_us: int
+    steps: int
+
+    def frames(self, binning: Binning) -> tuple[Array, Tally]:
+        assert binning.bin_us
+        frames = np.zeros((self.steps, prod(binning.frame)), np.uint16)
+        binning.count(self.events, None, frames, (self.start_us, binning.bin_us, 1), 0)
+        return frames, Tally(len(self.events))
+
+
+def is_events(given: Any) -> bool:
+    return bool(getattr(getattr(given, "dtype", None), "names", None))
+
+
+@dataclass(frozen=True)
+class Intake:
+    """What turning data into input needs to know of a program."""
+
+    shape: Shape
+    settings: Settings
+    answers_last: bool
+    options: ReadOptions = field(default_factory=ReadOptions)
+    corrupt_image: Corrupt | None = None
+    corrupt_frames: Corrupt | None = None
+    cut_to: int | None = None  # steps
+
+    @classmethod
+    def of(cls, graph: Graph, settings: Settings, options: ReadOptions | None) -> Intake:
+        return cls(graph.input.shape, settings, graph.answers_last, options or ReadOptions())
+
+    @property
+    def image_shape(self) -> Shape:
+        """A flat input has one too, if the program was compiled with --frame."""
+        return self.settings.binning.frame if self.settings.binning else self.shape
+
+    def is_still(self, shape: Shape) -> bool:
+        """Whether this is the shape of one image, to which the program gives the steps."""
+        takes = self.settings.coding or self.settings.static
+        return bool(takes) and len(shape) <= len(self.shape) and same_shape(shape, self.shape)
+
+    def samples(self, x: Any) -> Array:
+        """A whole array as (samples, steps, size). Images go through the program's coding."""
+        self.check(x := as_numbers(x, "The input"))
+        if self.settings.coding and self.is_still(x.shape[1:]):
+            x = np.stack([self._coded(image, index) for index, image in enumerate(x)])
+        return as_samples(x, self.shape, self.settings)
+
+    def check(self, x: Array) -> None:
+        """That an array has the shape of samples."""
+        if x.size and self.is_still(x.shape[1:]):
+            return
+        as_samples(np.broadcast_to(np.uint8(0), x.shape), self.shape, self.settings)
+        steps, samples = self.settings.time_first or (None, None)
+        if (len(x) == steps or x.shape[1] == samples) and x.shape[1] != steps:
+            log.warning(
+                f"The input of shape {x.shape} is taken as {len(x)} samples of {x.shape[1]} steps, "
+                "though the module's example had time first. Arrays are always (samples, steps, "
+                "...): if time comes first in this one, give x.swapaxes(0, 1)."
+            )
+
+    def sample(self, given: Any, index: int) -> tuple[Array, Tally]:
+        """As (steps, *shape), with what became of its events. The index seeds what is random."""
+        place, tally = f"Sample {index}", Tally()
+        if isinstance(given, Path):
+            x = self._image(given)
+        elif isinstance(given, EventFile):
+            x, tally = self.binned(read_recording(given.path, given.options), str(given.path))
+        elif isinstance(given, Excerpt) or is_events(given):
+            x, tally = self.binned(given, place)
+        else:
+            x = as_numbers(given, place)
+        x = as_samples(self._coded(x, index)[None], self.shape, self.settings)[0]
+        if self.cut_to and len(x := x[: self.cut_to]) < self.cut_to:
+            raise NeurodeployError(
+                f"The data has {len(x)} steps, fewer than the {self.cut_to} asked for."
+            )
+        x = self.corrupt_frames(x, index) if self.corrupt_frames else x
+        return x.reshape(len(x), *self.shape), tally
+
+    def binning(self, place: str) -> Binning:
+        if self.settings.binning is None:
+            raise NeurodeployError(
+                f"{place} holds events, but the program has no binning. Compile it with --bin "
+                "(such as 1ms) or --steps, and --sensor."
+            )
+        return self.settings.binning
+
+    def binned(self, given: Array | Excerpt, place: str) -> tuple[Array, Tally]:
+        binning, options = self.binning(place), self.options
+        if not isinstance(given, Excerpt):
+            given = as_events(given, place, Packer(place, options.time_unit, options.subpixel))
+        try:
+            if isinstance(given, Excerpt):
+                frames, tally = given.frames(binning)
+            else:
+                frames, tally = binning.frames(given, self.settings.steps, options.sensor)
+        except NeurodeployError as error:
+            raise NeurodeployError(f"{place}: {error}") from error
+        return frames.reshape(len(frames), *self.shape), tally
+
+    def _image(self, path: Path) -> Array:
+        if not self.settings.coding:
+            raise NeurodeployError(f"{path} is an image. Compile with --coding and --steps.")
+        return images.load_image(path, self.image_shape).reshape(self.shape)
+
+    def _coded(self, x: Array, index: int) -> Array:
+        """An image goes through the program's coding. Frames stay as they are."""
+        coding, steps = self.settings.coding, self.settings.steps or 1
+        if coding and self.is_still(x.shape):
+            image = images.as_unit_range(x, f"Sample {index}").reshape(self.shape)
+            image = self.corrupt_image(image, index) if self.corrupt_image else image
+            coded = encode_image(image.reshape(self.image_shape), coding, steps, seed=index)
+            return coded.reshape(steps, *self.shape)
+        if self.corrupt_image:
+            raise NeurodeployError("That corruption is for images, and the data holds frames.")
+        return x

@@ -1,0 +1,86 @@
+"""The size of the sensor on which a data set's events lie, after its wrappers and transforms."""
+
+from typing import Any
+
+import numpy as np
+
+from neurodeploy.data.intake import is_events
+from neurodeploy.errors import NeurodeployError
+from neurodeploy.events.arrays import Size, parse_size
+
+PROBES = 8  # a random transform may leave the events alone in one
+
+
+def sensor_of(dataset: Any, usual: Size | None, dtype: Any, label: Any) -> Size | None:
+    """None if nothing states it. `usual` is the program's; the rest describes a typical sample."""
+    size = parse_size(getattr(dataset, "sensor_size", None), "The data set's sensor_size")
+    inner = getattr(dataset, "datasets", None) or [getattr(dataset, "dataset", None)]
+    inner = [each for each in inner if hasattr(each, "__getitem__")] if type(inner) is list else []
+    passed_on = [parse_size(getattr(each, "sensor_size", None), "sensor_size") for each in inner]
+    if inner and size in (None, *passed_on):
+        sizes = {sensor_of(each, usual, dtype, label) for each in inner}
+        is_plain = size or _is_from(type(dataset).__getitem__, "torch", "tonic")
+        if len(sizes) > 1 or not (is_plain or sizes <= {None, usual}):
+            raise _unknown(f"what {type(dataset).__name__} wraps", "its sensor_size")
+        size = sizes.pop()
+    for name in "transform", "transforms":  # the second takes the label as well
+        transform = getattr(dataset, name, None)
+        is_inner = any(transform is getattr(each, name, None) for each in inner)
+        if callable(transform) and not (is_inner and hasattr(dataset, "__getattr__")):
+            size = _after(transform, size, usual, dtype, (label,) * (name == "transforms"))
+    return size
+
+
+def _after(
+    transform: Any, size: Size | None, usual: Size | None, dtype: Any, more: tuple[Any, ...]
+) -> Size | None:
+    name = getattr(transform, "__name__", type(transform).__name__)
+    if getattr(transform, "target_size", None) is not None:
+        return parse_size(transform.target_size, f"The target_size of {name}")
+    if name == "Compose":
+        for each in transform.transforms:
+            size = _after(each, size, usual, dtype, more)
+        return size
+    if not _is_from(type(transform), "tonic"):
+        if (known := size or usual) and not _keeps(transform, known, dtype, more):
+            raise _unknown(f"the transform {name}", "its target_size")
+        return size
+    if name == "CenterCrop":
+        return parse_size(np.broadcast_to(transform.size, 2).tolist(), "CenterCrop's size")
+    if name == "Downsample" and np.any(np.not_equal(transform.spatial_factor, 1)):
+        if not (size := size or parse_size(transform.sensor_size, "Downsample's sensor_size")):
+            raise _unknown("Downsample", "the data set's sensor_size")
+        width, height = (np.subtract(size, 1) * transform.spatial_factor).astype(int) + 1
+        return int(width), int(height)
+    return size
+
+
+def _keeps(transform: Any, size: Size, dtype: Any, more: tuple[Any, ...]) -> bool:
+    """Whether events in the corners of the sensor still span it after the user's own function."""
+    edges = (np.clip([0, 1, length - 2, length - 1], 0, length - 1) for length in size)
+    times = [0, *np.geomspace(1, 10**6, 30).astype(int)]
+    columns = dict(zip("txyp", np.meshgrid(times, *edges, [0, 1], indexing="ij"), strict=True))
+    probe = np.zeros(columns["t"].size, dtype)
+    for key in columns.keys() & set(dtype.names):
+        probe[key] = columns[key].ravel()
+    spans = [(key, length) for key, length in zip("xy", size, strict=True) if key in dtype.names]
+    try:
+        results = [transform(probe.copy(), *more) for _ in range(PROBES)]
+        return all(
+            is_events(events) and (events[key].min(), events[key].max()) == (0, length - 1)
+            for events in ([each[0] for each in results] if more else results)
+            for key, length in spans
+        )
+    except Exception:  # it may need real data, and then the size is asked for
+        return False
+
+
+def _is_from(thing: Any, *packages: str) -> bool:
+    return str(getattr(thing, "__module__", "")).partition(".")[0] in packages
+
+
+def _unknown(after: str, attribute: str) -> NeurodeployError:
+    return NeurodeployError(
+        f"The size of the sensor cannot be known after {after}. Give --sensor WIDTHxHEIGHT, or in "
+        f"Python set {attribute} to (width, height)."
+    )
