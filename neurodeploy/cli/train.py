@@ -34,6 +34,7 @@ def train(
     """Train a reference model. Run it again to resume."""
     from dataclasses import replace
 
+    from neurodeploy.events.arrays import ReadOptions
     from neurodeploy.models import training
     from neurodeploy.models.recipe import load_recipe
     from neurodeploy.reporting.tables import facts
@@ -45,8 +46,8 @@ def train(
     ]
     chosen = load_recipe(recipe, changes, data)
     taken = vars(options) if chosen.data == "recordings" else ()
-    if taken_options(vars(options), taken, f"the data '{chosen.data}'"):
-        chosen = replace(chosen, reading=options)
+    if given := taken_options(vars(options), taken, f"the data '{chosen.data}'"):
+        chosen = replace(chosen, reading=replace(chosen.reading or ReadOptions(), **given))
     result = training.train(chosen, out or Path("runs", Path(recipe).stem), device)
     shown = {
         f"{result.metric}, held out": f"{result.score:.4g}",

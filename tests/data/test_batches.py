@@ -128,6 +128,7 @@ def test_an_array_in_the_order_of_a_time_first_example_is_warned_about(pair, cap
 @pytest.mark.parametrize("coding", ["rate", "ttfs", "phase", "trainable"])
 def test_run_codes_images_as_simulate_does_even_flat_ones(cli, echo, coding):
     model, x = nn.Sequential(*echo(16)), np.random.default_rng(0).random((4, 16))
+    model[0].weight.data *= 2  # the first bit of a phase is only a half
     program = nd.compile(model, torch.zeros(1, 16), coding=coding, steps=8)
     program.save("net.ndp")
     np.save("x.npy", x)
