@@ -1,8 +1,7 @@
-"""From a module and an example of its input to a NIR graph that is proven to be that module."""
+"""From a module and an example of its input to a Network that is shown to be that module."""
 
-import traceback
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,116 +9,260 @@ import torch
 from torch import nn
 
 from neurodeploy.errors import NeurodeployError, refuse_all
-from neurodeploy.frontend.nir.exporter import export_nir
-from neurodeploy.frontend.nir.importer import import_nir
-from neurodeploy.frontend.nir.neurons import Timing
-from neurodeploy.frontend.nir.reader import from_object
 from neurodeploy.frontend.torch import running
-from neurodeploy.frontend.torch.check import REMEDY, check
-from neurodeploy.frontend.torch.running import Layout, Run, WrongLength
+from neurodeploy.frontend.torch.calling import run_plainly
+from neurodeploy.frontend.torch.check import agrees, check, outputs_of
+from neurodeploy.frontend.torch.layouts import Attempt, describe, first_run
+from neurodeploy.frontend.torch.provenance import WrongLayout
+from neurodeploy.frontend.torch.running import Run, WrongLength
 from neurodeploy.frontend.torch.to_network import roll
-from neurodeploy.frontend.torch.tracer import WrongLayout
+from neurodeploy.frontend.torch.tracer import BRANCH
 from neurodeploy.ir import Array, Graph, Shape
-from neurodeploy.ir.verify import check_size
 
-# A layout with a time axis goes first: without one, slicing by step could pass for wiring.
-LAYOUTS = (
-    Layout(0, 1),
-    Layout(1, 0),
-    Layout(None, 0),
-    Layout(-1, 0),
-    Layout(None, 0, static=True),
-    Layout(0, None),
-    Layout(None, None),
-    Layout(None, None, static=True),
-)
-ONE_STEP_CALLS = 12
-MAX_TRACED_STEPS = 64  # where the model takes any number; the check still runs the example's
 GAINS = (3.0, 20.0, -20.0, 500.0)  # of the probes after the first, until every layer has fired
+LIES = (0.0, 1.0, 1e9, -1e9)  # told to a line that takes values out of PyTorch
+# Whatever lengths are known, a model is also checked over this many steps, if it is small enough.
+LONG_STEPS, LONG_NEURON_STEPS = 320, 4_000_000
 
 
-@dataclass(frozen=True)
-class Captured:
-    graph: Any  # nir.NIRGraph
-    caveats: list[str]
-    network: Graph
-    layout: Layout
-    steps: int | None  # in the example
-    fixed_steps: bool  # whether the model runs that many, whatever it is given
-    notes: list[str]
+class Refused(Exception):
+    """The module's own code raises on an input of some size."""
 
 
-@dataclass(frozen=True)
-class _Attempt:
-    layout: Layout
-    shape: Shape
-    samples: int
-    steps: int
-    example_steps: int | None = None  # if it is not `steps`
-    guessed: bool = False  # there is no example
-
-
-def capture(model: Any, example: Any = None, input_shape: Shape | None = None) -> Captured:
+class Capture:
     """Give an example of what forward takes, or the shape of one step of one sample."""
-    model, rng = as_module(model), np.random.default_rng(0)
-    attempt, first, cleared = _first_run(model, list(_attempts(example, input_shape)), rng)
-    rolled, traced = roll(first)
-    graph, caveats = export_nir(rolled)
-    network = import_nir(from_object(graph), Timing(), None, [])
-    fired = check(network, first, traced)
 
-    layout, steps = attempt.layout, first.x.shape[1]
-    order = {name: first.tracer.populations.index(each) for name, each in traced.items()}
-    spiking = [n.name for n in network.populations if n.threshold is not None and n.name in traced]
-    count = len(first.tracer.populations)
-    del first, traced, rolled
-    for gain in GAINS:
-        x = gain * _probe(rng, attempt, attempt.example_steps or attempt.steps)
-        try:
-            again = running.run(model, layout, x, cleared)
-        except Exception as error:
-            raise NeurodeployError(
-                f"The model fails on a second input: {_describe(error)}"
-            ) from error
-        refuse_all(again.problems)
-        if (len(again.tracer.populations), len(again.outputs)) != (count, len(network.outputs)):
-            raise NeurodeployError(
-                f"{type(model).__name__} runs other layers on another input. {REMEDY}"
+    def __init__(self, model: Any, example: Any = None, input_shape: Shape | None = None) -> None:
+        self.model, self._rng = as_module(model), np.random.default_rng(0)
+        self.attempt, self._first = first_run(self.model, example, input_shape, self._rng)
+        self.network, self._order = roll(self._first)
+        self.checked_steps = self._first.steps
+        self._fired = check(self.network, self._order, self._first)
+        self._check_lengths()
+        self._check_batches()
+        self._check_escapes()
+        for gain in GAINS:
+            if self._silent():
+                self._compare(gain * self._probe(self.attempt.samples, self.attempt.steps))
+
+    @property
+    def fixed_steps(self) -> int | None:
+        """The number of steps that the model runs, whatever it is given."""
+        return self._first.steps if self.attempt.fixed or self.is_static else None
+
+    @property
+    def is_static(self) -> bool:
+        return self.attempt.call.layout.static
+
+    def check_length(self, steps: int) -> None:
+        if self.fixed_steps is None:
+            try:
+                self._check(self._fewest_samples, steps)
+            except Refused as refused:
+                raise NeurodeployError(f"The model fails on {steps} steps: {refused}") from None
+            except WrongLength as wrong:
+                raise NeurodeployError(str(wrong)) from None
+
+    @property
+    def notes(self) -> list[str]:
+        call, shape = self.attempt.call, self.network.input.shape
+        notes = [
+            f"'{name}' fired on none of the probe inputs, so its reset and the weights behind it "
+            "were not compared with the module's."
+            for name in self._silent()
+        ]
+        notes += [
+            f"Output {position} of forward {why}, so the program leaves it out."
+            for position, why in self._first.dropped.items()
+        ]
+        if call.layout.batch is None and len(shape) > 1:
+            steps = "" if call.layout.time is None else "steps of "
+            notes.append(f"The example was read as one sample, with no batch axis: {steps}{shape}.")
+        if call.cleared:
+            notes.append(
+                f"Taken as a state that the last input left, and started from zeros: "
+                f"{', '.join(sorted(call.cleared))}."
             )
-        fired |= check(
-            network, again, {name: again.tracer.populations[i] for name, i in order.items()}
-        )
-        if fired.issuperset(spiking):
-            break
-    notes = [
-        f"'{name}' fired on none of the probe inputs, so its reset and the weights behind it were "
-        "not compared with the module's."
-        for name in spiking
-        if name not in fired
-    ]
-    fixed = layout.static or (layout.time is not None and attempt.example_steps in (None, steps))
-    known = steps if fixed else None if attempt.guessed else attempt.example_steps
-    return Captured(graph, caveats, network, layout, known, fixed, notes)
+        return notes
+
+    def _silent(self) -> list[str]:
+        spiking = [each.name for each in self.network.populations if each.threshold is not None]
+        return [name for name in spiking if name in self._order and name not in self._fired]
+
+    def _probe(self, samples: int, steps: int) -> Array:
+        return self.attempt.probe(self._rng, samples, steps)
+
+    def _check_batches(self) -> None:
+        """A model may refuse another batch size. If it takes one, that must change nothing."""
+        attempt = self.attempt
+        if attempt.call.layout.batch is None:
+            return
+        for samples in {3, attempt.example_samples or 5} - {attempt.samples}:
+            neuron_steps = self._neurons * self._first.steps
+            if samples > 3 and samples * neuron_steps > LONG_NEURON_STEPS:
+                continue
+            try:
+                self._check(samples, attempt.steps)
+            except Refused:
+                continue
+
+    @property
+    def _neurons(self) -> int:
+        return sum(node.size for node in self.network.nodes)
+
+    @property
+    def _fewest_samples(self) -> int:
+        return self.attempt.samples
+
+    def _check_lengths(self) -> None:
+        if self.fixed_steps:
+            return
+        own, samples = self.attempt.example_steps or 0, self._fewest_samples
+        longest = min(LONG_STEPS, LONG_NEURON_STEPS // (samples * self._neurons))
+        longest = max(longest, self._first.steps + 1 if own < 2 else 0)
+        for steps in {own, max(own, longest)} - {0, 1, self._first.steps}:
+            try:
+                self._check(samples, steps, may_recapture=True)
+            except Refused as refused:
+                if steps == own:
+                    raise NeurodeployError(f"The model fails on its example: {refused}") from None
+            except WrongLength as wrong:
+                if wrong.steps not in (own, self._first.steps):
+                    raise NeurodeployError(
+                        f"{wrong} It uses only the first {wrong.steps}: give an example of that "
+                        "length."
+                    ) from None
+                self.attempt = replace(self.attempt, steps=wrong.steps, fixed=True)
+                self._adopt(self._trace(self._probe(self.attempt.samples, wrong.steps)))
+                self.checked_steps = wrong.steps
+                return
+
+    def _check(self, samples: int, steps: int, may_recapture: bool = False) -> None:
+        """Quickly, by the outputs alone. Only a trace can tell a difference from a float tie."""
+        x = self._probe(samples, steps)
+        x *= np.resize(np.float32([3, 1, 20]), samples).reshape(-1, *[1] * (x.ndim - 1))
+        if not self._has_same_outputs(x):
+            self._compare(x, may_recapture)
+        self.checked_steps = max(self.checked_steps, self._first.steps if self.is_static else steps)
+
+    def _has_same_outputs(self, x: Array) -> bool:
+        first, found = self._first, _outputs(self.model, self._first, x)
+        if found is None:
+            return False
+        x = x.repeat(first.steps, axis=1) if self.is_static else x
+        for ours, theirs, returned in zip(
+            outputs_of(self.network, x), found, first.outputs.values(), strict=True
+        ):
+            each_step = first.each_step(returned)
+            if theirs.shape[1] != (x.shape[1] if each_step else 1):
+                return False
+            if not agrees(ours, theirs, each_step):
+                return False
+        return any(np.ptp(each, axis=(0, 1)).any() for each in found)  # silence shows nothing
+
+    def _compare(self, x: Array, may_recapture: bool = False) -> None:
+        run = self._trace(x)
+        try:
+            self._fired |= check(self.network, self._order, run)
+        except NeurodeployError as difference:
+            if not may_recapture:
+                raise
+            # A window or a delay that is longer than the first run shows only now.
+            shorter = self._first
+            try:
+                self._adopt(run)
+                check(self.network, self._order, shorter)
+            except NeurodeployError:
+                raise difference from None
+
+    def _adopt(self, run: Run) -> None:
+        self._first, (self.network, self._order) = run, roll(run)
+        self._fired = check(self.network, self._order, run)
+
+    def _trace(self, x: Array, lies: dict[str, float] | None = None) -> Run:
+        try:
+            run = running.run(self.model, self.attempt.call, x, lies)
+        except WrongLength:
+            raise
+        except WrongLayout as wrong:
+            raise NeurodeployError(str(wrong)) from None
+        except Exception as error:
+            raise Refused(describe(error)) from error
+        refuse_all(run.problems)
+        return run
+
+    def _check_escapes(self) -> None:
+        """A value that leaves PyTorch is only logged, if the model is the same whatever it is."""
+        x = self._probe(self.attempt.samples, self.attempt.steps)
+        for line, place in self._first.tracer.escapes.items():
+            for lie in LIES:
+                try:
+                    check(self.network, self._order, self._trace(x, {line: lie}))
+                except Refused:
+                    continue  # an assertion, or a logged ratio that divides by it
+                except (NeurodeployError, WrongLength):
+                    raise NeurodeployError(f"{place}: {BRANCH}") from None
+
+
+def _outputs(model: nn.Module, like: Run, x: Array) -> list[Array] | None:
+    """The module's own outputs, each as (samples, steps, size), if they are arranged as before."""
+
+    def keep(result: Any) -> list[Array] | None:
+        try:
+            return [each.reading.read(result, len(x)) for each in like.outputs.values()]
+        except (ValueError, KeyError, TypeError, AttributeError):
+            return None
+
+    try:
+        calls = run_plainly(model, like.call, x, keep)
+    except Exception as error:
+        raise Refused(describe(error)) from error
+    if any(each is None for each in calls):
+        return None
+    return [np.hstack(parts) for parts in zip(*calls, strict=True)]
+
+
+def module_outputs(model: Any, input_shape: Shape) -> Callable[[Array], dict[str, Array]]:
+    """A function from x (samples, steps, *input_shape) to all that the module itself returns.
+
+    Each output is (samples, steps, ...), with one step where the module answers once. They go by
+    the names that `compile` gives them.
+    """
+    module = as_module(model)
+    attempt, first = first_run(module, None, input_shape, np.random.default_rng(0))
+    readings = [each.reading for each in first.outputs.values()]
+
+    def run(x: Array) -> dict[str, Array]:
+        x = x.reshape(*x.shape[:2], *input_shape).astype(np.float32)
+        try:
+            found = _in_batches(module, first, x, len(x))
+        except NeurodeployError:  # it may have its batch size built in
+            found = _in_batches(module, first, x, attempt.samples)
+        return {
+            reading.name or f"output{index or ''}": each.reshape(*each.shape[:2], *reading.shape)
+            for index, (reading, each) in enumerate(zip(readings, found, strict=True))
+        }
+
+    return run
+
+
+def _in_batches(model: nn.Module, like: Run, x: Array, size: int) -> list[Array]:
+    parts = []
+    for start in range(0, len(x), size):
+        try:
+            found = _outputs(model, like, x.take(range(start, start + size), axis=0, mode="clip"))
+        except Refused as refused:
+            raise NeurodeployError(f"The module fails on the data: {refused}") from None
+        if found is None:
+            raise NeurodeployError("The module's outputs change their form with the data's size.")
+        parts.append(found)
+    return [np.concatenate(each)[: len(x)] for each in zip(*parts, strict=True)]
 
 
 def module_runner(model: Any, input_shape: Shape) -> Callable[[Array], Array]:
-    """A function from x (samples, steps, *input_shape) to the module's own first output."""
-    model, rng = as_module(model), np.random.default_rng(0)
-    attempt, first, cleared = _first_run(model, list(_attempts(None, input_shape)), rng)
-
-    def run(x: Array) -> Array:
-        size, parts = len(first.x), []  # a model may have its batch size built in
-        for start in range(0, len(x), size):
-            batch = x.take(range(start, start + size), axis=0, mode="clip").astype(np.float32)
-            try:
-                parts.append(running.run(model, attempt.layout, batch, cleared).outputs[0].seen)
-            except Exception as error:
-                raise NeurodeployError(
-                    f"The module fails on the data: {_describe(error)}"
-                ) from error
-        return np.concatenate(parts)[: len(x)]
-
-    return run
+    """The first of `module_outputs`."""
+    run = module_outputs(model, input_shape)
+    return lambda x: next(iter(run(x).values()))
 
 
 def as_module(model: Any) -> nn.Module:
@@ -132,107 +275,3 @@ def as_module(model: Any) -> nn.Module:
             "or the path of a .nir or .net file."
         )
     return model
-
-
-def _attempts(example: Any, input_shape: Shape | None) -> Iterator[_Attempt]:
-    """Small inputs first; then the example's own sizes, which a model may have built in."""
-    if isinstance(example, tuple | list) and len(example) == 1:
-        (example,) = example
-    if example is None and input_shape:
-        check_size("input", input_shape)
-        for layout in LAYOUTS[:5]:
-            for samples in 2, 1:
-                steps = ONE_STEP_CALLS if layout.time is None else 7
-                yield _Attempt(
-                    layout, input_shape, samples, steps, None if layout.time is None else 6, True
-                )
-        return
-    if not isinstance(example, torch.Tensor | np.ndarray) or not min(example.shape, default=0):
-        raise NeurodeployError(
-            "A module needs an example: one tensor that its forward takes, as in "
-            "nd.compile(model, example). On the command line, give --input-shape."
-        )
-    for layout in LAYOUTS:
-        axes = (layout.time is not None) + (layout.batch is not None)
-        # Without an axis of time or batch, the example must be a vector or an image.
-        if example.ndim <= axes or (not axes and example.ndim not in (1, 3)):
-            continue
-        shape = layout.frame_shape(tuple(example.shape))
-        own = 1 if layout.batch is None else example.shape[layout.batch]
-        for samples in dict.fromkeys([1 if layout.batch is None else 2, own]):
-            if layout.time is None:
-                yield _Attempt(layout, shape, samples, ONE_STEP_CALLS)
-                continue
-            # Another length than the example's tells a division by T from one by a constant.
-            steps = example.shape[layout.time]
-            yield _Attempt(
-                layout,
-                shape,
-                samples,
-                max(min(steps, MAX_TRACED_STEPS), 4) + 1 + (steps == MAX_TRACED_STEPS + 1),
-                max(steps, 2),
-            )
-            if steps > 1:
-                yield _Attempt(layout, shape, samples, steps)
-
-
-def _first_run(
-    model: nn.Module, attempts: list[_Attempt], rng: np.random.Generator
-) -> tuple[_Attempt, Run, frozenset[str]]:
-    """The first attempt under which the run makes sense."""
-    failures: list[tuple[int, str]] = []
-    troubled = []
-    while attempts:
-        attempt = attempts.pop(0)
-        x = _probe(rng, attempt, attempt.steps)
-        try:
-            cleared = running.stale_state(model, attempt.layout, x)
-            found = running.run(model, attempt.layout, x, cleared)
-        except WrongLayout as wrong:
-            failures.append(
-                (2 + isinstance(wrong, WrongLength) + attempt.layout.is_one_step, str(wrong))
-            )
-            if (
-                isinstance(wrong, WrongLength)
-                and attempt.layout.time is not None
-                and 1 < wrong.steps < attempt.steps
-            ):
-                attempts.insert(
-                    0, _Attempt(attempt.layout, attempt.shape, attempt.samples, wrong.steps)
-                )
-        except IndexError as error:  # a loop of fixed length, and no example to show it
-            failures.append((0, _describe(error)))
-            if attempt.layout.time is not None and attempt.guessed and attempt.steps < 1000:
-                attempts.insert(0, replace(attempt, steps=attempt.steps * 4))
-        except Exception as error:  # the user's code may raise anything on a wrongly arranged input
-            failures.append((int(attempt.layout.is_one_step), _describe(error)))
-        else:
-            if not found.problems:
-                return attempt, found, cleared
-            troubled.append(found.problems)
-    refuse_all(
-        min(troubled, key=lambda problems: sum("mixes" in each for each in problems), default=[])
-    )
-    rank, reason = max(failures, key=lambda failure: failure[0])
-    if rank < 2:
-        reason = (
-            f"The model does not run on an input of this shape: {reason} Check the example or "
-            "--input-shape."
-        )
-    raise NeurodeployError(reason)
-
-
-def _probe(rng: np.random.Generator, attempt: _Attempt, steps: int) -> Array:
-    size = (attempt.samples, 1 if attempt.layout.static else steps, *attempt.shape)
-    return (0.5 + rng.random(size, np.float32)) * (rng.random(size, np.float32) < 0.6)
-
-
-def _describe(error: Exception) -> str:
-    ours = ("/torch/", "/snntorch/", "/neurodeploy/frontend/", "/numpy/")
-    frames = [
-        f
-        for f in traceback.extract_tb(error.__traceback__)
-        if not any(p in f.filename for p in ours)
-    ]
-    where = f"{frames[-1].filename}:{frames[-1].lineno}: " if frames else ""
-    return f"{where}{type(error).__name__}: {str(error).rstrip('.')}."

@@ -4,64 +4,106 @@ Each layer starts every step from the module's own spikes and state. So a tie wi
 which float rounding may decide either way, cannot grow into a false alarm.
 """
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 
 from neurodeploy.errors import NeurodeployError
-from neurodeploy.frontend.torch.neurons import Neurons
+from neurodeploy.frontend.torch.provenance import Place
 from neurodeploy.frontend.torch.running import Run
-from neurodeploy.ir import Array, Graph, Population
+from neurodeploy.ir import Array, Graph, Population, Reset, spread
 from neurodeploy.sim import reference
 
 TOLERANCE = 2e-5  # of the largest value in the layer
 REMEDY = (
-    "The model does something there that changes from step to step or from run to run, or that "
-    "PyTorch does not see. Make every step compute the same."
+    "The model does something there that changes from step to step or with the batch, or that "
+    "PyTorch does not see. Make every step and every sample compute the same."
 )
 
 
-def check(network: Graph, run: Run, traced: dict[str, Neurons]) -> set[str]:
-    """Refuse any difference. Returns the names of the populations that fired."""
+def check(network: Graph, order: Mapping[str, int], run: Run) -> set[str]:
+    """Refuse any difference. Gives the populations that fired.
+
+    `order` gives each traced population's place among the run's.
+    """
+    if len(run.populations) != len(order) or len(run.outputs) != len(network.outputs):
+        raise _differs(run, run.tracer.locate(), "runs other layers on another input")
+    traced = {name: run.populations[index] for name, index in order.items()}
 
     def follow(
         node: Population, step: int, synaptic: Array, u: Array, v: Array
     ) -> tuple[Array, Array, Array]:
         ours = reference.advance(node, reference.Real(), synaptic, u, v)
-        if node.name not in traced:
+        # A neuron whose input arrives late is traced only from then on.
+        if node.name not in traced or run.steps - step > len(traced[node.name].inputs):
             return ours
-        record = traced[node.name].record
-        spikes, theirs = record["spikes"][step], record["v"][step]
-        slack = TOLERANCE * max(float(np.abs(each).max()) for each in (synaptic, ours[1], v, 1e-6))
-        agree = np.zeros(theirs.shape, bool)
+        record = {key: all[step - run.steps] for key, all in traced[node.name].record.items() if all}
+        spikes, scale = record["spikes"], [synaptic, ours[1], v, np.array(1e-6)]
+        if spikes.shape != v.shape:
+            raise _differs(run, traced[node.name].place, "changes its size with the input's")
+        if "excess" in record and node.threshold is None:
+            return ours
+        if "excess" in record and node.threshold is not None:
+            scale.append(node.threshold)
+            record["v"] = _after_reset(node, node.threshold, record["excess"], spikes)
+        slack = TOLERANCE * max(float(np.abs(each).max()) for each in scale)
+        agree = np.zeros(spikes.shape, bool)
         for nudge in 0, slack, -slack:
             fired, _, membrane = (
                 reference.advance(node, reference.Real(), synaptic + nudge, u, v) if nudge else ours
             )
-            agree |= (np.abs(membrane - theirs) <= 2 * slack) & (
+            agree |= (np.abs(membrane - record["v"]) <= 2 * slack) & (
                 (fired == spikes) | (node.threshold is None)
             )
             if agree.all():
-                return (
-                    spikes.astype(np.float32),
-                    record["u"][step] if record["u"] else ours[1],
-                    theirs,
-                )
-        place = np.unravel_index(agree.argmin(), agree.shape)
-        raise NeurodeployError(
-            f"{traced[node.name].place}: differs from the captured network at step {step}, neuron "
-            f"{place[1]}: its membrane is {theirs[place]:.6g}, not {ours[2][place]:.6g}. {REMEDY}"
+                return spikes.astype(np.float32), record.get("u", ours[1]), record["v"]
+        at = np.unravel_index(agree.argmin(), agree.shape)
+        raise _differs(
+            run,
+            traced[node.name].place,
+            f"differs from the captured network at step {step}, neuron {at[1]}: its membrane is "
+            f"{record['v'][at]:.6g}, not {ours[2][at]:.6g}",
         )
 
-    x = run.x.reshape(*run.x.shape[:2], -1)
-    trace = reference.run(network, x, [output.source for output in network.outputs], follow)
-    for index, (output, returned) in enumerate(zip(network.outputs, run.outputs, strict=True)):
-        ours = output.in_model_units(trace.signals[index]).reshape(*x.shape[:2], -1)
-        ours = ours if returned.each_step else ours[:, -1:]
-        slack = 5 * TOLERANCE * max(float(np.abs(ours).max()), 1e-3)
-        if ours.shape != returned.seen.shape or not np.abs(ours - returned.seen).max() <= slack:
-            raise NeurodeployError(
-                f"{returned.value.place}: output {index} differs from the captured network's. "
-                f"{REMEDY}"
+    found = outputs_of(network, run.x, follow)
+    for index, (ours, returned) in enumerate(zip(found, run.outputs.values(), strict=True)):
+        if not agrees(ours, np.hstack(returned.seen), run.each_step(returned)):
+            raise _differs(
+                run, returned.value.place, f"output {index} differs from the captured network's"
             )
-    return {
-        name for name, neurons in traced.items() if any(s.any() for s in neurons.record["spikes"])
-    }
+    return {name for name, neurons in traced.items() if np.any(neurons.record["spikes"])}
+
+
+def outputs_of(network: Graph, x: Array, follow: reference.Follow | None = None) -> Sequence[Array]:
+    """Each as (samples, steps, size)."""
+    x = x.reshape(*x.shape[:2], -1)
+    trace = reference.run(network, x, [output.source for output in network.outputs], follow)
+    pairs = zip(network.outputs, trace.signals, strict=True)
+    return [output.in_model_units(signal).reshape(*x.shape[:2], -1) for output, signal in pairs]
+
+
+def agrees(ours: Array, theirs: Array, each_step: bool) -> bool:
+    ours = ours[:, -theirs.shape[1] :] if each_step else ours[:, -1:]
+    slack = 5 * TOLERANCE * max(float(np.abs(ours).max()), 1e-3)
+    return ours.shape == theirs.shape and bool(np.abs(ours - theirs).max() <= slack)
+
+
+def _after_reset(node: Population, threshold: Array, excess: Array, spikes: Array) -> Array:
+    """The membrane that a step leaves, from its excess over the threshold."""
+    threshold = spread(threshold, node.size)
+    if node.reset is Reset.ZERO:
+        return np.where(spikes, spread(node.v_reset, node.size), excess + threshold)
+    if node.reset is Reset.SUBTRACT:
+        return np.where(spikes, excess, excess + threshold)
+    # The delayed rules compare it again, so rounding must not take it across the threshold.
+    v = excess + threshold
+    return np.where(spikes, np.maximum(v, np.nextafter(threshold, np.inf)), np.minimum(v, threshold))
+
+
+def _differs(run: Run, place: Place, how: str) -> NeurodeployError:
+    if run.tracer.random:
+        return NeurodeployError(
+            f"{run.tracer.random}: draws random numbers, so it differs from the captured network. "
+            "Start from zeros, add no noise in eval mode, and leave rate coding to --coding rate."
+        )
+    return NeurodeployError(f"{place}: {how}. {REMEDY}")

@@ -1,4 +1,4 @@
-"""The PyTorch functions that compute nothing, and so need no handler in `operations`."""
+"""The PyTorch functions that need no handler of their own in `operations`."""
 
 # These only move elements about, so they are run on the twins as they are.
 REARRANGING = {
@@ -72,19 +72,18 @@ CREATING = {
     "new_empty",
     "new_full",
     "new_tensor",
+    "rand_like",
+    "randn_like",
 }
 # These hand values to Python, where they cannot be followed.
-ESCAPING = {
-    "__bool__",
-    "__int__",
-    "__float__",
-    "__index__",
-    "__array__",
-    "__contains__",
-    "item",
-    "tolist",
-    "numpy",
-    "equal",
-    "allclose",
-    "is_nonzero",
+BRANCHING = {"__bool__", "__contains__", "equal", "allclose", "is_nonzero"}
+ESCAPING = {"__int__", "__float__", "__index__", "__array__", "item", "tolist", "numpy"}
+RANDOM = {"rand", "rand_like", "randn", "randn_like", "bernoulli", "uniform_", "normal_", "normal"}
+COMPARING = {"gt", "ge", "lt", "le", "greater", "greater_equal", "less", "less_equal", "heaviside"}
+# Each element by itself: on spikes, which have two values, these are a scale and a shift.
+POINTWISE = {
+    *COMPARING,
+    *("eq", "ne", "invert", "logical_not", "bitwise_not", "bool", "byte", "int", "long", "half"),
+    *("to", "type", "relu", "relu6", "leaky_relu", "hardtanh", "clamp", "clamp_min", "clamp_max"),
+    *("clip", "abs", "sign", "round", "floor", "ceil", "pow", "square", "tanh", "sigmoid"),
 }

@@ -1,5 +1,6 @@
 """snnTorch's neurons as the parameters of a Population, quirks included."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,16 +26,22 @@ STATES = {
 
 @dataclass(eq=False)
 class Neurons:
-    """One chain of state through a neuron module, and what it did at each step."""
+    """One chain of state, and what it did at each step."""
 
-    module: nn.Module
     place: Place
     shape: Shape
+    inputs: list[Value] = field(default_factory=list, kw_only=True)
+    record: dict[str, list[Array]] = field(default_factory=lambda: defaultdict(list), kw_only=True)
+
+
+@dataclass(eq=False)
+class Described(Neurons):
+    """Those of an snnTorch module, whose parameters are read and whose inside is not traced."""
+
+    module: nn.Module
     parameters: dict[str, Any]
     gain: Array  # on its input
     delay: int
-    inputs: list[Value] = field(default_factory=list)
-    record: dict[str, list[Array]] = field(default_factory=lambda: {"spikes": [], "u": [], "v": []})
 
 
 def known_class(module: nn.Module) -> type | None:

@@ -1,7 +1,4 @@
-"""What PyTorch's functions mean. Each handler gives the numbers of its result's elements.
-
-A handler takes the function's own arguments, so that Python binds them by position or by name.
-"""
+"""What PyTorch's layers, pools and reductions mean. `elementwise` says how a handler works."""
 
 import re
 from dataclasses import replace
@@ -14,97 +11,15 @@ import torch
 from torch import Tensor
 
 from neurodeploy.frontend import shaping
-from neurodeploy.frontend.torch.provenance import Frame, Ledger, Mixed, Unsupported, Value, as_array
-from neurodeploy.ir import Array, Shape, Window
+from neurodeploy.frontend.torch.elementwise import FLOOR, Elementwise, Numbers
+from neurodeploy.frontend.torch.provenance import Frame, Mixed, Pooled, Unsupported, Value, as_array
+from neurodeploy.ir import Host, Shape, Window
 
 # Such as bi,oi->bo: the signal's last axis meets either axis of a matrix.
 _LINEAR = re.compile(r"([\w.]*)(\w),(\2\w|\w\2)->\1(\w)")
-PRODUCT = "multiplies two signals, which no synapse does. Make one of them a constant"
 
 
-class Operations:
-    """The handlers for one call, whose result is known."""
-
-    def __init__(self, ledger: Ledger, result: Any) -> None:
-        self.ledger, self.result = ledger, result
-
-    def handler(self, name: str) -> Any:
-        return getattr(self, "on_" + name.strip("_"), None)
-
-    def _tracked(self, value: Any) -> bool:
-        return isinstance(value, Tensor) and value in self.ledger.twins
-
-    def _constant(self, *values: Any) -> None:
-        if any(map(self._tracked, values)):
-            raise Unsupported(PRODUCT)
-
-    # Elementwise.
-
-    def _affine(self, x: Tensor, gain: Any = 1.0, bias: Any = 0.0) -> Array:
-        self._constant(gain, bias)
-        gains, biases = (
-            np.broadcast_to(as_array(each), self.result.shape) for each in (gain, bias)
-        )
-        if not (np.isfinite(as_array(gain)).all() and np.isfinite(as_array(bias)).all()):
-            raise Unsupported("uses NaN or infinity. Check that training converged")
-
-        def compute(frame: Frame) -> Value:
-            (value,) = frame.values
-            value = self._scaled(value, _picked(frame, gain, gains))
-            shift = _picked(frame, bias, biases)
-            return self.ledger.add("shift", [value], shift, frame.shape) if shift.any() else value
-
-        return self.ledger.map([x], 1, compute, (gains, biases))
-
-    def _scaled(self, value: Value, gain: Array) -> Value:
-        return value if (gain == 1).all() else self.ledger.add("scale", [value], gain, value.shape)
-
-    def on_add(self, input: Any, other: Any, *, alpha: float = 1) -> Array:
-        if not self._tracked(other):
-            return self._affine(input, bias=alpha * as_array(other))
-        if not self._tracked(input):
-            return self._affine(other, alpha, input)
-
-        def compute(frame: Frame) -> Value:
-            one, two = frame.values[0], self._scaled(frame.values[1], np.array([alpha], float))
-            running = self._running_sum(one, two) or self._running_sum(two, one)
-            return running or self.ledger.add("add", [one, two], None, frame.shape)
-
-        return self.ledger.map([input, other], 1, compute)
-
-    def _running_sum(self, before: Value, now: Value) -> Value | None:
-        """`total = beta * total + now`, written by hand."""
-        beta = np.ones(1)
-        if before.operation == "scale" and before.place.line == self.ledger.place().line:
-            before, beta = before.args[0], before.detail
-        if before.step != now.step - 1 or before.step < 0 or beta.min() < 0 or beta.max() > 1:
-            return None
-        continues = before.operation == "integrate" and before.place == self.ledger.place()
-        starts = before.step == 0 and before.operation == now.operation
-        return self.ledger.add("integrate", [now], beta, now.shape) if continues or starts else None
-
-    def on_sub(self, input: Any, other: Any, *, alpha: float = 1) -> Array:
-        return self.on_add(input, other, alpha=-alpha)
-
-    def on_rsub(self, input: Any, other: Any, *, alpha: float = 1) -> Array:
-        return self.on_add(other, input, alpha=-alpha)
-
-    def on_mul(self, input: Any, other: Any) -> Array:
-        return self._affine(input, other) if self._tracked(input) else self._affine(other, input)
-
-    def on_div(self, input: Any, other: Any, *, rounding_mode: None = None) -> Array:
-        if self._tracked(other) or rounding_mode:
-            raise Unsupported("divides by a signal, or rounds. Divide by a constant instead")
-        return self._affine(input, 1 / as_array(other))
-
-    def on_neg(self, input: Tensor) -> Array:
-        return self._affine(input, -1.0)
-
-    on_radd = on_iadd = on_add
-    on_isub = on_subtract = on_sub
-    on_rmul = on_imul = on_multiply = on_mul
-    on_truediv = on_itruediv = on_idiv = on_true_divide = on_divide = on_div
-
+class Operations(Elementwise):
     def on_batch_norm(
         self,
         input: Tensor,
@@ -115,7 +30,7 @@ class Operations:
         training: bool = False,
         momentum: float = 0.1,
         eps: float = 1e-5,
-    ) -> Array:
+    ) -> Numbers:
         if training or running_mean is None:
             raise Unsupported(
                 "normalizes by the batch's own statistics. Train with track_running_stats=True"
@@ -127,27 +42,32 @@ class Operations:
 
     def on_dropout(
         self, input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
-    ) -> Array:
+    ) -> Numbers:
         if training and p:
             raise Unsupported("drops at random even in eval mode. Pass training=self.training")
-        return self.ledger.twin(input).numpy()
+        return self.ledger.held(input)
 
     on_dropout1d = on_dropout2d = on_dropout3d = on_alpha_dropout = on_dropout
 
     # Weights.
 
-    def on_linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Array:
+    def on_linear(
+        self, input: Tensor, weight: Tensor, bias: Tensor | None = None, work: int | None = None
+    ) -> Numbers:
+        """`work` counts the multiply-accumulates of a step, where the weights overstate them."""
         self._constant(weight, bias)
         weight = weight[None] if weight.ndim == 1 else weight
 
         def compute(frame: Frame) -> Value:
             rows = frame.values[0].size // weight.shape[1]
             kept = frame.shape[:-1] if frame.shape[-1:] == weight.shape[1:] else (rows,)
-            return self.ledger.add("dense", frame.values, (weight, bias), (*kept, len(weight)))
+            return self.ledger.add(
+                "dense", frame.values, (weight, bias, work), (*kept, len(weight))
+            )
 
         return self.ledger.map([input], input.shape[-1], compute)
 
-    def on_matmul(self, input: Tensor, other: Tensor) -> Array:
+    def on_matmul(self, input: Tensor, other: Tensor) -> Numbers:
         if not self._tracked(input) or other.ndim > 2:
             raise Unsupported("multiplies matrices in an unknown way. Write it as signal @ weight")
         self._constant(other)
@@ -157,11 +77,11 @@ class Operations:
 
     def on_addmm(
         self, input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1
-    ) -> Array:
-        product = self._then(self.on_matmul(mat1, mat2), self.result)
-        return self.on_add(self._then(self._affine(product, alpha), self.result), input, alpha=beta)
+    ) -> Numbers:
+        product = self._then(self.on_matmul(mat1, mat2))
+        return self.on_add(self._then(self._affine(product, alpha)), input, alpha=beta)
 
-    def on_einsum(self, equation: str, *operands: Any) -> Array:
+    def on_einsum(self, equation: str, *operands: Any) -> Numbers:
         operands = tuple(operands[0]) if len(operands) == 1 else operands
         found = _LINEAR.fullmatch(equation.replace(" ", ""))
         if not found or sorted(found[2] + found[4]) != sorted(set(found[3]) - set(found[1])):
@@ -179,7 +99,8 @@ class Operations:
         padding: Any = 0,
         dilation: Any = 1,
         groups: int = 1,
-    ) -> Array:
+        work: int | None = None,
+    ) -> Numbers:
         self._constant(weight, bias)
         image = tuple(input.shape[-axes - 1 :])
         padding = padding if isinstance(padding, str) else _each(padding, axes)
@@ -189,7 +110,7 @@ class Operations:
             if frame.values[0].size != prod(image):
                 raise Mixed
             shape = tuple(self.result.shape[-axes - 1 :])
-            return self.ledger.add("convolution", frame.values, (weight, bias, geometry), shape)
+            return self.ledger.add("convolution", frame.values, (weight, bias, work, geometry), shape)
 
         return self.ledger.map([input], prod(image), compute)
 
@@ -206,7 +127,7 @@ class Operations:
         output_padding: Any = 0,
         groups: int = 1,
         dilation: Any = 1,
-    ) -> Array:
+    ) -> Numbers:
         """A convolution, with its kernel mirrored, of the input spread out between zeros."""
         self._constant(weight, bias)
         numbers = self.ledger.twin(input).numpy()
@@ -220,7 +141,8 @@ class Operations:
         spread = self._then(numbers, torch.empty(numbers.shape))
         kernels = weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
         mirrored = kernels.flip(*range(-axes, 0))
-        return self._convolution(axes, spread, mirrored, bias, 1, 0, dilation, groups)
+        work = prod(input.shape[-axes - 1 :]) * weight[0].numel()
+        return self._convolution(axes, spread, mirrored, bias, 1, 0, dilation, groups, work)
 
     on_conv_transpose1d = partialmethod(_transposed_convolution, 1)
     on_conv_transpose2d = partialmethod(_transposed_convolution, 2)
@@ -236,7 +158,7 @@ class Operations:
         padding: Shape,
         dilation: Any = None,
         gain: Any = 1.0,
-    ) -> Array:
+    ) -> Numbers:
         axes = len(kernel)
         plane, out = tuple(input.shape[-axes:]), tuple(self.result.shape[-axes:])
 
@@ -248,7 +170,7 @@ class Operations:
             steps = pair(kernel), pair(stride), pair(padding, 0), pair(_each(dilation or 1, axes))
             window = Window((channels, *pair(plane)), *steps, pair(out))
             value = self.ledger.add(kind, frame.values, window, (channels, *out))
-            return self._scaled(
+            return self.ledger.scaled(
                 value, np.tile(np.ravel(gain), channels) if np.ndim(gain) else np.array([gain])
             )
 
@@ -264,7 +186,7 @@ class Operations:
         dilation: Any = 1,
         ceil_mode: bool = False,
         return_indices: bool = False,
-    ) -> Array:
+    ) -> Numbers:
         geometry = (_each(each, axes) for each in (kernel_size, stride or kernel_size, padding))
         return self._pool("maximum", input, *geometry, dilation)  # type: ignore[call-arg]
 
@@ -277,7 +199,7 @@ class Operations:
         padding: Any = 0,
         *rest: Any,
         **named: Any,
-    ) -> Array:
+    ) -> Numbers:
         kernel, stride, padding = (
             _each(each, axes) for each in (kernel_size, stride or kernel_size, padding)
         )
@@ -295,7 +217,7 @@ class Operations:
 
     def _adaptive_pool(
         self, kind: str, axes: int, input: Tensor, *rest: Any, **named: Any
-    ) -> Array:
+    ) -> Numbers:
         plane, out = input.shape[-axes:], self.result.shape[-axes:]
         edges = [
             (np.arange(m) * n // m, -(-(np.arange(m) + 1) * n // m))
@@ -316,7 +238,7 @@ class Operations:
         for length, (start, stop) in zip(plane, edges, strict=True):
             inside = (start[:, None] <= np.arange(length)) & (np.arange(length) < stop[:, None])
             matrix = np.kron(matrix, inside / (stop - start)[:, None])
-        return self.on_linear(self._view(input, "flatten", -axes), torch.from_numpy(matrix))
+        return self.on_linear(self._view(input, "flatten", -axes), torch.from_numpy(matrix), work=0)
 
     on_max_pool1d, on_max_pool2d = partialmethod(_max_pool, 1), partialmethod(_max_pool, 2)
     on_avg_pool1d, on_avg_pool2d = partialmethod(_average_pool, 1), partialmethod(_average_pool, 2)
@@ -332,7 +254,7 @@ class Operations:
         kernel_size: Any,
         stride: Any = None,
         ceil_mode: bool = False,
-    ) -> Array:
+    ) -> Numbers:
         if norm_type != 1:
             raise Unsupported("pools with a power. Use norm_type=1, which sums, or AvgPool2d")
         return self._pool(
@@ -341,7 +263,7 @@ class Operations:
 
     def on_pad(
         self, input: Tensor, pad: Shape, mode: str = "constant", value: float | None = None
-    ) -> Array:
+    ) -> Numbers:
         if mode == "constant" and not value and len(pad) <= 4 and min(pad) >= 0:
             ones = (1,) * (len(pad) // 2)
             try:
@@ -355,89 +277,111 @@ class Operations:
             .numpy()
         )
 
-    def on_interpolate(self, input: Tensor, *rest: Any, **named: Any) -> Array:
+    def on_interpolate(self, input: Tensor, *rest: Any, **named: Any) -> Numbers:
         if not named.get("mode", "nearest").startswith("nearest"):
             raise Unsupported("interpolates between neurons. Use mode='nearest'")
         twin = self.ledger.twin(input).double()
         return torch.nn.functional.interpolate(twin, *rest, **named).long().numpy()
 
-    # Sums over axes.
+    # Sums over axes, and readouts.
 
     def _view(self, tensor: Tensor, method: str, *args: Any) -> Tensor:
         view = getattr(tensor, method)(*args)
         self.ledger.twins[view] = getattr(self.ledger.twin(tensor), method)(*args)
         return view
 
-    def _then(self, numbers: Array, like: Tensor) -> Tensor:
-        """A tensor that stands for a handler's result, to give to another handler."""
-        tensor = torch.zeros_like(like)
-        self.ledger.mark(tensor, numbers)
-        return tensor
+    def _window(self, input: Tensor, axis: int) -> int | None:
+        """If the axis is time: how many of the last steps it holds, or 0 for all."""
+        if input.shape[axis] == 1 or (self.ledger.samples == 1 and self.ledger.whole(input)):
+            return None
+        steps, samples = self.ledger.along(input, axis)
+        if np.ptp(samples[samples >= 0]):
+            raise Pooled
+        if not np.ptp(steps[samples >= 0]):
+            return None
+        if (np.diff(steps[steps >= 0]) != 1).any():
+            raise Unsupported("uses only some of the steps. Use all, or the last ones, in order")
+        return len(steps) if steps[0] > 0 else 0
 
-    def _is_time(self, input: Tensor, axis: int) -> bool:
-        steps = self.ledger.last_steps(self.ledger.twin(input), axis)
-        if np.ptp(steps) and (steps[0] > 0 or (np.diff(steps) != 1).any()):
-            raise Unsupported("sums over only some of the steps. Sum over all, in their order")
-        return bool(np.ptp(steps))
-
-    def on_cumsum(self, input: Tensor, dim: int, *, dtype: Any = None) -> Array:
-        if not self._is_time(input, dim):
-            raise Unsupported("takes a running sum across neurons. Use a Linear layer")
+    def _on_host(self, input: Tensor, readout: Host, width: int = 1) -> Numbers:
         return self.ledger.map(
-            [input], 1, lambda f: self.ledger.add("integrate", f.values, np.ones(1), f.shape)
+            [input], width, lambda f: self.ledger.add("readout", f.values, readout, f.shape)
         )
+
+    def on_cumsum(self, input: Tensor, dim: int, *, dtype: Any = None) -> Numbers:
+        if self._window(input, dim) != 0:
+            raise Unsupported("takes a running sum across neurons, or of only some of the steps")
+        return self._on_host(input, Host("sum"))
+
+    def _softmax(self, kind: Any, input: Tensor, dim: int | None = None, **ignored: Any) -> Numbers:
+        dim = int(input.ndim not in (0, 1, 3)) if dim is None else dim  # PyTorch's old default
+        if self._window(input, dim) is not None:
+            raise Mixed
+        rows = self._view(input, "movedim", dim, -1)
+        frame = self.ledger.frames([rows], rows.shape[-1])[0][-1]
+        if self.ledger.frames([input], 1)[0][-1].shape != frame.shape:
+            raise Unsupported(f"takes a {kind} over another axis than a step's last. Move it there")
+        result = self._then(self._on_host(rows, Host(kind), rows.shape[-1]), rows)
+        return self.ledger.held(self._view(result, "movedim", -1, dim))
+
+    on_softmax = partialmethod(_softmax, "softmax")
+    on_log_softmax = partialmethod(_softmax, "log_softmax")
 
     def _reduce(
         self,
-        kind: str,
+        kind: Any,
         input: Tensor,
         dim: Any = None,
         keepdim: bool = False,
         *,
         axis: Any = None,
         **ignored: Any,
-    ) -> Array:
+    ) -> Numbers:
         dims = (
             np.arange(input.ndim)
             if dim is None and axis is None
             else np.ravel(axis if dim is None else dim)
         )
         axes = sorted(int(each) % input.ndim for each in dims)
-        for each in [each for each in axes if self._is_time(input, each)]:
-            if kind == "maximum":
-                raise Unsupported(
-                    "takes a maximum over time. Return every step, and take it afterwards"
-                )
-            length = input.shape[each]
-            input = self._view(
-                self._then(self.on_cumsum(input, each), input), "narrow", each, length - 1, 1
-            )
-            if kind == "mean":
-                input = self._then(Operations(self.ledger, input)._affine(input, 1 / length), input)
+        for each, steps in [(each, self._window(input, each)) for each in axes]:
+            if steps is not None:  # the last step stands for all: `check` shows that it may
+                last_step = self._view(input, "narrow", each, -1, 1)
+                input = self._then(self._on_host(last_step, Host(kind, steps)), last_step)
         count = prod(input.shape[each] for each in axes)
         if count == 1:
-            return self.ledger.twin(input).numpy()
+            return self.ledger.held(input)
         last = tuple(range(-len(axes), 0))
         rows = self._view(self._view(input, "movedim", axes, last), "flatten", last[0])
-        pooling = Operations(self.ledger, rows[..., :1])
+        pooling = replace(self, result=rows[..., :1])
         gain = 1 / count if kind == "mean" else 1.0
         return pooling._pool(
-            "maximum" if kind == "maximum" else "pool", rows, (count,), (1,), (0,), gain=gain
+            "maximum" if kind == "max" else "pool", rows, (count,), (1,), (0,), gain=gain
         )
 
     on_sum, on_mean = partialmethod(_reduce, "sum"), partialmethod(_reduce, "mean")
-    on_amax = partialmethod(_reduce, "maximum")
+    on_amax = partialmethod(_reduce, "max")
+
+    def on_max(self, input: Tensor, dim: Any = None, *rest: Any, **named: Any) -> Numbers:
+        if isinstance(other := named.get("other", dim), Tensor):
+            return self.on_maximum(input, other)
+        return self.on_amax(input, dim, *rest, **named)
+
+    def on_maximum(self, input: Tensor, other: Tensor) -> Numbers:
+        """Only `peak = maximum(peak, now)`, from the first step or from minus infinity."""
+        signals = [each for each in (input, other) if self.ledger.depends(each)]
+        if len(signals) == 1:
+            if not torch.isneginf(other if signals[0] is input else input).all():
+                raise Unsupported(FLOOR)
+            return self.ledger.held(signals[0])
+
+        def compute(frame: Frame) -> Value:
+            peak, now = sorted(frame.values, key=lambda value: value.step)
+            if peak.step != now.step - 1:
+                raise Unsupported("takes the maximum of two signals. Stack them, and use MaxPool")
+            return self.ledger.add("readout", [now], Host("max"), frame.shape)
+
+        return self.ledger.map(signals, 1, compute)
 
 
 def _each(value: Any, axes: int) -> Shape:
     return tuple(int(each) for each in np.broadcast_to(value, axes))
-
-
-def _picked(frame: Frame, given: Any, everywhere: Array) -> Array:
-    """A constant's values in one frame, which must be the same in every sample."""
-    if np.size(as_array(given)) == 1:
-        return as_array(given).reshape(1)
-    picked = frame.pick(everywhere, slice(None))
-    if (picked != picked[0]).any():
-        raise Mixed
-    return picked[0]

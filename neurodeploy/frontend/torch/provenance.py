@@ -3,7 +3,8 @@
 A Value is one layer's output at one step. Each of its elements, in each sample, has a number, and
 every tensor that depends on the input has a twin that holds those numbers. Views, slices and
 stacks are simply repeated on the twin. So a layer's input can be read back as Values, however
-the model has arranged its time and batch axes.
+the model has arranged its time and batch axes. Most tensors are just one Value, and get their
+twin only if they are rearranged.
 """
 
 from __future__ import annotations
@@ -23,10 +24,15 @@ from neurodeploy.ir import Array, Shape
 
 CONSTANT = -1  # the number of an element that does not depend on the input
 TIMELESS = -1  # the step of what depends on a static input alone
+ELEMENTWISE = ("scale", "shift", "add", "gated")
 
 
 class Unsupported(Exception):
     """An operation that cannot be deployed. Completes "This line ...", and gives the remedy."""
+
+
+class Foreign(Unsupported):
+    """One that is unsupported wherever the time and batch axes lie."""
 
 
 class Mixed(Unsupported):
@@ -34,11 +40,20 @@ class Mixed(Unsupported):
         super().__init__("mixes samples or time steps. Keep the batch and time axes apart")
 
 
+class Pooled(Mixed):
+    """A sum over the batch, which is harmless as a statistic beside the output."""
+
+
+class WrongLayout(Exception):
+    """The run makes no sense if the input's time and batch axes are where they were assumed."""
+
+
 @dataclass(frozen=True)
 class Place:
     layer: str = ""
     line: str = ""  # file:line, where the model's own code is on the stack
     kind: str = ""
+    site: str = ""  # file:line of the call itself, which may be in a neuron library
 
     def __str__(self) -> str:
         layer = f"layer '{self.layer}' ({self.kind})" if self.layer else self.kind
@@ -48,17 +63,43 @@ class Place:
 @dataclass(eq=False)
 class Value:
     operation: str
-    args: tuple[Value, ...]
+    args: tuple[Value, ...] = field(repr=False)
     detail: Any
     shape: Shape
     step: int
     place: Place
     key: int = 0  # the same for the same computation at another step
     first: int = 0  # the number of its first element
+    stateful: bool = False  # it is elementwise arithmetic that reaches into an earlier step
 
     @property
     def size(self) -> int:
         return prod(self.shape)
+
+    def lineage(self) -> list[tuple[Value, Array, Array]]:
+        """Each Value that this one is `gain * that + offset` of, from itself to their root."""
+        found = [(self, np.ones(1), np.zeros(1))]
+        while (value := found[-1][0]).operation in ("scale", "shift"):
+            gain, offset = found[-1][1:]
+            if value.operation == "scale":
+                found.append((value.args[0], gain * value.detail, offset))
+            else:
+                found.append((value.args[0], gain, offset + gain * value.detail))
+        return found
+
+    @property
+    def root(self) -> Value:
+        return self.args[0].root if self.operation in ("scale", "shift") else self
+
+    def ancestors(self, since: int) -> set[Value]:
+        """What it is computed from elementwise, back to a step."""
+        found, waiting = {self}, [self]
+        while waiting:
+            value = waiting.pop()
+            if value.operation in ELEMENTWISE and not TIMELESS < value.step < since:
+                waiting += [arg for arg in value.args if arg not in found]
+                found.update(value.args)
+        return found
 
 
 @dataclass
@@ -84,10 +125,11 @@ class Ledger:
     latest: dict[int, Value] = field(default_factory=dict)  # by key
 
     def __post_init__(self) -> None:
-        self.twins = WeakIdKeyDictionary()
+        self.twins = WeakIdKeyDictionary()  # a tensor of numbers, or the Value that it would hold
         self._keys: dict[Any, int] = {}
-        self._table = np.zeros((256, 4), np.int64)  # first number, size, step, is a problem
+        self._table = np.zeros((256, 3), np.int64)  # first number, size, step
         self._next = 0
+        self._has_problems = False
 
     def add(
         self,
@@ -101,51 +143,119 @@ class Ledger:
         """`identity` stands in for the key's usual parts: the line, the detail and the inputs."""
         step = max((arg.step for arg in args), default=TIMELESS) if step is None else step
         value = Value(operation, tuple(args), detail, shape, step, self.place(), first=self._next)
+        if operation in ELEMENTWISE:
+            value.stateful = any(a.stateful or TIMELESS < a.step < step for a in args)
         if identity is None:
-            inputs = tuple((a.key, a.step == TIMELESS or step - a.step + 2) for a in args)
-            identity = (value.place, _digest(detail), inputs)
-        value.key = self._keys.setdefault((operation, identity), len(self._keys))
-        if step >= self.latest.get(value.key, value).step:
-            self.latest[value.key] = value
+            identity = (value.place, _digest(detail), tuple(_as_input(a, step) for a in args))
+            if earlier := self.latest.get(self._keys.get((operation, identity), -1)):
+                value.detail = earlier.detail  # keep one copy of weights that each step computes
+        self._has_problems |= operation == "problem"
+        self._file(value, identity)
         if len(self.values) == len(self._table):
             self._table = np.concatenate([self._table, self._table])
-        self._table[len(self.values)] = value.first, value.size, step, operation == "problem"
+        self._table[len(self.values)] = value.first, value.size, step
         self.values.append(value)
         self._next += self.samples * value.size
         return value
 
+    def relabel(self, value: Value, step: int, identity: Any) -> None:
+        """Say what a Value turned out to be."""
+        if self.latest.get(value.key) is value:
+            del self.latest[value.key]
+        value.step, value.stateful = step, True
+        self._table[self._owners(np.array([value.first])), 2] = step
+        self._file(value, identity)
+
+    def _file(self, value: Value, identity: Any) -> None:
+        value.key = self._keys.setdefault((value.operation, identity), len(self._keys))
+        if value.step >= self.latest.get(value.key, value).step:
+            self.latest[value.key] = value
+
+    def lag(self, value: Value) -> int:
+        """How many steps before the last one it was computed."""
+        return 0 if value.step == TIMELESS else self.latest.get(value.key, value).step - value.step
+
+    def scaled(self, value: Value, gain: Array, offset: Array | None = None) -> Value:
+        if not (gain == 1).all():
+            value = self.add("scale", [value], gain, value.shape)
+        shifts = offset is not None and offset.any()
+        return self.add("shift", [value], offset, value.shape) if shifts else value
+
     def numbers(self, value: Value) -> Array:
-        return value.first + np.arange(self.samples * value.size).reshape(self.samples, -1)
+        span = np.arange(value.first, value.first + self.samples * value.size)
+        return span.reshape(self.samples, -1)
 
     def twin(self, tensor: Tensor) -> Tensor:
         found = self.twins.get(tensor)
-        return torch.full_like(tensor, CONSTANT, dtype=torch.int64) if found is None else found
-
-    def mark(self, tensor: Tensor, numbers: Array | int) -> None:
-        """In place where the tensor has a twin already, so that its views see the change too."""
-        if tensor not in self.twins:
+        if found is None:
+            return torch.full_like(tensor, CONSTANT, dtype=torch.int64)
+        if isinstance(found, Value):
             self.twins[tensor] = torch.empty_like(tensor, dtype=torch.int64)
-        given = torch.as_tensor(numbers)
-        self.twins[tensor].copy_(given.reshape(tensor.shape) if given.ndim else given)
+            self.mark(tensor, found)
+        return self.twins[tensor]
+
+    def held(self, tensor: Tensor) -> Value | Array:
+        """What `mark` takes, to make another tensor the same."""
+        found = self.twins.get(tensor)
+        return found if isinstance(found, Value) else self.twin(tensor).numpy()
+
+    def mark(self, tensor: Tensor, numbers: Value | Array) -> None:
+        """In place where the tensor has a twin already, so that its views see the change too."""
+        twin = self.twins.get(tensor)
+        if not isinstance(twin, Tensor):
+            if isinstance(numbers, Value):
+                self.twins[tensor] = numbers
+                return
+            self.twins[tensor] = twin = torch.empty_like(tensor, dtype=torch.int64)
+        if isinstance(numbers, Value) and numbers.operation == "problem":
+            twin.fill_(numbers.first)
+        else:
+            numbers = self.numbers(numbers) if isinstance(numbers, Value) else numbers
+            twin.copy_(torch.as_tensor(numbers).reshape(tensor.shape))
+
+    def depends(self, tensor: Any) -> bool:
+        """Whether it depends on the input. A part of a tensor that does, may not."""
+        found = self.twins.get(tensor) if isinstance(tensor, Tensor) else None
+        if isinstance(found, Tensor):
+            numbers = found.numpy()
+            return bool(numbers.size and (numbers.flat[0] >= 0 or numbers.max() >= 0))
+        return found is not None
+
+    def whole(self, tensor: Tensor) -> Value | None:
+        """The Value that the tensor is, if it is just one, in order."""
+        found = self.twins.get(tensor)
+        if not isinstance(found, Tensor):
+            return found
+        numbers = found.numpy()
+        if not numbers.size or numbers.flat[0] < 0:
+            return None
+        value = self.values[self._owners(numbers.flat[:1])[0]]
+        if value.operation == "problem":
+            return value if (numbers == value.first).all() else None
+        fits = numbers.size == self.samples * value.size and numbers.flat[0] == value.first
+        return value if fits and (numbers.ravel() == self.numbers(value).ravel()).all() else None
 
     def origins(self, tensors: Sequence[Tensor]) -> list[Value]:
         """Every Value that the tensors hold elements of."""
-        found: set[int] = set()
+        found: set[Value] = set()
         for tensor in tensors:
-            numbers = self.twin(tensor).numpy().ravel()
-            found.update(np.flatnonzero(np.bincount(self._owners(numbers[numbers >= 0]))).tolist())
-        return [self.values[index] for index in sorted(found)]
+            if value := self.whole(tensor):
+                found.add(value)
+            elif tensor in self.twins:
+                numbers = self.twin(tensor).numpy().ravel()
+                counts = np.bincount(self._owners(numbers[numbers >= 0]))
+                found.update(self.values[index] for index in np.flatnonzero(counts))
+        return sorted(found, key=lambda value: value.first)
 
     def is_spoiled(self, tensors: Sequence[Tensor]) -> bool:
         """Whether any of them holds the result of an unsupported operation."""
-        if not self._table[: len(self.values), 3].any():
-            return False
-        return any(value.operation == "problem" for value in self.origins(tensors))
+        return self._has_problems and any(v.operation == "problem" for v in self.origins(tensors))
 
-    def last_steps(self, numbers: Tensor, axis: int) -> Array:
-        """The latest step in each slice along an axis."""
-        slices = numbers.movedim(axis, 0).reshape(numbers.shape[axis], -1).numpy()
-        return self._locate(slices)[0].max(axis=1)
+    def along(self, tensor: Tensor, axis: int) -> tuple[Array, Array]:
+        """The latest step, and the last sample, in each slice along an axis."""
+        slices = self.twin(tensor).movedim(axis, 0).reshape(tensor.shape[axis], -1).numpy()
+        steps, samples = self.locate(slices)
+        return steps.max(axis=1), samples.max(axis=1)
 
     def map(
         self,
@@ -153,17 +263,19 @@ class Ledger:
         width: int,
         compute: Callable[[Frame], Value],
         constants: Sequence[Array] = (),
-    ) -> Array:
+    ) -> Value | Array:
         """Apply an operation on rows of `width` elements, step by step; give the result's numbers.
 
         The tensors, and the constants that `compute` picks from, all have one shape.
         """
         frames, copies = self.frames(tensors, width, constants)
+        if len(frames) == 1 and np.array_equal(frames[0].rows.ravel(), np.arange(len(copies))):
+            return compute(frames[0])
         numbers = None
         for frame in frames:
             result = self.numbers(compute(frame)).reshape(*frame.rows.shape, -1)
             if numbers is None:
-                numbers = np.empty((len(copies), result.shape[2]), np.int64)
+                numbers = np.full((len(copies), result.shape[2]), CONSTANT)
             if numbers.shape[1] != result.shape[2]:
                 raise Mixed
             numbers[frame.rows] = result
@@ -178,7 +290,11 @@ class Ledger:
         one_step: bool = False,
     ) -> tuple[list[Frame], Array]:
         """The tensors' frames in order of step; and for each row, the row that stands for it."""
-        shape = torch.broadcast_shapes(*(t.shape for t in tensors), *(c.shape for c in constants))
+        shape = np.broadcast_shapes(*(t.shape for t in tensors), *(c.shape for c in constants))
+        values = [value for t in tensors if t.shape == shape and (value := self.whole(t))]
+        if len(values) == len(tensors) and not values[0].size % width:
+            each = np.arange(self.samples)
+            return [Frame(values, each[:, None], values[0].size, self.frame_shape(shape))], each
         twins = [self.twin(tensor).expand(shape).numpy().ravel() for tensor in tensors]
         if not twins[0].size:
             raise Mixed
@@ -187,21 +303,23 @@ class Ledger:
         rows = [twin.reshape(-1, width) for twin in twins]
         # Where each row is one Value's own, its first element speaks for it.
         steps, samples = zip(
-            *(self._locate(each[:, :1] if whole else each) for each in rows), strict=True
+            *(self.locate(each[:, :1] if whole else each) for each in rows), strict=True
         )
         step, sample = np.hstack(steps).max(axis=1), np.hstack(samples)
         if not whole:
             known = np.maximum.reduce([each.ravel() for each in samples])
             filled = _spread_labels(known.reshape(shape)).reshape(-1, width)
             sample = np.hstack([np.where(each < 0, filled, each) for each in samples])
-        if (sample != sample[:, :1]).any() or (sample.min() < 0 and self.samples > 1):
+        # Rows of constants, such as the steps before a delayed signal arrives, stay constants.
+        live = np.maximum.reduce([each.max(axis=1) for each in samples]) >= (-1 if one_step else 0)
+        if (sample != sample[:, :1])[live].any() or (sample[live].min() < 0 and self.samples > 1):
             raise Mixed
         sample = np.maximum(sample[:, 0], 0)
         copies = np.arange(len(step))
         if step.max() == TIMELESS and not one_step:  # a static input, maybe repeated for each step
             fixed = [np.broadcast_to(each, shape).reshape(-1, width) for each in constants]
             copies = _first_equal_rows([*rows, *fixed, sample[:, None]])
-        kept = np.flatnonzero(copies == np.arange(len(step)))
+        kept = np.flatnonzero((copies == np.arange(len(step))) & live)
         step = np.full_like(step, step.max()) if one_step else step
         order = kept[np.lexsort((sample[kept], step[kept]))]
         labels = np.repeat((step + 1) * self.samples + sample, width).reshape(shape)
@@ -212,18 +330,25 @@ class Ledger:
             ).any():
                 raise Mixed
             frame = Frame([], group.reshape(self.samples, -1), width, ())
-            frame.shape = _frame_shape(labels, frame.rows.shape[1] * width, self.samples)
+            frame.shape = shape_within(labels, frame.rows.shape[1] * width, self.samples)
             frame.values = [
-                self._gather(frame, twin, tensor, shape)
+                self.gather(frame, twin, tensor.expand(shape))
                 for twin, tensor in zip(twins, tensors, strict=True)
             ]
             frames.append(frame)
         return frames, copies
 
+    def frame_shape(self, shape: Shape) -> Shape:
+        """One sample's part of a tensor that is a single step."""
+        if self.samples == 1:
+            return shape[shape[:1] == (1,) and len(shape) > 1 :]
+        size = prod(shape) // self.samples
+        return next((shape[i:] for i in range(len(shape) + 1) if prod(shape[i:]) == size), (size,))
+
     def _owners(self, numbers: Array) -> Array:
         return np.searchsorted(self._table[: len(self.values), 0], numbers, "right") - 1
 
-    def _locate(self, numbers: Array) -> tuple[Array, Array]:
+    def locate(self, numbers: Array) -> tuple[Array, Array]:
         """Each element's step and sample; -1 for a constant."""
         owners, constant = self._owners(numbers), numbers < 0
         sample = (numbers - self._table[owners, 0]) // np.maximum(self._table[owners, 1], 1)
@@ -246,7 +371,7 @@ class Ledger:
                 return None
         return size
 
-    def _gather(self, frame: Frame, twin: Array, tensor: Tensor, shape: Sequence[int]) -> Value:
+    def gather(self, frame: Frame, twin: Array, tensor: Tensor) -> Value:
         """The Value that a frame of one tensor is: an old one, or a selection from old ones."""
         numbers = frame.pick(twin, slice(None))
         if numbers[0, 0] >= 0:
@@ -262,7 +387,7 @@ class Ledger:
             args.append(self.values[owner])
             targets = np.flatnonzero(owners == owner)
             picks.append((targets, numbers[0, targets] - args[-1].first))
-        fixed = np.where(tracked, 0, frame.pick(as_array(tensor.expand(tuple(shape)))))
+        fixed = np.zeros(1) if tracked.all() else np.where(tracked, 0, frame.pick(as_array(tensor)))
         return self.add("gather", args, (picks, fixed), frame.shape)
 
 
@@ -272,13 +397,21 @@ def as_array(value: Any) -> Array:
     )
 
 
+def _as_input(value: Value, step: int) -> Any:
+    """What a Value adds to its reader's key. A state's own key would hold its whole history."""
+    if value.step == TIMELESS:
+        return value.key
+    if value.step < step and value.operation in ELEMENTWISE:
+        return value.operation, value.place, _digest(value.detail), step - value.step
+    return value.key, step - value.step
+
+
 def _digest(detail: Any) -> Any:
     if isinstance(detail, torch.nn.Parameter):
         return id(detail)
     if isinstance(detail, Tensor | np.ndarray):
-        return zlib.crc32(
-            np.ascontiguousarray(detail.detach() if isinstance(detail, Tensor) else detail).data
-        )
+        values = detail.detach().float().numpy() if isinstance(detail, Tensor) else detail
+        return values.shape, zlib.crc32(np.ascontiguousarray(values).data)
     return tuple(map(_digest, detail)) if isinstance(detail, tuple | list) else detail
 
 
@@ -300,7 +433,7 @@ def _first_equal_rows(parts: Sequence[Array]) -> Array:
     return first[inverse]
 
 
-def _frame_shape(labels: Array, size: int, samples: int) -> Shape:
+def shape_within(labels: Array, size: int, samples: int) -> Shape:
     """The axes along which neither step nor sample changes."""
     shape = [
         length

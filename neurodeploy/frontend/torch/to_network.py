@@ -3,82 +3,98 @@
 Nothing here shows that the earlier steps did the same. `check` does.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.frontend import shaping
 from neurodeploy.frontend.builder import Builder, Signal, total
-from neurodeploy.frontend.torch.neurons import Neurons
-from neurodeploy.frontend.torch.provenance import TIMELESS, Value, as_array
-from neurodeploy.frontend.torch.running import Run
-from neurodeploy.ir import Array, Conv, Graph, Shape, Sparse, Synapses, Window
+from neurodeploy.frontend.torch.elementwise import PRODUCT
+from neurodeploy.frontend.torch.equations import Equations, Form, Membrane, Neuron
+from neurodeploy.frontend.torch.neurons import Described, Neurons
+from neurodeploy.frontend.torch.provenance import ELEMENTWISE, TIMELESS, Value, as_array
+from neurodeploy.frontend.torch.running import Returned, Run
+from neurodeploy.frontend.torch.thresholds import Threshold
+from neurodeploy.ir import Array, Conv, Graph, Host, Output, Reset, Shape, Sparse, Synapses, Window
+
+SUM, MEAN = Host("sum"), Host("mean")
 
 
 @dataclass(frozen=True)
 class _Rolled:
+    """A signal, and the readouts that the host applies to it afterwards."""
+
     signal: Signal
-    # Stands for the signal's mean over time. That commutes with every affine layer, so it is
-    # taken last, at the output.
-    averaged: bool = False
+    host: tuple[Host, ...] = ()
 
 
-def roll(run: Run) -> tuple[Graph, dict[str, Neurons]]:
-    """The Network, and the traced neurons behind its populations."""
+def roll(run: Run) -> tuple[Graph, dict[str, int]]:
+    """The Network; and for its traced populations, their places among the run's."""
     roller = _Roller(run)
-    outputs = []
-    for index, returned in enumerate(run.outputs):
-        rolled = roller.read(returned.value)
-        name = "output" if not index else f"output{index}"
-        signal = rolled.signal.reshaped(returned.shape)
-        if rolled.averaged:
-            outputs.append(
-                roller.builder.output(name, roller.builder.integrated(name, signal), "mean")
-            )
-        else:
-            outputs.append(
-                roller.builder.output(name, signal, "each" if returned.each_step else "last")
-            )
-    while roller.waiting:
-        roller.populate(roller.waiting.pop())
+    outputs = [roller.output(index, each) for index, each in enumerate(run.outputs.values())]
+    roller.populate()
     network = roller.builder.finish(outputs)
     if not network.readers("input") and all(output.source != "input" for output in outputs):
         raise NeurodeployError(
-            f"{run.outputs[0].value.place}: the last step does not depend on the input. If one "
-            "neuron module is called twice in a step, give each layer its own."
+            f"{next(iter(run.outputs.values())).value.place}: the last step does not depend on the "
+            "input. If one neuron module is called twice in a step, give each layer its own."
         )
-    return network, {name: each for each, name in roller.names.items()}
+    return network, {name: index for index, name in enumerate(roller.names.values())}
 
 
 class _Roller:
     def __init__(self, run: Run) -> None:
-        self.latest, self.steps = run.tracer.ledger.latest, run.x.shape[1]
+        self.run, self.ledger = run, run.tracer.ledger
+        self.equations = Equations(self.ledger, run.populations)
         self.builder = Builder(run.x.shape[2:] or (1,))
-        self.names: dict[Neurons, str] = {}
-        self.waiting: list[Neurons] = []
+        self.names = {each: self.builder.unique(_name_of(each)) for each in run.populations}
+        self.neurons: dict[Threshold, Neuron] = {
+            each: self.equations.neuron(each)
+            for each in run.populations
+            if isinstance(each, Threshold)
+        }
+        self.before_reset: dict[Threshold, bool] = {}  # how its membrane is read, if it is
         self.done: dict[int, _Rolled] = {}
         self.path: list[Value] = []
 
-    def populate(self, neurons: Neurons) -> None:
-        signal = self._each_step(self.read(neurons.inputs[-1]), neurons.inputs[-1])
-        signal = self.builder.scaled(
-            self.names[neurons], signal.reshaped(neurons.shape or (1,)), neurons.gain
-        )
-        signal = self.builder.delayed(signal, neurons.delay)
-        self.builder.population(self.names[neurons], signal, **neurons.parameters)
+    def output(self, index: int, returned: Returned) -> Output:
+        name, reading, rolled = f"output{index or ''}", returned.reading, self.read(returned.value)
+        signal, host = rolled.signal.reshaped(reading.shape), rolled.host
+        answer: Any = "each" if self.run.each_step(returned) else "last"
+        if host[:1] == (MEAN,) and answer == "last":  # the chip sums, and the host divides
+            signal, host, answer = self.builder.integrated(name, signal), host[1:], "mean"
+        position = None if reading.position == index else reading.position
+        output = self.builder.output(name, signal, answer)
+        return replace(output, host=host, name=reading.name, position=position)
+
+    def populate(self) -> None:
+        """Only when all is read is it known in which form each membrane must be kept."""
+        signals = {neurons: self._input_of(neurons) for neurons in reversed(self.names)}
+        for neurons, signal in signals.items():
+            described: Any = self.neurons[neurons] if isinstance(neurons, Threshold) else neurons
+            self.builder.population(self.names[neurons], signal, **described.parameters)
+
+    def _input_of(self, neurons: Neurons) -> Signal:
+        last, shape = neurons.inputs[-1], neurons.shape or (1,)
+        if isinstance(neurons, Described):
+            signal = self._on_chip(self.read(last), last).reshaped(shape)
+            signal = self.builder.scaled(self.names[neurons], signal, neurons.gain)
+            return self.builder.delayed(signal, neurons.delay)
+        assert isinstance(neurons, Threshold)
+        late = min(neurons.idle, self.run.steps - len(neurons.inputs))
+        return self._on_chip(self._sum(self.neurons[neurons].input, last, late), last).reshaped(shape)
 
     def read(self, value: Value) -> _Rolled:
         """A value as seen from the last step."""
-        last = self.latest[value.key]
+        last = self.ledger.latest.get(value.key, value)
         if last.key not in self.done:
-            if any(
-                each.place == last.place
-                and each.operation == last.operation
-                and each.step != last.step >= 0
+            if last.stateful and any(
+                each.key == last.key or (each.place == last.place and each.step != last.step)
                 for each in self.path
-                if last.operation == "add"
+                if each.operation == last.operation == "add"
             ):
                 raise NeurodeployError(
                     f"{last.place}: keeps a state of its own from step to step. Only a running "
@@ -88,72 +104,171 @@ class _Roller:
             self.done[last.key] = self._build(last)
             self.path.pop()
         rolled = self.done[last.key]
-        delay = 0 if value.step == TIMELESS else last.step - value.step
-        return _Rolled(self.builder.delayed(rolled.signal, delay), rolled.averaged)
-
-    def _each_step(self, rolled: _Rolled, value: Value) -> Signal:
-        if rolled.averaged:
-            raise NeurodeployError(
-                f"{value.place}: uses a mean over time, which is known only at the end, in more "
-                "than a linear layer. Take the mean last."
-            )
-        return rolled.signal
-
-    def _mean_of(self, value: Value) -> Value | None:
-        """The value whose mean this is: a sum over time divided by the steps, in either order."""
-        if not value.args:
-            return None
-        inner = value.args[0]
-        by_kind = {each.operation: each for each in (value, inner)}
-        if by_kind.keys() != {"integrate", "scale"}:
-            return None
-        is_mean = np.allclose(by_kind["scale"].detail * self.steps, 1, 1e-6)
-        return inner.args[0] if is_mean and by_kind["integrate"].detail.min() == 1 else None
+        return replace(rolled, signal=self.builder.delayed(rolled.signal, self.ledger.lag(value)))
 
     def _build(self, value: Value) -> _Rolled:
         builder, shape = self.builder, value.shape or (1,)
         if value.operation == "input":
             return _Rolled(builder.input)
         if isinstance(value.detail, Neurons):
-            if value.detail not in self.names:
-                self.names[value.detail] = builder.unique(
-                    value.place.layer or value.place.kind.lower()
-                )
-                self.waiting.append(value.detail)
             name = self.names[value.detail]
             if value.operation == "spikes":
                 return _Rolled(Signal.of(name, shape))
             return _Rolled(builder.state(name, shape, "u" if value.operation == "u" else "v"))
-        if inner := self._mean_of(value):
-            return _Rolled(self._each_step(self.read(inner), value), averaged=True)
+        if mean := self._mean(value):
+            return mean
+        if self.equations.is_state(value):
+            return self._filtered(value)
+        if value.operation in ELEMENTWISE:
+            return self._sum(self.equations.expand(value, ends=self._is_whole), value)
         args = [self.read(arg) for arg in value.args]
-        averaged = bool(args) and all(arg.averaged for arg in args)
-        if not averaged or value.operation in ("maximum", "integrate"):
-            for arg in args:
-                self._each_step(arg, value)
+        if value.operation == "readout":
+            return self._read_out(args[0], value.detail, value)
+        if value.operation == "maximum":
+            args = [_Rolled(self._on_chip(args[0], value))]
         try:
-            return _Rolled(
-                self._apply(value, [arg.signal for arg in args]).reshaped(shape), averaged
-            )
+            signal = self._apply(value, [arg.signal for arg in args]).reshaped(shape)
         except shaping.Mismatch as mismatch:
             raise NeurodeployError(f"{value.place}: {mismatch}.") from None
+        has_bias = value.operation in ("dense", "convolution") and value.detail[1] is not None
+        return _Rolled(signal, self._common_host(args, value, shifts=has_bias))
+
+    # Sums over time, and the host's readouts.
+
+    def _read_out(self, rolled: _Rolled, readout: Host, value: Value) -> _Rolled:
+        if readout == SUM and not rolled.host:
+            return _Rolled(self.builder.integrated("accumulator", rolled.signal))
+        return _Rolled(rolled.signal, (*rolled.host, readout))
+
+    def _filtered(self, state: Value) -> _Rolled:
+        """Its own input may read it, so it is named before that is built."""
+        found, shape = self.equations.filter(state), state.shape or (1,)
+        sums = (found.beta == 1).all()
+        name = self.builder.unique("accumulator" if sums else state.place.layer or "integrator")
+        self.done[state.key] = _Rolled(self.builder.state(name, shape))
+        rolled = self._sum(found.input, state)
+        if rolled.host and sums:
+            return self._read_out(rolled, SUM, state)
+        self.builder.population(name, self._on_chip(rolled, state), beta=found.beta)
+        return self.done[state.key]
+
+    def _summand(self, value: Value) -> Form | None:
+        """What it is the sum of, over all steps."""
+        if value.operation == "readout" and value.detail == SUM:
+            return self.equations.expand(value.args[0], ends=self._is_whole)
+        if self.equations.is_state(value) and not self.ledger.lag(value):
+            found = self.equations.filter(value)
+            return found.input if (found.beta == 1).all() else None
+        return None
+
+    def _averaged(self, value: Value) -> Form | None:
+        """What it is the mean of: a sum over time divided by the steps, in either order."""
+        steps = self.run.steps
+        if value.operation == "scale" and np.allclose(value.detail * steps, 1, 1e-6):
+            return self._summand(value.args[0])
+        form = self._summand(value)
+        if form and steps > 1 and not form.under and self.run.call.layout.time is not None:
+            if all(np.allclose(gain * steps, 1, 1e-6) for gain in form.terms.values()):
+                return Form(dict.fromkeys(form.terms, np.ones(1)))
+        return None
+
+    def _mean(self, value: Value) -> _Rolled | None:
+        form = self._averaged(value)
+        return form and self._read_out(self._sum(form, value), MEAN, value)
+
+    def _is_whole(self, value: Value) -> bool:
+        """Whether it is read as one thing, and not multiplied out."""
+        is_mean = value.operation == "scale" and self._averaged(value) is not None
+        return is_mean or self.equations.is_state(value)
+
+    def _on_chip(self, rolled: _Rolled, value: Value) -> Signal:
+        if rolled.host:
+            raise NeurodeployError(
+                f"{value.place}: goes on from {rolled.host[-1]}, which the host takes after the "
+                "chip has run. Make that the model's last operation."
+            )
+        return rolled.signal
+
+    def _common_host(self, parts: list[_Rolled], value: Value, shifts: bool) -> tuple[Host, ...]:
+        """A linear layer after a mean or a sum over time can as well come before it."""
+        hosts = {part.host for part in parts}
+        commuting = ("mean",) if shifts else ("mean", "sum")
+        if len(hosts) == 1 and all(each.kind in commuting for each in parts[0].host):
+            return parts[0].host
+        for part in parts:
+            self._on_chip(part, value)
+        return ()
+
+    # Equations.
+
+    def _sum(self, form: Form, value: Value, late: int = 0) -> _Rolled:
+        """`late` delays a static input, which has no steps of its own to show that."""
+        builder, shape, name = self.builder, value.shape or (1,), value.place.layer or "scale"
+        form = Form(dict(form.terms), dict(form.under), form.delay)
+        membranes = {t for f in (form, *form.under.values()) for t in f.terms if isinstance(t, Membrane)}
+        parts = [_Rolled(self._membrane(form, each, value)) for each in membranes]
+        if any(each.terms for each in form.under.values()):
+            raise NeurodeployError(f"{value.place}: {PRODUCT}.")
+        constants, gains = [], []
+        for term, gain in sorted(form.terms.items(), key=lambda item: getattr(item[0], "first", 0)):
+            if isinstance(term, int):
+                constants.append(builder.delayed(Signal(shape).shifted(gain), term))
+            elif isinstance(term, Value):
+                rolled = self.read(term)
+                signal = builder.scaled(name, rolled.signal.reshaped(shape), gain)
+                signal = builder.delayed(signal, late * (term.step == TIMELESS))
+                parts.append(_Rolled(signal, rolled.host))
+                gains.append(gain)
+        signal = total([*(part.signal for part in parts), *constants] or [Signal(shape)])
+        signal = builder.delayed(signal, form.delay)
+        if len(parts) == len(gains) == 1 and [each.kind for each in parts[0].host] == ["max"]:
+            if gains[0].min() > 0:
+                return _Rolled(signal, parts[0].host)
+        if len(parts) == 1 and parts[0].host and not constants and (gains[0] == 1).all():
+            return parts[0]
+        return _Rolled(signal, self._common_host(parts, value, shifts=bool(constants)))
+
+    def _membrane(self, form: Form, membrane: Membrane, value: Value) -> Signal:
+        """Take a membrane out of the form, in terms of what its population keeps."""
+        neurons, spikes = membrane.neurons, membrane.spikes
+        neuron, shape = self.neurons[neurons], value.shape or (1,)
+        change = form.under.pop(spikes, Form())
+        gain, lost = form.take(membrane), -change.terms.get(membrane, np.zeros(1))
+        level, parameters, rule = neuron.level, neuron.parameters, neuron.parameters["reset"]
+        before = not lost.any()
+        zeroes = rule in (Reset.ZERO, Reset.ZERO_DELAYED)
+        if change.terms.keys() - {membrane} or not (before or (zeroes and np.allclose(lost, gain))):
+            raise NeurodeployError(f"{value.place}: {PRODUCT}.")
+        if zeroes and (
+            self.before_reset.setdefault(neurons, before) != before
+            or (before and parameters["v_reset"].any())
+        ):
+            raise NeurodeployError(
+                f"{value.place}: needs a membrane from before its reset, which Loihi's neuron does "
+                "not keep here. Use the membrane after the reset."
+            )
+        form.add(0, -gain * level)
+        if zeroes and before:
+            parameters["reset"] = Reset.ZERO_DELAYED
+        elif zeroes:
+            form.add(spikes, gain * (level - parameters["v_reset"]))
+        elif rule is Reset.SUBTRACT:
+            form.add(spikes, gain * level)
+        state = self.builder.state(self.names[neurons], neurons.shape or (1,)).reshaped(shape)
+        return self.builder.delayed(self.builder.scaled("scale", state, gain), self.ledger.lag(spikes))
+
+    # Layers.
 
     def _apply(self, value: Value, args: list[Signal]) -> Signal:
         builder, detail, shape = self.builder, value.detail, value.shape or (1,)
         name = value.place.layer or value.operation
         match value.operation:
-            case "add":
-                return total(args)
-            case "scale":
-                return builder.scaled(name, args[0], detail)
-            case "shift":
-                return args[0].shifted(detail)
-            case "integrate":
-                return builder.integrated("accumulator", args[0], detail)
             case "maximum":
                 return builder.maximum(builder.unique(name), args[0], detail, shape)
             case "pool":
-                return builder.linear(name, args[0], Conv.sum_pool(detail), shape)
+                if detail.kernel == (1, 1):  # padding, or a stride
+                    return builder.linear(name, args[0], Conv.sum_pool(detail), shape)
+                return builder.layer(name, args[0], Conv.sum_pool(detail), shape, operations=0)
             case "gather":
                 picks, fixed = detail
                 parts = [
@@ -172,9 +287,17 @@ class _Roller:
             synapses, _ = shaping.dense(weight, (args[0].size // weight.shape[1], weight.shape[1]))
             bias = np.tile(bias, prod(shape) // len(bias))
         else:
-            synapses, _ = shaping.convolution(weight, *detail[2])
+            synapses, _ = shaping.convolution(weight, *detail[3])
             bias = bias.repeat(prod(shape) // len(bias))
-        return builder.linear(name, args[0], synapses, shape).shifted(bias)
+        return builder.layer(name, args[0], synapses, shape, operations=detail[2]).shifted(bias)
+
+
+def _name_of(neurons: Neurons) -> str:
+    """The module in which the membrane is computed: the comparison may have one of its own."""
+    if isinstance(neurons, Threshold):
+        place = neurons.inputs[-1].root.place if neurons.remembers else neurons.place
+        return place.layer or "neurons"
+    return neurons.place.layer or neurons.place.kind.lower()
 
 
 def _selection(size: int, shape: Shape, targets: Array, sources: Array) -> Synapses:

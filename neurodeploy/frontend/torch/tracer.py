@@ -1,84 +1,100 @@
-"""Watches a module run: every PyTorch call through a function mode, and every neuron as a whole."""
+"""Watches a module run: every PyTorch call through a function mode, and snnTorch's neurons whole."""
 
 from __future__ import annotations
 
 import linecache
-import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from types import FrameType
 from typing import Any
 
 import numpy as np
-import snntorch as snn
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
-from neurodeploy.frontend.torch import functions, neurons, operations
-from neurodeploy.frontend.torch.neurons import Neurons
+from neurodeploy.frontend.torch import functions, libraries, neurons
+from neurodeploy.frontend.torch.elementwise import PRODUCT, is_binary
+from neurodeploy.frontend.torch.neurons import Described, Neurons
 from neurodeploy.frontend.torch.operations import Operations
 from neurodeploy.frontend.torch.provenance import (
+    CONSTANT,
+    Foreign,
     Frame,
     Ledger,
     Mixed,
     Place,
     Unsupported,
     Value,
+    WrongLayout,
     as_array,
 )
+from neurodeploy.frontend.torch.thresholds import Thresholds
 
-_LIBRARIES = tuple(
-    os.path.dirname(file) + os.sep for file in (torch.__file__, snn.__file__, __file__)
+BRANCH = (
+    "takes a signal's value out of PyTorch and uses it, as a data-dependent branch does. A chip "
+    "runs the same graph at every step: move this out of forward."
 )
-
-
-class WrongLayout(Exception):
-    """The run makes no sense if the input's time and batch axes are where they were assumed."""
+_SIGNS = {"add": 1, "iadd": 1, "radd": 1, "sub": -1, "isub": -1}
 
 
 class Tracer(TorchFunctionMode):
-    """Its hooks stay on the model, which must therefore be a private copy."""
+    """Its hooks stay on the model, which must therefore be a private copy.
 
-    def __init__(self, model: nn.Module, samples: int) -> None:
+    `lies` gives lines at which a value that leaves PyTorch is replaced, to see if that matters.
+    """
+
+    def __init__(self, model: nn.Module, samples: int, lies: Mapping[str, float]) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.lies = model, lies
         self.ledger = Ledger(samples, lambda: self._place)
         self.populations: list[Neurons] = []
-        self.escapes: list[str] = []
-        self.step_limit: int | None = None  # of a model that is called once for each step
+        self.thresholds = Thresholds(self.ledger, self.populations)
+        self.branches: list[str] = []
+        self.escapes: dict[str, Place] = {}  # by line
+        self.random: Place | None = None  # where random numbers are first drawn
         self._place = self._root = Place(kind=type(model).__name__)
         self._stack: list[Place] = []
         self._inside_neuron = False
-        for name, module in model.named_modules():
-            is_neuron = isinstance(module, snn.SpikingNeuron)
-            wrapper = self._neuron_call if is_neuron else self._module_call
-            place = Place(name, kind=type(module).__name__)
-            module.forward = partial(wrapper, module, module.forward, place)
+        self._gates: set[Value] = set()  # spoiled comparisons, whose products are mere resets
+        self._sums: dict[Value, list[tuple[Any, int]]] = {}  # the signed terms of spoiled sums
+        for name, module in list(model.named_modules()):
+            library, forward = libraries.library_of(module), module.forward
+            if fault := library.fault(module):
+                forward = partial(self._refused_call, forward, Foreign(fault))
+            elif neurons.known_class(module):
+                forward = partial(self._neuron_call, module, forward)
+            if not name.endswith("surrogate_function"):  # a part of its neuron
+                place = Place(name, kind=type(module).__name__)
+                module.forward = partial(self._module_call, forward, place)
+            library.reveal(module)
 
-    def call(self, x: Tensor) -> Any:
-        with self, torch.no_grad():
-            return self.model(x)
+    def call(self, *args: Any) -> Any:
+        with libraries.scripts_as_python(), self:
+            return self.model(*args)
 
     def locate(self) -> Place:
         """The innermost module, and the innermost line of the model's own code."""
         frame: FrameType | None = sys._getframe(1)
-        while frame and frame.f_code.co_filename.startswith(_LIBRARIES):
-            frame = None if frame.f_code is Tracer.call.__code__ else frame.f_back
+        line = site = ""
+        while frame and frame.f_code is not Tracer.call.__code__ and not line:
+            package = package_of(frame)
+            if package not in (__package__, "torch"):
+                here = f"{frame.f_code.co_filename}:{frame.f_lineno}"
+                site, line = site or here, "" if package in libraries.PACKAGES else here
+            frame = frame.f_back
         module = self._stack[-1] if self._stack else self._root
-        line = f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""
-        self._place = Place(module.layer, line, module.kind)
+        self._place = Place(module.layer, line, module.kind, site) if frame else module
         return self._place
 
-    def _module_call(
-        self, module: nn.Module, forward: Any, place: Place, /, *args: Any, **named: Any
-    ) -> Any:
+    def _module_call(self, forward: Any, place: Place, /, *args: Any, **named: Any) -> Any:
         self._stack.append(place)
         try:
             return forward(*args, **named)
         finally:
+            self._inside_neuron = False
             self._stack.pop()
 
     # PyTorch's functions.
@@ -87,130 +103,178 @@ class Tracer(TorchFunctionMode):
         named = kwargs or {}
         if self._inside_neuron:
             return func(*args, **named)
-        twins = self.ledger.twins
-        tracked = [each for each in _tensors((args, named)) if each in twins]
+        if wrappers := [each for each in types if not issubclass(each, Tensor)]:
+            with self:  # such as Brevitas' weights, which call the function again on their values
+                return wrappers[0].__torch_function__(func, types, args, named)
+        ledger = self.ledger
+        tracked = [each for each in _tensors((args, named)) if each in ledger.twins]
         name = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__
+        if name == "__setitem__" and getattr(args[1], "dtype", None) is torch.bool and tracked:
+            values = torch.as_tensor(args[2]).unique()
+            if len(values) <= 1 and not ledger.depends(args[2]):  # spikes[v > 1] = 1
+                name, func = "masked_fill_", Tensor.masked_fill_
+                args = (*args[:2], values.sum())
         # An operation in place overwrites a constant operand, whose values are still needed.
         overwrites = name.startswith("__i") or (name.endswith("_") and not name.endswith("__"))
-        kept = args[0].clone() if tracked and overwrites and args[0] not in twins else None
+        kept = args[0].clone() if tracked and overwrites and not ledger.depends(args[0]) else None
         result = func(*args, **named)
+        if name in functions.RANDOM:
+            self.random = self.random or self.locate()
+        if name.strip("_") in functions.COMPARING and not any(map(ledger.depends, tracked)):
+            self.thresholds.idle[self.locate()] += 1
         if not tracked or name in functions.CREATING:
             return result
-        if name in functions.ESCAPING:
-            self._escape()
-        elif name in ("__setitem__", "copy_") and not any(t in twins for t in _tensors(args[1:-1])):
+        if name in functions.BRANCHING or name in functions.ESCAPING:
+            return self._escape(name, func, args, result)
+        if name in ("__setitem__", "copy_") and not any(map(ledger.depends, _tensors(args[1:-1]))):
             self._assign(func, *args[: 3 if name == "__setitem__" else 2])
         elif results := _tensors(args[0] if name == "__setitem__" else result):
-            self._follow(
-                name, func, args if kept is None else (kept, *args[1:]), named, tracked, results
-            )
+            args = args if kept is None else (kept, *args[1:])
+            if not self._move(name, func, args, named, results):
+                self._compute(name.strip("_"), func, args, named, results)
         return result
 
-    def _escape(self) -> None:
+    def _escape(self, name: str, func: Any, args: Any, result: Any) -> Any:
         place = self.locate()
         file, _, number = place.line.rpartition(":")
-        if not linecache.getline(file, int(number or 0)).lstrip().startswith(("assert", "print(")):
-            self.escapes.append(
-                f"{place}: takes a signal's value out of PyTorch, as a data-dependent branch does. "
-                "A chip runs the same graph at every step: move this out of forward."
-            )
+        if linecache.getline(file, int(number or 0)).lstrip().startswith(("assert", "print(")):
+            return result
+        if name in functions.BRANCHING:
+            self.branches.append(f"{place}: {BRANCH}")
+            return result
+        self.escapes.setdefault(place.line, place)
+        if place.line not in self.lies:
+            return result
+        return func(torch.full(args[0].shape, self.lies[place.line]).to(args[0].dtype), *args[1:])
 
     def _assign(self, func: Any, target: Tensor, *rest: Any) -> None:
         self.ledger.twins[target] = twin = self.ledger.twin(target)
         func(twin, *rest[:-1], self.ledger.twin(torch.as_tensor(rest[-1])))
 
-    def _follow(
-        self,
-        name: str,
-        func: Any,
-        args: Any,
-        named: Any,
-        tracked: list[Tensor],
-        results: list[Tensor],
-    ) -> None:
+    def _move(self, name: str, func: Any, args: Any, named: Any, results: list[Tensor]) -> bool:
+        """Follow a function that computes nothing. Gives False for any other."""
         ledger = self.ledger
         subject = _tensors(args[0] if args else next(iter(named.values())))
-        by_value = name in ("__getitem__", "index_select") and tracked[-1] is not subject[0]
-        if name in functions.REARRANGING and not by_value:
-            moved = {id(each): ledger.twin(each) for each in subject}
-            twin_args, twin_named = tree_map_only(
-                Tensor, lambda t: moved.get(id(t), t), (args, named)
-            )
+        if name in ("__getitem__", "index_select") and any(map(ledger.depends, _tensors(args[1:]))):
+            return not ledger.depends(subject[0]) and len(subject[0].unique()) == 1
+        if name in functions.REARRANGING:
             if any(each in ledger.twins for each in subject):
-                for result, twin in zip(
-                    results, _tensors(func(*twin_args, **twin_named)), strict=True
-                ):
+                moved = {id(each): ledger.twin(each) for each in subject}
+                args, named = tree_map_only(Tensor, lambda t: moved.get(id(t), t), (args, named))
+                for result, twin in zip(results, _tensors(func(*args, **named)), strict=True):
                     ledger.twins[result] = twin
-            return
-        if name in functions.COPYING and results[0].is_floating_point():
+            return True
+        if name in functions.COPYING and (
+            results[0].is_floating_point() or results[0].dtype == subject[0].dtype
+        ):
             if subject[0] in ledger.twins and results[0] is not subject[0]:
-                ledger.mark(results[0], ledger.twin(subject[0]).numpy())
+                ledger.mark(results[0], ledger.held(subject[0]))
+            return True
+        if name in ("zero_", "fill_") and not any(map(ledger.depends, _tensors(args[1:]))):
+            ledger.twin(results[0]).fill_(CONSTANT)
+            return True
+        return False
+
+    def _compute(self, name: str, func: Any, args: Any, named: Any, results: list[Tensor]) -> None:
+        ledger = self.ledger
+        tracked = [each for each in _tensors((args, named)) if ledger.depends(each)]
+        if not tracked:
             return
         self.locate()
+        operations = Operations(ledger, self.thresholds, results[0])
+        handler = operations.handler(name)
+        if ledger.is_spoiled(tracked):
+            self._carry_on(name, handler is not None, args, tracked, results)
+            return
         try:
-            handler = Operations(ledger, results[0]).handler(name)
-            if handler is None or len(results) > 1 or "out" in named:
-                raise Unsupported(
-                    f"calls {name.strip('_')}, which is not among the supported layers. Remove it, "
-                    "use a spiking neuron in its place, or apply it outside the model"
-                )
-            if ledger.is_spoiled(tracked):
-                products = name.strip("_") in ("mul", "imul", "rmul", "matmul") and len(tracked) > 1
-                self._spoil(results, tracked, Unsupported(operations.PRODUCT) if products else None)
+            if name in functions.POINTWISE and self._takes_spikes(args, named):
+                numbers = operations.of_spikes(lambda t: func(t, *args[1:], **named), args[0])
+            elif handler is None or "out" in named:
+                raise _unknown(name)
             else:
-                ledger.mark(results[0], handler(*args, **named))
+                numbers = handler(*args, **named)
+            ledger.mark(results[0], numbers)
+            if results[1:]:
+                self._spoil(results[1:], tracked, _unknown("argmax"))
         except Unsupported as problem:
             self._spoil(results, tracked, problem)
+
+    def _takes_spikes(self, args: Any, named: Any) -> bool:
+        others = _tensors((args[1:], named))
+        if not args or any(each.numel() > 1 or self.ledger.depends(each) for each in others):
+            return False
+        return all(is_binary(value.root) for value in self.ledger.origins(args[:1]))
+
+    def _carry_on(
+        self, name: str, known: bool, args: Any, tracked: list[Tensor], results: list[Tensor]
+    ) -> None:
+        """An operation on what is already spoiled. It is reported only if it is itself at fault."""
+        ledger, terms = self.ledger, None
+        if name in _SIGNS and len(tracked) == len(args) == 2:
+            terms = self._uncancelled(args[0], args[1], _SIGNS[name])
+            if not terms:
+                ledger.mark(results[0], np.full(results[0].shape, CONSTANT))
+                return
+            (numbers, sign), *others = terms
+            if sign == 1 and not others and args[0].shape == args[1].shape:
+                ledger.mark(results[0], numbers)
+                return
+        gated = name in functions.COMPARING or not self._gates.isdisjoint(ledger.origins(tracked))
+        problem = None if known or (gated and name in functions.POINTWISE) else _unknown(name)
+        if name in ("mul", "imul", "rmul", "matmul") and len(tracked) > 1 and not gated:
+            problem = Unsupported(PRODUCT)
+        value = self._spoil(results, tracked, problem)
+        if gated:
+            self._gates.add(value)
+        if terms and len(terms) <= 2:
+            self._sums[value] = terms
+
+    def _uncancelled(self, one: Tensor, other: Tensor, sign: int) -> list[tuple[Any, int]]:
+        """A surrogate gradient may be written `spikes - soft.detach() + soft`."""
+        found: dict[int, tuple[Any, int]] = {}
+        for tensor, outer in (one, 1), (other, sign):
+            whole = self.ledger.whole(tensor)
+            own = [(whole or self.ledger.held(tensor), 1)]
+            for numbers, inner in self._sums.get(whole, own) if whole else own:
+                found[id(numbers)] = numbers, found.get(id(numbers), (0, 0))[1] + outer * inner
+        return [term for term in found.values() if term[1]]
 
     def _spoil(
         self, results: Sequence[Tensor], inputs: Sequence[Tensor], problem: Unsupported | None
     ) -> Value:
         """Tracing goes on, to find every problem. Only those that reach an output count."""
-        causes = self.ledger.origins([each for each in inputs if each in self.ledger.twins])
-        value = self.ledger.add("problem", causes, problem, (1,), identity=len(self.ledger.values))
+        causes = self.ledger.origins(inputs)
+        # Its traceback would keep the operands, and their twins, alive.
+        detail = problem and problem.with_traceback(None)
+        value = self.ledger.add("problem", causes, detail, (1,), identity=len(self.ledger.values))
         for result in results:
-            self.ledger.mark(result, value.first)
+            self.ledger.mark(result, value)
         return value
 
-    # Neurons.
+    # Neurons that are not traced from the inside.
 
-    def _neuron_call(
-        self, module: Any, forward: Any, place: Place, /, *args: Any, **named: Any
-    ) -> Any:
-        kind = neurons.known_class(module)
-        self._stack.append(place)
-        try:
-            if kind is None:
-                return self._unknown_neuron(forward, args, named)
-            given = dict(zip(("input_", *neurons.STATES[kind]), args, strict=False)) | named
-            states = {
-                name: getattr(module, name) if given.get(name) is None else given[name]
-                for name in neurons.STATES[kind]
-            }
-            current = given["input_"]
-            if "spk" in states:  # the feedback is traced like any other layer
-                spikes = (
-                    states["spk"]
-                    if states["spk"].shape == current.shape
-                    else torch.zeros_like(current)
-                )
-                current = current + module.recurrent(spikes)
-            self._inside_neuron = True
-            result = forward(*args, **named)
-            self.locate()
-            self._record(module, current, states, _tensors(result)[0])
-            return result
-        finally:
-            self._inside_neuron = False
-            self._stack.pop()
-
-    def _unknown_neuron(self, forward: Any, args: Any, named: Any) -> Any:
+    def _refused_call(self, forward: Any, fault: Foreign, /, *args: Any, **named: Any) -> Any:
         self._inside_neuron = True
         result = forward(*args, **named)
         self.locate()
-        supported = ", ".join(each.__name__ for each in neurons.STATES)
-        problem = Unsupported(f"is a neuron that Loihi's cannot follow. Use one of {supported}")
-        self._spoil(_tensors(result), _tensors((args, named)), problem)
+        self._spoil(_tensors(result), _tensors((args, named)), fault)
+        return result
+
+    def _neuron_call(self, module: Any, forward: Any, /, *args: Any, **named: Any) -> Any:
+        names = neurons.STATES[neurons.known_class(module)]
+        given = dict(zip(("input_", *names), args, strict=False)) | named
+        states = {
+            name: getattr(module, name) if given.get(name) is None else given[name]
+            for name in names
+        }
+        current = given["input_"]
+        if "spk" in states:  # the feedback is traced like any other layer
+            fits = states["spk"].shape == current.shape
+            current = current + module.recurrent(states["spk"] if fits else torch.zeros_like(current))
+        self._inside_neuron = True
+        result = forward(*args, **named)
+        self.locate()
+        self._record(module, current, states, _tensors(result)[0])
         return result
 
     def _record(
@@ -222,9 +286,6 @@ class Tracer(TorchFunctionMode):
         )
         try:
             if ledger.is_spoiled([current]):
-                cause = self._spoil([], [current], None)
-                if any(isinstance(each.detail, Mixed) for each in problems_behind([cause])):
-                    raise Mixed
                 self._spoil(
                     list(outputs.values()), [current, *states.values()], self._fault_of(module)
                 )
@@ -242,20 +303,20 @@ class Tracer(TorchFunctionMode):
                 f"{self._place}: is given a later step than its state has reached. Loop over the "
                 "steps, and pass its state on or use init_hidden=True."
             )
-        if self.step_limit is not None and step > self.step_limit:
-            raise WrongLayout(
-                f"{self._place}: is called twice in a step. Give each layer its own neuron."
-            )
+        self.thresholds.check_limit(step)
         population.inputs.append(frame.values[0])
-        factor = frame.pick(np.broadcast_to(as_array(module.graded_spikes_factor), spikes.shape))
+        factor = as_array(module.graded_spikes_factor)
+        factor = frame.pick(np.broadcast_to(factor, spikes.shape)) if factor.ndim else factor[None]
         for name, tensor in outputs.items():
             value = ledger.add(name, [], population, frame.shape, step, identity=population)
             seen = frame.pick(tensor.numpy(), slice(None))
             population.record[name].append(
                 seen != 0 if name == "spikes" else seen.astype(np.float32)
             )
-            if name == "spikes" and (factor != 1).any():
-                value = ledger.add("scale", [value], factor, frame.shape)
+            value = ledger.scaled(value, factor) if name == "spikes" else value
+            if (np.diff(frame.rows.ravel()) == 1).all():
+                ledger.mark(tensor, value)
+                continue
             numbers = np.empty((tensor.numel() // frame.width, frame.width), np.int64)
             numbers[frame.rows] = ledger.numbers(value).reshape(*frame.rows.shape, -1)
             ledger.mark(tensor, numbers)
@@ -276,7 +337,7 @@ class Tracer(TorchFunctionMode):
     def _frame(self, current: Tensor) -> Frame:
         """A constant input has no numbers to show its batch axis, which is taken as the first."""
         ledger = self.ledger
-        if current in ledger.twins:
+        if ledger.depends(current):
             return ledger.frames([current], 1, one_step=True)[0][0]
         if current.numel() % ledger.samples:
             raise Mixed
@@ -289,24 +350,28 @@ class Tracer(TorchFunctionMode):
 
     def _continued(
         self, module: Any, states: dict[str, Tensor], frame: Frame, shape: Sequence[int]
-    ) -> Neurons:
+    ) -> Described:
         """The population whose state this call carries on, or a new one if it starts at rest."""
         ledger, found = self.ledger, set[Any]()
         for name, variable in ("mem", "v"), ("syn", "u"):
             state = states.get(name)
             if state is None:
                 continue
-            if state.shape != tuple(shape) or (state not in ledger.twins and not state.any()):
+            if state.shape != tuple(shape) or not (ledger.depends(state) or state.any()):
                 found.add(None)
                 continue
-            numbers = frame.pick(ledger.twin(state).numpy(), slice(None))
             origin = next(iter(ledger.origins([state])), None)
             unchanged = (
                 origin is not None
                 and origin.operation == variable
                 and origin.detail.module is module
                 and origin.step == len(origin.detail.inputs) - 1
-                and np.array_equal(numbers, ledger.numbers(origin))
+                and (
+                    ledger.whole(state) is origin
+                    or np.array_equal(
+                        frame.pick(ledger.twin(state).numpy(), slice(None)), ledger.numbers(origin)
+                    )
+                )
             )
             found.add(origin.detail if origin and unchanged else False)
         if False in found or len(found) > 1:
@@ -319,13 +384,13 @@ class Tracer(TorchFunctionMode):
             def each(tensor: Tensor) -> Any:
                 return frame.pick(np.broadcast_to(as_array(tensor), shape))
 
-            population = Neurons(module, self._place, frame.shape, *neurons.describe(module, each))
+            population = Described(self._place, frame.shape, module, *neurons.describe(module, each))
             self.populations.append(population)
         return population
 
 
-def problems_behind(values: Sequence[Value]) -> list[Value]:
-    """Every unsupported operation that the values depend on, in the order in which they ran."""
+def behind(values: Sequence[Value]) -> list[Value]:
+    """All that the values depend on, in the order in which it ran."""
     seen: set[Any] = set()
     waiting, found = list(values), []
     while waiting:
@@ -333,14 +398,28 @@ def problems_behind(values: Sequence[Value]) -> list[Value]:
         if value in seen:
             continue
         seen.add(value)
+        found.append(value)
         waiting += value.args
         if isinstance(value.detail, Neurons) and value.detail not in seen:
             seen.add(value.detail)
             waiting += value.detail.inputs
-        if isinstance(value.detail, Unsupported):
-            found.append(value)
     return sorted(found, key=lambda value: value.first)
 
 
+def package_of(frame: FrameType) -> str:
+    name = frame.f_globals.get("__name__", "")
+    return str(__package__) if name.startswith(str(__package__)) else name.partition(".")[0]
+
+
+def _unknown(name: str) -> Foreign:
+    return Foreign(
+        f"calls {name}, which is not among the supported layers. Remove it, use a spiking neuron "
+        "in its place, or apply it outside the model"
+    )
+
+
 def _tensors(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+    if isinstance(tree, Tensor):
+        return [tree]
+    items = tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list | tuple) else ()
+    return [tensor for item in items for tensor in _tensors(item)]

@@ -1,0 +1,230 @@
+"""How the user's module is called. It runs as a private copy, and is itself left untouched."""
+
+import copy
+import inspect
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from types import FrameType
+from typing import Any
+
+import numpy as np
+import snntorch as snn
+import torch
+from torch import Tensor, nn
+from torch.ao.quantization import FakeQuantizeBase
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from neurodeploy.errors import NeurodeployError
+from neurodeploy.frontend.torch.libraries import library_of
+from neurodeploy.ir import Array, Shape
+
+_instances = threading.RLock()
+_STATE_NAME = re.compile(r"state|mem|syn|hid|sp[i]?k|volt|cur|carry|^[hsuvzi]x?(_|\d|$)")
+_MODULE_FIELDS = frozenset(vars(nn.Module())) - {"_buffers"}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the model's input has its time and batch axes."""
+
+    time: int | None
+    batch: int | None
+    static: bool = False  # no time axis, because the model repeats the input itself
+    merged: bool = False  # the two are one axis, as Sinabs' Squeeze layers take them
+
+    def frame_shape(self, shape: Shape) -> Shape:
+        taken = {axis % len(shape) for axis in (self.time, self.batch) if axis is not None}
+        return tuple(length for axis, length in enumerate(shape) if axis not in taken)
+
+    def arrange(self, x: Array) -> Array:
+        """From (samples, steps, ...) to what one call takes."""
+        x = x[:, 0] if self.time is None else x
+        x = x[0] if self.batch is None else x
+        axes = [axis for axis in (self.batch, self.time) if axis is not None]
+        x = np.moveaxis(x, range(len(axes)), axes).copy()
+        return x.reshape(-1, *x.shape[2:]) if self.merged else x
+
+    @property
+    def is_one_step(self) -> bool:
+        return self.time is None and not self.static
+
+
+@dataclass(frozen=True)
+class Call:
+    layout: Layout
+    further: tuple[Any, ...] = ()  # forward's arguments after the input, at the first call
+    batch: int = 0  # of the tensors among them
+    # For each that is a state: its name, and its index or key in what forward returns.
+    states: dict[int, tuple[str, Any]] = field(default_factory=dict)
+    cleared: frozenset[str] = frozenset()  # tensors on the module that start as zeros
+
+    def each(
+        self, model: nn.Module, x: Array, invoke: Callable[[list[int], Tensor, list[Any]], Any]
+    ) -> Iterator[Any]:
+        """What each call on x (samples, steps, ...) returns, without the state that it hands on."""
+        for name, tensor in kept_tensors(model):
+            if name in self.cleared:
+                tensor.detach().zero_()
+        further, steps = self._at_rest(len(x)), list(range(1 if self.layout.static else x.shape[1]))
+        dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.float32)
+        for part in [[step] for step in steps] if self.layout.is_one_step else [steps]:
+            tensor = torch.from_numpy(self.layout.arrange(x[:, part])).to(dtype)
+            result = invoke(part, tensor, further)
+            for index, (_, key) in self.states.items():
+                further[index] = result if key is None else result[key]
+            yield self._without_state(result)
+
+    def _at_rest(self, samples: int) -> list[Any]:
+        def zeros(state: Tensor) -> Tensor:
+            shape = (samples, *state.shape[1:]) if state.shape[:1] == (self.batch,) else state.shape
+            return torch.zeros(shape, dtype=state.dtype)
+
+        return list(tree_map_only(Tensor, zeros, self.further))
+
+    def _without_state(self, result: Any) -> Any:
+        keys = {key for _, key in self.states.values()} - {None}
+        if not keys:
+            return result
+        items = dict(result if isinstance(result, dict) else enumerate(result))
+        if keys == items.keys():  # such as (spikes, membrane), both passed back in
+            keys -= {next((k for name, k in self.states.values() if _is_spikes(name)), 0)}
+        kept = {key: None if key in keys else item for key, item in items.items()}
+        return kept if isinstance(result, dict) else tuple(kept.values())
+
+
+def _is_spikes(name: str) -> bool:
+    return bool(re.search(r"spi?k|^[sz]$", name))
+
+
+def run_plainly(model: nn.Module, call: Call, x: Array, keep: Callable[[Any], Any]) -> list[Any]:
+    """What `keep` makes of each call's result, with nothing traced."""
+    with private_copy(model) as copied, torch.no_grad():
+        results = call.each(copied, x, lambda steps, tensor, further: copied(tensor, *further))
+        return [keep(result) for result in results]
+
+
+def further_parameters(model: nn.Module) -> list[inspect.Parameter]:
+    """Those of forward after the input."""
+    parameters = list(inspect.signature(model.forward).parameters.values())
+    return [each for each in parameters[1:] if each.kind <= each.POSITIONAL_OR_KEYWORD]
+
+
+def study(model: nn.Module, call: Call, x: Array, any_name: bool = False) -> Call:
+    """Call the model once, to see which of its arguments and tensors hold a state.
+
+    With `any_name`, every argument whose default is None counts as one.
+    """
+    parameters = further_parameters(model)
+    further = [*call.further, *(each.default for each in parameters[len(call.further) :])]
+    missing = [index for index, each in enumerate(further) if each is inspect.Parameter.empty]
+    starts: list[Any] = [None, torch.zeros(())] if missing else [None]
+    for start in starts:
+        given = tuple(start if index in missing else each for index, each in enumerate(further))
+        try:
+            result, variables, stale = _first_call(model, replace(call, further=given), x)
+            break
+        except Exception:
+            if start is starts[-1]:
+                raise
+    items = dict(result) if isinstance(result, dict) else {None: result}
+    items = dict(enumerate(result)) if isinstance(result, tuple | list) else items
+    states, unplaced = {}, []
+    for index, (parameter, value) in enumerate(zip(parameters, given, strict=False)):
+        name, needed = parameter.name, index in missing or _holds_tensors(value)
+        keys = [k for k, item in items.items() if k == name or item is variables.get(name, items)]
+        if (needed or value is None) and keys and _holds_tensors(items[keys[0]]):
+            states[index] = name, keys[0]
+        elif needed or (value is None and (any_name or _STATE_NAME.search(name))):
+            unplaced.append((index, name, needed))
+    free = [key for key in items if key not in [each for _, each in states.values()]]
+    if unplaced and len(free) >= len(unplaced) and not isinstance(result, dict | Tensor):
+        for (index, name, _), key in zip(unplaced, free[-len(unplaced) :], strict=True):
+            states[index] = name, key
+    elif inputs := [name for _, name, needed in unplaced if needed]:
+        raise NeurodeployError(
+            f"forward takes '{inputs[0]}' but does not return it, so it is no state, and a program "
+            "has one input. Give it a default, or a plain value in the example: (x, value)."
+        )
+    return replace(call, further=given, states=states, cleared=stale)
+
+
+def _first_call(
+    model: nn.Module, call: Call, x: Array
+) -> tuple[Any, dict[str, Any], frozenset[str]]:
+    """The result; forward's variables as it returns; and what an earlier input left on `self`."""
+    variables: dict[str, Any] = {}
+    code = getattr(inspect.unwrap(model.forward), "__code__", None)
+
+    def watch(frame: FrameType, event: str, arg: Any) -> None:
+        if event == "return" and frame.f_code is code:
+            variables.update(frame.f_locals)
+
+    with private_copy(model) as copied, torch.no_grad():
+        # A state at rest is the same everywhere, and is kept: it may be a resting potential.
+        used = {n: (t, t.clone()) for n, t in kept_tensors(copied) if len(t.unique()) > 1}
+        profiler = sys.getprofile()
+        sys.setprofile(watch if call.further else profiler)
+        try:
+            result = next(call.each(copied, x, lambda _, tensor, more: copied(tensor, *more)))
+        finally:
+            sys.setprofile(profiler)
+        stale = frozenset(
+            name
+            for name, tensor in kept_tensors(copied)
+            if name in used and not torch.equal(tensor, used[name][1])
+        )
+    return result, variables, stale
+
+
+def _holds_tensors(value: Any) -> bool:
+    return any(isinstance(leaf, Tensor) for leaf in tree_leaves(value))
+
+
+def kept_tensors(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
+    for prefix, module in model.named_modules():
+        if isinstance(module, FakeQuantizeBase) or "Observer" in type(module).__name__:
+            continue
+        fields = {key: each for key, each in vars(module).items() if key not in _MODULE_FIELDS}
+        for key, held in (fields.pop("_buffers") | fields).items():
+            for index, leaf in enumerate(tree_leaves(held)):
+                if isinstance(leaf, Tensor) and not leaf.is_sparse:
+                    yield f"{prefix}.{key}{f'[{index}]' * bool(index)}".lstrip("."), leaf
+
+
+@contextmanager
+def private_copy(model: nn.Module) -> Iterator[nn.Module]:
+    """The model at rest, in eval mode and on the CPU. Its code cannot disturb the original."""
+    # Modules are copied field by field: a __deepcopy__ of their own may rebuild or lose things.
+    modules = [each for each in model.modules() if not isinstance(each, torch.jit.ScriptModule)]
+    memo: dict[int, Any] = {id(module): object.__new__(type(module)) for module in modules}
+    for tensor in tree_leaves([vars(module) for module in modules]):
+        if isinstance(tensor, Tensor) and not tensor.is_leaf:  # deepcopy refuses these
+            memo[id(tensor)] = tensor.detach().clone()
+    with _instances, torch.random.fork_rng([]):
+        for module in modules:
+            vars(memo[id(module)]).update(copy.deepcopy(vars(module), memo))
+        copied = memo[id(model)]
+        copied.cpu().eval()
+        for module in copied.modules():
+            with torch.no_grad():
+                library_of(module).rest(module)
+            if isinstance(module, FakeQuantizeBase) and _has_observed(module):
+                module.disable_observer()  # even in eval mode, it would move its grid at each call
+        # snnTorch's reset goes through one global list, which holds the original's neurons.
+        theirs = snn.SpikingNeuron.instances
+        snn.SpikingNeuron.instances = [
+            m for m in copied.modules() if isinstance(m, snn.SpikingNeuron)
+        ]
+        try:
+            yield copied
+        finally:
+            snn.SpikingNeuron.instances = theirs
+
+
+def _has_observed(quantizer: Any) -> bool:
+    lowest = getattr(quantizer.activation_post_process, "min_val", torch.zeros(0))
+    return bool(lowest.numel() and lowest.isfinite().all())

@@ -1,0 +1,222 @@
+"""Finding how a module takes its input: each layout is tried, until a run makes sense."""
+
+import traceback
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from neurodeploy.data.settings import same_shape
+from neurodeploy.errors import NeurodeployError, refuse_all
+from neurodeploy.frontend.torch import libraries, running
+from neurodeploy.frontend.torch.calling import Call, Layout, further_parameters, run_plainly, study
+from neurodeploy.frontend.torch.provenance import WrongLayout
+from neurodeploy.frontend.torch.running import Run, WrongLength
+from neurodeploy.frontend.torch.tracer import package_of
+from neurodeploy.ir import Array, Shape
+from neurodeploy.ir.verify import check_size
+
+# A layout with a time axis goes first: without one, slicing by step could pass for wiring.
+LAYOUTS = (
+    Layout(0, 1),
+    Layout(1, 0),
+    Layout(1, 0, merged=True),
+    Layout(None, 0),
+    Layout(-1, 0),
+    Layout(None, 0, static=True),
+    Layout(0, None),
+    Layout(None, None),
+    Layout(None, None, static=True),
+)
+TRACED_STEPS, TRACED_STEPS_OF_LARGE = 12, 6
+LARGE = 2048  # values in one step of the input
+MAX_GUESSED_STEPS = 4096
+
+
+@dataclass(frozen=True)
+class Attempt:
+    call: Call
+    shape: Shape  # of one step of one sample
+    samples: int
+    steps: int
+    example_samples: int | None = None
+    example_steps: int | None = None
+    fixed: bool = False  # no other number of steps has worked
+
+    def probe(self, rng: np.random.Generator, samples: int, steps: int) -> Array:
+        size = (samples, 1 if self.call.layout.static else steps, *self.shape)
+        return (0.5 + rng.random(size, np.float32)) * (rng.random(size, np.float32) < 0.6)
+
+
+def first_run(
+    model: nn.Module, example: Any, input_shape: Shape | None, rng: np.random.Generator
+) -> tuple[Attempt, Run]:
+    """Give an example of what forward takes, or the shape of one step of one sample, or both."""
+    search = _Search(model, rng)
+    for attempt in _attempts(model, example, input_shape):
+        if found := search.within(attempt):
+            return found
+    refuse_all(min(search.troubled, key=lambda run: run[0], default=(0, []))[1])
+    rank, reason = max(search.failures, key=lambda failure: failure[0])
+    if rank < 2:
+        reason = (
+            f"The model does not run on an input of this shape: {reason} Check the example or "
+            "--input-shape."
+        )
+    raise NeurodeployError(reason)
+
+
+def _attempts(model: nn.Module, example: Any, input_shape: Shape | None) -> list[Attempt]:
+    further: tuple[Any, ...] = ()
+    if isinstance(example, tuple | list) and example and hasattr(example[0], "shape"):
+        example, further = example[0], tuple(example[1:])
+    if len(further) > len(further_parameters(model)):
+        raise NeurodeployError(
+            f"The example holds {1 + len(further)} arguments, more than forward takes. Give only "
+            "its input, without the labels."
+        )
+    if example is None and input_shape:
+        check_size("input", input_shape)
+        return [
+            Attempt(Call(layout), input_shape, 2, _short(input_shape, None))
+            for layout in LAYOUTS
+            if layout.batch is not None and (not layout.merged or _built_in(model, "num_timesteps"))
+        ]
+    if not isinstance(example, torch.Tensor | np.ndarray) or not min(example.shape, default=0):
+        raise NeurodeployError(
+            "A module needs an example: one tensor that its forward takes, as in "
+            "nd.compile(model, example). On the command line, give --input-shape."
+        )
+    found = list(_readings(model, tuple(example.shape), further))
+    fitting = [each for each in found if not input_shape or same_shape(each.shape, input_shape)]
+    if not fitting:
+        raise NeurodeployError(
+            f"--input-shape is {input_shape}, but the example has shape {tuple(example.shape)}, "
+            "which holds no such step. Give one of the two."
+        )
+    return fitting
+
+
+def _readings(model: nn.Module, full: Shape, further: tuple[Any, ...]) -> Iterator[Attempt]:
+    """Each way to read an example's shape."""
+    for layout in LAYOUTS:
+        lengths, axes = full, (layout.time is not None) + (layout.batch is not None)
+        if layout.merged:
+            built_in = _built_in(model, "num_timesteps")
+            samples = _built_in(model, "batch_size") or full[0] // (built_in or 1)
+            if not built_in or not 0 < samples <= full[0]:
+                continue
+            lengths = (samples, full[0] // samples, *full[1:])
+        # Without an axis of time or batch, the example must be a vector or an image.
+        if len(lengths) <= axes or (not axes and len(lengths) not in (1, 3)):
+            continue
+        shape = layout.frame_shape(lengths)
+        own = 1 if layout.batch is None else lengths[layout.batch]
+        steps = None if layout.time is None else lengths[layout.time]
+        samples = 1 if layout.batch is None else 2
+        yield Attempt(Call(layout, further, own), shape, samples, _short(shape, steps), own, steps)
+
+
+def _short(shape: Shape, example_steps: int | None) -> int:
+    """Another length than the example's tells a division by T from one by a constant."""
+    steps = TRACED_STEPS if prod(shape) <= LARGE else TRACED_STEPS_OF_LARGE
+    return steps + (steps == example_steps)
+
+
+def _built_in(model: nn.Module, name: str) -> int | None:
+    """A size that the model's layers hold. Sinabs writes -1 for the one that is free."""
+    sizes = [size for each in model.modules() if type(size := getattr(each, name, None)) is int]
+    return max(sizes) if sizes and (max(sizes) > 0 or name == "num_timesteps") else None
+
+
+class _Search:
+    def __init__(self, model: nn.Module, rng: np.random.Generator) -> None:
+        self.model, self.rng = model, rng
+        self.failures: list[tuple[int, str]] = []  # the higher its rank, the more one explains
+        self.troubled: list[tuple[int, list[str]]] = []
+        self.mixing: set[tuple[int | None, bool]] = set()
+
+    def within(self, attempt: Attempt) -> tuple[Attempt, Run] | None:
+        """Small sizes first; then, if the model raises on them, sizes that it may have built in."""
+        layout = attempt.call.layout
+        sizes = [attempt.example_samples, _built_in(self.model, "batch_size")]
+        sizes += [1] if attempt.example_samples is None else []
+        sizes = [2, *sizes] if layout.batch is not None else [1]
+        for samples in dict.fromkeys(size for size in sizes if size):
+            # One sample would hide a mixing of samples that two have shown.
+            if samples == 1 and (layout.time, layout.static) in self.mixing:
+                return None
+            lengths, tried = [attempt.steps], set()
+            if layout.time is not None:
+                built_in = _built_in(self.model, "num_timesteps") or -1
+                lengths += [attempt.example_steps or 0, built_in]
+            while lengths:
+                steps = lengths.pop(0)
+                if steps in tried or steps < 1 or (steps == 1 and tried):
+                    continue
+                sized = replace(attempt, samples=samples, steps=steps, fixed=bool(tried))
+                tried.add(steps)
+                try:
+                    return self._try(sized)
+                except WrongLayout as wrong:
+                    short = isinstance(wrong, WrongLength)
+                    self.failures.append((2 + short + layout.is_one_step, str(wrong)))
+                    if isinstance(wrong, WrongLength) and layout.time is not None:
+                        lengths.insert(0, wrong.steps if wrong.steps < steps else 0)
+                    elif not layout.merged:
+                        return None
+                except NeurodeployError:
+                    raise
+                except Exception as error:  # the user's code may raise anything on a wrong layout
+                    self.failures.append((int(layout.is_one_step), describe(error)))
+                    guessing = layout.time is not None and attempt.example_samples is None
+                    if guessing and isinstance(error, IndexError) and steps < MAX_GUESSED_STEPS:
+                        lengths.append(steps * 4)  # a loop of fixed length, and no example
+        return None
+
+    def _try(self, attempt: Attempt, any_name: bool = False) -> tuple[Attempt, Run] | None:
+        model, layout = self.model, attempt.call.layout
+        x = attempt.probe(self.rng, attempt.samples, attempt.steps)
+        call = study(model, attempt.call, x, any_name)
+        run = running.run(model, call, x)
+        if run.is_foreign:
+            refuse_all(run.problems)
+        if run.problems:
+            if run.mixes and self._takes_more(attempt, call):
+                self.mixing.add((layout.time, layout.static))
+            got_far = any(len(neurons.inputs) > 1 for neurons in run.tracer.populations)
+            self.troubled.append((run.mixes + 2 * (not got_far), run.problems))
+            if run.mixes and layout.merged:
+                raise WrongLayout(run.problems[0])
+            return None
+        if not run.remembers and run.steps > 1:
+            optional = [p for p in further_parameters(model) if p.default is None]
+            if len(optional) > len(call.states) and not any_name:
+                if study(model, attempt.call, x, True).states != call.states:
+                    return self._try(attempt, True)
+            if layout.time is not None and (run.keeps_state or call.states):
+                return None  # its state goes from call to call, so that axis is not time
+        return replace(attempt, call=call), run
+
+    def _takes_more(self, attempt: Attempt, call: Call) -> bool:
+        """Whether the supposed batch axis may have any length, as a real one does."""
+        try:
+            x = attempt.probe(self.rng, attempt.samples + 1, attempt.steps)
+            run_plainly(self.model, call, x, lambda result: None)
+        except Exception:
+            return False
+        return call.layout.batch is not None
+
+
+def describe(error: Exception) -> str:
+    """An exception from the user's code, at the innermost line of it."""
+    lines = [
+        f"{frame.f_code.co_filename}:{line}: "
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if package_of(frame) not in (__package__, *libraries.PACKAGES)
+    ]
+    return f"{''.join(lines[-1:])}{type(error).__name__}: {str(error).rstrip('.')}."

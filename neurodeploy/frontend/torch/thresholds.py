@@ -1,0 +1,98 @@
+"""Neurons that are traced from the inside: a comparison, made again at every step.
+
+This only follows which comparison carries on which. `equations` works out what the neurons are.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from neurodeploy.frontend.torch.neurons import Neurons
+from neurodeploy.frontend.torch.provenance import ELEMENTWISE, Ledger, Place, Value, WrongLayout
+from neurodeploy.ir import Array, Shape
+
+
+@dataclass(eq=False)
+class Threshold(Neurons):
+    """Its `inputs` are the excess of the membrane over the threshold, at each step."""
+
+    at_equal: bool  # it fires at v >= threshold
+    idle: int  # comparisons on that line before the input reached it
+    remembers: bool = False  # the excess depends on the last step's
+    spikes: list[Value] = field(default_factory=list)
+
+
+def split(excess: Value) -> tuple[Value, Array]:
+    """The membrane and the threshold, as the model wrote them."""
+    threshold = np.zeros(1)
+    while excess.operation == "shift" and not threshold.any():
+        excess, threshold = excess.args[0], -excess.detail
+    return excess, threshold
+
+
+class Thresholds:
+    def __init__(self, ledger: Ledger, populations: list[Neurons]) -> None:
+        self.ledger, self.populations = ledger, populations
+        self.idle: Counter[Place] = Counter()
+        self.sums: dict[tuple[Place, int], Value] = {}  # the last, by line and static operand
+        self.step_limit: int | None = None  # of a model that is called once for each step
+        self._by_place: dict[Place, list[Threshold]] = {}
+        self._by_membrane: dict[Value, tuple[Value, Array]] = {}
+
+    def fire(self, excess: Value, at_equal: bool, seen: Array, shape: Shape) -> Value:
+        """The spikes of `excess > 0`, where `seen` (samples, size) holds its values."""
+        ledger, place = self.ledger, self.ledger.place()
+        membrane, threshold = split(excess)
+        if known := self._by_membrane.get(membrane):  # a reset may compare again
+            spikes, level = known
+            twins = spikes.place.site == place.site and spikes.place.layer != place.layer
+            if spikes.detail.at_equal == at_equal and (level == threshold).all() and not twins:
+                return spikes
+        neurons = self._continued(excess, place)
+        if neurons is None:
+            neurons = Threshold(place, shape, at_equal, self.idle[place])
+            self._by_place.setdefault(place, []).append(neurons)
+            self.populations.append(neurons)
+        step = len(neurons.inputs)
+        self.check_limit(step)
+        if neurons.remembers or not step:
+            self._claim(excess, neurons, step)
+        spikes = ledger.add("spikes", [], neurons, shape, step, identity=neurons)
+        neurons.inputs.append(excess)
+        neurons.spikes.append(spikes)
+        neurons.record["excess"].append(seen)
+        neurons.record["spikes"].append(seen >= 0 if at_equal else seen > 0)
+        self._by_membrane[membrane] = spikes, threshold
+        return spikes
+
+    def check_limit(self, step: int) -> None:
+        if self.step_limit is not None and step > self.step_limit:
+            raise WrongLayout(
+                f"{self.ledger.place()}: is called twice in a step. Give each layer its own neuron."
+            )
+
+    def _continued(self, excess: Value, place: Place) -> Threshold | None:
+        """One line may serve many layers. Each carries on from its own membrane, if it has one."""
+        alike = [n for n in self._by_place.get(place, []) if n.inputs[-1].size == excess.size]
+        behind = excess.ancestors(excess.step - 1) if alike else set()
+        ranks = {}
+        for neurons in alike:
+            last, is_next = neurons.inputs[-1], len(neurons.inputs) == excess.step
+            remembers, resets = last.root in behind, neurons.spikes[-1] in behind
+            if is_next or (remembers and resets):
+                ranks[neurons] = remembers, resets, last.key == excess.key
+        best = max(ranks, key=lambda neurons: ranks[neurons], default=None)
+        if best:
+            best.remembers = ranks[best][0]
+        return best
+
+    def _claim(self, excess: Value, neurons: Threshold, step: int) -> None:
+        """The membrane belongs to this step, even if a static input alone has charged it."""
+        membrane = split(excess)[0]
+        for depth, (value, _, _) in enumerate(excess.lineage()):
+            inside = neurons.place.layer.startswith(value.place.layer)
+            if value.operation in ELEMENTWISE and (step or (inside and excess.step <= 0)):
+                self.ledger.relabel(value, step, (neurons, depth))
+            if not step and value is membrane:
+                break
