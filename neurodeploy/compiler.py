@@ -89,12 +89,13 @@ def compile(
 
 def to_nir(model: Any, example: Any = None) -> Any:
     """The module as a `nir.NIRGraph`, once it has been shown to give the module's results."""
-    from neurodeploy.frontend.torch.capture import capture
+    from neurodeploy.frontend.nir.exporter import export_nir
+    from neurodeploy.frontend.torch.capture import Capture
 
-    captured = capture(model, example)
-    for caveat in captured.caveats:
+    graph, caveats = export_nir(Capture(model, example).network)
+    for caveat in caveats:
         log.warning("Other NIR readers will differ: %s", caveat)
-    return captured.graph
+    return graph
 
 
 def build_program(

@@ -82,3 +82,10 @@ class Function(nn.Module):
 def build_classifier():
     torch.manual_seed(1)
     return lively(nn.Sequential(nn.Linear(20, 32), leaky(), nn.Linear(32, 4, bias=False), leaky()))
+
+
+def small_fc():
+    """Weights whose sums are exact in float, so that spike counts can be worked out by hand."""
+    fc = nn.Linear(3, 2, bias=False)
+    fc.weight.data = torch.tensor([[0.5, 0.25, 0.125], [0.125, 0.375, 0.25]])
+    return fc

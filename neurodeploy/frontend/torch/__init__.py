@@ -1,6 +1,8 @@
-"""Capture of snnTorch modules.
+"""Capture of PyTorch modules, whichever library their neurons come from.
 
-`tracer` watches the module run a few real steps, and `provenance` notes where every element of
-every tensor came from. `operations` and `neurons` say what each call means. `to_network` turns the
-last step into a recurrent Network, and `check` runs that beside the module. `capture` drives them.
+`layouts` and `calling` find how a module is called, and `running` traces a few real steps of it.
+`tracer` sees every call, `provenance` notes where each element came from, and `returned` reads the
+outputs. `elementwise`, `operations`, `thresholds` and `neurons` say what each call means.
+`equations` and `to_network` turn the last step into a recurrent Network, and `check` runs that
+beside the module. `capture` drives them, and `libraries` holds what is particular to a library.
 """

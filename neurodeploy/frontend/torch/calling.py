@@ -5,6 +5,7 @@ import inspect
 import re
 import sys
 import threading
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -66,7 +67,9 @@ class Call:
         self, model: nn.Module, x: Array, invoke: Callable[[list[int], Tensor, list[Any]], Any]
     ) -> Iterator[Any]:
         """What each call on x (samples, steps, ...) returns, without the state that it hands on."""
-        for name, tensor in kept_tensors(model):
+        # Other random numbers on each input, so that none can pass for a constant.
+        torch.default_generator.manual_seed(zlib.crc32(x[0, 0].tobytes()) + len(x))
+        for name, tensor in kept_tensors(model) if self.cleared else ():
             if name in self.cleared:
                 tensor.detach().zero_()
         further, steps = self._at_rest(len(x)), list(range(1 if self.layout.static else x.shape[1]))

@@ -12,12 +12,12 @@ from neurodeploy.errors import NeurodeployError, refuse_all
 from neurodeploy.frontend.torch import running
 from neurodeploy.frontend.torch.calling import run_plainly
 from neurodeploy.frontend.torch.check import agrees, check, outputs_of
-from neurodeploy.frontend.torch.layouts import Attempt, describe, first_run
+from neurodeploy.frontend.torch.layouts import built_in, describe, first_run
 from neurodeploy.frontend.torch.provenance import WrongLayout
 from neurodeploy.frontend.torch.running import Run, WrongLength
 from neurodeploy.frontend.torch.to_network import roll
 from neurodeploy.frontend.torch.tracer import BRANCH
-from neurodeploy.ir import Array, Graph, Shape
+from neurodeploy.ir import Array, Shape
 
 GAINS = (3.0, 20.0, -20.0, 500.0)  # of the probes after the first, until every layer has fired
 LIES = (0.0, 1.0, 1e9, -1e9)  # told to a line that takes values out of PyTorch
@@ -35,12 +35,11 @@ class Capture:
     def __init__(self, model: Any, example: Any = None, input_shape: Shape | None = None) -> None:
         self.model, self._rng = as_module(model), np.random.default_rng(0)
         self.attempt, self._first = first_run(self.model, example, input_shape, self._rng)
-        self.network, self._order = roll(self._first)
         self.checked_steps = self._first.steps
-        self._fired = check(self.network, self._order, self._first)
+        self._check_escapes()
+        self._adopt(self._first)
         self._check_lengths()
         self._check_batches()
-        self._check_escapes()
         for gain in GAINS:
             if self._silent():
                 self._compare(gain * self._probe(self.attempt.samples, self.attempt.steps))
@@ -182,26 +181,31 @@ class Capture:
     def _trace(self, x: Array, lies: dict[str, float] | None = None) -> Run:
         try:
             run = running.run(self.model, self.attempt.call, x, lies)
+            refuse_all(run.problems)
         except WrongLength:
             raise
-        except WrongLayout as wrong:
-            raise NeurodeployError(str(wrong)) from None
+        except (WrongLayout, NeurodeployError) as problem:
+            # Layers that are told the batch size mix the samples of any other, and do not raise.
+            if len(x) != self.attempt.samples == built_in(self.model, "batch_size"):
+                raise Refused(problem) from None
+            raise NeurodeployError(str(problem)) from None
         except Exception as error:
             raise Refused(describe(error)) from error
-        refuse_all(run.problems)
         return run
 
     def _check_escapes(self) -> None:
         """A value that leaves PyTorch is only logged, if the model is the same whatever it is."""
-        x = self._probe(self.attempt.samples, self.attempt.steps)
-        for line, place in self._first.tracer.escapes.items():
+        first = self._first
+        for line, place in first.tracer.escapes.items():
             for lie in LIES:
                 try:
-                    check(self.network, self._order, self._trace(x, {line: lie}))
+                    is_same = self._trace(first.x, {line: lie}).equals(first)
                 except Refused:
                     continue  # an assertion, or a logged ratio that divides by it
                 except (NeurodeployError, WrongLength):
-                    raise NeurodeployError(f"{place}: {BRANCH}") from None
+                    is_same = False
+                if not is_same:
+                    raise NeurodeployError(f"{place}: {BRANCH}")
 
 
 def _outputs(model: nn.Module, like: Run, x: Array) -> list[Array] | None:

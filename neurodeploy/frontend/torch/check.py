@@ -11,6 +11,7 @@ import numpy as np
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.frontend.torch.provenance import Place
 from neurodeploy.frontend.torch.running import Run
+from neurodeploy.frontend.torch.tracer import RANDOM
 from neurodeploy.ir import Array, Graph, Population, Reset, spread
 from neurodeploy.sim import reference
 
@@ -37,7 +38,9 @@ def check(network: Graph, order: Mapping[str, int], run: Run) -> set[str]:
         # A neuron whose input arrives late is traced only from then on.
         if node.name not in traced or run.steps - step > len(traced[node.name].inputs):
             return ours
-        record = {key: all[step - run.steps] for key, all in traced[node.name].record.items() if all}
+        record = {
+            key: all[step - run.steps] for key, all in traced[node.name].record.items() if all
+        }
         spikes, scale = record["spikes"], [synaptic, ours[1], v, np.array(1e-6)]
         if spikes.shape != v.shape:
             raise _differs(run, traced[node.name].place, "changes its size with the input's")
@@ -97,13 +100,11 @@ def _after_reset(node: Population, threshold: Array, excess: Array, spikes: Arra
         return np.where(spikes, excess, excess + threshold)
     # The delayed rules compare it again, so rounding must not take it across the threshold.
     v = excess + threshold
-    return np.where(spikes, np.maximum(v, np.nextafter(threshold, np.inf)), np.minimum(v, threshold))
+    return np.where(
+        spikes, np.maximum(v, np.nextafter(threshold, np.inf)), np.minimum(v, threshold)
+    )
 
 
 def _differs(run: Run, place: Place, how: str) -> NeurodeployError:
-    if run.tracer.random:
-        return NeurodeployError(
-            f"{run.tracer.random}: draws random numbers, so it differs from the captured network. "
-            "Start from zeros, add no noise in eval mode, and leave rate coding to --coding rate."
-        )
-    return NeurodeployError(f"{place}: {how}. {REMEDY}")
+    random = run.tracer.random
+    return NeurodeployError(f"{random}: {RANDOM}" if random else f"{place}: {how}. {REMEDY}")

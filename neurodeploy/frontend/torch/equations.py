@@ -152,31 +152,32 @@ class Equations:
         reset: dict[str, Any] = {"reset": Reset.NONE}
         if neurons.remembers:
             reset = _reset(form, past, beta, level, constant)
-        constant = np.where(_near(constant, 0, level), 0, constant)
-        if current := self._current(form):
-            form = current.input
-            reset |= {"alpha": current.beta, "drive": constant}
-        else:
-            form.add(0, constant)
+        form.add(0, np.where(_near(constant, 0, level), 0, constant))
+        form, current = self.synaptic_current(form)
         threshold = level.astype(np.float32)
         if neurons.at_equal:
             # A smallest normal number, not a subnormal one, which a processor may flush to zero.
             threshold = np.minimum(np.nextafter(threshold, -np.inf), threshold - 1e-30)
-        return Neuron(form, reset | {"beta": beta, "threshold": threshold}, level)
+        return Neuron(form, reset | current | {"beta": beta, "threshold": threshold}, level)
 
     def _level(self, neurons: Threshold, form: Form, beta: Array, constant: Array) -> Array:
         """The threshold, measured from where the membrane starts, which is our zero."""
         written = split(neurons.inputs[-1])[1]
         step = neurons.inputs[-1].step
-        late = any(not isinstance(t, Value) or TIMELESS < t.step < step for t in self._fed(form, neurons))
+        late = any(
+            not isinstance(t, Value) or TIMELESS < t.step < step for t in self._fed(form, neurons)
+        )
         if neurons.idle or late or not neurons.remembers or not beta.all():
             return written
-        first = self.expand(neurons.inputs[0], {}).take(0)
+        terms = self.expand(neurons.inputs[0]).terms
+        first = sum((gain for term, gain in terms.items() if isinstance(term, int)), ZERO)
         for term, gain in form.terms.items():
             if isinstance(term, Value) and self.is_state(term):
                 first = first - gain * self.filter(term).input.take(0)
         level = (constant - first) / beta
-        return np.where(_near(level * beta, written * beta, np.abs(level) + np.abs(constant)), written, level)
+        return np.where(
+            _near(level * beta, written * beta, np.abs(level) + np.abs(constant)), written, level
+        )
 
     def _fed(self, form: Form, neurons: Threshold) -> list[Term]:
         """The terms that feed the neurons, directly or through a synaptic current."""
@@ -188,16 +189,18 @@ class Equations:
                 found.append(term)
         return found
 
-    def _current(self, form: Form) -> Filter | None:
-        """If all the input passes through one filter, that is the synaptic current."""
-        (term, gain), *others = form.terms.items() or [(0, ZERO)]
-        if others or form.under or not isinstance(term, Value) or not self.is_state(term):
-            return None
-        current = self.filter(term)
-        if current.input.under:
-            return None
-        terms = {each: gain * inner for each, inner in current.input.terms.items()}
-        return Filter(current.beta, Form(terms, delay=self.ledger.lag(term)))
+    def synaptic_current(self, form: Form) -> tuple[Form, dict[str, Array]]:
+        """If all the input passes through one filter: what enters that, and its parameters."""
+        inputs = [term for term in form.terms if term != 0]
+        state = inputs[0] if len(inputs) == 1 and not form.under else None
+        if not isinstance(state, Value) or not self.is_state(state):
+            return form, {}
+        current = self.filter(state)
+        if current.input.under or current.beta.min() == 1:  # u would wrap, where v saturates
+            return form, {}
+        terms = {term: form.terms[state] * gain for term, gain in current.input.terms.items()}
+        parameters = {"alpha": current.beta, "drive": form.terms.get(0, ZERO)}
+        return Form(terms, delay=self.ledger.lag(state)), parameters
 
 
 def _views(neurons: Threshold, step: int) -> Views:
@@ -214,7 +217,9 @@ def _predecessor(form: Form, last: Value) -> Value | None:
     return next((each for each in same if each.step == last.step - 1), None)
 
 
-def _reset(form: Form, past: Membrane, beta: Array, level: Array, constant: Array) -> dict[str, Any]:
+def _reset(
+    form: Form, past: Membrane, beta: Array, level: Array, constant: Array
+) -> dict[str, Any]:
     """The rule that the last spike follows. Takes the terms that it explains out of the form."""
     change = form.under.pop(past.spikes, Form())
     lost = -change.take(past)

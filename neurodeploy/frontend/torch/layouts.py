@@ -84,7 +84,7 @@ def _attempts(model: nn.Module, example: Any, input_shape: Shape | None) -> list
         return [
             Attempt(Call(layout), input_shape, 2, _short(input_shape, None))
             for layout in LAYOUTS
-            if layout.batch is not None and (not layout.merged or _built_in(model, "num_timesteps"))
+            if layout.batch is not None and (not layout.merged or built_in(model, "num_timesteps"))
         ]
     if not isinstance(example, torch.Tensor | np.ndarray) or not min(example.shape, default=0):
         raise NeurodeployError(
@@ -106,9 +106,9 @@ def _readings(model: nn.Module, full: Shape, further: tuple[Any, ...]) -> Iterat
     for layout in LAYOUTS:
         lengths, axes = full, (layout.time is not None) + (layout.batch is not None)
         if layout.merged:
-            built_in = _built_in(model, "num_timesteps")
-            samples = _built_in(model, "batch_size") or full[0] // (built_in or 1)
-            if not built_in or not 0 < samples <= full[0]:
+            length = built_in(model, "num_timesteps")
+            samples = built_in(model, "batch_size") or full[0] // (length or 1)
+            if not length or not 0 < samples <= full[0]:
                 continue
             lengths = (samples, full[0] // samples, *full[1:])
         # Without an axis of time or batch, the example must be a vector or an image.
@@ -127,7 +127,7 @@ def _short(shape: Shape, example_steps: int | None) -> int:
     return steps + (steps == example_steps)
 
 
-def _built_in(model: nn.Module, name: str) -> int | None:
+def built_in(model: nn.Module, name: str) -> int | None:
     """A size that the model's layers hold. Sinabs writes -1 for the one that is free."""
     sizes = [size for each in model.modules() if type(size := getattr(each, name, None)) is int]
     return max(sizes) if sizes and (max(sizes) > 0 or name == "num_timesteps") else None
@@ -141,42 +141,51 @@ class _Search:
         self.mixing: set[tuple[int | None, bool]] = set()
 
     def within(self, attempt: Attempt) -> tuple[Attempt, Run] | None:
-        """Small sizes first; then, if the model raises on them, sizes that it may have built in."""
-        layout = attempt.call.layout
-        sizes = [attempt.example_samples, _built_in(self.model, "batch_size")]
-        sizes += [1] if attempt.example_samples is None else []
-        sizes = [2, *sizes] if layout.batch is not None else [1]
-        for samples in dict.fromkeys(size for size in sizes if size):
+        """Two samples first; then batch sizes that the model may have built in."""
+        layout, declared = attempt.call.layout, built_in(self.model, "batch_size")
+        sizes = [2, attempt.example_samples, declared, attempt.example_samples is None and 1]
+        raises = True
+        for samples in dict.fromkeys([1] if layout.batch is None else filter(None, sizes)):
             # One sample would hide a mixing of samples that two have shown.
-            if samples == 1 and (layout.time, layout.static) in self.mixing:
-                return None
-            lengths, tried = [attempt.steps], set()
-            if layout.time is not None:
-                built_in = _built_in(self.model, "num_timesteps") or -1
-                lengths += [attempt.example_steps or 0, built_in]
-            while lengths:
-                steps = lengths.pop(0)
-                if steps in tried or steps < 1 or (steps == 1 and tried):
-                    continue
-                sized = replace(attempt, samples=samples, steps=steps, fixed=bool(tried))
-                tried.add(steps)
-                try:
-                    return self._try(sized)
-                except WrongLayout as wrong:
-                    short = isinstance(wrong, WrongLength)
-                    self.failures.append((2 + short + layout.is_one_step, str(wrong)))
-                    if isinstance(wrong, WrongLength) and layout.time is not None:
-                        lengths.insert(0, wrong.steps if wrong.steps < steps else 0)
-                    elif not layout.merged:
-                        return None
-                except NeurodeployError:
-                    raise
-                except Exception as error:  # the user's code may raise anything on a wrong layout
-                    self.failures.append((int(layout.is_one_step), describe(error)))
-                    guessing = layout.time is not None and attempt.example_samples is None
-                    if guessing and isinstance(error, IndexError) and steps < MAX_GUESSED_STEPS:
-                        lengths.append(steps * 4)  # a loop of fixed length, and no example
+            hides = samples == 1 and (layout.time, layout.static) in self.mixing
+            if (raises and not hides) or samples == declared:
+                found, raises = self._at_any_length(replace(attempt, samples=int(samples)))
+                if found:
+                    return found
         return None
+
+    def _at_any_length(self, attempt: Attempt) -> tuple[tuple[Attempt, Run] | None, bool]:
+        """A short run first; then built-in lengths. Also gives whether the model only raised."""
+        layout, lengths, tried = attempt.call.layout, [attempt.steps], set[int]()
+        if layout.time is not None:
+            lengths += [attempt.example_steps or 0, built_in(self.model, "num_timesteps") or 0]
+        while lengths:
+            steps = lengths.pop(0)
+            if steps in tried or steps < 2:
+                continue
+            sized = replace(attempt, steps=steps, fixed=bool(tried))
+            tried.add(steps)
+            try:
+                found = self._try(sized)
+                if found or not layout.merged:  # where a wrong length mixes the samples
+                    return found, False
+            except WrongLength as wrong:
+                self.failures.append((3 + layout.is_one_step, str(wrong)))
+                if layout.time is None:
+                    return None, False
+                lengths.insert(0, wrong.steps if wrong.steps < steps else 0)
+            except WrongLayout as wrong:
+                self.failures.append((2 + layout.is_one_step, str(wrong)))
+                if not layout.merged:
+                    return None, False
+            except NeurodeployError:
+                raise
+            except Exception as error:  # the user's code may raise anything on a wrong layout
+                self.failures.append((int(layout.is_one_step), describe(error)))
+                guessing = layout.time is not None and attempt.example_samples is None
+                if guessing and isinstance(error, IndexError) and steps < MAX_GUESSED_STEPS:
+                    lengths.append(steps * 4)  # a loop of fixed length, and no example to show it
+        return None, True
 
     def _try(self, attempt: Attempt, any_name: bool = False) -> tuple[Attempt, Run] | None:
         model, layout = self.model, attempt.call.layout
@@ -190,14 +199,12 @@ class _Search:
                 self.mixing.add((layout.time, layout.static))
             got_far = any(len(neurons.inputs) > 1 for neurons in run.tracer.populations)
             self.troubled.append((run.mixes + 2 * (not got_far), run.problems))
-            if run.mixes and layout.merged:
-                raise WrongLayout(run.problems[0])
             return None
         if not run.remembers and run.steps > 1:
             optional = [p for p in further_parameters(model) if p.default is None]
-            if len(optional) > len(call.states) and not any_name:
-                if study(model, attempt.call, x, True).states != call.states:
-                    return self._try(attempt, True)
+            unsure = len(optional) > len(call.states) and not any_name
+            if unsure and study(model, attempt.call, x, any_name=True).states != call.states:
+                return self._try(attempt, any_name=True)
             if layout.time is not None and (run.keeps_state or call.states):
                 return None  # its state goes from call to call, so that axis is not time
         return replace(attempt, call=call), run

@@ -110,7 +110,9 @@ class Operations(Elementwise):
             if frame.values[0].size != prod(image):
                 raise Mixed
             shape = tuple(self.result.shape[-axes - 1 :])
-            return self.ledger.add("convolution", frame.values, (weight, bias, work, geometry), shape)
+            return self.ledger.add(
+                "convolution", frame.values, (weight, bias, work, geometry), shape
+            )
 
         return self.ledger.map([input], prod(image), compute)
 

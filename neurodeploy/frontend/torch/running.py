@@ -22,7 +22,7 @@ from neurodeploy.frontend.torch.provenance import (
 )
 from neurodeploy.frontend.torch.returned import Reading
 from neurodeploy.frontend.torch.thresholds import Threshold
-from neurodeploy.frontend.torch.tracer import Tracer, behind
+from neurodeploy.frontend.torch.tracer import RANDOM, Tracer, behind
 from neurodeploy.ir import Array
 
 
@@ -43,6 +43,7 @@ class Run:
     outputs: dict[int, Returned] = field(default_factory=dict)  # by position
     dropped: dict[int, str] = field(default_factory=dict)  # why, by position
     statistics: list[Value] = field(default_factory=list)  # the outputs over the whole batch
+    unreadable: list[Value] = field(default_factory=list)  # problems in the outputs' own form
     faults: list[Value] = field(default_factory=list)  # unsupported operations, in their order
     populations: list[Neurons] = field(default_factory=list)  # those that the outputs need
     remembers: bool = False  # whether any step depends on an earlier one
@@ -54,6 +55,16 @@ class Run:
 
     def each_step(self, output: Returned) -> bool:
         return self.call.layout.is_one_step or output.seen[0].shape[1] > 1
+
+    def equals(self, other: "Run") -> bool:
+        """Whether the two computed the same, on the way to the same outputs."""
+
+        def facts(run: Run) -> list[Any]:
+            seen = [each.seen for each in run.outputs.values()]
+            return seen + [each for n in run.populations for each in n.record.values()]
+
+        ours, theirs = facts(self), facts(other)
+        return len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
 
     @property
     def is_foreign(self) -> bool:
@@ -68,6 +79,8 @@ class Run:
     def problems(self) -> list[str]:
         """One for each line: what follows there is mostly a consequence."""
         found: dict[tuple[str, str], str] = {}
+        if self.mixes and self.tracer.random:  # which gives each sample other constants
+            return [f"{self.tracer.random}: {RANDOM}"]
         for fault in self.faults:
             if not (self.is_foreign and isinstance(fault.detail, Mixed)):
                 place = fault.place
@@ -98,7 +111,7 @@ def run(model: nn.Module, call: Call, x: Array, lies: Mapping[str, float] | None
 
         for result in call.each(copied, x, invoke):
             if layout.static:
-                lengths = [len(n.inputs) + getattr(n, "idle", 0) for n in tracer.populations]
+                lengths = map(tracer.thresholds.steps_of, tracer.populations)
                 traced.x = x[:, :1].repeat(next((n for n in lengths if n > 1), 1), axis=1)
             ends += _read(traced, result)
         traced.keeps_state = any(ledger.depends(tensor) for _, tensor in kept_tensors(copied))
@@ -138,7 +151,8 @@ def _read(traced: Run, result: Any) -> list[Value]:
             except Unsupported as problem:
                 fault = ledger.add("problem", origins, problem, (1,), identity=len(ledger.values))
                 fault.place = origins[-1].place
-                ends.append(fault)
+                traced.unreadable.append(fault)
+                ends += origins
                 continue
             before = traced.outputs[position].seen if position in traced.outputs else []
             before.append(reading.read(result, ledger.samples))
@@ -162,7 +176,7 @@ def _review(traced: Run, ends: list[Value]) -> None:
     traced.faults = [value for value in needed if isinstance(value.detail, Unsupported)]
     if traced.problems:
         return
-    if not traced.outputs:
+    if not ends:
         raise WrongLayout(
             f"{traced.tracer.locate()}: forward returns no tensor that depends on its input."
         )
@@ -172,11 +186,12 @@ def _review(traced: Run, ends: list[Value]) -> None:
         value.step > arg.step >= 0 for value in needed for arg in value.args
     ) or any(getattr(each, "remembers", True) for each in traced.populations)
     for neurons in traced.populations:
-        count, idle = len(neurons.inputs), neurons.idle if isinstance(neurons, Threshold) else 0
+        count, most = len(neurons.inputs), traced.tracer.thresholds.steps_of(neurons)
         encodes = layout.static and isinstance(neurons, Threshold) and count == 1
-        if not (count <= steps <= count + idle or encodes) or (layout.static and steps < 2):
+        if not (count <= steps <= max(count, most) or encodes) or (layout.static and steps < 2):
             raise WrongLength(
-                f"{neurons.place}: carries its state through {count + idle} of {steps} steps. Call "
+                f"{neurons.place}: carries its state through {most} of {steps} steps. Call "
                 "it once in every step, and pass its state on or use init_hidden=True.",
-                count + idle,
+                most,
             )
+    traced.faults = traced.unreadable

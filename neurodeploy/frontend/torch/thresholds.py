@@ -66,6 +66,13 @@ class Thresholds:
         self._by_membrane[membrane] = spikes, threshold
         return spikes
 
+    def steps_of(self, neurons: Neurons) -> int:
+        """How many steps they ran, with those before the input reached them."""
+        if not isinstance(neurons, Threshold) or not neurons.idle:
+            return len(neurons.inputs)
+        alike = self._by_place[neurons.place]
+        return (self.idle[neurons.place] + sum(len(each.inputs) for each in alike)) // len(alike)
+
     def check_limit(self, step: int) -> None:
         if self.step_limit is not None and step > self.step_limit:
             raise WrongLayout(

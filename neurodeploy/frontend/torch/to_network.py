@@ -85,7 +85,9 @@ class _Roller:
             return self.builder.delayed(signal, neurons.delay)
         assert isinstance(neurons, Threshold)
         late = min(neurons.idle, self.run.steps - len(neurons.inputs))
-        return self._on_chip(self._sum(self.neurons[neurons].input, last, late), last).reshaped(shape)
+        return self._on_chip(self._sum(self.neurons[neurons].input, last, late), last).reshaped(
+            shape
+        )
 
     def read(self, value: Value) -> _Rolled:
         """A value as seen from the last step."""
@@ -146,10 +148,11 @@ class _Roller:
         sums = (found.beta == 1).all()
         name = self.builder.unique("accumulator" if sums else state.place.layer or "integrator")
         self.done[state.key] = _Rolled(self.builder.state(name, shape))
-        rolled = self._sum(found.input, state)
-        if rolled.host and sums:
+        form, current = self.equations.synaptic_current(found.input)
+        rolled = self._sum(form, state)
+        if rolled.host and sums and not current:
             return self._read_out(rolled, SUM, state)
-        self.builder.population(name, self._on_chip(rolled, state), beta=found.beta)
+        self.builder.population(name, self._on_chip(rolled, state), beta=found.beta, **current)
         return self.done[state.key]
 
     def _summand(self, value: Value) -> Form | None:
@@ -167,9 +170,10 @@ class _Roller:
         if value.operation == "scale" and np.allclose(value.detail * steps, 1, 1e-6):
             return self._summand(value.args[0])
         form = self._summand(value)
-        if form and steps > 1 and not form.under and self.run.call.layout.time is not None:
-            if all(np.allclose(gain * steps, 1, 1e-6) for gain in form.terms.values()):
-                return Form(dict.fromkeys(form.terms, np.ones(1)))
+        if not form or form.under or self.run.call.layout.time is None or steps == 1:
+            return None
+        if all(np.allclose(gain * steps, 1, 1e-6) for gain in form.terms.values()):
+            return Form(dict.fromkeys(form.terms, np.ones(1)))
         return None
 
     def _mean(self, value: Value) -> _Rolled | None:
@@ -205,7 +209,9 @@ class _Roller:
         """`late` delays a static input, which has no steps of its own to show that."""
         builder, shape, name = self.builder, value.shape or (1,), value.place.layer or "scale"
         form = Form(dict(form.terms), dict(form.under), form.delay)
-        membranes = {t for f in (form, *form.under.values()) for t in f.terms if isinstance(t, Membrane)}
+        membranes = {
+            t for f in (form, *form.under.values()) for t in f.terms if isinstance(t, Membrane)
+        }
         parts = [_Rolled(self._membrane(form, each, value)) for each in membranes]
         if any(each.terms for each in form.under.values()):
             raise NeurodeployError(f"{value.place}: {PRODUCT}.")
@@ -221,11 +227,10 @@ class _Roller:
                 gains.append(gain)
         signal = total([*(part.signal for part in parts), *constants] or [Signal(shape)])
         signal = builder.delayed(signal, form.delay)
-        if len(parts) == len(gains) == 1 and [each.kind for each in parts[0].host] == ["max"]:
-            if gains[0].min() > 0:
+        if len(parts) == len(gains) == 1 and parts[0].host:
+            is_peak = all(each.kind == "max" for each in parts[0].host) and gains[0].min() > 0
+            if is_peak or not (constants or (gains[0] != 1).any()):
                 return _Rolled(signal, parts[0].host)
-        if len(parts) == 1 and parts[0].host and not constants and (gains[0] == 1).all():
-            return parts[0]
         return _Rolled(signal, self._common_host(parts, value, shifts=bool(constants)))
 
     def _membrane(self, form: Form, membrane: Membrane, value: Value) -> Signal:
@@ -255,7 +260,9 @@ class _Roller:
         elif rule is Reset.SUBTRACT:
             form.add(spikes, gain * level)
         state = self.builder.state(self.names[neurons], neurons.shape or (1,)).reshaped(shape)
-        return self.builder.delayed(self.builder.scaled("scale", state, gain), self.ledger.lag(spikes))
+        return self.builder.delayed(
+            self.builder.scaled("scale", state, gain), self.ledger.lag(spikes)
+        )
 
     # Layers.
 

@@ -1,4 +1,4 @@
-"""Watches a module run: every PyTorch call through a function mode, and snnTorch's neurons whole."""
+"""Watches a module run: each PyTorch call through a function mode, and snnTorch's neurons whole."""
 
 from __future__ import annotations
 
@@ -36,6 +36,10 @@ from neurodeploy.frontend.torch.thresholds import Thresholds
 BRANCH = (
     "takes a signal's value out of PyTorch and uses it, as a data-dependent branch does. A chip "
     "runs the same graph at every step: move this out of forward."
+)
+RANDOM = (
+    "draws random numbers, so it differs from the captured network. Start from zeros, add no noise "
+    "in eval mode, and leave rate coding to --coding rate."
 )
 _SIGNS = {"add": 1, "iadd": 1, "radd": 1, "sub": -1, "isub": -1}
 
@@ -91,10 +95,11 @@ class Tracer(TorchFunctionMode):
 
     def _module_call(self, forward: Any, place: Place, /, *args: Any, **named: Any) -> Any:
         self._stack.append(place)
+        inside = self._inside_neuron
         try:
             return forward(*args, **named)
         finally:
-            self._inside_neuron = False
+            self._inside_neuron = inside
             self._stack.pop()
 
     # PyTorch's functions.
@@ -270,7 +275,9 @@ class Tracer(TorchFunctionMode):
         current = given["input_"]
         if "spk" in states:  # the feedback is traced like any other layer
             fits = states["spk"].shape == current.shape
-            current = current + module.recurrent(states["spk"] if fits else torch.zeros_like(current))
+            current = current + module.recurrent(
+                states["spk"] if fits else torch.zeros_like(current)
+            )
         self._inside_neuron = True
         result = forward(*args, **named)
         self.locate()
@@ -299,6 +306,12 @@ class Tracer(TorchFunctionMode):
             return
         step = len(population.inputs)
         if frame.values[0].step > step:
+            earlier = [n for n in self.populations[:-1] if getattr(n, "module", None) is module]
+            if not step and earlier and len(earlier[-1].inputs) == frame.values[0].step > 1:
+                raise WrongLayout(
+                    f"{self._place}: is reset at step {frame.values[0].step}, but a chip carries "
+                    "its state through a whole sample. Reset it only before the first step."
+                )
             raise WrongLayout(
                 f"{self._place}: is given a later step than its state has reached. Loop over the "
                 "steps, and pass its state on or use init_hidden=True."
@@ -384,7 +397,9 @@ class Tracer(TorchFunctionMode):
             def each(tensor: Tensor) -> Any:
                 return frame.pick(np.broadcast_to(as_array(tensor), shape))
 
-            population = Described(self._place, frame.shape, module, *neurons.describe(module, each))
+            population = Described(
+                self._place, frame.shape, module, *neurons.describe(module, each)
+            )
             self.populations.append(population)
         return population
 
@@ -421,5 +436,7 @@ def _unknown(name: str) -> Foreign:
 def _tensors(tree: Any) -> list[Tensor]:
     if isinstance(tree, Tensor):
         return [tree]
-    items = tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list | tuple) else ()
+    items = (
+        tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list | tuple) else ()
+    )
     return [tensor for item in items for tensor in _tensors(item)]

@@ -211,13 +211,13 @@ def test_a_residual_sum_keeps_the_value_two():
     )
 
 
-def test_a_maximum_of_currents_needs_the_cpu_target():
+def test_a_maximum_of_currents_needs_programmable_neurons():
     model = lively(nn.Sequential(nn.Conv2d(2, 4, 3), nn.MaxPool2d(2), leaky(output=True)))
     with pytest.raises(
-        nd.NeurodeployError, match=r"'1' takes the maximum of currents.*--target cpu"
+        nd.NeurodeployError, match=r"'1' takes the maximum of currents.*--target loihi2"
     ):
-        nd.compile(model, torch.zeros(1, 2, 8, 8))
-    program, x = check_one_step(model, (2, 8, 8), target="cpu")
+        nd.compile(model, torch.zeros(1, 2, 8, 8), target="loihi2-stock")
+    program, x = check_one_step(model, (2, 8, 8))
     assert np.mean(program.run(x).output != run_steps(model, x)[0]) < 0.005
 
 

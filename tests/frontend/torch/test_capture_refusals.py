@@ -62,7 +62,7 @@ def loop(step):
         (lambda m, x: m.a(m.fc(m.a(x))), "twice|state"),
         (lambda m, x: m.lif(x, torch.ones_like(x))[0], "neither zero nor its own"),
         (lambda m, x: m.lif(x, m.lif.init_leaky())[0], "pass its state on"),
-        (lambda m, x: m.a(x).softmax(-1), "softmax"),
+        (lambda m, x: m.b(m.a(x).softmax(-1)), "goes on from softmax"),
         (lambda m, x: m.a(x[:, x[0].argsort()]), "argsort"),
         (lambda m, x: None, "returns no tensor"),
         (lambda m, x: m.fc(x[:, :3]), "does not run on an input of this shape"),
@@ -79,12 +79,12 @@ def test_one_step(function, cause):
         (loop(lambda m, t, x, v: m.lif(x if t != 2 else 0 * x, v)), "differs"),
         (loop(lambda m, t, x, v: m.lif(x, v * 0.5)), "pass the state on unchanged"),
         (loop(lambda m, t, x, h: (m.a(h := m.fc(h) + x if t else x), h)), "state of its own"),
-        (lambda m, x: loop(lambda m, t, x, v: m.lif(x, v))(m, x)[2:], "only . of its"),
+        (lambda m, x: loop(lambda m, t, x, v: m.lif(x, v))(m, x)[2:], r"only \d+ of its"),
         (
-            lambda m, x: loop(lambda m, t, x, v: m.lif(x, v))(m, x)[2:].sum(0),
+            lambda m, x: loop(lambda m, t, x, v: m.lif(x, v))(m, x)[::2].sum(0),
             "only some of the steps",
         ),
-        (lambda m, x: loop(lambda m, t, x, v: m.lif(x, v))(m, x).amax(0), "maximum over time"),
+        (lambda m, x: loop(lambda m, t, x, v: m.lif(x, v))(m, x)[2:].sum(0), "output 0 differs"),
     ],
 )
 def test_over_time(function, cause):
