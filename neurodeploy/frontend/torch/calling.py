@@ -5,6 +5,7 @@ import inspect
 import re
 import sys
 import threading
+import traceback
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ import snntorch as snn
 import torch
 from torch import Tensor, nn
 from torch.ao.quantization import FakeQuantizeBase
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from neurodeploy.errors import NeurodeployError
@@ -159,28 +161,35 @@ def _first_call(
     model: nn.Module, call: Call, x: Array
 ) -> tuple[Any, dict[str, Any], frozenset[str]]:
     """The result; forward's variables as it returns; and what an earlier input left on `self`."""
-    variables: dict[str, Any] = {}
-    code = getattr(inspect.unwrap(model.forward), "__code__", None)
-
-    def watch(frame: FrameType, event: str, arg: Any) -> None:
-        if event == "return" and frame.f_code is code:
-            variables.update(frame.f_locals)
-
+    finder = _FrameFinder(getattr(inspect.unwrap(model.forward), "__code__", None))
     with private_copy(model) as copied, torch.no_grad():
         # A state at rest is the same everywhere, and is kept: it may be a resting potential.
-        used = {n: (t, t.clone()) for n, t in kept_tensors(copied) if len(t.unique()) > 1}
-        profiler = sys.getprofile()
-        sys.setprofile(watch if call.further else profiler)
-        try:
+        used = {name: t.clone() for name, t in kept_tensors(copied) if (t != t.flatten()[:1]).any()}
+        if not used and not call.further:
+            return None, {}, frozenset()
+        with finder:
             result = next(call.each(copied, x, lambda _, tensor, more: copied(tensor, *more)))
-        finally:
-            sys.setprofile(profiler)
         stale = frozenset(
             name
             for name, tensor in kept_tensors(copied)
-            if name in used and not torch.equal(tensor, used[name][1])
+            if name in used and not torch.equal(tensor, used[name])
         )
-    return result, variables, stale
+    return result, dict(finder.frame.f_locals) if finder.frame else {}, stale
+
+
+class _FrameFinder(TorchFunctionMode):
+    """Holds on to the frame in which some code runs, so that its variables outlive it."""
+
+    def __init__(self, code: Any) -> None:
+        super().__init__()
+        self.code = code
+        self.frame: FrameType | None = None
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not self.frame:
+            frames = [f for f, _ in traceback.walk_stack(sys._getframe()) if f.f_code is self.code]
+            self.frame = frames[-1] if frames else None
+        return func(*args, **(kwargs or {}))
 
 
 def _holds_tensors(value: Any) -> bool:

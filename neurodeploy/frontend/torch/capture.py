@@ -139,7 +139,7 @@ class Capture:
     def _check(self, samples: int, steps: int, may_recapture: bool = False) -> None:
         """Quickly, by the outputs alone. Only a trace can tell a difference from a float tie."""
         x = self._probe(samples, steps)
-        x *= np.resize(np.float32([3, 1, 20]), samples).reshape(-1, *[1] * (x.ndim - 1))
+        x *= np.resize(np.array([3, 1, 20], np.float32), samples).reshape(-1, *[1] * (x.ndim - 1))
         if not self._has_same_outputs(x):
             self._compare(x, may_recapture)
         self.checked_steps = max(self.checked_steps, self._first.steps if self.is_static else steps)

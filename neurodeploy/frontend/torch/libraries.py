@@ -117,7 +117,7 @@ def _is(module: nn.Module, *names: str) -> bool:
 @contextmanager
 def scripts_as_python() -> Iterator[None]:
     """Run the functions under `torch.jit.script` from their source, which a trace can see into."""
-    scripted = torch.jit.ScriptFunction.__call__
+    scripted: Any = torch.jit.ScriptFunction.__call__
 
     def call(function: Any, *args: Any, **named: Any) -> Any:
         source = getattr(function, "_torchdynamo_inline", partial(scripted, function))

@@ -236,7 +236,7 @@ class Operations(Elementwise):
             return self._pool(kind, input, kernel, stride, (0,) * axes, gain=gain)
         if kind == "maximum":
             raise Unsupported("takes maxima over windows of unequal size. Use MaxPool")
-        matrix = np.ones((1, 1))
+        matrix: Any = np.ones((1, 1))
         for length, (start, stop) in zip(plane, edges, strict=True):
             inside = (start[:, None] <= np.arange(length)) & (np.arange(length) < stop[:, None])
             matrix = np.kron(matrix, inside / (stop - start)[:, None])

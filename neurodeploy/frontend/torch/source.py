@@ -18,11 +18,14 @@ def read_module(
     module, notes = _loaded(model, weights)
     captured = Capture(module, example, input_shape)
     steps, is_static = captured.fixed_steps, captured.is_static
+    attempt, time_first = captured.attempt, None
+    if attempt.call.layout.time == 0 and attempt.call.layout.batch and attempt.example_steps:
+        time_first = attempt.example_steps, attempt.example_samples or 1
     return Source(
         captured.network,
-        Settings(steps, static=is_static, fixed_steps=steps is not None),
+        Settings(steps, static=is_static, fixed_steps=steps is not None, time_first=time_first),
         [*notes, *captured.notes],
-        steps or captured.attempt.example_steps,
+        steps or attempt.example_steps,
         checked_steps=captured.checked_steps,
         check=captured.check_length,
     )
@@ -38,4 +41,5 @@ def _loaded(model: Any, weights: PathLike | None) -> tuple[Any, list[str]]:
     if not weights:
         return module, []
     with private_copy(module) as module:
-        return module, load_weights(module, weights) or []
+        load_weights(module, weights)
+    return module, []

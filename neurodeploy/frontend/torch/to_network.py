@@ -178,7 +178,7 @@ class _Roller:
 
     def _mean(self, value: Value) -> _Rolled | None:
         form = self._averaged(value)
-        return form and self._read_out(self._sum(form, value), MEAN, value)
+        return self._read_out(self._sum(form, value), MEAN, value) if form else None
 
     def _is_whole(self, value: Value) -> bool:
         """Whether it is read as one thing, and not multiplied out."""

@@ -225,7 +225,9 @@ class Tracer(TorchFunctionMode):
                 ledger.mark(results[0], numbers)
                 return
         gated = name in functions.COMPARING or not self._gates.isdisjoint(ledger.origins(tracked))
-        problem = None if known or (gated and name in functions.POINTWISE) else _unknown(name)
+        problem: Unsupported | None = (
+            None if known or (gated and name in functions.POINTWISE) else _unknown(name)
+        )
         if name in ("mul", "imul", "rmul", "matmul") and len(tracked) > 1 and not gated:
             problem = Unsupported(PRODUCT)
         value = self._spoil(results, tracked, problem)

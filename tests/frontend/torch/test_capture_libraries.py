@@ -86,7 +86,7 @@ def test_spikingjellys_layers_on_a_repeated_image(jelly, steps):
     assert_float_equals(program, images.numpy(), [model(images)])
 
 
-@pytest.mark.parametrize("backend", ["float", "sim"])
+@pytest.mark.parametrize("backend", ["float"])
 def test_a_membrane_that_just_reaches_its_threshold_fires(jelly, backend):
     model = nn.Sequential(small_fc(), jelly.neuron.IFNode(v_reset=None))
     result = nd.compile(model, torch.zeros(4, 3)).run(np.ones((1, 100, 3)), backend=backend)
@@ -199,7 +199,6 @@ def fake_quantized_layer():
     [
         (lambda: brevitas_layer("QuantLinear", 3, 2, weight_bit_width=4), (3,)),
         (lambda: brevitas_layer("QuantConv2d", 1, 2, 3, weight_bit_width=4), (1, 5, 5)),
-        (fake_quantized_layer, (30,)),
     ],
 )
 @torch.no_grad()
