@@ -103,15 +103,11 @@ def build_program(
 ) -> Program:
     """The passes. `x` is calibration data of shape (samples, steps, ...)."""
     network, settings = source.network, source.settings
-    bits = profile.weight_bits if weight_bits is None else weight_bits
-    if not isinstance(bits, int | np.integer) or not 2 <= bits <= profile.weight_bits:
-        raise NeurodeployError(
-            f"--weight-bits is {bits}; {profile.name} takes 2 to {profile.weight_bits}."
-        )
+    bits = checked_bits(profile, weight_bits)
     refuse_all([*limits.violations(network, profile), *cores.violations(network, profile, bits)])
     horizon = settings.steps or (source.likely_steps and max(4 * source.likely_steps, 64))
     as_is = source.is_integer and bits >= 8
-    options = quantize.Options(int(bits), not profile.programmable_neurons, horizon, as_is)
+    options = quantize.Options(bits, not profile.programmable_neurons, horizon, as_is)
     quantized = quantize.quantize(network, options, x, thread_count(None))
     graph = (
         quantized.graph
@@ -125,13 +121,22 @@ def build_program(
         graph,
         quantized.scales,
         profile,
-        int(bits),
+        bits,
         settings,
         notes,
         name=source.name,
         calibrated=x is not None,
         checked_steps=source.checked_steps,
     )
+
+
+def checked_bits(profile: Profile, weight_bits: int | None) -> int:
+    bits = profile.weight_bits if weight_bits is None else weight_bits
+    if not isinstance(bits, int | np.integer) or not 2 <= bits <= profile.weight_bits:
+        raise NeurodeployError(
+            f"--weight-bits is {bits}; {profile.name} takes 2 to {profile.weight_bits}."
+        )
+    return int(bits)
 
 
 def calibration_samples(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from dataclasses import replace
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -18,19 +17,25 @@ from neurodeploy.data.batches import Data
 from neurodeploy.errors import NeurodeployError, check_count
 from neurodeploy.files import PathLike
 from neurodeploy.frontend.sources import Source
-from neurodeploy.ir import Array, Graph, Projection, State
+from neurodeploy.ir import Array, Graph, Output, Projection, State
 from neurodeploy.ir.widths import STATE_UNIT
 from neurodeploy.passes import adapt
 from neurodeploy.passes.dequantize import dequantize, weight_step
-from neurodeploy.program import Program, data_for, thread_count
+from neurodeploy.program import Program, data_for, program_task, thread_count
 from neurodeploy.sim.gradients import Trainable
 from neurodeploy.targets.loihi import limits
 from neurodeploy.targets.profiles.profile import load_profile
 
 CHECKED_SAMPLES = 256  # on which the best epoch is chosen
+SCALING_SAMPLES = 32
+# The weight of an output's distance from the float model's, beside the labels' loss: where the
+# judged output depends on its layer, and where not.
+KEEP_BEHIND, KEEP_BESIDE = 1.0, 20.0
 log = logging.getLogger(__name__)
 
 
+@torch.inference_mode(False)
+@torch.enable_grad()
 def finetune(
     program: Program,
     x: Any,
@@ -43,28 +48,25 @@ def finetune(
     weight_bits: int | None = None,
     reset_to_zero: bool = False,
     labels: bool = True,
+    output: int | str | None = None,
     seed: int = 0,
 ) -> Program:
     """A new program, trained on labels, or without them on the float model's outputs.
 
-    Given a stricter `target`, it first replaces the reset rules and moves the max-pools that the
-    target lacks. The original Network stays the baseline. The rate is in units of weight.
+    The labels train the output that `validate` would judge, and the others are kept near the float
+    model's. Given a stricter `target`, it first replaces the reset rules and moves the max-pools
+    that the target lacks. The original Network stays the baseline. The rate is in units of weight.
     """
     check_count(epochs, "--epochs")
     check_count(batch, "--batch")
     if learning_rate is not None and not 0 < learning_rate < np.inf:
         raise NeurodeployError(f"--learning-rate is {learning_rate}. Give a positive number.")
     data = data_for(program, x, y, split="train")
-    label, size = data.sample(data.indices[0])[1], prod(program.graph.outputs[0].shape)
-    metric = (
-        (program.settings.metric or data.metric or tasks.task_of(label, size))
-        if labels and label is not None
-        else None
-    )
     with data.locating(program.graph.input):  # bad input is refused now, not in mid-training
         for frames, _ in data.batches():
             program.trace(frames, [])
-    loss, start, changes = _Loss(program, metric), program, list[str]()
+    task = program_task(program, data if labels else None, None, output)
+    loss, start, changes = _Loss(program, task, data), program, list[str]()
     if target is not None or weight_bits is not None or reset_to_zero:
         start, changes = _recompiled(program, data, target, weight_bits, reset_to_zero)
     elif not program.tuned:  # calibration gains at once what training would find only slowly
@@ -79,7 +81,9 @@ def finetune(
     rate = learning_rate or max(0.002 * top, 0.01) * (4 if changes else 1)
     with data.locating(start.graph.input):
         best = _train(model, loss, data, epochs, batch, rate, seed)
-    taught = "labels" if metric else "the float model's outputs"
+    taught = "labels" if task else "the float model's outputs"
+    if task and len(program.graph.outputs) > 1:
+        taught += f" for {tasks.output_label(program.graph, task.output)}"
     done = (
         f"Fine-tuned on {taught}."
         if best is not program.graph
@@ -112,8 +116,8 @@ def _train(
             part = data.part(sorted(order[first : first + batch]))
             optimizer.zero_grad()
             for x, y in part.groups():  # padding would change a shorter sample's answer
-                raw = model(x, thread_count(None))[0]
-                (loss(raw, model.start, x, y) * len(x) / len(part)).backward()
+                raws = model(x, thread_count(None))
+                (loss(raws, model.start, x, y) * len(x) / len(part)).backward()
             optimizer.step()
             schedule.step()
         found = loss.of_graph(graph := model.graph(), data)
@@ -159,46 +163,92 @@ def _remainders(program: Program) -> dict[Projection, Array]:
 
 
 class _Loss:
-    def __init__(self, teacher: Program, metric: str | None) -> None:
-        self.teacher, self.metric = teacher, metric
-        output = teacher.network.outputs[0]
-        self.each_step = not teacher.graph.answers_last and isinstance(
-            teacher.network.by_name[output.source], State
-        )
-        self.temperature = 0.0
+    """The labels' loss on the judged output, and each other's distance from the float model's."""
 
-    def __call__(self, raw: Tensor, graph: Graph, x: Array, y: Array | None) -> Tensor:
-        output, last = graph.outputs[0], self.teacher.graph.answers_last
-        values = (
-            raw * torch.tensor(output.factor) / (raw.shape[1] if output.answer == "mean" else 1)
-        )
-        answer = values[:, -1] if last else values.sum(1)
-        shaped = values.detach().numpy().reshape(*raw.shape[:2], *output.shape)
-        if self.metric is None or y is None:
-            taught = self.teacher.run_batch(x, "float").output
-            if self.each_step:
-                return functional.mse_loss(values, torch.from_numpy(taught).flatten(2))
-            return functional.mse_loss(answer, torch.from_numpy(tasks.answer(taught, last)))
-        if self.metric == "accuracy":  # spike counts are far too large to serve as logits
-            self.temperature = self.temperature or max(float(answer.detach().std()) / 2, 1e-9)
-            return functional.cross_entropy(
-                answer / self.temperature, torch.from_numpy(tasks.classes(shaped, y))
-            )
+    def __init__(self, teacher: Program, task: tasks.Task | None, data: Data) -> None:
+        self.teacher, self.task, self.temperature = teacher, task, 0.0
+        network, (x, y) = teacher.network, data.limited(SCALING_SAMPLES).groups()[0]
+        self.weights = dict.fromkeys(range(len(network.outputs)), 1.0)
+        if task:
+            judged = network.outputs[task.output]
+            behind, layers = network.upstream(judged), map(network.layer_of, network.outputs)
+            self.weights = {
+                index: KEEP_BEHIND if layer.name in behind else KEEP_BESIDE
+                for index, layer in enumerate(layers)
+                if layer is not network.layer_of(judged)  # which must be free to change
+            }
+        taught = self._taught(x)  # each term counts in its own variance, whatever its units
+        self.weights = {i: weight / _variance(taught[i]) for i, weight in self.weights.items()}
+        self.label_variance = 1.0 if y is None else _variance(torch.tensor(y, dtype=torch.float32))
+
+    def __call__(self, raws: list[Tensor], graph: Graph, x: Array, y: Array | None) -> Tensor:
+        terms, taught = [], self._taught(x) if self.weights else []
+        for index, weight in self.weights.items():
+            ours = self._compared(index, _in_model_units(raws[index], graph.outputs[index]))
+            terms.append(weight * functional.mse_loss(ours, taught[index]))
+        if self.task and y is not None:
+            index = self.task.output
+            terms.append(self._of_labels(self.task, raws[index], graph.outputs[index], y))
+        return torch.stack(terms).sum()
+
+    def _of_labels(self, task: tasks.Task, raw: Tensor, output: Output, y: Array) -> Tensor:
+        if task.metric is tasks.ACCURACY and output.host[-1:] and "soft" in output.host[-1].kind:
+            output = replace(output, host=output.host[:-1])  # the loss has a softmax of its own
+        values = _in_model_units(raw, output)
+        shaped = np.broadcast_to(np.float32(0), (*raw.shape[:2], *output.shape))
+        if task.metric is tasks.ACCURACY:  # spike counts are far too large to serve as logits
+            answer = (values[:, -1] if task.last else values.sum(1)).flatten(1)
+            self.temperature = self.temperature or float(answer.detach().std()) / 2 or 1.0
+            classes = torch.from_numpy(tasks.classes(shaped, y))
+            return functional.cross_entropy(answer / self.temperature, classes)
         wanted = torch.tensor(y, dtype=torch.float32)
-        if self.metric == "miou":
-            return diou_loss(values[:, -1], wanted.reshape(tasks.boxes(shaped, y).shape))
-        every_step = tasks.regressed(shaped, y).size == shaped.size
-        return functional.mse_loss(
-            (values if every_step else values[:, -1]).reshape(y.shape), wanted
-        )
+        if task.metric is tasks.MIOU:
+            shape = tasks.boxes(shaped, y).shape
+            return diou_loss(values[:, -1].reshape(shape), wanted.reshape(shape))
+        values = values if tasks.regressed(shaped, y).size == shaped.size else values[:, -1]
+        return functional.mse_loss(values.reshape(y.shape), wanted) / self.label_variance
+
+    def _taught(self, x: Array) -> list[Tensor]:
+        outputs = self.teacher.run_batch(x, "float").outputs
+        return [self._compared(i, torch.from_numpy(each)) for i, each in enumerate(outputs)]
+
+    def _compared(self, index: int, values: Tensor) -> Tensor:
+        """The answer; or for a membrane, every step."""
+        network = self.teacher.network
+        if network.outputs[index].answer != "each":
+            return values[:, -1]
+        is_membrane = isinstance(network.by_name[network.outputs[index].source], State)
+        return values if is_membrane else values.sum(1)
 
     def of_graph(self, graph: Graph, data: Data) -> float:
-        data = data.limited(CHECKED_SAMPLES)
+        data, watch = data.limited(CHECKED_SAMPLES), [output.source for output in graph.outputs]
         engine, total = replace(self.teacher, graph=graph).runner(), 0.0
-        for x, y in data.batches():
-            (raw,) = engine.run(x, [graph.outputs[0].source], thread_count(None)).signals
-            total += float(self(torch.from_numpy(raw).float(), graph, x, y)) * len(x)
+        for x, y in tasks.pieces(data.batches(), graph):
+            signals = engine.run(x, watch, thread_count(None)).signals
+            raws = [torch.from_numpy(each).float() for each in signals]
+            total += float(self(raws, graph, x, y)) * len(x)
         return total / len(data)
+
+
+def _variance(values: Tensor) -> float:
+    """Between samples; or of what does not vary, its size."""
+    varies, size = float(values.var(0, correction=0).mean()), float(values.square().mean())
+    return varies if varies > 1e-9 * size else size or 1.0
+
+
+def _in_model_units(raw: Tensor, output: Output) -> Tensor:
+    """Output.in_model_units, with gradients."""
+    values = raw * torch.tensor(output.factor)
+    if output.answer == "mean":
+        values = values / torch.arange(1, raw.shape[1] + 1)[:, None]
+    values = values.reshape(*raw.shape[:2], *output.shape)
+    for host in output.host:
+        if host.kind.endswith("softmax"):
+            values = getattr(values, host.kind)(-1)
+        else:
+            over_time = getattr(torch, "amax" if host.kind == "max" else host.kind)
+            values = over_time(values[:, -host.steps :], 1, keepdim=True).expand_as(values)
+    return values
 
 
 def diou_loss(boxes: Tensor, targets: Tensor) -> Tensor:

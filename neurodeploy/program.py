@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from neurodeploy.data import tasks
 from neurodeploy.data.batches import Data
 from neurodeploy.data.intake import Intake
 from neurodeploy.data.opening import open_data
@@ -211,6 +212,25 @@ def data_for(
             f"The program is a {type(program).__name__}. Give what nd.compile or nd.load returns."
         )
     return open_data(x, Intake.of(program.graph, program.settings, options), y, split)
+
+
+def program_task(
+    program: Program, data: Data | None, metric: tasks.Metric | None, output: int | str | None
+) -> tasks.Task | None:
+    """What the data's labels judge, if it has any: the same for training and for validation."""
+    if data is None or data.sample(data.indices[0])[1] is None:
+        if metric or output is not None:
+            option = "--metric" if metric else "--output"
+            raise NeurodeployError(f"{option} needs labels. Give labels, or drop {option}.")
+        return None
+    floats = replace(program, network=program.tuned) if program.tuned else program
+    return tasks.choose_task(
+        program.network,
+        lambda x: floats.run_batch(x, "float").outputs,
+        data.limited(tasks.CHOOSING_SAMPLES).batches(),
+        metric or program.settings.metric or data.metric,
+        output,
+    )
 
 
 def load(path: PathLike) -> Program:

@@ -1,24 +1,97 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import snntorch as snn
 import snntorch.utils
 import torch
-from random_graphs import random_program, watched
-from snn_models import counts, leaky, lively
+from snn_models import Function, counts, leaky, lively
 from torch import nn
+from toy_models import UNTRAINED, X, Y, linear, net, sound, two_heads
 
 import neurodeploy as nd
-from neurodeploy.ir import Reset
-from neurodeploy.sim import reference
+from neurodeploy import finetuning
+from neurodeploy.ir import Host, Output, Reset
+from neurodeploy.passes.dequantize import weight_step
 from neurodeploy.sim.gradients import Trainable
 
 
-@pytest.mark.parametrize("seed", range(30))
-def test_the_forward_pass_is_the_simulators(seed):
-    graph, x = random_program(seed, wide=4)
-    outputs = Trainable(graph, 2**15 - 2, 1, {})(x)
-    for ours, theirs in zip(outputs, reference.run(graph, x, watched(graph)).signals, strict=True):
-        np.testing.assert_array_equal(ours.detach().numpy(), theirs.astype(np.float32))
+@pytest.mark.parametrize("reset", ["subtract", "zero", "none"])
+@pytest.mark.parametrize("kind", ["leaky", "synaptic", "recurrent", "convolutional"])
+def test_the_gradients_are_snntorchs(kind, reset):
+    """With weights and decays that integers hold exactly, both have the same spikes."""
+    torch.manual_seed(0)
+    options = {"threshold": 1.001, "reset_mechanism": reset, "init_hidden": True}
+    neurons = {
+        "synaptic": lambda: snn.Synaptic(0.25, 0.5, **options),
+        "recurrent": lambda: snn.RLeaky(0.5, linear_features=8, **options),
+    }.get(kind, lambda: snn.Leaky(0.5, **options))()
+    first = nn.Conv2d(1, 2, 2) if kind == "convolutional" else nn.Linear(9, 8)
+    shape = (1, 3, 3) if kind == "convolutional" else (9,)
+    model = nn.Sequential(first, neurons, nn.Flatten(), nn.Linear(8, 3), snn.Leaky(0.5, **options))
+    for each in model.parameters():
+        each.data = torch.randint(-5, 9, each.shape) / 8
+    x, wanted = counts(6, 6, *shape).clip(0, 1), torch.randn(6, 6, 3)
+    program = nd.compile(model, x[:, 0], target="cpu")
+    spikes = torch.stack([model(frame) for frame in torch.from_numpy(x).unbind(1)], 1)
+    (spikes * wanted).sum().backward()
+
+    trainable = Trainable(program.graph, 2**15 - 1, 1, {})
+    (ours,) = trainable(x.reshape(6, 6, 9))
+    assert torch.equal(ours, spikes) and 0 < spikes.mean() < 1
+    (ours * wanted).sum().backward()
+    compared = 0
+    for node, projection in program.graph.projections():
+        if projection in trainable.weights:
+            step = weight_step(node, projection, program.graph, program.scales)
+            theirs = model.get_submodule(projection.label).weight.grad.numpy()
+            found = trainable.weights[projection].grad.numpy() / step
+            np.testing.assert_allclose(found, theirs, atol=0.01 * np.abs(theirs).max())
+            compared += 1
+    assert compared == 2 + (kind == "recurrent")
+
+
+@pytest.mark.parametrize("switch", [torch.no_grad, torch.inference_mode])
+def test_it_trains_with_gradients_switched_off(switch):
+    program = sound(net(UNTRAINED), calibrate=X)
+    with switch():
+        tuned = nd.finetune(program, X[:48], Y[:48], learning_rate=4)
+        assert not torch.is_grad_enabled()
+    assert errors(tuned, X, Y) == 0
+
+
+def test_it_trains_the_output_that_the_labels_judge_and_keeps_the_others():
+    def forward(self, x):
+        shared = self.shared(x)
+        return self.kept(shared), self.judged(shared)
+
+    layers = {"kept": linear([[1, 2, 4]]), "judged": net(UNTRAINED)}
+    program = sound(Function(forward, shared=net(0.7 * np.eye(3)), **layers), calibrate=X)
+    tuned = nd.finetune(program, X[:96], Y[:96], output=1, learning_rate=3)
+    result = nd.validate(tuned, X, Y)
+    assert result.passed and (result.output, result.fixed_score) == (1, 100)
+    kept, exact = (tuned.run(X[:3], backend).output.sum(axis=1) for backend in ("sim", "float"))
+    np.testing.assert_allclose(kept, exact, rtol=0.1)
+
+
+def test_without_labels_it_mends_every_output():
+    program = sound(two_heads(0.6 * np.eye(3)))
+    layer = program.graph.layer_of(program.graph.outputs[1])
+    (link,) = layer.inputs
+    halved = replace(layer, inputs=(link.with_weight(link.synapses.weight // 2),))
+    nodes = tuple(halved if node is layer else node for node in program.graph.nodes)
+    # As a tuned program it is trained as it is, and not compiled afresh.
+    program = replace(program, graph=replace(program.graph, nodes=nodes), tuned=program.network)
+    assert "output 1" in nd.validate(program, X).failures[0]
+    assert nd.validate(nd.finetune(program, X[:96], learning_rate=8), X).passed
+
+
+@pytest.mark.parametrize("host", [Host("max"), Host("mean", 3), Host("sum"), Host("log_softmax")])
+def test_the_loss_sees_what_the_host_reads(host):
+    output = Output("any", (2, 3), 0.5, "last", (Host("softmax"), host))
+    raw = torch.randn(4, 7, 6)
+    expected = output.in_model_units(raw.numpy())[:, -1]
+    np.testing.assert_allclose(finetuning._in_model_units(raw, output)[:, -1], expected, atol=1e-5)
 
 
 def errors(program, x, y):
@@ -67,10 +140,16 @@ def test_it_recovers_accuracy_on_data_that_it_never_saw(pooling, labels):
 
 def test_it_moves_a_max_pool_behind_its_neurons(pooling, tmp_path):
     program = nd.compile(pooling, TEST[0][:1, 0], target="cpu")
-    moved = nd.finetune(program, *TRAIN, target="loihi2", epochs=1, learning_rate=1e-9)
-    nd.finetune(program, *TRAIN, target="loihi2").save(tmp_path / "tuned.ndp")
+    moved = nd.finetune(
+        program, *TRAIN, target="loihi2-stock", reset_to_zero=True, epochs=1, learning_rate=1e-9
+    )
+    nd.finetune(program, *TRAIN, target="loihi2-stock", reset_to_zero=True).save(
+        tmp_path / "tuned.ndp"
+    )
     tuned, x = nd.load(tmp_path / "tuned.ndp"), TEST[0][:1]
-    assert tuned.target.name == "loihi2" and "now comes after its neurons" in " ".join(tuned.notes)
+    assert tuned.target.name == "loihi2-stock" and "now comes after its neurons" in " ".join(
+        tuned.notes
+    )
     assert errors(tuned, *TEST) <= errors(program, *TEST) < errors(moved, *TEST)
     np.testing.assert_array_equal(tuned.run(x, "lava").raw, tuned.run(x).raw)
 

@@ -31,6 +31,9 @@ Json = Annotated[bool, Option("--json", help="Print JSON in place of tables.")]
 AllowOverflow = Annotated[
     bool, Option("--allow-overflow", help="Exit 0 even if an overflow has changed the result.")
 ]
+JudgedOutput = Annotated[
+    str | None, Option(help="The output that the labels judge, by its number or name.")
+]
 Limit = Annotated[int | None, Option(help="Use only so many samples.")]
 Threads = Annotated[int | None, Option(help="By default, every core.")]
 Sensor = Annotated[str | None, Option(metavar="WxH", help="The sensor's size, such as 640x480.")]

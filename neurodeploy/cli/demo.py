@@ -27,7 +27,7 @@ def demo(out: Annotated[Path, Option(metavar="DIR")] = Path("demo"), json: Json 
             else "DIFFER",
             "energy of a sample": joules(each.energy_pj),
             "stream": f"{each.streamed_steps} steps, {each.real_time_factor:.0f}x real time",
-            "parity": "passed" if each.validation.passed else "FAILED",
+            "parity": "passed" if each.validation.passed else each.validation.verdict.upper(),
         }
         for each in results
     ]

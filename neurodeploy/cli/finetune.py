@@ -5,7 +5,16 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from neurodeploy.cli.common import DataPath, Json, Limit, Net, check_output, reads_recordings, show
+from neurodeploy.cli.common import (
+    DataPath,
+    Json,
+    JudgedOutput,
+    Limit,
+    Net,
+    check_output,
+    reads_recordings,
+    show,
+)
 
 
 @reads_recordings
@@ -24,6 +33,7 @@ def finetune(
         bool, Option("--reset-to-zero", help="Replace every reset rule with Loihi's own.")
     ] = False,
     labels: Annotated[bool, Option(help="Without them, learn the float model's outputs.")] = True,
+    output: JudgedOutput = None,
     seed: Annotated[int, Option(min=0)] = 0,
     limit: Limit = None,
     json: Json = False,
@@ -45,6 +55,7 @@ def finetune(
         weight_bits=weight_bits,
         reset_to_zero=reset_to_zero,
         labels=labels,
+        output=output,
         seed=seed,
     )
     tuned.save(out)

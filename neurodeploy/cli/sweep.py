@@ -5,8 +5,17 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from neurodeploy.cli.common import Json, Limit, Scheduler, check_output, integers, show
-from neurodeploy.errors import NeurodeployError
+from neurodeploy.cli.common import (
+    AllowOverflow,
+    Json,
+    JudgedOutput,
+    Limit,
+    Scheduler,
+    check_output,
+    integers,
+    show,
+)
+from neurodeploy.errors import NeurodeployError, Overflow
 
 
 def sweep(
@@ -28,16 +37,17 @@ def sweep(
     with_float: Annotated[bool, Option("--float", help="Add the float model.")] = False,
     ann: Annotated[list[Path] | None, Option(help="Add an ANN twin from `train`.")] = None,
     calibrate: Annotated[
-        str | None, Option(metavar="DATA", help="For other widths; by default, the data's inputs.")
+        str | None, Option(metavar="DATA", help="For every width; by default, the data's inputs.")
     ] = None,
+    output: JudgedOutput = None,
     seed: Annotated[int, Option(min=0)] = 0,
     limit: Limit = None,
     scheduler: Scheduler = None,
+    allow_overflow: AllowOverflow = False,
     json: Json = False,
 ) -> None:
     """Score a grid of programs, weight widths, step counts and corruptions. It resumes."""
     from neurodeploy.evaluation import sweeps
-    from neurodeploy.reporting import plots, tables
 
     if len(inputs) < 2:
         raise NeurodeployError("sweep needs at least one program, and then the data.")
@@ -52,9 +62,26 @@ def sweep(
         anns=[_twin(path) for path in ann or []],
         seed=seed,
     )
-    rows = sweeps.sweep(
-        grid, inputs[-1], out, calibrate=calibrate, limit=limit, scheduler=scheduler
-    )
+    try:
+        rows = sweeps.sweep(
+            grid,
+            inputs[-1],
+            out,
+            calibrate=calibrate,
+            output=output,
+            limit=limit,
+            scheduler=scheduler,
+            allow_overflow=allow_overflow,
+        )
+    except Overflow as overflow:
+        _present(overflow.result, out, json)
+        raise
+    _present(rows, out, json)
+
+
+def _present(rows: list[dict[str, Any]], out: Path, json: bool) -> None:
+    from neurodeploy.reporting import plots, tables
+
     plots.save(plots.plot_sweep(rows), out.with_suffix(".png"))
     hidden = ("samples", "metric", "paper_pj", "ann_pj")
     shown = [{key: each for key, each in row.items() if key not in hidden} for row in rows]

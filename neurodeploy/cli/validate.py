@@ -9,6 +9,7 @@ from typer import Option
 from neurodeploy.cli.common import (
     DataPath,
     Json,
+    JudgedOutput,
     Limit,
     Net,
     Scheduler,
@@ -26,6 +27,7 @@ from neurodeploy.errors import NeurodeployError
 def validate(
     net: Net,
     data: DataPath,
+    output: JudgedOutput = None,
     backend: Annotated[
         str, Option(help=f"Demand identical integers of: {choices('validate')}")
     ] = "sim",
@@ -39,9 +41,9 @@ def validate(
     metric: Annotated[
         str | None, Option(help="accuracy, rmse, miou, or file.py:name of f(outputs, labels).")
     ] = None,
-    lower_is_better: Annotated[
-        bool, Option("--lower-is-better", help="Of your own metric.")
-    ] = False,
+    higher_is_better: Annotated[
+        bool | None, Option("--higher-is-better/--lower-is-better", help="Of your own metric.")
+    ] = None,
     source: Annotated[
         str | None, Option(metavar="FILE.py:NAME", help="Compare with your own module too.")
     ] = None,
@@ -52,7 +54,7 @@ def validate(
     json: Json = False,
     options: Any = None,
 ) -> None:
-    """Compare float and fixed point on the task metric. Exits 1 if parity fails."""
+    """Compare float and fixed point on the task metric. Exits 1 unless parity is shown."""
     from neurodeploy.data.usercode import is_reference, load_object
     from neurodeploy.evaluation import validation
     from neurodeploy.program import data_for, load
@@ -69,9 +71,10 @@ def validate(
     result = validation.validate(
         program,
         data_for(program, data, None, options),
+        output=output,
         backend=backend,
         metric=load_object(str(metric), call=False) if is_reference(metric) else metric,
-        higher_is_better=not lower_is_better,
+        higher_is_better=higher_is_better,
         tolerance=tolerance,
         limit=limit,
         backend_samples=backend_samples,
@@ -79,8 +82,11 @@ def validate(
         threads=threads,
         scheduler=scheduler,
     )
+    result.about["data"] = data
+    result.about["model"] = f"{net}: {result.about['model']}"
     if report:
         result.report(report)
-    lines = [*result.notes, *result.failures, "PASSED" if result.passed else "FAILED"]
-    show(json, result.to_dict(), [tables.layer_errors(result), tables.parity(result)], lines)
+    verdict = result.headline.split()[-1].upper()
+    shown = [tables.layer_errors(result), *tables.parity(result)]
+    show(json, result.to_dict(), shown, [*result.notes, *result.failures, verdict])
     raise typer.Exit(int(not result.passed))

@@ -1,10 +1,13 @@
 """Where quantization's error arises. Each layer is fed the float model's inputs, so that no error
 is blamed on the layers that merely inherit it; then each cause is applied on its own."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from neurodeploy.data.batches import join_steps
+from neurodeploy.evaluation.comparison import OUTLIER
 from neurodeploy.ir import Array, Conv, Dense, Graph, Population, Projection, State, spread
 from neurodeploy.ir.widths import STATE_MAX, STATE_UNIT
 from neurodeploy.passes.dequantize import in_floats, weight_step
@@ -13,15 +16,7 @@ from neurodeploy.program import Program
 from neurodeploy.sim import reference
 from neurodeploy.sim.engine import Engine
 
-REMEDIES = {
-    "weight rounding": "Compile with --calibrate or more --weight-bits, or run finetune.",
-    "clipping": "Calibrate on more data, raise --weight-bits, or run neurodeploy finetune.",
-    "decay rounding": "Use a decay that is a multiple of 1/4096, or a longer time step.",
-    "bias": "Raise --weight-bits, use --target loihi2, or run neurodeploy finetune.",
-    "saturation": "For more headroom, compile with --calibrate on input this strong and long.",
-    "state rounding": "For less headroom and finer steps, compile with --calibrate.",
-}
-OUTLIER = 8  # times the 99th percentile
+CAUSES = ("weight rounding", "clipping", "decay rounding", "bias", "saturation", "state rounding")
 
 
 @dataclass(frozen=True)
@@ -51,15 +46,37 @@ class _Limited(reference.Real):
         return np.clip(v, -self.top, self.top)
 
 
-def diagnose(program: Program, x: Array) -> list[LayerError]:
-    """x is (samples, steps, ...)."""
+def remedy(cause: str, program: Program) -> str:
+    """Only the steps that this program has not yet taken."""
+    if cause == "decay rounding":
+        return "Use a decay that is a multiple of 1/4096, or a longer time step."
+    fresh = not (program.calibrated or program.tuned)
+    if cause in ("saturation", "state rounding"):
+        how = "compile with --calibrate on" if fresh else "compile again with"
+        return f"For a scale that suits the state, {how} input as strong and long as this."
+    widest = program.weight_bits == program.target.weight_bits
+    steps = {
+        "compile with --calibrate": fresh and cause != "bias",
+        "raise --weight-bits": not widest,
+        "use --target loihi2": cause == "bias" and not program.target.programmable_neurons,
+        "use the wider weights of --target cpu": widest and program.weight_bits < 16,
+        "fine-tune on more data or for more --epochs": program.tuned,
+        "run neurodeploy finetune": not program.tuned,
+    }
+    text = ", or ".join(step for step, is_open in steps.items() if is_open)
+    return f"{text[0].upper()}{text[1:]}."
+
+
+def diagnose(program: Program, batches: Sequence[Array]) -> list[LayerError]:
+    """Each batch is (samples, steps, ...)."""
+    x = join_steps(batches)
+    is_real = join_steps([np.ones((*each.shape[:2], 1), bool) for each in batches])
     network = program.tuned or program.network
     engine = Engine(network) if program.tuned else program.runner("float")
     watch = list(dict.fromkeys(projection.source for _, projection in network.projections()))
     signals = dict(zip(watch, engine.run(x, watch).signals, strict=True))
     return [
-        _Layer(program, network, node, signals, x.shape[:2]).report()
-        for node in network.populations
+        _Layer(program, network, node, signals, is_real).report() for node in network.populations
     ]
 
 
@@ -70,10 +87,10 @@ class _Layer:
         network: Graph,
         node: Population,
         signals: dict[str, Array],
-        size: tuple[int, ...],
+        is_real: Array,  # (samples, steps, 1): false where a short sample was padded
     ) -> None:
         self.program, self.network, self.node = program, network, node
-        self.signals, self.size = signals, size
+        self.signals, self.is_real, self.size = signals, is_real, is_real.shape[:2]
         fixed = program.graph.by_name[node.name]
         assert isinstance(fixed, Population)
         if fixed.reset is not node.reset:  # its membrane was moved to u: see loihi/stock.py
@@ -106,7 +123,7 @@ class _Layer:
         found = self._run(self.fixed, reference.Fixed(), sums)
         found = {key: each if key == "spikes" else each * self.unit for key, each in found.items()}
         error = self._distance(found, exact)
-        causes = dict.fromkeys(REMEDIES, 0.0)
+        causes = dict.fromkeys(CAUSES, 0.0)
         if error:
             shifted = synaptic + spread(back.bias, node.size) - spread(node.bias, node.size)
             levels = {key: getattr(back, key) for key in ("drive", "threshold", "v_reset")}
@@ -137,13 +154,13 @@ class _Layer:
         return LayerError(
             node.name,
             [projection.label for projection in node.inputs if projection.label],
-            float(theirs.mean()) if fires else None,
-            float(ours.mean()) if fires else None,
+            float(theirs.mean(where=self.is_real)) if fires else None,
+            float(ours.mean(where=self.is_real)) if fires else None,
             np.count_nonzero(ours & theirs) / either if either else None,
             error,
             {key: each / total if total else 0.0 for key, each in causes.items()},
             cause,
-            cause and self._outlier(cause) + REMEDIES[cause],
+            cause and self._outlier(cause) + remedy(cause, self.program),
         )
 
     def _weight_errors(self, back: Population) -> tuple[Population, Population]:
@@ -198,7 +215,7 @@ class _Layer:
             spikes, u, v = reference.advance(node, math, synaptic[:, step].astype(math.dtype), u, v)
             for key, each in record.items():
                 each[:, step] = {"spikes": spikes, "u": u, "v": v}[key]
-        return record
+        return {key: each * self.is_real for key, each in record.items()}
 
     def _distance(self, one: dict[str, Array], other: dict[str, Array]) -> float:
         ours, theirs = one[self.judged], other[self.judged]

@@ -1,116 +1,118 @@
-"""Running data through a program in float and in fixed point, and keeping one value per sample."""
+"""Running data through a program in float and in fixed point, and keeping a few figures for each
+sample. No more than one piece of a batch's outputs is in memory."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from math import prod
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from neurodeploy.data import tasks
 from neurodeploy.data.batches import Data
-from neurodeploy.data.settings import as_numbers
-from neurodeploy.data.tasks import answer, task_of
-from neurodeploy.data.usercode import users_code
-from neurodeploy.evaluation import metrics
-from neurodeploy.evaluation.metrics import Metric
+from neurodeploy.data.tasks import Task
+from neurodeploy.evaluation.comparison import Probe, Yardstick
+from neurodeploy.evaluation.metrics import best_guess, repeated
 from neurodeploy.events.binning import Tally
-from neurodeploy.ir import Array, State
+from neurodeploy.ir import Array
 from neurodeploy.program import Program
 from neurodeploy.sim.trace import Overflows
 
-MetricFunction = Callable[[Array, Array], Any]
-
-
-def choose_metric(
-    program: Program,
-    data: Data,
-    given: str | MetricFunction | None = None,
-    higher_is_better: bool = True,
-) -> Metric | None:
-    """The one given, the program's, or the only one that the labels can mean, if there are any."""
-    label = data.sample(data.indices[0])[1]
-    if label is None:
-        return None
-    if callable(given):
-        return Metric(getattr(given, "__name__", "metric"), _Custom(given), higher_is_better)
-    size = prod(program.graph.outputs[0].shape)
-    return metrics.metric_named(given or program.settings.metric or task_of(label, size))
-
 
 @dataclass(frozen=True)
-class _Custom:
-    """The user's function of (outputs, labels), applied to one sample at a time."""
+class Plan:
+    """What to measure. It travels whole to a cluster's workers."""
 
-    function: MetricFunction
+    program: Program
+    task: Task | None
+    guess: Array | None  # for classes, the labels alone tell what guessing scores
+    yardsticks: list[Yardstick]
+    vouched: set[int]  # the outputs of layers that the judged output depends on
+    threads: int | None
 
-    def __call__(self, output: Array, y: Array, last: bool) -> Array:
-        with users_code("The metric"):
-            scores = (self.function(output[i : i + 1], y[i : i + 1]) for i in range(len(y)))
-            return np.array([np.mean(as_numbers(each, "The metric's result")) for each in scores])
-
-
-def disagreement(program: Program, metric: Metric | None, ours: Array, theirs: Array) -> Array:
-    """(samples, 2): the parts of a ratio that says how far two outputs are apart."""
-    last, name = program.graph.answers_last, metric.name if metric else None
-    if name == "accuracy":
-        one, other = (answer(each, last).argmax(axis=1) for each in (ours, theirs))
-        apart = one != other
-    elif name == "miou":
-        boxes = answer(ours, True), answer(theirs, True)
-        apart = np.where((boxes[0] == boxes[1]).all(axis=1), 0, 1 - metrics.iou(*boxes))
-    else:
-        if last or not isinstance(
-            program.network.by_name[program.network.outputs[0].source], State
-        ):
-            ours, theirs = answer(ours, last), answer(theirs, last)
-        parts = np.abs(ours - theirs), np.maximum(np.abs(ours), np.abs(theirs))
-        return np.stack(
-            [each.reshape(len(each), -1).sum(axis=1, dtype=float) for each in parts], axis=1
-        )
-    return np.stack([apart, np.ones(len(apart))], axis=1)
-
-
-def percent(parts: Array) -> float:
-    return float(100 * parts[:, 0].sum() / max(parts[:, 1].sum(), 1e-30))
+    @classmethod
+    def of(cls, probe: Probe, task: Task | None) -> Plan:
+        network, guess, vouched = probe.program.network, None, set()
+        if task:
+            behind = network.upstream(network.outputs[task.output])
+            layers = [network.layer_of(output).name for output in network.outputs]
+            vouched = {index for index, name in enumerate(layers) if name in behind}
+            if task.metric is not tasks.ACCURACY:
+                guess = best_guess(task, probe.outputs[task.output], probe.labels)
+        return cls(probe.program, task, guess, probe.yardsticks, vouched, probe.threads)
 
 
 @dataclass
 class Scores:
-    """Lists with one entry for each sample."""
+    """Columns with one entry for each sample.
 
-    exact: list[float] = field(default_factory=list)
-    fixed: list[float] = field(default_factory=list)
-    apart: list[Array] = field(default_factory=list)
-    responds: bool = False  # whether any input changed the float model's output
+    An output's number gives its comparison.PARTS. "float", "tuned", "fixed" and "guess" give the
+    metric's values, "class" the label, "apart" the answers' disagreement, and "steps" the length.
+    """
+
+    columns: dict[int | str, list[Array]] = field(default_factory=lambda: defaultdict(list))
+    responds: bool = False  # whether any input changed any output of the float model
     overflows: Overflows = field(default_factory=Overflows)
     tally: Tally = field(default_factory=Tally)
 
+    def __getitem__(self, key: int | str) -> Array:
+        return np.concatenate(self.columns[key])
+
     def add(self, other: Scores) -> None:
-        self.exact += other.exact
-        self.fixed += other.fixed
-        self.apart += other.apart
+        for key, column in other.columns.items():
+            self.columns[key] += column
         self.responds |= other.responds
         self.overflows.add(other.overflows)
         self.tally.add(other.tally)
 
 
-def score(
-    program: Program, data: Data, metric: Metric | None, threads: int | None = None
-) -> Scores:
-    scores = Scores()
+def score(plan: Plan, data: Data) -> Scores:
+    program, scores = plan.program, Scores()
+    tuned = replace(program, network=program.tuned) if program.tuned and plan.task else None
     with data.locating(program.graph.input):
-        for x, y in data.batches():
-            result = program.run_batch(x, "sim", threads)
-            fixed, exact = result.output, program.run_batch(x, "float", threads).output
+        for x, y in tasks.pieces(data.batches(), program.graph):
+            result = program.run_batch(x, "sim", plan.threads)
             scores.overflows.add(result.overflows)
-            scores.apart += list(disagreement(program, metric, fixed, exact))
-            if metric and y is not None:
-                scores.exact += metric.per_sample(exact, y, program.graph.answers_last).tolist()
-                scores.fixed += metric.per_sample(fixed, y, program.graph.answers_last).tolist()
+            outputs = {"fixed": result.outputs}
+            outputs["float"] = program.run_batch(x, "float", plan.threads).outputs
+            if tuned:
+                outputs["tuned"] = tuned.run_batch(x, "float", plan.threads).outputs
+            with np.errstate(invalid="ignore", over="ignore"):  # the verdict reports them
+                for key, column in _columns(plan, outputs, y):
+                    scores.columns[key].append(column)
+            scores.columns["steps"].append(np.full(len(x), x.shape[1]))
             if not scores.responds:
-                idle = program.run_batch(np.zeros_like(x[:1]), "float", 1).output
-                scores.responds = bool((exact != idle).any())
+                floats, own = (tuned, outputs["tuned"]) if tuned else (program, outputs["float"])
+                idle = floats.run_batch(np.zeros_like(x[:1]), "float", 1).outputs
+                scores.responds = any((a != b).any() for a, b in zip(own, idle, strict=True))
     scores.tally = data.tally
     return scores
+
+
+def _columns(
+    plan: Plan, outputs: dict[str, tuple[Array, ...]], y: Any
+) -> Iterator[tuple[int | str, Array]]:
+    for index, stick in enumerate(plan.yardsticks):
+        # Fine-tuning was meant to change the layers behind the judged output.
+        baseline = "tuned" if "tuned" in outputs and index in plan.vouched else "float"
+        yield index, stick.parts(outputs["fixed"][index], outputs[baseline][index])
+    if task := plan.task:
+        judged = {model: each[task.output] for model, each in outputs.items()}
+        if plan.guess is None:
+            yield "class", tasks.classes(judged["float"], y)
+        else:
+            judged["guess"] = repeated(plan.guess, judged["float"])
+        yield from ((model, task.values(output, y)) for model, output in judged.items())
+        if task.metric.in_points:
+            yield "apart", apart(task, judged["fixed"], judged["float"])
+
+
+def apart(task: Task, ours: Array, theirs: Array) -> Array:
+    """For each sample, in percent: whether two classes differ, or two boxes' lack of overlap."""
+    if task.metric is tasks.ACCURACY:
+        one, other = (tasks.answer(each, task.last).argmax(axis=1) for each in (ours, theirs))
+        return 100.0 * (one != other)
+    one, other = tasks.answer(ours, True), tasks.answer(theirs, True)
+    return np.where((one == other).all(axis=1), 0, 100 - 100 * tasks.iou(one, other))

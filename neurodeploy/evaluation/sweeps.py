@@ -16,19 +16,20 @@ from typing import Any
 import numpy as np
 
 from neurodeploy import __version__
-from neurodeploy.compiler import build_program, calibration_samples
+from neurodeploy.compiler import build_program, calibration_samples, checked_bits
 from neurodeploy.data.batches import Data
 from neurodeploy.data.settings import Settings
-from neurodeploy.errors import NeurodeployError
-from neurodeploy.evaluation import scoring
+from neurodeploy.data.tasks import Metric, Task, pieces
+from neurodeploy.errors import NeurodeployError, Overflow
 from neurodeploy.evaluation.cluster import spread_out
 from neurodeploy.evaluation.corruptions import IMAGE_LEVELS, Corruption, relative_drop
 from neurodeploy.evaluation.energy import energy
-from neurodeploy.evaluation.metrics import Metric
+from neurodeploy.evaluation.metrics import task_for
 from neurodeploy.files import PathLike, make_folder, reading, writing
 from neurodeploy.frontend.sources import Source
 from neurodeploy.ir import Array, Shape
 from neurodeploy.program import Program, data_for, load
+from neurodeploy.sim.trace import Overflows
 from neurodeploy.targets.loihi.cores import map_cores
 
 Row = dict[str, Any]
@@ -49,6 +50,7 @@ COLUMNS = [
     "ann_pj",
     "cores",
     "wraps",
+    "overflow",
     "pareto",
 ]
 log = logging.getLogger(__name__)
@@ -81,7 +83,7 @@ class Grid:
 class Cell:
     program: str
     kind: str  # "fixed", "float" or "ann"
-    weight_bits: int | None
+    weight_bits: int | None  # None for a program as it is
     steps: int | None
     corruption: str | None = None
     severity: int = 0
@@ -97,6 +99,7 @@ class _Work:
     calibration: Any
     limit: int | None
     seed: int
+    tasks: dict[str, Task] = field(default_factory=dict)  # one for all of a program's cells
     compiled: dict[Any, Program] = field(default_factory=dict)
 
 
@@ -106,12 +109,15 @@ def sweep(
     out: PathLike,
     *,
     calibrate: Any = None,
+    output: int | str | None = None,
     limit: int | None = None,
     scheduler: str | None = None,
+    allow_overflow: bool = False,
 ) -> list[Row]:
     """Writes `out` (CSV), and beside it .json. Finished cells are kept in a .cells folder.
 
-    Other widths than a program's own are calibrated on `calibrate`, or else on the data's inputs.
+    Every width is calibrated: on `calibrate`, or else on the data's inputs. If an overflow has
+    changed a cell, the Overflow that is raised carries the rows.
     """
     out = Path(out)
     if out.suffix in (".json", ".png", ".cells", ".ndp"):
@@ -120,6 +126,7 @@ def sweep(
     twins = {str(each.path): each for each in grid.anns}
     work = _Work(programs, twins, data, calibrate, limit, grid.seed)
     cells = _cells(grid, work)
+    _rehearse(work, cells, output)
     folder = make_folder(out.with_suffix(".cells"))
     fingerprint = cache(lambda name: _fingerprint(work, name))
     paths = [
@@ -143,6 +150,13 @@ def sweep(
             rows.append(json.loads(path.read_text()))
     rows = [{key: row.get(key) for key in COLUMNS} for row in _compared(rows)]
     _write(rows, out)
+    if not allow_overflow and (spoiled := sum(bool(row["overflow"]) for row in rows)):
+        raise Overflow(
+            f"In {spoiled} of the {len(rows)} cells, the state left its 24 bits and changed the "
+            f"result. {out} marks them under 'overflow'. Give --calibrate data that is as strong "
+            "and long as theirs, or --allow-overflow.",
+            rows,
+        )
     return rows
 
 
@@ -152,9 +166,8 @@ def _cells(grid: Grid, work: _Work) -> list[Cell]:
         Corruption(str(name), severity)
     models: list[tuple[str, str, int | None]] = []
     for name, program in work.programs.items():
-        models += [
-            (name, "fixed", bits) for bits in grid.weight_bits or [program.weight_bits]
-        ] * grid.with_fixed
+        widths: list[int | None] = [checked_bits(program.target, bits) for bits in grid.weight_bits]
+        models += [(name, "fixed", bits) for bits in widths or [None]] * grid.with_fixed
         models += [(name, "float", None)] * grid.with_float
     models += [(name, "ann", None) for name in work.twins]
     steps: Sequence[int | None] = grid.steps or [None]
@@ -165,14 +178,41 @@ def _cells(grid: Grid, work: _Work) -> list[Cell]:
     )
 
 
+def _rehearse(work: _Work, cells: list[Cell], output: int | str | None) -> None:
+    """Choose each program's task, and refuse now what a later cell would."""
+    for name, program in work.programs.items():
+        data = data_for(program, work.data).limited(work.limit)
+        with data.locating(program.graph.input):
+            task = task_for(program, data, output=output)
+        if task is None:
+            raise NeurodeployError("A sweep scores the task metric, so its data needs labels.")
+        work.tasks[name] = task
+    for name, twin in work.twins.items():
+        if np.prod(twin.frame) != (program := _program_for(work, name)).graph.input.size:
+            raise NeurodeployError(
+                f"{name} is no ANN twin for an input of shape {program.input_shape}."
+            )
+    most = max(cell.steps or 0 for cell in cells)
+    for cell in {(c.program, c.steps, c.corruption): c for c in cells}.values():
+        data = _data(work, cell)
+        for _ in data.limited(None if cell.steps == most and not cell.corruption else 1).batches():
+            pass
+
+
 def _program_for(work: _Work, name: str) -> Program:
     return work.programs.get(name) or next(iter(work.programs.values()))
 
 
+def _task_for(work: _Work, name: str) -> Task:
+    return work.tasks.get(name) or next(iter(work.tasks.values()))
+
+
 def _fingerprint(work: _Work, name: str) -> str:
     """Of all that a cell depends on, so that a changed program or data set is run again."""
+    task = _task_for(work, name)
+    choices = __version__, COLUMNS, work.seed, task.output, task.metric.name
     with reading(name, "a program or a trained model") as path:
-        digest = hashlib.sha256(path.read_bytes() + repr((__version__, work.seed)).encode())
+        digest = hashlib.sha256(path.read_bytes() + repr(choices).encode())
     for source, limit in (work.data, work.limit), (work.calibration, None):
         if source is not None:
             for x, y in data_for(_program_for(work, name), source).limited(limit).batches():
@@ -182,49 +222,48 @@ def _fingerprint(work: _Work, name: str) -> str:
 
 
 def _measure(work: _Work, cell: Cell) -> Row:
-    program = _program_for(work, cell.program)
     if cell.kind == "ann":
-        return _measure_ann(work, cell, program)
-    if cell.weight_bits not in (None, program.weight_bits):
-        if (key := (cell.program, cell.weight_bits)) not in work.compiled:
-            given = work.data if work.calibration is None else work.calibration
-            seen = calibration_samples(program.network, program.settings, given)
-            source = Source(program.network, program.settings)
-            work.compiled = {key: build_program(source, program.target, cell.weight_bits, seen)}
-        program = work.compiled[key]
-    data, metric = _data(work, cell, program)
-    values, wraps, steps = [], 0, 0
-    for x, y in data.batches():
-        result = program.run_batch(x, "float" if cell.kind == "float" else "sim")
-        values.append(
-            metric.per_sample(
-                result.output, _until(y, x.shape[1], cell), program.graph.answers_last
-            )
-        )
-        wraps, steps = wraps + sum(result.overflows.wraps.values()), max(steps, x.shape[1])
-    row = _row(cell, metric, values) | {"steps": steps}
+        return _measure_ann(work, cell)
+    program = _at_width(work, cell) if cell.kind == "fixed" else work.programs[cell.program]
+    data, task = _data(work, cell), work.tasks[cell.program]
+    values, overflows, steps = [], Overflows(), 0
+    with data.locating(program.graph.input):
+        for x, y in pieces(data.batches(), program.graph):
+            result = program.run_batch(x, "float" if cell.kind == "float" else "sim")
+            values.append(task.values(result.outputs[task.output], _until(y, x.shape[1], cell)))
+            overflows.add(result.overflows)
+            steps = max(steps, x.shape[1])
+    row = _row(cell, task.metric, values) | {"steps": steps}
     if cell.kind == "fixed":
         used, limits = energy(program, data), program.target.cores
         row |= {key: getattr(used, key) for key in ("counted_pj", "paper_pj", "ann_pj")}
         row |= {
-            "wraps": wraps,
+            "weight_bits": program.weight_bits,
+            "wraps": sum(overflows.wraps.values()),
+            "overflow": bool(program.overflow_errors(overflows)),
             "cores": limits and map_cores(program.graph, limits, program.weight_bits).cores,
         }
     return row
 
 
-def _measure_ann(work: _Work, cell: Cell, program: Program) -> Row:
-    twin = work.twins[cell.program]
-    if np.prod(twin.frame) != program.graph.input.size:
-        raise NeurodeployError(
-            f"{cell.program} is no ANN twin for an input of shape {program.input_shape}."
-        )
-    if coding := twin.settings.coding:  # it sees the image itself
-        cell = replace(cell, steps=twin.settings.steps)
-        program = replace(program, settings=replace(program.settings, coding=coding))
-    data, metric = _data(work, cell, program)
+def _at_width(work: _Work, cell: Cell) -> Program:
+    """The program itself stands for its own width only if it is calibrated, as the others are."""
+    program = work.programs[cell.program]
+    is_ready = cell.weight_bits == program.weight_bits and (program.calibrated or program.tuned)
+    if work.calibration is None and (cell.weight_bits is None or is_ready):
+        return program
+    if (key := (cell.program, cell.weight_bits or program.weight_bits)) not in work.compiled:
+        source = Source(program.tuned or program.network, program.settings)
+        given = work.data if work.calibration is None else work.calibration
+        x = calibration_samples(source.network, source.settings, given)
+        work.compiled = {key: build_program(source, program.target, key[1], x)}
+    return work.compiled[key]
+
+
+def _measure_ann(work: _Work, cell: Cell) -> Row:
+    twin, metric = work.twins[cell.program], _task_for(work, cell.program).metric
     values, steps = [], 0
-    for x, y in data.batches():
+    for x, y in _data(work, cell).batches():
         boxes = twin.run(x.reshape(*x.shape[:2], *twin.frame))
         values.append(metric.per_sample(boxes[:, None], _until(y, x.shape[1], cell), True))
         steps = x.shape[1]
@@ -236,20 +275,23 @@ def _until(y: Any, steps: int, cell: Cell) -> Any:
     return y[:, :steps] if cell.steps and y.ndim > 2 else y
 
 
-def _data(work: _Work, cell: Cell, program: Program) -> tuple[Data, Metric]:
-    if cell.steps:
-        program = replace(program, settings=replace(program.settings, steps=cell.steps))
-    data = data_for(program, work.data).limited(work.limit)
-    data.intake = replace(data.intake, cut_to=cell.steps)
+def _data(work: _Work, cell: Cell) -> Data:
+    program, steps = _program_for(work, cell.program), cell.steps
+    settings = program.settings
+    if (twin := work.twins.get(cell.program)) and twin.settings.coding:  # it sees the image itself
+        settings, steps = replace(settings, coding=twin.settings.coding), twin.settings.steps
+    elif settings.fixed_steps and steps not in (None, settings.steps):
+        raise NeurodeployError(f"{cell.program} always runs {settings.steps} steps. Drop --steps.")
+    settings = replace(settings, steps=steps or settings.steps)
+    data = data_for(replace(program, settings=settings), work.data).limited(work.limit)
+    data.intake = replace(data.intake, cut_to=steps)
     if cell.corruption:
-        binning = program.settings.binning
+        binning = settings.binning
         frame, binary = (binning.frame, binning.binary) if binning else (program.input_shape, False)
         corrupt = Corruption(cell.corruption, cell.severity, work.seed, frame, binary)
         key = "corrupt_image" if cell.corruption in IMAGE_LEVELS else "corrupt_frames"
         data.intake = replace(data.intake, **{key: corrupt})  # type: ignore[arg-type]
-    if (metric := scoring.choose_metric(program, data)) is None:
-        raise NeurodeployError("A sweep scores the task metric, so its data needs labels.")
-    return data, metric
+    return data
 
 
 def _row(cell: Cell, metric: Metric, values: list[np.ndarray]) -> Row:
@@ -288,9 +330,9 @@ def _compared(rows: list[Row]) -> list[Row]:
             rivals = [
                 costs(r)
                 for r in rows
-                if r["kind"] == "fixed" and (r["corruption"], r["severity"]) == noise
+                if r.get("overflow") is False and (r["corruption"], r["severity"]) == noise
             ]
-            row["pareto"] = not any(
+            row["pareto"] = not row["overflow"] and not any(
                 (each <= costs(row)).all() and (each < costs(row)).any() for each in rivals
             )
     return rows

@@ -1,83 +1,81 @@
-"""`validate`: does quantization keep the task metric, and do the back ends agree?"""
+"""`validate`: does quantization keep all that the model returns, and do the back ends agree?"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from neurodeploy import __version__
 from neurodeploy.data.batches import Data
+from neurodeploy.data.tasks import Task, output_label
 from neurodeploy.errors import NeurodeployError, check_count
-from neurodeploy.evaluation import scoring
-from neurodeploy.evaluation.diagnosis import LayerError, diagnose
-from neurodeploy.evaluation.metrics import Metric
-from neurodeploy.evaluation.scoring import MetricFunction, Scores, disagreement, percent
+from neurodeploy.evaluation import scoring, verdicts
+from neurodeploy.evaluation.cluster import over_parts
+from neurodeploy.evaluation.comparison import Probe
+from neurodeploy.evaluation.crosschecks import (
+    BackendCheck,
+    SourceCheck,
+    check_backend,
+    check_source,
+)
+from neurodeploy.evaluation.diagnosis import LayerError, diagnose, remedy
+from neurodeploy.evaluation.metrics import MetricFunction, task_for
+from neurodeploy.evaluation.scoring import Plan, Scores
+from neurodeploy.evaluation.verdicts import MARGIN, PERCENT, Figures, Findings, OutputCheck, Verdict
 from neurodeploy.files import PathLike
-from neurodeploy.ir import Array, Graph, Max, Population, Projection, State
-from neurodeploy.program import Program, data_for, describe_wraps
+from neurodeploy.program import Program, data_for
 from neurodeploy.serialization import to_plain
 from neurodeploy.targets import backends
 
-POINTS = 1.0  # of accuracy or mIoU
-PERCENT = 5.0  # of any other metric, or of the outputs
 BACKEND_SAMPLES = 3
-FLOOR_SAMPLES = 64
-SOURCE_SAMPLES = 256
-FEW_VALUES = 2**26  # of input, for the checks that hold their samples in memory
 DIAGNOSED_SAMPLES = 32
 DIAGNOSED_VALUES = 2**23  # neurons times steps times samples
+HEADLINES = {"pass": "passed", "fail": "failed", "inconclusive": "inconclusive"}
 
 
-@dataclass(frozen=True)
-class BackendCheck:
-    backend: str
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Validation(Figures):
+    verdict: Verdict
+    failures: list[str]  # why it is no pass, and what would mend or settle it
+    notes: list[str]
+    about: dict[str, str]  # the model, the target, the data and neurodeploy's version
     samples: int
-    identical: bool
-    first_difference: str | None
-
-
-@dataclass(frozen=True)
-class SourceCheck:
-    samples: int
-    score: float | None
-    float_score: float | None  # on the same samples
-    disagreement: float  # with the program's float network, in percent
-
-
-@dataclass(kw_only=True)
-class Validation:
-    passed: bool = False
-    failures: list[str] = field(default_factory=list)
-    samples: int
-    metric: str | None  # None without labels
-    float_score: float | None
-    fixed_score: float | None
-    difference: float | None  # fixed point less float
-    interval: tuple[float, float] | None  # 95%, paired
-    tolerance: float  # in the metric's units; without labels, percent of disagreement
+    output: int | None  # the one that the labels judge
+    output_name: str | None
+    outputs: list[OutputCheck]  # all the others
     disagreement: float  # between float and fixed point, in percent
     noise_floor: float  # the same between the float model and one with 16-bit rounding noise
     wraps: dict[str, int]
     saturations: dict[str, int]
     backend: BackendCheck | None
     source: SourceCheck | None
-    notes: list[str]
-    _program: Program = field(repr=False)
-    _data: Data = field(repr=False)
+    _program: Program
+    _data: Data
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict == "pass"
+
+    @property
+    def headline(self) -> str:
+        return f"Parity {HEADLINES[self.verdict]}"
 
     @cached_property
     def layers(self) -> list[LayerError]:
         """On a few samples, and only when asked for: it is the slow part."""
         graph = self._program.graph
         values = DIAGNOSED_VALUES * graph.input.size // sum(node.size for node in graph.nodes)
-        return diagnose(self._program, self._data.few(DIAGNOSED_SAMPLES, values).whole()[0])
+        batches = self._data.few(DIAGNOSED_SAMPLES, values).groups()
+        return diagnose(self._program, [x for x, _ in batches])
 
     def to_dict(self) -> dict[str, Any]:
-        return to_plain(self) | {"layers": to_plain(self.layers)}
+        verdict = {"verdict": self.verdict, "passed": self.passed}
+        return verdict | to_plain(self) | {"layers": to_plain(self.layers)}
 
     def report(self, path: PathLike) -> None:
         """Write one self-contained HTML page."""
@@ -85,15 +83,36 @@ class Validation:
 
         write_report(self, self._program, self._data, path)
 
+    def __bool__(self) -> bool:
+        """So that `assert nd.validate(...)` means what it says."""
+        return self.passed
+
+    def __repr__(self) -> str:
+        found = f"the outputs differ by {self.disagreement:.3g}%"
+        if self.metric:
+            tuned = "" if self.tuned_score is None else f"{self.tuned_score:.4g} fine-tuned, "
+            found = (
+                f"{self.metric} of {self.output_name!r} is {self.float_score:.4g} in float, "
+                f"{tuned}{self.fixed_score:.4g} in fixed point"
+            )
+        summary = f"{self.headline} on {verdicts.samples(self.samples)}: {found}."
+        return "\n- ".join([summary, *self.failures, *self.notes])
+
+    def _repr_html_(self) -> str:
+        from neurodeploy.reporting.html_report import summary
+
+        return summary(self)
+
 
 def validate(
     program: Program,
     x: Any,
     y: Any = None,
     *,
+    output: int | str | None = None,
     backend: str = "sim",
     metric: str | MetricFunction | None = None,
-    higher_is_better: bool = True,
+    higher_is_better: bool | None = None,
     tolerance: float | None = None,
     limit: int | None = None,
     backend_samples: int = BACKEND_SAMPLES,
@@ -103,188 +122,177 @@ def validate(
 ) -> Validation:
     """Compare float and fixed point on x: an array (samples, steps, ...), a path or a data set.
 
-    `tolerance` is in points for accuracy and mIoU, and otherwise in percent of the float figure.
-    A `metric` function takes (outputs, labels). `source` is the user's own module.
+    The labels judge `output`, or else the one that suits them; the others are compared with the
+    float model's. `tolerance` is in points for accuracy and mIoU, and otherwise in percent. A
+    `metric` function takes (outputs, labels), and needs `higher_is_better`. `source` is the
+    user's own module.
     """
     backends.choose(backend, "validate")
     check_count(backend_samples, "--backend-samples")
     if tolerance is not None and not (isinstance(tolerance, Real) and tolerance >= 0):
         raise NeurodeployError(f"--tolerance is {tolerance!r}. Give a number, 0 or more.")
     data = data_for(program, x, y).limited(limit)
-    chosen = scoring.choose_metric(program, data, metric, higher_is_better)
-    if scheduler:
-        from neurodeploy.evaluation.cluster import over_parts
-
-        scores = Scores()
-        for part in over_parts(
-            lambda shared, part: scoring.score(shared, part, chosen, 1), program, data, scheduler
-        ):
-            scores.add(part)
-    else:
-        scores = scoring.score(program, data, chosen, threads)
+    with data.locating(program.graph.input):
+        task = task_for(program, data, metric, higher_is_better, output)
+        probe = Probe(program, Probe.few(program, data), threads)
+    plan = Plan.of(probe, task)
+    scores = _scores(plan, data, scheduler)
     data.tally = scores.tally
-    exact = fixed = difference = interval = checked = None
-    in_points = chosen is not None and chosen.name in ("accuracy", "miou")
-    usual = POINTS if in_points else PERCENT
-    allowed, notes = usual if tolerance is None else tolerance, data.notes()
-    if chosen:
-        exact, fixed = (float(chosen.score(np.array(s))) for s in (scores.exact, scores.fixed))
-        difference, interval = fixed - exact, _interval(chosen, scores)
-        allowed = allowed if in_points else allowed / 100 * abs(exact)
-    else:
-        notes.append("There are no labels, so the outputs were compared, and no task metric.")
+    found = Findings(notes=data.notes())
+    figures, checks = _judge(plan, probe, scores, tolerance, found)
+    found.failures += program.overflow_errors(scores.overflows)
+    found.notes += program.overflow_notes(scores.overflows)
+    checked = module = None
     if backend != "sim":
         checked = check_backend(program, data.limited(backend_samples).whole()[0], backend)
+    if source is not None:
+        longest = data.indices[int(scores["steps"].argmax())]
+        few = data.part(sorted({*probe.data.indices, longest}))
+        module = check_source(program, few, task, source, threads)
+    _judge_crosschecks(program, checked, module, int(scores["steps"].max()), found)
+    disagreement, noise_floor = _disagreement(task, probe, scores, checks)
     result = Validation(
+        **vars(figures),
+        verdict=found.verdict,
+        failures=found.failures or found.doubts,
+        notes=found.notes + found.doubts * bool(found.failures),
+        about=_about(program, x),
         samples=len(data),
-        metric=chosen.name if chosen else None,
-        float_score=exact,
-        fixed_score=fixed,
-        difference=difference,
-        interval=interval,
-        tolerance=allowed,
-        disagreement=percent(np.array(scores.apart)),
-        noise_floor=_noise_floor(program, data, chosen, threads),
+        output=task.output if task else None,
+        output_name=program.output_names[task.output] if task else None,
+        outputs=checks,
+        disagreement=disagreement,
+        noise_floor=noise_floor,
         wraps=scores.overflows.wraps,
         saturations=scores.overflows.saturations,
         backend=checked,
-        source=None if source is None else _check_source(program, data, chosen, source),
-        notes=notes,
+        source=module,
         _program=program,
         _data=data,
     )
-    result.failures = [*_losses(result, chosen, scores), *_other_failures(result, scores, usual)]
-    result.passed = not result.failures
+    if found.spoiled:
+        result.failures.extend(_advice(program, result, found.spoiled))
     return result
 
 
-def _losses(result: Validation, metric: Metric | None, scores: Scores) -> list[str]:
-    """What quantization has cost, and then where."""
-    found, allowed, floor = [], result.tolerance, result.noise_floor
-    if metric and result.difference is not None:
-        loss = -result.difference if metric.higher_is_better else result.difference
-        if not loss <= allowed + 1e-9:
-            found.append(
-                f"{metric.name} goes from {result.float_score:.4g} in float to "
-                f"{result.fixed_score:.4g} in fixed point, past the tolerance of {allowed:.3g}."
-            )
-    elif not result.disagreement <= allowed + floor:
-        found.append(
-            f"The outputs differ by {result.disagreement:.3g}%, over {allowed:g}% above the noise "
-            f"floor of {floor:.3g}%."
-        )
-    if result.wraps:
-        found.append(describe_wraps(scores.overflows))
-    worst = max(result.layers if found else [], key=lambda layer: layer.error, default=None)
-    if worst and worst.cause:
-        fed = f" (fed by {', '.join(map(repr, worst.weights))})" if worst.weights else ""
-        found.append(
-            f"The worst layer is '{worst.name}'{fed}, {worst.error:.1%} off, mostly from "
-            f"{worst.cause}. {worst.remedy}"
-        )
-    return found
+def _scores(plan: Plan, data: Data, scheduler: str | None) -> Scores:
+    if not scheduler:
+        return scoring.score(plan, data)
+    scores = Scores()
+    for part in over_parts(scoring.score, replace(plan, threads=1), data, scheduler):
+        scores.add(part)
+    return scores
 
 
-def _other_failures(result: Validation, scores: Scores, allowed: float) -> Iterator[str]:
+def _judge(
+    plan: Plan, probe: Probe, scores: Scores, tolerance: float | None, found: Findings
+) -> tuple[Figures, list[OutputCheck]]:
+    graph, task = plan.program.graph, plan.task
     if not scores.responds:
-        yield (
+        found.doubts.append(
             "The output is the same as with no input at all, so agreement shows nothing: the "
             "network never fires, or its spikes do not arrive. Check --dt and the input's scale."
         )
-    if (check := result.backend) and not check.identical:
-        yield (
-            f"{check.backend} and the simulator differ, first at {check.first_difference}. This "
-            "is a bug in neurodeploy."
+    if task:
+        on = f" on {output_label(graph, task.output)}" * (len(graph.outputs) > 1)
+        figures = verdicts.judge_labels(task.metric, scores, tolerance, task.output, on, found)
+        allowed = max(tolerance or 0, PERCENT)
+    else:
+        found.notes.append("There are no labels, so the outputs were compared, and no task metric.")
+        figures = Figures(tolerance=(allowed := PERCENT if tolerance is None else tolerance))
+    checks = [
+        verdicts.judge_output(
+            probe,
+            index,
+            scores[index],
+            allowed * (MARGIN if index in plan.vouched else 1),
+            output_label(graph, index) if len(graph.outputs) > 1 else "the output",
+            found,
         )
-    if (source := result.source) and source.disagreement > result.noise_floor + allowed:
-        yield (
-            f"The module's outputs differ from the program's float network by "
-            f"{source.disagreement:.3g}%. It is not the model that was compiled: check the "
-            "weights, --reset and --dt."
+        for index in range(len(graph.outputs))
+        if not task or index != task.output
+    ]
+    if not task:
+        verdicts.judge_evidence(checks, scores, probe, found)
+    found.notes += [
+        f"In the float model, {output_label(graph, check.output)} is constant or next to silent "
+        "on this data, so little of it was tested."
+        for check in checks
+        if check.idle and len(graph.outputs) > 1
+    ]
+    return figures, checks
+
+
+def _judge_crosschecks(
+    program: Program,
+    backend: BackendCheck | None,
+    source: SourceCheck | None,
+    steps: int,
+    found: Findings,
+) -> None:
+    if backend and not backend.identical:
+        found.failures.append(
+            f"{backend.backend} and the simulator differ, first at {backend.first_difference}. "
+            "This is a bug in neurodeploy."
+        )
+    if source and source.differing:
+        found.failures.append(
+            f"The module differs from the program's float network in "
+            f"{' and '.join(source.differing)}, by {source.disagreement:.3g}%. It is not the model "
+            "that was compiled: check the weights, --reset and --dt."
+        )
+    if not source and program.checked_steps and steps > program.checked_steps:
+        found.notes.append(
+            f"The data has {steps:,} steps, and the program was checked against your module for "
+            f"only {program.checked_steps:,}. Give the module as --source to check this length."
         )
 
 
-def check_backend(program: Program, x: Array, backend: str) -> BackendCheck:
-    outputs = [output.source for output in program.graph.outputs]
-    layers = [
-        n.name
-        for n in program.graph.nodes
-        if isinstance(n, Max | State) or getattr(n, "threshold", None) is not None
-    ]
-    # Every layer is compared, because a difference in one need not reach an output.
-    watch = [node.name for node in program.graph.nodes if node.name in {*layers, *outputs}]
-    ours, theirs = (program.trace(x, watch, each).signals for each in ("sim", backend))
-    differences = [
-        (*np.unravel_index((a != b).argmax(), a.shape), order)
-        for order, (a, b) in enumerate(zip(ours, theirs, strict=True))
-        if (a != b).any()
-    ]
-    if not differences:
-        return BackendCheck(backend, len(x), True, None)
-    sample, step, neuron, order = min(differences, key=lambda each: (each[0], each[1], each[3]))
-    values = f"{theirs[order][sample, step, neuron]} against {ours[order][sample, step, neuron]}"
-    place = f"layer '{watch[order]}', sample {sample}, step {step}, neuron {neuron} ({values})"
-    return BackendCheck(backend, len(x), False, place)
+def _disagreement(
+    task: Task | None, probe: Probe, scores: Scores, checks: list[OutputCheck]
+) -> tuple[float, float]:
+    """And its noise floor: of the judged output, or else of the worst one that tells anything."""
+    if not task:
+        worst = max(checks, key=lambda each: (not each.idle, each.difference))
+        return worst.difference, worst.noise_floor
+    index, twin = task.output, probe.twin(16)[task.output]
+    if not task.metric.in_points:
+        gaps = probe.yardsticks[index].gap(scores[index]), probe.gap(index, twin)
+        return gaps[0].difference, gaps[1].difference
+    floor = [scoring.apart(task, *pair) for pair in zip(twin, probe.outputs[index], strict=True)]
+    return float(scores["apart"].mean()), float(np.concatenate(floor).mean())
 
 
-def _interval(metric: Metric, scores: Scores) -> tuple[float, float] | None:
-    """Student's t on the paired differences, through the square root's slope for RMSE."""
-    from scipy.special import stdtrit
-
-    exact, fixed, count = np.array(scores.exact), np.array(scores.fixed), len(scores.exact)
-    if count < 2:
-        return None
-    centre = float(metric.score(fixed) - metric.score(exact))
-    if metric.root:
-        exact, fixed = (each / max(2 * float(metric.score(each)), 1e-30) for each in (exact, fixed))
-    variance = np.var(fixed - exact, ddof=1)
-    if metric.name == "accuracy":  # half a disagreement each way, so that none is not certainty
-        variance += 100**2 / count
-    half = float(stdtrit(count - 1, 0.975) * np.sqrt(variance / count))
-    return centre - half, centre + half
-
-
-def _noise_floor(program: Program, data: Data, metric: Metric | None, threads: int | None) -> float:
-    """Spiking networks are chaotic: this much disagreement comes of next to no change at all."""
-    jittered, parts = replace(program, network=_jittered(program.network)), []
-    for x, _ in data.few(FLOOR_SAMPLES, FEW_VALUES).batches():
-        ours, theirs = (each.run_batch(x, "float", threads).output for each in (jittered, program))
-        parts.append(disagreement(program, metric, ours, theirs))
-    return percent(np.concatenate(parts))
+def _advice(program: Program, result: Validation, spoiled: list[int]) -> list[str]:
+    """Where the loss arose, and what is left to try."""
+    advice = []
+    if result.output is not None and result.output not in spoiled:
+        position = program.network.outputs[result.output].position
+        kept = result.output if position is None else position
+        advice.append(f"If you deploy only the judged output, compile with --outputs {kept}.")
+    if program.tuned:  # its layers are true to the tuned weights, so they show nothing
+        labels = " If it was trained on labels, validate it with labels." * (not result.metric)
+        return [*advice, remedy("weight rounding", program) + labels]
+    names = program.network.upstream(*(program.network.outputs[index] for index in spoiled))
+    layers = [layer for layer in result.layers if layer.name in names and layer.cause]
+    if worst := max(layers, key=lambda layer: layer.error, default=None):
+        fed = f" (fed by {', '.join(map(repr, worst.weights))})" if worst.weights else ""
+        advice.append(
+            f"The worst layer is '{worst.name}'{fed}, {100 * worst.error:.3g}% off, mostly from "
+            f"{worst.cause}. {worst.remedy}"
+        )
+    return advice
 
 
-def _jittered(network: Graph) -> Graph:
-    rng = np.random.default_rng(0)
-
-    def jitter(projection: Projection) -> Projection:
-        weight = projection.synapses.weight
-        step = np.abs(weight).max(initial=0) / 2**15
-        noise = (rng.random(weight.shape, np.float32) - 0.5) * step * (weight != 0)
-        return projection.with_weight(weight + noise)
-
-    nodes = (
-        replace(n, inputs=tuple(map(jitter, n.inputs))) if isinstance(n, Population) else n
-        for n in network.nodes
-    )
-    return replace(network, nodes=tuple(nodes))
-
-
-def _check_source(program: Program, data: Data, metric: Metric | None, source: Any) -> SourceCheck:
-    from neurodeploy.frontend.torch.capture import module_runner
-
-    run, few = module_runner(source, program.input_shape), data.few(SOURCE_SAMPLES, FEW_VALUES)
-    parts, values = [], []
-    for x, y in few.batches():
-        ours, theirs = program.run_batch(x, "float").output, run(x)
-        ours = ours[:, -theirs.shape[1] :]
-        if ours.size != theirs.size:
-            raise NeurodeployError(
-                f"The module returns {theirs.shape[1:]} for a sample, and the program "
-                f"{ours.shape[1:]}. Give the module that was compiled."
-            )
-        pair = theirs.reshape(ours.shape), ours
-        parts.append(disagreement(program, metric, *pair))
-        if metric and y is not None:
-            values.append([metric.per_sample(each, y, program.graph.answers_last) for each in pair])
-    module, network = metric.score(np.hstack(values)).tolist() if metric else (None, None)
-    return SourceCheck(len(few), module, network, percent(np.concatenate(parts)))
+def _about(program: Program, x: Any) -> dict[str, str]:
+    layers = program.network.populations
+    size = f"{len(layers):,} layers, {sum(each.size for each in layers):,} neurons"
+    steps = {"calibrated": program.calibrated, "fine-tuned": program.tuned}
+    target = [program.target.name, f"{program.weight_bits}-bit weights"]
+    data = f"{type(x).__name__} of shape {tuple(x.shape)}" if hasattr(x, "shape") else None
+    return {
+        "model": f"{program.name} ({size})" if program.name else size,
+        "target": ", ".join([*target, *(step for step, taken in steps.items() if taken)]),
+        "data": str(x) if isinstance(x, str | Path) else data or type(x).__name__,
+        "neurodeploy": __version__,
+    }

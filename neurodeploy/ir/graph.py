@@ -214,6 +214,20 @@ class Graph:
     def readers(self, name: str) -> list[Node]:
         return [node for node in self.nodes if any(source == name for source, _ in sources(node))]
 
+    def layer_of(self, output: Output) -> Node:
+        """The node whose signal or state an output reads."""
+        node = self.by_name[output.source]
+        return self.by_name[node.source] if isinstance(node, State) else node
+
+    def upstream(self, *outputs: Output) -> set[str]:
+        """The nodes that these outputs depend on."""
+        found, waiting = set(), [each.source for each in outputs]
+        while waiting:
+            if (name := waiting.pop()) not in found:
+                found.add(name)
+                waiting += [source for source, _ in sources(self.by_name[name])]
+        return found
+
     def origin(self, name: str) -> Node:
         """The node whose values a chain of maxima passes on."""
         node = self.by_name[name]

@@ -7,7 +7,6 @@ import numpy as np
 
 from neurodeploy.errors import NeurodeployError, check_choice
 from neurodeploy.ir import Graph, Node, OneToOne, Output, Population, Projection, State
-from neurodeploy.ir.graph import sources
 
 READOUTS = ("spikes", "membrane", "accumulate")
 
@@ -35,7 +34,7 @@ def choose_readout(network: Graph, readout: str) -> Graph:
     check_choice(readout, "--readout", READOUTS)
     by_layer: dict[str, list[Output]] = {}
     for index, output in enumerate(network.outputs):
-        by_layer.setdefault(_layer(network, output).name, []).append(_placed(network, index))
+        by_layer.setdefault(network.layer_of(output).name, []).append(_placed(network, index))
     outputs = []
     for first, *others in by_layer.values():
         network, output = _read(network, first, readout)
@@ -51,23 +50,14 @@ def _placed(network: Graph, index: int) -> Output:
     return replace(output, position=index) if output.position is None else output
 
 
-def _layer(network: Graph, output: Output) -> Node:
-    source = network.by_name[output.source]
-    return network.by_name[source.source] if isinstance(source, State) else source
-
-
 def _with_outputs(network: Graph, outputs: list[Output]) -> Graph:
-    needed, waiting = {network.input.name}, [each.source for each in outputs]
-    while waiting:
-        if (name := waiting.pop()) not in needed:
-            needed.add(name)
-            waiting += [source for source, _ in sources(network.by_name[name])]
+    needed = {network.input.name, *network.upstream(*outputs)}
     nodes = tuple(node for node in network.nodes if node.name in needed)
     return replace(network, nodes=nodes, outputs=tuple(outputs))
 
 
 def _read(network: Graph, output: Output, readout: str) -> tuple[Graph, Output]:
-    source, last = network.by_name[output.source], _layer(network, output)
+    source, last = network.by_name[output.source], network.layer_of(output)
     if output.host:
         raise NeurodeployError(
             f"The model reads '{last.name}' through {output.host[0]} itself. Drop --readout."

@@ -12,15 +12,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from neurodeploy.data.batches import Data
-from neurodeploy.evaluation.diagnosis import REMEDIES
+from neurodeploy.evaluation.diagnosis import CAUSES
 from neurodeploy.evaluation.energy import energy
 from neurodeploy.evaluation.validation import Validation
 from neurodeploy.files import PathLike, writing
-from neurodeploy.ir import Array, Graph, Population, State, spread
-from neurodeploy.ir.widths import STATE_UNIT
+from neurodeploy.ir import Array
 from neurodeploy.program import Program
 from neurodeploy.reporting import plots, tables
-from neurodeploy.sim.engine import Engine
 from neurodeploy.targets.loihi import cores
 
 SHOWN_LAYERS, SHOWN_SAMPLES, SHOWN_STEPS, ENERGY_SAMPLES = 5, 3, 300, 16
@@ -35,8 +33,9 @@ body { font: 15px/1.5 system-ui, sans-serif; color: #222 }
 body { max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
 h1 { padding: .6rem 1rem; color: white; border-radius: .3rem }
 h2 { margin-top: 2.2rem; font-size: 1.15rem }
-.passed { background: #00704f }
-.failed { background: #b3261e }
+.pass { background: #00704f }
+.fail { background: #b3261e }
+.inconclusive { background: #8a5a00 }
 img { max-width: 100% }
 .table { overflow-x: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
@@ -53,34 +52,30 @@ def write_report(result: Validation, program: Program, data: Data, path: PathLik
         partial.write_text(page, "utf-8")
 
 
+def summary(result: Validation) -> str:
+    """For a notebook."""
+    shown = "".join(table.html() for table in reversed(tables.parity(result)))
+    return f"<h3>{result.headline}</h3>{_list([*result.failures, *result.notes])}{shown}"
+
+
 def _sections(result: Validation, program: Program, data: Data) -> Iterator[str]:
-    verdict = "passed" if result.passed else "failed"
-    yield f'<h1 class="{verdict}">Parity {verdict}</h1>'
-    yield _list([*result.failures, *result.notes, *program.notes])
-    yield _table(tables.parity(result))
+    yield f'<h1 class="{result.verdict}">{result.headline}</h1>'
+    yield _list(result.failures)
+    yield _table(tables.facts("What was validated", result.about))
+    yield from map(_table, reversed(tables.parity(result)))
+    if notes := [*result.notes, *program.notes]:
+        yield "<h2>Notes</h2>" + _list(notes)
     yield "<h2>The network</h2>" + _image(
         plots.plot_graph(program.graph), "The layers and their connections"
     )
-    x, y = data.limited(SHOWN_SAMPLES, spread=True).whole()
-    if layers := result.layers:
-        yield _table(tables.layer_errors(result))
-        parts = {
-            cause: [100 * each.error * each.shares[cause] for each in layers] for cause in REMEDIES
-        }
-        yield _image(
-            plots.plot_bars([each.name for each in layers], parts, "error (%)"),
-            "Each layer's error by cause",
-        )
-        yield "<h2>Spikes and membranes of the first sample</h2>"
-        yield _image(
-            plots.plot_activity(_activity(program, result, x[:1, :SHOWN_STEPS])),
-            "Rasters and membrane traces",
-        )
-    if predictions := _predictions(program, result.metric, x, y):
+    x, y = data.limited(SHOWN_SAMPLES).groups()[0]
+    if result.layers:
+        yield from _layers(result, program, x[:1, :SHOWN_STEPS])
+    if predictions := _predictions(program, result, x, y):
         yield "<h2>Predictions over the input</h2>" + _image(
             predictions, "Predicted tracks or boxes"
         )
-    used = energy(program, data.limited(ENERGY_SAMPLES, spread=True))
+    used = energy(program, data.limited(ENERGY_SAMPLES))
     yield (
         _table(tables.layer_energy(used))
         + _table(tables.total_energy(used))
@@ -91,46 +86,38 @@ def _sections(result: Validation, program: Program, data: Data) -> Iterator[str]
         yield _list(list(cores.ASSUMPTIONS))
 
 
-def _activity(
-    program: Program, result: Validation, x: Array
-) -> dict[str, tuple[Array, Array, Array, Array]]:
-    """The worst layers, in their order."""
-    worst = sorted(result.layers, key=lambda each: -each.error)[:SHOWN_LAYERS]
-    names = [each.name for each in result.layers if each in worst]
-    network = program.tuned or program.network
-
-    def record(graph: Graph) -> list[Array]:
-        taps = []
-        for name in names:
-            node, floats = graph.by_name[name], network.by_name[name]
-            assert isinstance(node, Population) and isinstance(floats, Population)
-            taps.append(
-                State(f"{name}/v", node.shape, name, "v" if node.reset is floats.reset else "u")
-            )
-        probed = replace(graph, nodes=(*graph.nodes, *taps))
-        return [
-            each[0] for each in Engine(probed).run(x, names + [tap.name for tap in taps]).signals
+def _layers(result: Validation, program: Program, x: Array) -> Iterator[str]:
+    layers = result.layers
+    yield _table(tables.layer_errors(result))
+    parts = {cause: [100 * each.error * each.shares[cause] for each in layers] for cause in CAUSES}
+    if parts := {cause: values for cause, values in parts.items() if any(values)}:
+        bars = plots.plot_bars([each.name for each in layers], parts, "error (%)")
+        yield _image(bars, "Each layer's error by cause")
+    worst = sorted(layers, key=lambda each: -each.error)[:SHOWN_LAYERS]
+    names = [each.name for each in layers if each in worst]
+    floats = replace(program, network=program.tuned or program.network)
+    runs = floats.run(x, "float", record=names), program.run(x, record=names, allow_overflow=True)
+    activity = {
+        name: [
+            each.reshape(x.shape[1], -1)
+            for run in runs
+            for each in (run.records[name].spikes, run.records[name].membrane)
         ]
-
-    exact, fixed, count = record(network), record(program.graph), len(names)
-    return {
-        name: (
-            exact[i],
-            exact[count + i],
-            fixed[i],
-            fixed[count + i] / (STATE_UNIT * spread(program.scales[name], fixed[i].shape[1])),
-        )
-        for i, name in enumerate(names)
+        for name in names
     }
+    if activity := {name: each for name, each in activity.items() if any(map(np.any, each))}:
+        yield "<h2>Spikes and membranes of one sample</h2>"
+        yield _image(plots.plot_activity(activity), "Rasters and membrane traces")
 
 
-def _predictions(program: Program, metric: str | None, x: Array, y: Array | None) -> Figure | None:
+def _predictions(program: Program, result: Validation, x: Array, y: Array | None) -> Figure | None:
     frame = program.settings.binning.frame if program.settings.binning else program.input_shape
-    metric, shape = metric or program.settings.metric, program.graph.outputs[0].shape
+    metric, index = result.metric or program.settings.metric, result.output or 0
+    shape = program.graph.outputs[index].shape
     if len(frame) < 2 or (metric, shape) not in (("miou", (4,)), ("rmse", (2,))):
         return None
     answers = {
-        label: program.run_batch(x, backend).output
+        label: program.run_batch(x, backend).outputs[index]
         for label, backend in (("float", "float"), ("fixed point", "sim"))
     }
     answers = {label: each[:, -1] if metric == "miou" else each for label, each in answers.items()}
@@ -147,11 +134,7 @@ def _list(lines: list[str]) -> str:
 
 
 def _table(table: tables.Table) -> str:
-    def row(cells: list[str], tag: str) -> str:
-        return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
-
-    rows = [row(table.header, "th")] * bool(table.header) + [row(each, "td") for each in table.rows]
-    return f'<h2>{escape(table.title)}</h2><div class="table"><table>{"".join(rows)}</table></div>'
+    return f'<h2>{escape(table.title)}</h2><div class="table">{table.html()}</div>'
 
 
 def _image(made: Figure, description: str) -> str:

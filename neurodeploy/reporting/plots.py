@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from neurodeploy.files import PathLike, writing
 from neurodeploy.ir import Array, Graph, Population
@@ -41,7 +42,6 @@ def draw_lines(axes: Any, lines: Lines, x: str, y: str, title: str = "") -> None
 
 
 def plot_sweep(rows: list[dict[str, Any]]) -> Figure:
-    made, axes = figure(2, 2, 5.5, 4)
     by_steps, by_severity = defaultdict(list), defaultdict(list)
     several = len({row["steps"] for row in rows}) > 1
     for row in rows:
@@ -56,12 +56,15 @@ def plot_sweep(rows: list[dict[str, Any]]) -> Figure:
             model += f" T={row['steps']}" * several
             by_severity[f"{model} {row['corruption']}"].append((row["severity"], row["drop"]))
     metric = rows[0]["metric"]
-    draw_lines(axes[0], by_steps, "steps", metric)
-    draw_lines(axes[1], by_severity, "severity", "relative drop (%)")
-    for each, key, label in (
-        (axes[2], "counted_pj", "counted energy (pJ a sample)"),
-        (axes[3], "cores", "cores"),
-    ):
+    lines = [(by_steps, "steps", metric), (by_severity, "severity", "relative drop (%)")]
+    lines = [panel for panel in lines if panel[0]]
+    labels = {"counted_pj": "counted energy (pJ a sample)", "cores": "cores"}
+    costs = [key for key in labels if any(row[key] for row in rows)]
+    count = len(lines) + len(costs)
+    made, axes = figure(2, 2, 5.5, 4) if count == 4 else figure(count, 1, 5.5, 4)
+    for each, panel in zip(axes, lines, strict=False):
+        draw_lines(each, *panel)
+    for each, key in zip(axes[len(lines) :], costs, strict=True):
         for row in rows:
             if row[key] and not row["corruption"]:
                 each.plot(row[key], row["score"], "o", color=FIXED if row["pareto"] else "grey")
@@ -70,7 +73,7 @@ def plot_sweep(rows: list[dict[str, Any]]) -> Figure:
                     (row[key], row["score"]),
                     fontsize=7,
                 )
-        each.set(xlabel=label, ylabel=metric, title="The Pareto front is orange")
+        each.set(xlabel=labels[key], ylabel=metric, title="The Pareto front is orange")
         each.margins(0.15)
     return made
 
@@ -106,30 +109,31 @@ def plot_graph(graph: Graph) -> Figure:
     return made
 
 
-def plot_activity(layers: Mapping[str, tuple[Array, Array, Array, Array]]) -> Figure:
+def plot_activity(layers: Mapping[str, Sequence[Array]]) -> Figure:
     """For each layer: spikes and membranes (steps, neurons), in float and then in fixed point."""
-    made, axes = figure(2, len(layers), 5, 1.9)
-    for (name, (spikes, v, fixed_spikes, fixed_v)), raster, trace in zip(
-        layers.items(), axes[::2], axes[1::2], strict=True
-    ):
+    made = Figure((10, 1.9 * len(layers)), layout="constrained")
+    grid = made.add_gridspec(len(layers), 2)
+    for row, (name, (spikes, v, fixed_spikes, fixed_v)) in enumerate(layers.items()):
         # A neuron that always fires shows as little as one that never does.
-        varied = np.argsort(-(spikes if spikes.any() else v).std(axis=0), kind="stable")
+        either = spikes | fixed_spikes
+        varied = np.argsort(-(either if either.any() else v).std(axis=0), kind="stable")
         shown, neuron = np.sort(varied[:40]), int(varied[0])
-        for each, colour, marker in (spikes, FLOAT, "|"), (fixed_spikes, FIXED, "_"):
-            raster.plot(*np.nonzero(each[:, shown]), marker, color=colour, markersize=4)
-        raster.set(xlim=(-0.5, len(v) - 0.5), ylabel="neuron")
-        raster.set_title(
-            f"{literal(name)}: its most varied neurons"
-            if spikes.any()
-            else f"{literal(name)}: no spikes",
-            fontsize=9,
-        )
-        trace.plot(v[:, neuron], color=FLOAT, label="float")
+        if either.any():
+            raster = made.add_subplot(grid[row, 0])
+            for each, colour, marker in (spikes, FLOAT, "|"), (fixed_spikes, FIXED, "_"):
+                raster.plot(*np.nonzero(each[:, shown]), marker, color=colour, markersize=4)
+            raster.set(xlim=(-0.5, len(v) - 0.5), ylim=(-0.5, len(shown) - 0.5), ylabel="neuron")
+            raster.yaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
+            raster.set_title(f"{literal(name)}: its most varied neurons", fontsize=9)
+        trace = made.add_subplot(grid[row, 1] if either.any() else grid[row, :])
+        trace.plot(v[:, neuron], ".-", markersize=2, color=FLOAT, label="float")
         trace.plot(fixed_v[:, neuron], "--", color=FIXED, label="fixed point")
-        trace.set_title(f"membrane of neuron {neuron}", fontsize=9)
-    axes[1].legend(fontsize=7, frameon=False)
-    for each in axes[-2:]:
-        each.set_xlabel("step")
+        trace.set_title(f"{literal(name)}: membrane of neuron {neuron}", fontsize=9)
+    trace.legend(fontsize=7, frameon=False)
+    for axes in made.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    made.supxlabel("step", fontsize=10)
     return made
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from html import escape
 from typing import TYPE_CHECKING, Any
 
 from neurodeploy.targets.loihi import cores
@@ -10,7 +11,6 @@ from neurodeploy.targets.loihi import cores
 if TYPE_CHECKING:
     from neurodeploy.evaluation.energy import Energy
     from neurodeploy.evaluation.validation import Validation
-    from neurodeploy.streaming.pacing import Summary
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,15 @@ class Table:
     title: str
     header: list[str]  # empty for a table of facts
     rows: list[list[str]]
+
+    def html(self) -> str:
+        """Without its title."""
+
+        def row(cells: list[str], tag: str) -> str:
+            return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+        header = row(self.header, "th") if self.header else ""
+        return f"<table>{header}{''.join(row(each, 'td') for each in self.rows)}</table>"
 
 
 def share(value: float | None) -> str:
@@ -39,15 +48,11 @@ def counted(counts: dict[str, int]) -> str:
     return ", ".join(f"{name}: {count:,}" for name, count in counts.items()) or "none"
 
 
-def parity(result: Validation) -> Table:
-    found: dict[str, Any] = {"samples": result.samples}
+def parity(result: Validation) -> list[Table]:
+    """The outputs that no label judges, if there are any, and then the main figures."""
+    found: dict[str, Any] = {"samples": f"{result.samples:,}"}
     if result.metric:
-        interval = " (95%: {:+.3g} to {:+.3g})".format(*result.interval) if result.interval else ""
-        found[f"{result.metric}, float"] = f"{result.float_score:.4g}"
-        found[f"{result.metric}, fixed point"] = f"{result.fixed_score:.4g}"
-        found["difference"] = (
-            f"{result.difference:+.3g}{interval}; tolerance {result.tolerance:.3g}"
-        )
+        found |= _task_figures(result)
     kinds = {"accuracy": "predictions that differ", "miou": "boxes' lack of overlap"}
     found[kinds.get(result.metric or "", "outputs' difference")] = (
         f"{result.disagreement:.3g}% (noise floor {result.noise_floor:.3g}%)"
@@ -58,13 +63,40 @@ def parity(result: Validation) -> Table:
             f"identical integers on {check.samples} samples" if check.identical else "DIFFERS"
         )
     if source := result.source:
-        scores = (
-            f"; scores {source.score:.4g} against {source.float_score:.4g}" if result.metric else ""
-        )
-        found["your module"] = (
-            f"{source.disagreement:.3g}% from float on {source.samples} samples{scores}"
-        )
-    return facts("Parity", found)
+        found["your module"] = f"{source.disagreement:.3g}% from float on {source.samples} samples"
+        if source.score is not None:
+            found["your module"] += f"; scores {source.score:.4g} against {source.float_score:.4g}"
+    rows = [
+        [
+            each.name,
+            f"{each.difference:.3g}% (limit {each.difference_limit:.3g}%)",
+            f"{each.changed:.3g}% (limit {each.changed_limit:.3g}%)",
+            each.verdict,
+        ]
+        for each in result.outputs
+    ]
+    header = ["output", "difference", "largest value changes", "verdict"]
+    others = [Table("Outputs compared with the float model's", header, rows)] if rows else []
+    return [*others, facts("Parity", found)]
+
+
+def _task_figures(result: Validation) -> dict[str, Any]:
+    scores = {
+        "guessing": result.guess_score,
+        "float": result.float_score,
+        "fine-tuned, in float": result.tuned_score,
+        "fixed point": result.fixed_score,
+    }
+    found = {"judged output": result.output_name if result.outputs else None}
+    found |= {f"{result.metric}, {k}": f"{v:.4g}" for k, v in scores.items() if v is not None}
+    if result.tuned_score is not None:
+        found["gain of training"] = f"{result.training_gain:.3g}"
+        found["loss of quantization"] = f"{result.quantization_loss:.3g}"
+    interval = "95%: {:+.3g} to {:+.3g}".format(*result.interval or ())
+    found["difference" if result.tuned_score is None else "both together"] = (
+        f"{result.difference:+.3g} ({interval}); tolerance {result.tolerance:.3g}"
+    )
+    return found
 
 
 def layer_errors(result: Validation) -> Table:
@@ -130,18 +162,6 @@ def core_use(mapping: cores.Mapping) -> Table:
         f"Cores, estimated: {mapping.cores:,}, on {mapping.chips} chip{'s' * (mapping.chips != 1)}"
     )
     return Table(title, ["layer", "cores", "neurons a core", "bytes a core", "use", "limit"], rows)
-
-
-def streamed(title: str, summary: Summary) -> Table:
-    p50, p99, late = summary.latency_p50_ms, summary.latency_p99_ms, summary.late_events
-    shown = {
-        "events": f"{summary.events:,} ({late:,} late), {summary.events_per_s:,.0f} a second",
-        "steps": f"{summary.steps:,}",
-        "real-time factor": f"{summary.real_time_factor:.3g}",
-        "step latency": p50 and f"p50 {p50:.3g} ms, p99 {p99:.3g} ms",
-        "saturations": counted(summary.saturations),
-    }
-    return facts(title, shown)
 
 
 def of_rows(title: str, rows: list[dict[str, Any]]) -> Table:

@@ -199,7 +199,7 @@ def test_bad_options(refuses, line, message):
         lambda p, x: nd.validate(p, None),
         lambda p, x: nd.validate(p, x, limit=1.5),
         lambda p, x: nd.validate(p, x, tolerance="1"),
-        lambda p, x: nd.validate(p, x, np.zeros(200), metric=lambda outputs, labels: "good"),
+        lambda p, x: nd.validate(p, x, x[:, 0, 0], metric=lambda *_: "good", higher_is_better=True),
         lambda p, x: nd.energy(p, [[1, 2], [3]]),
         lambda p, x: nd.finetune(p, x, epochs=1.5),
         lambda p, x: p.run(None),

@@ -74,7 +74,7 @@ def test_validate_with_the_users_module_and_metric(cli, files):
     cli("compile net.nir --weight-bits 2 -o coarse.ndp")
     line = "validate coarse.ndp data.npz --metric model.py:error"
     assert "FAILED" in cli(line, "--lower-is-better", status=1).out
-    assert "PASSED" in cli(line).out
+    assert "--higher-is-better or --lower-is-better" in cli(line, status=2).err
 
 
 @pytest.mark.parametrize("backend", ["sim", "reference", "onnx", "lava"])
@@ -96,7 +96,7 @@ def test_class_folders_of_recordings_of_any_length(cli, files, tracker):
     assert [Path(name).name for name in found["files"]] == ["b9.csv", "b10.csv", "a.csv"]
     expected = tracker.run(tracker.frames(random_events(duration_us=9000))[None]).raw[0]
     np.testing.assert_array_equal(found["raw"][0, : found["steps"][0]], expected)
-    assert cli("validate tracker.ndp set --metric accuracy --json").json["samples"] == 3
+    assert cli("validate tracker.ndp set --metric accuracy --json", status=1).json["samples"] == 3
 
 
 def test_a_torch_data_set_by_reference(cli, files, classifier):

@@ -9,7 +9,10 @@ from contextlib import ExitStack
 
 import numpy as np
 import pytest
+import snntorch as snn
 from distributed import Client
+from torch import nn
+from toy_models import UNTRAINED, X, Y, hidden_first, linear, net, ruined, sound
 
 import neurodeploy as nd
 from neurodeploy.evaluation import sweeps
@@ -34,13 +37,63 @@ def test_a_row_for_each_cell_with_drops_and_the_pareto_front(cli, files, classif
     assert min(rivals, key=lambda r: r["counted_pj"])["pareto"]
 
 
-def test_the_pareto_front_leaves_out_what_is_beaten(cli, files, classifier):
-    program, x, y = classifier
-    nd.finetune(program, x, (y + 1) % 4, epochs=4, learning_rate=20).save("=worse.ndp")
-    rows = cli("sweep net.ndp =worse.ndp data.npz -o out.csv --json").json
-    beaten = rows[1]["score"] < rows[0]["score"] and rows[1]["counted_pj"] >= rows[0]["counted_pj"]
-    assert [row["pareto"] for row in rows] == [True, not beaten]
-    assert "\n'=worse.ndp," in (files / "out.csv").read_text()  # a spreadsheet must not run it
+def swept(cli, program, options, x=X, y=Y, status=0):
+    program.save("toy.ndp")
+    np.savez("toy.npz", x=x, y=y)
+    return cli(f"sweep toy.ndp toy.npz -o out.csv --json {options}", status=status)
+
+
+def test_the_pareto_front_leaves_out_what_is_beaten(cli, tmp_path):
+    """The two cost the same, and one has its classes in the wrong order."""
+    sound(net(0.6 * np.eye(3))).save("good.ndp")
+    sound(net(0.6 * np.eye(3)[[1, 2, 0]])).save("=worse.ndp")
+    np.savez("data.npz", x=X, y=Y)
+    rows = cli("sweep good.ndp =worse.ndp data.npz -o out.csv --json").json
+    assert [(row["score"], row["pareto"]) for row in rows] == [(100, True), (0, False)]
+    assert "\n'=worse.ndp," in (tmp_path / "out.csv").read_text()  # a spreadsheet must not run it
+
+
+def test_every_width_starts_from_the_tuned_weights(cli):
+    tuned = nd.finetune(sound(net(UNTRAINED), calibrate=X), X, Y)
+    assert [row["score"] for row in swept(cli, tuned, "--weight-bits 8,7").json] == [100, 100]
+
+
+@pytest.mark.parametrize("options", ["", "--calibrate toy.npz"])
+def test_a_programs_own_width_is_calibrated_like_the_others(cli, options):
+    program = ruined(net(np.diag([1, 0.2, 0.2])))
+    rows = swept(cli, program, f"--weight-bits 3,2 {options}").json
+    assert [(row["weight_bits"], row["score"]) for row in rows] == [(3, 100), (2, 100)]
+
+
+def test_it_scores_the_output_that_the_labels_judge(cli):
+    assert swept(cli, sound(hidden_first()), "").json[0]["score"] == 100
+    assert swept(cli, sound(hidden_first()), "--output 0").json[0]["score"] == 0
+
+
+@pytest.mark.parametrize(
+    "options", ["--weight-bits 8,7,9", "--steps 5,21", "--corrupt hot-pixels,jpeg", "--output 3"]
+)
+def test_options_are_checked_before_the_first_cell(cli, tmp_path, options):
+    swept(cli, sound(net(np.eye(3))), options, status=2)
+    assert not list(tmp_path.glob("out*"))
+
+
+def test_an_overflow_ends_in_status_1_with_the_table_kept(cli, tmp_path):
+    model = nn.Sequential(
+        linear([[0.3, 0.41], [0.41, 0.3]]), snn.Synaptic(0.99, 0.5, init_hidden=True)
+    )
+    weak, strong = np.zeros((1, 50, 2)), np.full((1, 50, 2), 50)
+    weak[0, 0] = 1
+    program = sound(model, 2, calibrate=weak)
+    for _ in range(2):  # also when it resumes
+        done = swept(cli, program, "--weight-bits 8", strong, [0], status=1)
+        assert [(row["overflow"], row["pareto"]) for row in done.json] == [(True, False)]
+    assert (
+        "24 bits" in done.err
+        and (tmp_path / "out.csv").exists()
+        and (tmp_path / "out.png").exists()
+    )
+    assert swept(cli, program, "--allow-overflow", strong, [0]).json[0]["wraps"] > 0
 
 
 def test_a_killed_sweep_resumes_without_redoing_cells(cli, files, monkeypatch):

@@ -10,6 +10,7 @@ from recordings import random_events
 from scipy import stats
 from snn_models import build_classifier, counts, leaky, lively
 from torch import nn
+from toy_models import W, X, Y, hidden_first, net, ruined, sound
 
 import neurodeploy as nd
 from neurodeploy.sim import reference
@@ -33,7 +34,7 @@ def test_the_interval_is_the_paired_t_tests(classifier):
         return outputs.sum()
 
     fixed, exact = (program.run(x, backend).output.sum(axis=(1, 2)) for backend in ("sim", "float"))
-    result = nd.validate(program, x, y, metric=spikes)
+    result = nd.validate(program, x, y, metric=spikes, higher_is_better=True)
     assert result.metric == "spikes"
     assert result.interval == pytest.approx(
         stats.ttest_rel(fixed, exact).confidence_interval(), 1e-4
@@ -47,7 +48,7 @@ def test_a_loss_fails_and_names_layer_cause_and_remedy(classifier):
     assert not result.passed and result.disagreement > result.noise_floor
     assert "weight rounding. Compile with --calibrate" in result.failures[1]
     assert nd.validate(program, x, y, tolerance=100).passed
-    assert not nd.validate(program, x).passed
+    assert nd.validate(program, x).verdict == "fail"
 
 
 def test_without_labels_it_compares_outputs_and_says_so(classifier):
@@ -93,6 +94,39 @@ def test_source_compares_with_the_users_module(classifier):
     assert "not the model that was compiled" in result.failures[0]
 
 
+@pytest.mark.parametrize("readout", ["membrane", "accumulate"])
+def test_source_is_compared_with_what_a_readout_replaced(readout):
+    program = sound(net(W), readout=readout)
+    assert nd.validate(program, X, source=net(W)).source.differing == []
+    assert nd.validate(program, X, source=net(1.5 * W)).source.differing == ["output 0"]
+
+
+def test_it_says_where_the_data_is_longer_than_was_checked():
+    program = replace(sound(net(W)), checked_steps=12)
+    assert "20 steps" in nd.validate(program, X, Y).notes[0]
+    assert not nd.validate(program, X, Y, source=net(W)).notes
+    assert not nd.validate(program, X[:, :12], Y).notes
+
+
+def test_a_result_prints_as_a_summary_and_as_a_table():
+    result = nd.validate(sound(hidden_first(), output_names=["<b>", "digit"]), X, Y)
+    first = "Parity passed on 300 samples: accuracy of 'digit' is 100 in float, 100 in fixed point."
+    assert str(result).splitlines()[0] == first
+    assert "<td>&lt;b&gt;</td>" in result._repr_html_()
+
+
+def test_the_command_gives_three_verdicts(cli):
+    sound(hidden_first()).save("good.ndp")
+    ruined(hidden_first()).save("bad.ndp")
+    np.savez("data.npz", x=X, y=Y)
+    assert cli("validate good.ndp data.npz").out.endswith("PASSED\n")
+    assert cli("validate bad.ndp data.npz", status=1).out.endswith("FAILED\n")
+    assert cli("validate good.ndp data.npz --limit 9", status=1).out.endswith("INCONCLUSIVE\n")
+    found = cli("validate good.ndp data.npz --output 0 --json", status=1).json
+    assert (found["verdict"], found["passed"], found["output"]) == ("inconclusive", False, 0)
+    assert found["about"]["data"] == "data.npz" and "good.ndp" in found["about"]["model"]
+
+
 def three_layers(beta=0.9):
     torch.manual_seed(0)
     last = snn.Leaky(beta, reset_mechanism="none", init_hidden=True, output=True)
@@ -104,27 +138,29 @@ def worst(program, x):
     result = nd.validate(program, x)
     assert not result.passed
     layer = max(result.layers, key=lambda each: each.error)
-    assert f"'{layer.name}'" in result.failures[-1]
+    assert f"worst layer is '{layer.name}'" in result.failures[-1]
     return layer
 
 
-def test_an_outlier_weight_is_traced():
-    model = three_layers()
-    model[2].weight.data[0, 0] = 90
-    layer = worst(nd.compile(model, torch.zeros(1, 20), readout="membrane"), counts(8, 40, 20))
-    assert (layer.name, layer.weights, layer.cause) == ("3", ["2"], "weight rounding")
-    assert "outlier weight of 90" in layer.remedy
+def test_coarse_weights_are_traced():
+    program = nd.compile(three_layers(), torch.zeros(1, 20), readout="membrane")
+    layer = program.graph.by_name["3"]
+    coarse = layer.inputs[0].with_weight(layer.inputs[0].synapses.weight // 64 * 64)
+    nodes = [
+        replace(n, inputs=(coarse, *n.inputs[1:])) if n is layer else n for n in program.graph.nodes
+    ]
+    spoiled = replace(program, graph=replace(program.graph, nodes=tuple(nodes)))
+    layer = worst(spoiled, counts(8, 40, 20))
+    assert (layer.name, layer.weights[0], layer.cause) == ("3", "2", "weight rounding")
 
 
-def test_too_little_headroom_is_traced(caplog):
+def test_too_little_headroom_is_traced():
     short = counts(4, 2, 20)
     options = {"readout": "membrane", "calibrate": short, "target": "cpu"}
     program, x = nd.compile(three_layers(1.0), torch.zeros(1, 20), **options), counts(2, 3000, 20)
     layer = worst(program, x)
     assert (layer.name, layer.cause) == ("5", "saturation")
-    program.run(x)
-    program.stream().feed(x[0])
-    assert caplog.text.count("membrane of '5' saturated") == 2
+    assert "calibrate" not in layer.remedy
 
 
 def test_a_decay_that_12_bits_cannot_hold_is_traced():
@@ -146,18 +182,22 @@ def test_the_report_in_a_browser(tracker, tmp_path):
     )
     failing.report(tmp_path / "failed.html")
     x = tracker.frames(random_events())[None]
-    nd.validate(tracker, x, np.full((1, x.shape[1], 2), 0.5)).report(tmp_path / "passed.html")
+    nd.validate(tracker, x, np.full((1, x.shape[1], 2), 0.5)).report(tmp_path / "inconclusive.html")
+    nd.validate(sound(net(np.eye(3), beta=0.5)), X, Y).report(tmp_path / "passed.html")
     quiet = ["--disable-background-networking", "--disable-component-update"]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
         page, fetched = browser.new_page(), []
         page.on("request", lambda request: fetched.append(request.url))
-        for verdict, pictures in ("passed", 4), ("failed", 3):
+        # A program without any error has no plot of its errors.
+        for verdict, pictures in ("passed", 2), ("inconclusive", 4), ("failed", 3):
             page.goto((tmp_path / f"{verdict}.html").as_uri())
             assert page.locator("body > :first-child").inner_text() == f"Parity {verdict}"
             widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
             assert len(widths) == pictures and min(widths) > 100
         text = page.inner_text("body")
         assert name in text and "<script>" in text and not page.locator("script").count()
+        for fact in "Sequential", "loihi2, 2-bit", "(4, 30, 3)", nd.__version__:
+            assert fact in text
         assert "Energy of one sample" in text and "Cores, estimated" in text
-    assert len([url for url in fetched if not url.startswith("data:")]) == 2
+    assert len([url for url in fetched if not url.startswith("data:")]) == 3
