@@ -47,9 +47,9 @@ def read_lines(
     for block in blocks:
         lines += block
         start = _first_row(lines, place) if start is None else start
-        if start is not None and (
-            len(lines) >= start + FIRST_LINES or _settled(lines[:start], options)
-        ):
+        if start is None:
+            continue
+        if len(lines) >= start + FIRST_LINES or (drop and _settled(lines[:start], options)):
             break
     preamble, lines = (lines, []) if start is None else (lines[:start], lines[start:])
     separator, width = _layout(lines[:FIRST_LINES])

@@ -174,15 +174,15 @@ class Stream:
 
     def _select(self, outputs: list[Array]) -> Readouts:
         """Of the steps just answered, those that are read."""
-        stepper, framer = self.stepper, self._framer
-        done = np.arange(stepper.answered - len(outputs[0]), stepper.answered) + 1
+        stepper, framer, every = self.stepper, self._framer, self.read_every
+        first = stepper.answered - len(outputs[0]) + 1  # counted from 1
         if framer is None or framer.open_us is None:
-            return Readouts(done, outputs)
-        t_us = framer.open_us - (stepper.fed - done) * framer.bin_us
-        if self.read_every == 1:
-            return Readouts(t_us, outputs)
-        due = done % self.read_every == 0
-        return Readouts(t_us[due], [output[due] for output in outputs])
+            return Readouts(np.arange(first, stepper.answered + 1), outputs)
+        skipped, bin_us = -first % every, framer.bin_us
+        outputs = [output[skipped::every] for output in outputs]
+        first_us = framer.open_us - (stepper.fed - first - skipped) * bin_us
+        end_us = first_us + len(outputs[0]) * every * bin_us
+        return Readouts(np.arange(first_us, end_us, every * bin_us), outputs)
 
     def _join(self, parts: Iterable[Readouts]) -> Array:
         found = list(parts) or [self._select(self.stepper.nothing())]

@@ -74,6 +74,14 @@ def test_an_accumulator_is_read_and_cleared_every_period(accumulator, backend):
     assert np.ptp(found, axis=0).all()
 
 
+def test_an_accumulators_readouts_have_the_time_of_their_last_bin(accumulator):
+    stream, times = accumulator.stream(), []
+    for chunk in np.array_split(EVENTS, 9):
+        stream.push(chunk)
+        times += stream.last.t_us.tolist()
+    assert times == list(range(5_004_000, 5_070_001, 4000))
+
+
 def test_a_broken_timestamp_is_refused_at_once(tracker):
     events = EVENTS.copy()
     events["t"][-1] = 10**15
