@@ -3,6 +3,8 @@
 import csv
 import re
 
+from neurodeploy.errors import printable
+
 _WORDS = {"true": "1", "false": "0", "on": "1", "off": "0"}
 # A single point or comma marks thousands only if a fraction follows.
 _GROUPED = re.compile(
@@ -63,3 +65,9 @@ def is_comment(line: str) -> bool:
 def is_ambiguous(cell: str) -> bool:
     """Whether a number such as 1,234 could be thousands as well as a fraction."""
     return bool(re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", cell))
+
+
+def as_text(name: str) -> str:
+    """For a cell that we write: one line, which neither a spreadsheet nor a terminal would run."""
+    text = printable(name).replace("\n", "\\n")
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text

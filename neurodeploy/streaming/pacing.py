@@ -115,7 +115,8 @@ class Runner:
             clock = np.maximum.accumulate(chunk["t"])
             if end_us is None:
                 end_us = (int(clock[0]) // self.bin_us + 1) * self.bin_us
-                origin_s = time.perf_counter() - (end_us - self.bin_us) / 1e6
+                self.started = time.perf_counter()
+                origin_s = self.started - (end_us - self.bin_us) / 1e6
             start = 0
             while (stop := int(clock.searchsorted(end_us))) < len(chunk):
                 time.sleep(max(origin_s + end_us / 1e6 - time.perf_counter(), 0))

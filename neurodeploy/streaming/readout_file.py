@@ -1,7 +1,8 @@
 """A stream's readouts as CSV or JSON lines, written as they come."""
 
+import csv
+import io
 import json
-import re
 import sys
 from contextlib import suppress
 from math import prod
@@ -11,6 +12,7 @@ from typing import Any, Self, TextIO
 import numpy as np
 
 from neurodeploy.errors import NeurodeployError
+from neurodeploy.events.delimited import as_text
 from neurodeploy.ir import Graph
 from neurodeploy.streaming.stream import Readouts
 
@@ -25,7 +27,7 @@ class ReadoutFile:
         self.as_json = as_json or bool(path and path.suffix in (".jsonl", ".ndjson"))
         self.names = [name + "_" * (name == "t_us") for name in graph.output_names]
         self.columns = [
-            _as_cell(f"{name}_{index}")
+            f"{name}_{index}"
             for name, output in zip(self.names, graph.outputs, strict=True)
             for index in range(prod(output.shape))
         ]
@@ -55,7 +57,7 @@ class ReadoutFile:
         try:
             if self.file is None:
                 self.file = self.path.open("w") if self.path else sys.stdout
-                text = text if self.as_json else ",".join(["t_us", *self.columns]) + "\n" + text
+                text = text if self.as_json else _csv_line(["t_us", *self.columns]) + text
             self.file.write(text)
             self.file.flush()
         except BrokenPipeError:
@@ -66,8 +68,7 @@ class ReadoutFile:
             ) from error
 
 
-def _as_cell(name: str) -> str:
-    """A model's name for an output stays one cell of text, in a spreadsheet and on a terminal."""
-    text = "".join(each if each.isprintable() else repr(each)[1:-1] for each in name)
-    text = "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
-    return '"{}"'.format(text.replace('"', '""')) if re.search('[",;]', text) else text
+def _csv_line(names: list[str]) -> str:
+    line = io.StringIO()
+    csv.writer(line, lineterminator="\n").writerow(map(as_text, names))
+    return line.getvalue()
