@@ -50,7 +50,7 @@ def events(data):
     (path := FOLDER / name).write_bytes(beginning + data[1:])
     with suppress(nd.NeurodeployError):
         if name == "labels":
-            read_labels(path, ("t_us", "x", "y"))
+            read_labels(path)
             return
         found = read_events(path)
         frames, tally = Binning((2, 3, 4), 10, (64, 48)).frames(found, 20)

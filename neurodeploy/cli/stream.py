@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Option, echo
 
 from neurodeploy.cli.common import (
     AllowOverflow,
@@ -78,6 +78,7 @@ def stream(
         summary = runner.summary()
     notes = film.save(render) if film and render else []
     notes += program.overflow_notes(running.overflows)
-    notes += [about_udp(summary)] if source.startswith("udp:") else []
+    if source.startswith("udp:"):
+        echo(about_udp(summary), err=True)
     show(json, summary, [streamed(title, summary)], notes, err=not out)
     running.stepper.raise_overflow(None)

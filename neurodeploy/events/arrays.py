@@ -48,7 +48,8 @@ class Events(np.ndarray):
         return np.asarray(self)[key] if isinstance(key, str) else super().__getitem__(key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if isinstance(key, str) and key in ("x", "y") and self._sensor:
+        names = key if isinstance(key, list) else [key]
+        if self._sensor and any(isinstance(name, str) and name in ("x", "y") for name in names[:4]):
             self.in_doubt = True
         super().__setitem__(key, value)
 

@@ -198,11 +198,13 @@ def _recording(
     ]
     unit = options.time_unit or unit_of(" ".join([time, *units]))
     pack = Packer(str(path), unit, options.subpixel)
-    offset_us = int(np.ravel(facts.get("t_offset", 0))[0])  # as in DSEC
+    offset_us = np.ravel(facts.get("t_offset", 0))[0].item()  # as in DSEC
+    if offset_us != int(offset_us):
+        raise NeurodeployError(f"{path} has t_offset = {offset_us}. Save it in whole microseconds.")
 
     def events() -> Iterator[Array]:
         for chunk in map(pack, chunks):
-            chunk["t"] += offset_us
+            chunk["t"] += int(offset_us)
             yield chunk
 
     return Recording(events(), stated_size("\n".join(map(": ".join, texts.items()))))

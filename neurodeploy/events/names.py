@@ -19,6 +19,17 @@ _FIELD_NAMES = {
     "y": ("y", "ys", "row"),
     "p": ("p", "ps", "pol", "polarity", "polarities", "on"),
 }
+_GAP, _PIXELS = r"[\s:=,;\"'(\[]*", r"([1-9]\d*)"
+# Not the width of something else, as in "ball width: 32", nor a length, as in "width: 32 mm".
+_SIDE = re.compile(
+    r"(?:^|[#%,;/(\"]|(?<=\d)|sensor|image|camera|frame)[ \t_]*(width|height)"
+    rf"{_GAP}{_PIXELS}(?:\.0*)?(?![\d.]| ?[cmun]?[ms]\b)",
+    re.I | re.M,
+)
+_PAIRS = [
+    re.compile(rf"geometry{_GAP}{_PIXELS}[\s,;x\u00d7]+{_PIXELS}", re.I),
+    re.compile(rf"(?:resolution|sensor(?:[ _]?size)?){_GAP}{_PIXELS} ?[x\u00d7] ?{_PIXELS}", re.I),
+]
 
 
 def _words(name: str) -> list[str]:
@@ -58,17 +69,8 @@ def match_fields(names: Iterable[str]) -> dict[str, str] | None:
 
 def stated_size(text: str) -> tuple[int, int] | None:
     """The width and height in a header, such as "geometry 320x240" or "width: 320, height: 240"."""
-    gap, count = r"[\s:=,;\"'(\[]*", r"([1-9]\d*)(?:\.0*)?(?![\d.]| ?[mun]?[ms]\b)"
-    key = r"(?:^|[#%,;/(\"]|sensor|image|camera|frame)[ \t_]*"
-    width, height = (
-        re.search(rf"{key}{side}{gap}{count}", text, re.I | re.M) for side in ("width", "height")
-    )
-    pair = (
-        re.search(rf"geometry{gap}(\d+)[\s,;x\u00d7]+(\d+)", text, re.I)
-        or re.search(
-            rf"(?:resolution|sensor(?:[ _]?size)?){gap}(\d+) ?[x\u00d7] ?(\d+)", text, re.I
-        )
-        or re.search(rf"width{gap}(\d+)\W+height{gap}(\d+)", text, re.I)
-    )
-    size = (width[1], height[1]) if width and height else pair.groups() if pair else ("0", "0")
-    return (int(size[0]), int(size[1])) if int(size[0]) and int(size[1]) else None
+    sides = {side.lower(): int(pixels) for side, pixels in _SIDE.findall(text)}
+    if len(sides) == 2:
+        return sides["width"], sides["height"]
+    pair = next(filter(None, (each.search(text) for each in _PAIRS)), None)
+    return (int(pair[1]), int(pair[2])) if pair else None

@@ -49,7 +49,7 @@ def read_lines(
         start = _first_row(lines, place) if start is None else start
         if start is None:
             continue
-        if len(lines) >= start + FIRST_LINES or (drop and _settled(lines[:start], options)):
+        if len(lines) >= start + FIRST_LINES or (drop and _settled(lines, start, options)):
             break
     preamble, lines = (lines, []) if start is None else (lines[:start], lines[start:])
     separator, width = _layout(lines[:FIRST_LINES])
@@ -100,10 +100,11 @@ def _first_row(lines: list[str], place: str) -> int | None:
     return None
 
 
-def _settled(preamble: list[str], options: ReadOptions) -> bool:
-    """Whether the order and the unit are known without a look at the rows."""
-    header = read_header(preamble, 0, "", needs_names=False)
-    return bool((options.columns or header.places) and (options.time_unit or header.unit))
+def _settled(lines: list[str], start: int, options: ReadOptions) -> bool:
+    """Whether a whole row has come, and the order and the unit are known without more."""
+    _, width = _layout(lines[start:])
+    header = read_header(lines[:start], width, "", needs_names=False)
+    return bool(width and (options.columns or header.places) and (options.time_unit or header.unit))
 
 
 def _layout(lines: list[str]) -> tuple[str | None, int]:
@@ -134,6 +135,7 @@ class _Rows:
         if header.special is not None:
             self.places["special"] = header.special
         self.width = max([width, *(place + 1 for place in self.places.values())])
+        self.named_width = max(self.width, len(header.names))  # a column of remarks is often empty
         self.decimal: str | None = None  # the decimal mark, once it is known
 
     def columns(self, lines: list[str]) -> Iterator[Columns]:
@@ -144,8 +146,9 @@ class _Rows:
         if not self.decimal and (marks or '"' in text):
             self.decimal = self._decimal_mark(lines, used)
         found, error = None, None
-        if text.strip() and marks <= {"."} & {self.decimal}:
-            found = self._at_once(lines, used, whole=not any(map(text.__contains__, ".eE")))
+        if text.strip() and marks <= {self.decimal}:
+            plain = [line.replace(",", ".") for line in lines] if "," in marks else lines
+            found = self._at_once(plain, used, whole=not (marks or "e" in text or "E" in text))
         if found is None:
             found, error = self._one_by_one(lines, used)
         self.line += len(lines)
@@ -205,7 +208,7 @@ class _Rows:
                 continue
             texts = [row[place] if place < len(row) else "" for place in used]
             values = [self._number(cell) for cell in texts]
-            if None not in values and not any(row[self.width :]):
+            if None not in values and not any(row[self.named_width :]):
                 rows.append(values)
                 continue
             unclear = [c for c in texts if self._number(c) is None and number(c) is not None]

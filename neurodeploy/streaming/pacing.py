@@ -11,6 +11,7 @@ import numpy as np
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.events.live import Losses
 from neurodeploy.ir import Array
+from neurodeploy.sim.trace import Misfit
 from neurodeploy.streaming.stream import Readouts, Stream
 
 _LATENCY_EDGES_S = np.geomspace(1e-7, 1e3, 1001)  # a histogram, so that memory stays flat
@@ -64,6 +65,8 @@ class Runner:
                     self._note_lag(free_at - came_at, waited_s, stream.steps - steps)
                 if stream.live and stream.stepper.overflow:
                     break
+        except Misfit:  # the network has refused a step, so none can follow
+            raise
         except NeurodeployError:
             with suppress(NeurodeployError):  # the failure may be the stream's own
                 yield from stream.finish()

@@ -1,5 +1,6 @@
 import hashlib
 
+import h5py
 import numpy as np
 import pytest
 
@@ -41,7 +42,20 @@ def test_a_recording_gives_its_known_events(shared, name):
     events = nd.read_events(shared / "events" / name)
     count, first, last, digest = RECORDINGS[name]
     assert (len(events), events["t"][0], events["t"][-1]) == (count, first, last)
-    assert digest in (None, digest_of(events))
+    assert digest_of(events) == (digest or digest_of(read_plainly(shared / "events" / name)))
+
+
+def read_plainly(path):
+    """A file whose digest no other decoder has given."""
+    if path.suffix == ".txt":
+        t, x, y, p = np.loadtxt(path).T
+    else:
+        with h5py.File(path) as file:
+            if "events" in file:
+                t, x, y, p = (file["events"][key] for key in ("timestamp", "x", "y", "polarity"))
+                return {"t": t, "x": x, "y": y, "p": p}
+            t, x, y, p = (file["raw_events"][key][()] for key in "txyp")
+    return {"t": np.rint(t * 1e6), "x": x, "y": y, "p": p > 0}
 
 
 def digest_of(events):

@@ -71,6 +71,7 @@ STATED = {
     "# height=240, width=320": (320, 240),
     "# width 320 height 240": (320, 240),
     "Sensor width;320;;\nSensor height;240;;": (320, 240),
+    "# height 240 width 320": (320, 240),
     "# resolution: 320 x 240": (320, 240),
     "320 240": (320, 240),
     "# ball width: 32\n# drop height: 24": None,

@@ -15,8 +15,9 @@ import psutil
 import pytest
 from recordings import as_csv, as_packet, random_events, sending
 
-from neurodeploy.events.arrays import EVENT
+from neurodeploy.events.arrays import EVENT, ReadOptions
 from neurodeploy.events.live import Losses
+from neurodeploy.events.text import read_lines
 from neurodeploy.streaming import pacing
 
 
@@ -93,6 +94,13 @@ def test_a_bad_packet_or_row_is_dropped(run, source, kind, bad, place):
     assert (readouts[:, 1 + 5].tolist(), nonzero(summary["losses"])) == ([1, 1, 1], {kind: 1})
 
 
+def test_with_a_header_that_settles_all_the_first_rows_are_answered_at_once():
+    pieces = iter([b"t_us,x,y,p\n", b"300000,1\n", b"5,1,1,1\n", b"6,1,1,1\n"])
+    recording = read_lines(pieces, "a pipe", ReadOptions(), (losses := Losses()).drop)
+    assert next(recording.chunks).tolist() == at(5) and losses.bad_events == 1
+    assert list(pieces) == [b"6,1,1,1\n"]
+
+
 def test_the_order_of_columns_is_found_in_spite_of_bad_rows(run):
     rows = [*at(5_000_000, 5_001_000), (5_001_500, 1, 1, 7), *at(0, 1000, 2000)]
     summary, readouts = run("-", rows, header=b"")
@@ -142,7 +150,7 @@ def test_what_a_full_socket_dropped_is_reported(cli, echo):
         for pattern in (r"full socket: ([\d,]+)", r"events +([\d,]+)")
     )
     assert lost > 0 and taken == 1000 * (4000 - lost)
-    assert "socket was full" in done.err and "no sequence number" in done.out
+    assert "socket was full" in done.err and "no sequence number" in done.err
 
 
 def test_a_stream_that_falls_behind_says_so(echo, monkeypatch, caplog):
