@@ -6,8 +6,17 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from neurodeploy.cli.common import DataPath, Json, Limit, Net, Threads, reads_recordings, show
-from neurodeploy.errors import NeurodeployError
+from neurodeploy.cli.common import (
+    AllowOverflow,
+    DataPath,
+    Json,
+    Limit,
+    Net,
+    Threads,
+    reads_recordings,
+    show,
+)
+from neurodeploy.errors import NeurodeployError, Overflow
 
 
 @reads_recordings
@@ -22,26 +31,32 @@ def energy(
     ] = None,
     limit: Limit = None,
     threads: Threads = None,
+    allow_overflow: AllowOverflow = False,
     json: Json = False,
     options: Any = None,
 ) -> None:
     """Estimate the energy of one sample from the operations that it takes."""
     from neurodeploy.evaluation import energy
     from neurodeploy.program import data_for, load
-    from neurodeploy.reporting import tables
+    from neurodeploy.reporting import energy_tables
 
     most_pj = float("inf") if budget is None else _picojoules(budget)
     program = load(net)
     samples = data_for(program, data, None, options)
-    used = energy.energy(program, samples, prices=prices, limit=limit, threads=threads)
+    used = energy.energy(
+        program, samples, prices=prices, limit=limit, threads=threads, allow_overflow=True
+    )
+    errors = program.overflow_errors(used.overflows)
     over = used.counted_pj > most_pj
     lines = used.assumptions + [f"Over the budget of {budget}."] * over
     show(
         json,
         vars(used) | {"over_budget": over},
-        [tables.layer_energy(used), tables.total_energy(used)],
+        [energy_tables.layer_energy(used), energy_tables.total_energy(used)],
         lines,
     )
+    if errors and not allow_overflow:
+        raise Overflow(" ".join(errors), used)
     raise typer.Exit(int(over))
 
 

@@ -19,6 +19,9 @@ class Round:
     kept: Sparse  # a
     excess: Sparse  # b - a
 
+    def apply(self, x: Array) -> Array:
+        return self.kept.apply(x) + np.maximum(self.excess.apply(x), 0)
+
 
 def in_rounds(graph: Graph, node: Max) -> bool:
     """Whether it is a maximum of currents. That of spikes only asks whether any has fired."""

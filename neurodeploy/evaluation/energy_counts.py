@@ -1,0 +1,202 @@
+"""Counting what each of the user's layers does while a Program runs."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from neurodeploy.ir import Array, Conv, Graph, Layer, Max, OneToOne, Population, Projection, Sum
+from neurodeploy.ir.counting import dense_operations, fan_out
+from neurodeploy.passes import maxima
+from neurodeploy.program import Program
+
+Signals = dict[str, Array]  # of shape (samples, steps, size), in the Program's integers
+
+
+@dataclass(frozen=True)
+class _Wiring:
+    """Synapses whose operations go into one row: on a node's signal, or on a merged layer's."""
+
+    row: str
+    fan_out: Array
+    reads: tuple[str, int] | Layer  # a node with a delay, or else what the layer is given
+    weighted: bool  # if not, its operations are plain additions
+
+
+class Tally:
+    """Totals over all samples, by row. A row is a layer of the user's, or a node."""
+
+    def __init__(self, program: Program) -> None:
+        self.program, self.graph = program, program.graph
+        self.samples = self.steps = 0
+        self.counts: dict[str, Counter[str]] = defaultdict(Counter)
+        self.spikes: Counter[str] = Counter()
+        self.network = program.network
+        if self.network.layers is None or not _still_fits(self.network, self.graph):
+            self.graph = self.network = _with_guessed_layers(self.graph)
+        self.layers = {
+            layer.name: layer
+            for layer in self.network.layers or ()
+            if self.network.by_name.keys() & layer.holders
+        }
+        self.rounds = {
+            node.name: maxima.rounds(node)
+            for node in self.graph.nodes
+            if isinstance(node, Max) and maxima.in_rounds(self.graph, node) and program.target.cores
+        }
+        self.wirings = self._wirings()
+
+    @property
+    def knows_layers(self) -> bool:
+        return self.network is not self.graph
+
+    @property
+    def values_a_step(self) -> int:
+        """That are held for one sample: every node's, and the largest input worked out here."""
+        largest = max((len(each.fan_out) for each in self.wirings), default=0)
+        return sum(node.size for node in self.graph.nodes) + 2 * largest
+
+    def rows(self) -> list[str]:
+        """In the order of the model: each node after the layers that feed it."""
+        found: list[str] = []
+        for node in (*self.network.nodes, *self.graph.nodes):
+            found += [name for name, layer in self.layers.items() if node.name in layer.holders]
+            found += [node.name] * (node.name in self.counts)
+        return list(dict.fromkeys(found))
+
+    def add(self, signals: Signals) -> None:
+        samples, steps, _ = signals[self.graph.input.name].shape
+        self.samples += samples
+        self.steps += samples * steps
+        for wiring in self.wirings:
+            self._count(wiring, signals)
+        for node in self.graph.populations:
+            self.counts[node.name]["neuron_updates"] += node.size * samples * steps
+        for node in self.network.populations:
+            if node.threshold is not None and node.name in signals:
+                self.spikes[node.name] += int(np.count_nonzero(signals[node.name]))
+        for name, rounds in self.rounds.items():
+            source = self.graph.by_name[name].source  # type: ignore[union-attr]
+            self._count_rounds(name, rounds, signals[source].reshape(samples * steps, -1))
+
+    def spikes_per_neuron(self, row: str) -> float:
+        """The paper's Rs for one sample: of a row's own neurons, or those that its layer feeds."""
+        starts = self.layers[row].holders if row in self.layers else ()
+        fed = _neurons_fed(self.network, starts) or {row} & self.spikes.keys()
+        neurons = sum(self.network.by_name[name].size for name in fed)
+        return sum(self.spikes[name] for name in fed) / max(neurons, 1) / self.samples
+
+    def _wirings(self) -> list[_Wiring]:
+        found = [
+            _Wiring(layer.name, layer.fan_out, layer, layer.operations > 0)
+            for layer in self.layers.values()
+            if layer.fan_out is not None
+        ]
+        for node, projection in self.graph.projections():
+            layer = self.layers.get(projection.label)
+            if layer is None or layer.fan_out is None:
+                reads = projection.source, projection.delay
+                row, weighted = (layer.name, layer.operations > 0) if layer else (node.name, False)
+                found.append(_Wiring(row, fan_out(projection.synapses), reads, weighted))
+        for each in self.graph.nodes:
+            if isinstance(each, Max) and each.name not in self.rounds:
+                meets = fan_out(Conv.sum_pool(each.window))
+                found.append(_Wiring(each.name, meets, (each.source, 0), False))
+        return found
+
+    def _count(self, wiring: _Wiring, signals: Signals) -> None:
+        if isinstance(wiring.reads, Layer):
+            given, one = self._given(wiring.reads, signals), 1.0
+        else:  # what is still on its way at the end does no work
+            source, delay = wiring.reads
+            given, one = signals[source][:, : -delay or None], self._one(source)
+        counts = self.counts[wiring.row]
+        total = _operations(given, wiring.fan_out)
+        if not wiring.weighted:
+            counts["additions"] += total
+            return
+        graded = 0
+        if given.dtype.kind == "f" or one != 1 or given.max(initial=0) > 1 or given.min(initial=0):
+            sizes = np.abs(given)
+            is_graded = ((sizes > 0) & (np.abs(sizes - one) > 1e-6 * one)).any(axis=(1, 2))
+            graded = _operations(given[is_graded], wiring.fan_out)
+        counts["accumulates"] += total - graded
+        counts["multiply_accumulates"] += graded
+
+    def _given(self, layer: Layer, signals: Signals) -> Array:
+        """The input of a merged layer, which the Program never computes, in the model's units."""
+        assert layer.fan_out is not None
+        samples, steps, _ = signals[self.graph.input.name].shape
+        given = np.zeros((samples, steps, len(layer.fan_out)), np.float32) + layer.bias
+        for each in layer.inputs:
+            arrived = signals[each.source][:, : -each.delay or None]
+            frames = arrived.reshape(-1, arrived.shape[2]).astype(np.float32)
+            if len(frames):
+                mapped = each.synapses.apply(frames) / np.float32(self._one(each.source))
+                given[:, each.delay :] += mapped.reshape(samples, -1, given.shape[2])
+        return given
+
+    def _one(self, name: str) -> float:
+        """The integer that stands for 1 in a node's signal."""
+        fires = isinstance(self.graph.by_name[name], Population)
+        return 1.0 if fires else float(self.program.scales[name][0])
+
+    def _count_rounds(self, row: str, rounds: list[maxima.Round], frames: Array) -> None:
+        for each in rounds:
+            meets = fan_out(each.kept) + fan_out(each.excess)
+            self.counts[row]["additions"] += _operations(frames[None], meets)
+            self.counts[row]["neuron_updates"] += 2 * each.kept.size_out * len(frames)
+            frames = each.apply(frames)
+
+
+def _operations(given: Array, meets: Array) -> int:
+    return int(np.count_nonzero(given, axis=(0, 1)) @ meets.astype(np.int64))
+
+
+def _neurons_fed(network: Graph, starts: tuple[str, ...]) -> set[str]:
+    """The first spiking populations from there on, past sums, maxima and mere currents."""
+    fed, seen, waiting = set(), set(), [name for name in starts if name in network.by_name]
+    while waiting:
+        node = network.by_name[waiting.pop()]
+        if node.name in seen:
+            continue
+        seen.add(node.name)
+        if isinstance(node, Population) and node.threshold is not None:
+            fed.add(node.name)
+        elif not isinstance(node, Population) or not (node.beta.any() or node.alpha.any()):
+            waiting += [reader.name for reader in network.readers(node.name)]
+    return fed
+
+
+def _still_fits(network: Graph, graph: Graph) -> bool:
+    """Whether the Program has all that the merged layers read. Fine-tuning may move nodes."""
+    return all(
+        each.source in graph.by_name
+        for layer in network.layers or ()
+        if network.by_name.keys() & layer.holders
+        for each in layer.inputs
+    )
+
+
+def _with_guessed_layers(graph: Graph) -> Graph:
+    """Without a record, each projection stands for a layer, unless it is a link or a sum pool."""
+    layers: list[Layer] = []
+
+    def labelled(node: Sum | Population, projection: Projection) -> Projection:
+        synapses = projection.synapses
+        if isinstance(synapses, OneToOne) or (isinstance(node, Sum) and not projection.label):
+            return replace(projection, label="")
+        pools = isinstance(synapses, Conv) and synapses.weight.shape[1] == 1
+        pools &= isinstance(node, Sum) and (synapses.weight == 1).all()
+        name = projection.label or node.name
+        name += f"_{len(layers)}" * any(name == layer.name for layer in layers)
+        layers.append(Layer(name, 0 if pools else dense_operations(synapses), (node.name,)))
+        return replace(projection, label=name)
+
+    nodes = [
+        replace(node, inputs=tuple(labelled(node, each) for each in node.inputs))
+        if isinstance(node, Sum | Population)
+        else node
+        for node in graph.nodes
+    ]
+    return replace(graph, nodes=tuple(nodes), layers=tuple(layers))

@@ -1,0 +1,43 @@
+"""An energy estimate as tables and as text."""
+
+from neurodeploy.evaluation.energy import Energy
+from neurodeploy.reporting.tables import Table, facts, joules
+
+
+def layer_energy(used: Energy) -> Table:
+    def counts(*values: float) -> list[str]:
+        return [f"{each:,.0f}" if each else "-" for each in values]
+
+    rows = [
+        [
+            layer.name,
+            *counts(layer.accumulates + layer.additions, layer.multiply_accumulates),
+            *counts(layer.neuron_updates),
+            *(joules(pj) if pj else "-" for pj in (layer.counted_pj, layer.paper_pj, layer.ann_pj)),
+        ]
+        for layer in used.layers
+    ]
+    header = ["layer", "adds", "multiply-adds", "neuron updates", "counted", "paper", "ANN twin"]
+    return Table("Energy of one sample", header, rows)
+
+
+def total_energy(used: Energy) -> Table:
+    synaptic = joules(used.counted_pj - used.neuron_pj)
+    ratio = f" ({used.ratio:.3g} times the paper model)" if used.ratio else ""
+    return facts(
+        "In total",
+        {
+            "synaptic operations": f"{used.synaptic_ops:,.0f} ({synaptic} with pools and sums)",
+            "neuron updates": f"{used.neuron_updates:,.0f} ({joules(used.neuron_pj)})",
+            "counted model": joules(used.counted_pj),
+            "paper model": joules(used.paper_pj),
+            "ANN twin, once": joules(used.ann_pj) + ratio,
+            "ANN twin, at every step": joules(used.ann_every_step_pj),
+        },
+    )
+
+
+def summary(used: Energy) -> str:
+    samples = f"{used.samples:,} sample{'s' * (used.samples != 1)}"
+    lines = [f"  {name + ':':25}{value}" for name, value in total_energy(used).rows]
+    return "\n".join([f"Energy of one sample, estimated from {samples}", *lines])
