@@ -68,7 +68,7 @@ def real_balls() -> None:
 
 def nmnist() -> None:
     path = DATA / "nir" / "paper_cnn" / "cnn_sinabs.nir"
-    options = {"bin": "1ms", "sensor": "34x34", "steps": 300}
+    options = {"bin": "1ms", "sensor": "34x34", "steps": 300, "reset": "zero"}
     data = data_for(nd.compile(path, **options), DATA / "labelled" / "nmnist")
     seen = data.limited(32)
     rest = data.part([index for index in data.indices if index not in seen.indices])

@@ -78,7 +78,7 @@ def compile(
     network = network if output_names is None else name_outputs(network, output_names)
     settings = inputs.over(source.settings, network.input.shape)
     x = calibration_samples(network, settings, calibrate, read_options)
-    source = source.checked_at(max(settings.steps or 0, 0 if x is None else x.shape[1]))
+    source = source.checked_at(max([settings.steps or 0, *(each.shape[1] for each in x or ())]))
     program = build_program(
         replace(source, network=network, settings=settings), profile, weight_bits, x
     )
@@ -99,9 +99,9 @@ def to_nir(model: Any, example: Any = None) -> Any:
 
 
 def build_program(
-    source: Source, profile: Profile, weight_bits: int | None, x: Array | None
+    source: Source, profile: Profile, weight_bits: int | None, x: list[Array] | None
 ) -> Program:
-    """The passes. `x` is calibration data of shape (samples, steps, ...)."""
+    """The passes. `x` is what `calibration_samples` gives."""
     network, settings = source.network, source.settings
     bits = checked_bits(profile, weight_bits)
     refuse_all([*limits.violations(network, profile), *cores.violations(network, profile, bits)])
@@ -141,16 +141,19 @@ def checked_bits(profile: Profile, weight_bits: int | None) -> int:
 
 def calibration_samples(
     network: Graph, settings: Settings, given: Any, options: ReadOptions | None = None
-) -> Array | None:
-    """Samples from all over the data. A real-valued coding shows its range without any."""
+) -> list[Array] | None:
+    """Samples from all over the data, in a batch for each length.
+
+    A real-valued coding shows its range without any.
+    """
     if given is None and settings.coding in ("phase", "trainable"):
         given = typical_images(network.input.shape)
     if given is None:
         return None
     data = open_data(given, Intake.of(network, settings, options), split="train")
     data = data.few(CALIBRATION_SAMPLES, CALIBRATION_VALUES)
-    x, _ = data.whole()
+    batches = [x for x, _ in data.groups()]
     with data.locating(network.input):
-        for sample in x:
+        for sample in (sample for x in batches for sample in x):
             encode(network.input, sample[None])
-    return x
+    return batches

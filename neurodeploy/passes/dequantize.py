@@ -17,12 +17,13 @@ from neurodeploy.ir import (
     spread,
 )
 from neurodeploy.ir.widths import DECAY_ONE, STATE_UNIT
-from neurodeploy.passes.quantize import by_output, signal_scale
+from neurodeploy.passes.quantize import signal_scale
+from neurodeploy.passes.quantizer.layer import by_output
 
 
 def dequantize(graph: Graph, scales: dict[str, Array]) -> Graph:
     outputs = [
-        replace(o, scale=o.scale * signal_scale(graph.by_name[o.source], scales))
+        replace(o, scale=o.scale * signal_scale(graph.by_name[o.source], scales), gains=())
         for o in graph.outputs
     ]
     return Graph(

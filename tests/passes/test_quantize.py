@@ -149,7 +149,7 @@ def test_the_nmnist_classifier_keeps_its_accuracy(shared, bits, allowed):
 
     source, options = (
         shared / "nir/paper_cnn/cnn_sinabs.nir",
-        {"bin": "1ms", "sensor": "34x34", "steps": 300},
+        {"bin": "1ms", "sensor": "34x34", "steps": 300, "reset": "zero"},
     )
     data = data_for(nd.compile(source, **options), shared / "labelled/nmnist")
     seen = data.limited(32)

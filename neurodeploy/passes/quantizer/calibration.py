@@ -1,0 +1,116 @@
+"""What the quantizer learns from running the Network on calibration data."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from neurodeploy.ir import Array, Conv, Dense, Graph, Projection, State
+from neurodeploy.passes.quantizer import excerpts, outliers, rounding
+from neurodeploy.passes.quantizer.reach import Reach
+from neurodeploy.sim.engine import Engine
+
+PART_VALUES = 2**25  # recorded at once
+RARE = 1e-3  # of the input's values
+UV: tuple[Literal["u", "v"], ...] = ("u", "v")
+
+
+class Calibration:
+    """`batches` are (samples, steps, ...), each of its own length."""
+
+    def __init__(self, network: Graph, batches: Sequence[Array], threads: int = 1) -> None:
+        self.network, self.batches, self.threads = network, batches, threads
+        self.engine = Engine(network)
+        self.peak, self.ordinary_peak = outliers.peak(batches), outliers.ordinary_peak(batches)
+        self.is_signed = any(x.min() < 0 for x in batches)
+        self.is_whole = all(
+            x.dtype.kind != "f" or (x == np.rint(x)).all() for x in self._parts(network.input.size)
+        )
+        self.reach, self.evidence = self._measure()
+
+    @cached_property
+    def has_outliers(self) -> bool:
+        """Large values that most samples have many of are no outliers, but a part of the data."""
+        if self.ordinary_peak == self.peak:
+            return False
+        samples = [sample for x in self.batches for sample in x]
+        odd = [np.count_nonzero(np.abs(x, dtype=float) > self.ordinary_peak) for x in samples]
+        rare = sum(odd) <= max(RARE * sum(map(np.count_nonzero, samples)), 1)
+        return bool(rare or np.count_nonzero(odd) <= len(samples) / 2)
+
+    def ordinary(self, x: Array) -> Array:
+        """With the outliers cut down to the size of the rest."""
+        if not self.has_outliers:
+            return x
+        low = -self.ordinary_peak if self.is_signed else 0
+        return np.clip(x, *np.array([low, self.ordinary_peak]).astype(x.dtype))
+
+    @cached_property
+    def excerpts(self) -> dict[str, excerpts.Excerpt]:
+        """For each population, on samples from all over the data. Outliers would hide errors."""
+        network, samples = self.network, [sample for x in self.batches for sample in x]
+        watch = list({p.source: 0 for node in network.populations for p in node.inputs})
+        width = sum(network.by_name[name].size for name in {*watch, network.input.name})
+        steps = min(max(map(len, samples)), excerpts.MAX_STEPS, max(PART_VALUES // width, 16))
+        count = min(len(samples), max(PART_VALUES // 4 // (width * steps), 1))
+        x = np.zeros((count, steps, *samples[0].shape[1:]), np.result_type(*self.batches))
+        within = np.zeros((count, steps), bool)
+        for place in range(count):
+            sample = samples[place * len(samples) // count][:steps]
+            x[place, : len(sample)], within[place, : len(sample)] = self.ordinary(sample), True
+        signals = dict(zip(watch, self.engine.run(x, watch, self.threads).signals, strict=True))
+        return {n.name: excerpts.recorded(n, signals, within) for n in network.populations}
+
+    @cached_property
+    def neuron_reach(self) -> dict[str, Reach]:
+        """Closer than `reach`, which takes all of v for its swing; but it costs another run."""
+        nodes = self.network.populations
+        taps = [State(f"{n.name}\0{each}", n.shape, n.name, each) for n in nodes for each in UV]
+        engine = Engine(replace(self.network, nodes=(*self.network.nodes, *taps)))
+        found = {node.name: np.zeros((3, node.size)) for node in nodes}
+        for part in self._parts(sum(tap.size for tap in taps)):
+            states = engine.run(part, [tap.name for tap in taps], self.threads).signals
+            for node, u, v in zip(nodes, states[::2], states[1::2], strict=True):
+                seen = np.max(list(vars(Reach.of(u, v)).values()), axis=1)
+                found[node.name] = np.maximum(found[node.name], seen)
+        return {name: Reach(*values) for name, values in found.items()}
+
+    def _parts(self, width: int) -> Iterator[Array]:
+        """Small enough to record so many values at each step."""
+        for x in self.batches:
+            yield from np.array_split(
+                x, min(len(x), len(x) * x.shape[1] * width // PART_VALUES + 1)
+            )
+
+    def _measure(self) -> tuple[dict[str, Reach], dict[Projection, rounding.Evidence]]:
+        windows = {
+            projection: rounding.window_steps(node)
+            for node in self.network.populations
+            for projection in node.inputs
+            if isinstance(projection.synapses, Dense | Conv)
+        }
+        watch = list(dict.fromkeys(projection.source for projection in windows))
+        parts = list(self._parts(sum(self.network.by_name[name].size for name in watch)))
+        rng, extremes = np.random.default_rng(0), dict[str, Array]()
+        rows: dict[Projection, list[Array]] = {projection: [] for projection in windows}
+        for part in parts:
+            trace = self.engine.run(part, watch, self.threads)
+            extremes = {k: np.maximum(v, extremes.get(k, 0)) for k, v in trace.extremes.items()}
+            for projection, window in windows.items():
+                frames = rounding.summed(trace.signals[watch.index(projection.source)], window)
+                count = -(-rounding.row_budget(projection) // len(parts))
+                rows[projection].append(rounding.weight_inputs(projection, frames, count, rng))
+        lengths = np.array([len(sample) for x in self.batches for sample in x])
+        evidence = {
+            p: rounding.Evidence(
+                np.concatenate(rows.pop(p)), lengths.sum() / np.ceil(lengths / w).sum()
+            )
+            for p, w in windows.items()
+        }
+        reach = {
+            name: Reach(u_v[:1], u_v[1:].max(keepdims=True), u_v[1:].max(keepdims=True))
+            for name, u_v in extremes.items()
+        }
+        return reach, evidence

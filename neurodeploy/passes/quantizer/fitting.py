@@ -1,0 +1,117 @@
+"""A float layer as an integer one, at a given scale."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from neurodeploy.ir import Array, Conv, Dense, Population, Projection, compact, spread
+from neurodeploy.ir.widths import BYTE_MAX, DECAY_ONE, NEVER, STATE_UNIT, fits_a_byte, nearest_drive
+from neurodeploy.passes.quantizer import rounding
+from neurodeploy.passes.quantizer.layer import Feed, Layer, by_output, largest
+
+SLOW = 1 - 1 / 32  # a current that keeps this much takes too long to settle at its gain
+
+
+@dataclass(frozen=True)
+class Fit:
+    layer: Layer
+    node: Population  # in integers
+    scale: Array
+    is_exact: bool  # its weights were on a grid, and were only counted
+
+
+def exact(layer: Layer, scale: Array, exponent: int) -> Fit:
+    inputs = [
+        with_integers(
+            f.projection, f.weight * by_output(f.projection, scale / 2.0**exponent), exponent
+        )
+        for f in layer.feeds
+    ]
+    return Fit(layer, _population(layer, inputs, scale, exact=True), scale, True)
+
+
+def as_is(layer: Layer) -> Fit:
+    """Loihi's own integers. Its mixed-sign weights are even, and fit a byte once halved."""
+    wide = any(feed.peak > BYTE_MAX for feed in layer.feeds)
+    return exact(
+        layer, np.ones(1), int(wide and not any((f.weight % 2).any() for f in layer.feeds))
+    )
+
+
+def rounded(layer: Layer, scale: Array, clips: Sequence[Array], floors: bool = True) -> Fit:
+    """Where the scale is too coarse for the weights, they keep their bits and their sum is
+    floored. Without `floors`, counts meet coarser weights instead, whose errors have no bias."""
+    inputs = []
+    for feed, clip in zip(layer.feeds, clips, strict=True):
+        units = float((largest(clip, len(scale)) * scale).max())
+        exponent = max(int(np.ceil(np.log2(units / feed.top) - 1e-6)), -31) if units > 1e-20 else 0
+        if layer.stock or (feed.takes_counts and not floors):
+            exponent = max(exponent, 0)
+        inputs.append(with_integers(feed.projection, _rounded(feed, scale, exponent), exponent))
+    return Fit(layer, _population(layer, inputs, scale, exact=False), scale, False)
+
+
+def clips(layer: Layer, channels: int) -> list[Array]:
+    """For each projection, the magnitude that is to fill the range: in the layer, or a channel."""
+    return [
+        largest(rounding.search_clip(f.weight, f.evidence, f.top, channels > 1), channels)
+        if f.evidence
+        else f.peaks(channels)
+        for f in layer.feeds
+    ]
+
+
+def with_integers(projection: Projection, weight: Array, exponent: int) -> Projection:
+    weight = np.rint(weight)
+    weight = weight.astype(np.int8 if fits_a_byte(weight) else np.int16)
+    return replace(projection.with_weight(weight), exponent=exponent)
+
+
+def whole(values: Array) -> Array:
+    return np.rint(values).astype(np.int32)
+
+
+def _rounded(feed: Feed, scale: Array, exponent: int) -> Array:
+    wanted = feed.weight * by_output(feed.projection, scale / 2.0**exponent).astype(np.float32)
+    if feed.evidence and exponent < 0:
+        wanted = rounding.offset_floor(wanted, feed.evidence, feed.source_scale, exponent)
+    if feed.evidence:
+        wanted = rounding.round_compensated(wanted, feed.evidence, feed.top)
+    elif isinstance(feed.projection.synapses, Dense | Conv):
+        wanted = rounding.round_balanced(wanted)
+    return np.clip(wanted, -feed.top - 1, feed.top)
+
+
+def _population(layer: Layer, inputs: list[Projection], scale: Array, exact: bool) -> Population:
+    node = layer.node
+
+    def scaled(values: Array) -> Array:
+        size = max(len(values), len(scale)) if 1 in (len(values), len(scale)) else node.size
+        return spread(values, size) * spread(scale, size)
+
+    def stored(values: Array) -> Array:
+        return compact(spread(whole(values), node.size), node.shape)
+
+    bias, drive = scaled(node.bias), scaled(node.drive) * STATE_UNIT
+    if node.bias.any():  # what whole units miss goes to v, at the gain that u would give it
+        kept = np.minimum(spread(node.alpha, node.size), SLOW)
+        missed = spread(bias - np.rint(bias), node.size) * STATE_UNIT
+        drive = spread(drive, node.size) + np.where(kept < SLOW, missed / (1 - kept), 0)
+    threshold = None
+    if node.threshold is not None:
+        units = scaled(node.threshold.astype(float))
+        # Between two whole sums, a threshold acts like the lower one.
+        slack = -1e-6 if layer.fires_on_ties else 1e-6
+        units = np.floor(units + slack * np.abs(units)) if exact else np.rint(units)
+        threshold = stored(np.minimum(units * STATE_UNIT, NEVER))
+    return replace(
+        node,
+        inputs=tuple(inputs),
+        alpha=whole(node.alpha.astype(float) * DECAY_ONE),
+        beta=whole(node.beta.astype(float) * DECAY_ONE),
+        bias=stored(bias),
+        drive=stored(nearest_drive(drive, STATE_UNIT if layer.stock else 1)),  # netx: whole weights
+        threshold=threshold,
+        v_reset=stored(scaled(node.v_reset) * STATE_UNIT),
+    )

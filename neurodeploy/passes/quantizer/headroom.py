@@ -1,0 +1,97 @@
+"""How fine a layer's scale may be before its state leaves 24 bits, or its sums 32."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from neurodeploy.ir import Array, Conv, Population
+from neurodeploy.ir.widths import CHIP_SUM_MAX, DRIVE_MAX, STATE_MAX, STATE_UNIT
+from neurodeploy.passes.quantizer.layer import Layer, largest
+from neurodeploy.passes.quantizer.reach import Reach
+from neurodeploy.passes.quantizer.sums import SUM_BUDGET
+
+HEADROOM = STATE_MAX // STATE_UNIT  # in units of weight
+MEASURED_MARGIN = 4  # for inputs that are stronger than any in the calibration data
+SWING_MARGIN = 2
+OUTLIER_MARGIN = 8
+LEAST_MARGIN = 1.1  # for what rounding adds to the state
+
+
+@dataclass(frozen=True)
+class Room:
+    """Limits on the scale, for the layer or for each channel. Each is past the one before."""
+
+    roomy: Array  # headroom is still plentiful
+    most: Array  # the state keeps its margin
+    utmost: Array  # it keeps less, which exact weights are worth
+    brim: Array  # it holds only what is sure to come
+
+    def giving_up(self, factor: float) -> Room:
+        """With a margin that is so many times smaller, and nothing else held back."""
+        most = np.minimum(self.most * factor, self.brim)
+        return Room(most, most, np.maximum(most, self.utmost), self.brim)
+
+
+def may_fire(node: Population, estimate: Reach, reach: Reach) -> bool:
+    """People write "never" as a huge threshold; all resolution would go to reaching it."""
+    within = 1024 * estimate.u.max() + 16 * max(estimate.v.max(), MEASURED_MARGIN * reach.v.max())
+    return node.threshold is not None and bool(node.threshold.min() <= within)
+
+
+def room(layer: Layer, estimate: Reach, reach: Reach, measured: bool, channels: int = 1) -> Room:
+    """`reach` was `measured` on calibration data, or else is the best guess."""
+    node, margin = layer.node, MEASURED_MARGIN if measured else 1
+    u, v, swing = (largest(each, channels) for each in (reach.u, reach.v, reach.swing))
+    threshold = np.zeros(1)
+    if node.threshold is not None and may_fire(node, estimate, reach):
+        threshold = largest(node.threshold, channels)
+    # A spike can come from any source, whether or not calibration saw one.
+    spiking = [feed for feed in layer.feeds if feed.takes_spikes]
+    step = _most(margin * u, largest(node.v_reset, channels))
+    step = _most(step, *(2 * feed.peaks(channels) for feed in spiking)) + threshold
+    if layer.needs_all_of_v:
+        drift, bare_drift = margin * v, v
+    else:
+        drift = np.minimum(SWING_MARGIN * v, max(margin, SWING_MARGIN) * swing + threshold)
+        bare_drift = swing + threshold if measured else threshold
+    sure = spiking if measured else [feed for feed in layer.feeds if feed.takes_counts]
+    least = _most(u if measured else largest(node.bias, channels), largest(node.v_reset, channels))
+    least = _most(least, *(feed.peaks(channels) for feed in sure)) + threshold
+    least = LEAST_MARGIN * _most(least, bare_drift if measured else least)
+
+    if channels > 1 and not measured:  # one input is active all the time more easily than many
+        odd = np.any([feed.peaks(channels) > feed.ordinary_peak for feed in layer.feeds], axis=0)
+        step = step * np.where(odd, OUTLIER_MARGIN, 1)
+    if layer.stock and measured:  # u bounds one step's sum, and is that sum if it keeps nothing
+        taken = (u + threshold) * HEADROOM / CHIP_SUM_MAX
+        step = _most(step, 2 * taken)
+        least = least if node.alpha.any() else _most(least, LEAST_MARGIN * taken)
+
+    # A stock convolution's weights must be even, so loihi/stock.py may double the whole layer.
+    doubled = layer.stock and any(isinstance(p.synapses, Conv) for p in node.inputs)
+    space, ceiling = HEADROOM / (1 + doubled), _ceiling(layer, channels) / (1 + doubled)
+    most = np.minimum(space / _most(step, drift, least), ceiling)
+    utmost = most
+    if all(feed.takes_counts for feed in layer.feeds):
+        bare = 2 * least if measured else _most(step, bare_drift, least)
+        utmost = np.maximum(most, np.minimum(space / bare, ceiling))
+    guessed = space / _most(2 * largest(estimate.u, channels))
+    roomy = np.minimum(most / (2 if measured else 8), guessed)
+    return Room(roomy, most, utmost, np.minimum(space / least, ceiling))
+
+
+def _ceiling(layer: Layer, channels: int) -> Array:
+    """Where the worst sum leaves 32 bits, or the drive its 20."""
+    worst = np.zeros(channels)
+    for feed in layer.feeds:
+        totals = feed.projection.synapses.totals(np.abs(feed.weight))
+        worst += largest(totals, channels) * feed.source_peak
+    drive = largest(layer.node.drive, channels)
+    return np.minimum(SUM_BUDGET / 2 / _most(worst), DRIVE_MAX / STATE_UNIT / _most(drive))
+
+
+def _most(*sizes: Array) -> Array:
+    """Never zero, so that it can divide."""
+    return np.max(np.broadcast_arrays(*sizes, 1e-30), axis=0)

@@ -1,0 +1,147 @@
+"""A float population, with all that the choice of its scale depends on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import gcd
+
+import numpy as np
+
+from neurodeploy.ir import (
+    Array,
+    Conv,
+    Dense,
+    Node,
+    Population,
+    Projection,
+    Reset,
+    Sparse,
+    State,
+    spread,
+)
+from neurodeploy.passes.quantizer import outliers
+from neurodeploy.passes.quantizer.rounding import Evidence
+
+
+@dataclass(frozen=True, eq=False)
+class Feed:
+    """A float projection, and the integer signal that it will get."""
+
+    projection: Projection
+    origin: Node  # whose values it gets, through any maxima
+    source_scale: float
+    source_peak: float  # the largest integer that can come
+    top: int  # the largest integer weight
+    evidence: Evidence | None = None
+    is_extra: bool = False  # it holds weights that were too large for another projection
+
+    @cached_property
+    def weight(self) -> Array:
+        """For each unit of the integer signal."""
+        weight = self.projection.synapses.weight
+        return weight if self.source_scale == 1 else weight / np.float32(self.source_scale)
+
+    @cached_property
+    def peak(self) -> float:
+        return outliers.peak([self.weight])
+
+    @cached_property
+    def ordinary_peak(self) -> float:
+        return outliers.ordinary_peak([self.weight])
+
+    @property
+    def takes_counts(self) -> bool:
+        """Whether its signal is a few spikes or events, and not a finely scaled value."""
+        return not isinstance(self.origin, State) and self.source_scale == 1
+
+    @property
+    def takes_spikes(self) -> bool:
+        return isinstance(self.origin, Population)
+
+    def peaks(self, channels: int) -> Array:
+        """The largest weight into each channel."""
+        synapses, sizes = self.projection.synapses, np.abs(self.weight)
+        if not isinstance(synapses, Sparse):
+            return sizes.reshape(channels, -1).max(axis=1).astype(float)
+        found = np.zeros(channels)
+        np.maximum.at(found, synapses.rows // (synapses.size_out // channels), sizes)
+        return found
+
+    def with_weight(self, weight: Array) -> Feed:
+        """Given in the model's units."""
+        return replace(self, projection=self.projection.with_weight(weight.astype(np.float32)))
+
+    def extra(self, weight: Array) -> Feed:
+        """A second projection beside this one, for a few weights."""
+        projection = self.with_weight(weight).projection
+        if isinstance(projection.synapses, Dense):
+            projection = replace(projection, synapses=Sparse.of(projection.synapses.matrix()))
+        return replace(self, projection=projection, evidence=None, is_extra=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    node: Population  # its inputs are those of `feeds`
+    feeds: tuple[Feed, ...]
+    stock: bool
+    read: dict[str, int]  # "u" and "v" if a State reads them, each with the bits that it drops
+    passes_state: bool  # to other layers, and not only to an output
+
+    @cached_property
+    def channels(self) -> int:
+        """How many groups of its neurons could each have a scale."""
+        synapses = [feed.projection.synapses for feed in self.feeds]
+        rows = [len(each.weight) for each in synapses if isinstance(each, Dense | Conv)]
+        return gcd(*rows) or (self.node.shape[0] if len(self.node.shape) == 3 else self.node.size)
+
+    @property
+    def may_scale_channels(self) -> bool:
+        return not self.stock and not self.read
+
+    @property
+    def needs_all_of_v(self) -> bool:
+        """Otherwise v may saturate, as long as no spike changes. A stock neuron's may wrap."""
+        held_in_u = self.stock and self.node.reset not in (Reset.ZERO, Reset.ZERO_DELAYED)
+        return self.node.threshold is None or "v" in self.read or held_in_u
+
+    @cached_property
+    def fires_on_ties(self) -> bool:
+        """Front ends write `v >= 1` as `v > 0.99999994`, the float just below a short number."""
+        if self.node.threshold is None:
+            return False
+        above = np.nextafter(np.unique(self.node.threshold).astype(np.float32), np.inf)
+        return all(np.float32(f"{value:.6g}") == value for value in above[:64])
+
+    @property
+    def has_outliers(self) -> bool:
+        return any(feed.ordinary_peak < feed.peak for feed in self.feeds)
+
+    def with_feeds(self, feeds: list[Feed]) -> Layer:
+        node = replace(self.node, inputs=tuple(feed.projection for feed in feeds))
+        return replace(self, node=node, feeds=tuple(feeds))
+
+    def outliers_apart(self) -> Layer:
+        """The same function, with the outliers in projections that have their own exponents."""
+        kept, extra = [], []
+        for feed in self.feeds:
+            weight = feed.projection.synapses.weight
+            bands = outliers.bands(feed.weight, feed.ordinary_peak)
+            extra += [feed.extra(weight * band) for band in bands]
+            kept.append(feed.with_weight(weight * (np.abs(feed.weight) <= feed.ordinary_peak)))
+        return self.with_feeds(kept + extra)
+
+
+def largest(values: Array, channels: int) -> Array:
+    """The largest magnitude in each channel, of a value for the layer, channel or neuron."""
+    each = spread(np.abs(values), int(np.lcm(len(values), channels)))
+    return each.reshape(channels, -1).max(axis=1).astype(float)
+
+
+def by_output(projection: Projection, values: Array) -> Array:
+    """Values for a layer's neurons or channels, arranged to multiply a projection's weights."""
+    synapses = projection.synapses
+    if isinstance(synapses, Dense | Conv):
+        rows = spread(values, len(synapses.weight))
+        return rows.reshape(-1, *[1] * (synapses.weight.ndim - 1))
+    return spread(values, synapses.size_out)[getattr(synapses, "rows", slice(None))]

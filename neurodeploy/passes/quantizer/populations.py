@@ -1,0 +1,116 @@
+"""One population from floats to checked integers, and what to tell the user about it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from neurodeploy.ir import Array, Graph, State
+from neurodeploy.ir.widths import BYTE_MAX
+from neurodeploy.passes.quantizer import excerpts, grids, headroom, mending, remarks
+from neurodeploy.passes.quantizer.calibration import Calibration
+from neurodeploy.passes.quantizer.checking import Comparison
+from neurodeploy.passes.quantizer.fitting import Fit
+from neurodeploy.passes.quantizer.layer import Layer, largest
+from neurodeploy.passes.quantizer.reach import Reach, estimate_reach
+
+STRONG = 32  # without calibration, the count on every input that spare bits leave room for
+
+
+@dataclass(frozen=True)
+class Outcome:
+    fit: Fit
+    excess: float = 0.0  # its error, over what would be good
+    notes: tuple[str, ...] = ()
+    refusal: str | None = None
+
+
+class Populations:
+    """Takes the layers of one network, in its order."""
+
+    def __init__(self, network: Graph, steps: int | None, data: Calibration | None) -> None:
+        self.network, self.steps, self.data = network, steps, data
+        self.estimates = estimate_reach(network, steps, data.peak if data else 1)
+        self.probed_states: dict[str, Array] = {}
+
+    def quantize(self, layer: Layer) -> Outcome:
+        if (steps := grids.find_steps(layer)) is None and (spilled := grids.spilled(layer)):
+            layer, steps = spilled, grids.find_steps(spilled)
+        comparison = self._comparison(layer, on_grid=steps is not None)
+        reach = self._reach(layer, comparison)
+        room = self._room(layer, reach)
+
+        def rooms(channels: int) -> headroom.Room:
+            return self._room(layer, self._closer(layer, channels) or reach, channels)
+
+        if self._is_worth_a_closer_look(layer, reach, room):
+            room = rooms(1)
+        if not self.data:
+            modest = self._modest(layer, room)
+            if steps is None or grids.multiples(modest, steps):
+                layer = modest
+        first = mending.first_fit(layer, steps, room, rooms)
+        trial = mending.mend(first, steps, rooms, comparison)
+        fit, score = trial.fit, trial.score
+        if not score.tolerable:
+            return Outcome(fit, score.excess, (), remarks.refusal(layer, score, reach, self.data))
+        fires = headroom.may_fire(layer.node, self.estimates[layer.node.name], reach)
+        notes = [*remarks.on_parameters(fit, fires), *remarks.on_grid(layer, fit)]
+        return Outcome(fit, score.excess, (*notes, *remarks.on_check(fit, score, fit is not first)))
+
+    @cached_property
+    def _strong(self) -> dict[str, Reach]:
+        return estimate_reach(self.network, self.steps, STRONG)
+
+    def _comparison(self, layer: Layer, on_grid: bool) -> Comparison:
+        if self.data:
+            return Comparison(layer, self.data.excerpts[layer.node.name], on_grid, probes=False)
+        excerpt = excerpts.probed(layer, self.steps, self.probed_states)
+        comparison = Comparison(layer, excerpt, on_grid, probes=True)
+        for state in self.network.readers(layer.node.name) if layer.passes_state else ():
+            if isinstance(state, State):
+                values = comparison.exact[state.variable][excerpt.kinds < excerpts.STRENGTHS]
+                self.probed_states[state.name] = np.stack(np.split(values, excerpts.STRENGTHS))
+        return comparison
+
+    def _reach(self, layer: Layer, comparison: Comparison) -> Reach:
+        node, excerpt = layer.node, comparison.excerpt
+        if self.data:
+            return self.data.reach[node.name]
+        # The probes show a few neurons' swing. That of the others is in proportion to their input.
+        estimate = self.estimates[node.name]
+        usual = comparison.reach.swing[excerpt.kinds % excerpts.STRENGTHS > 0].max(axis=0)
+        ratio = (usual / np.maximum(excerpt.pick(estimate.u, node.size), 1e-30)).max()
+        reads_state = any(isinstance(feed.origin, State) for feed in layer.feeds)
+        u = self._strong[node.name].u if reads_state else estimate.u  # a state has bits to spare
+        return Reach(u, estimate.v, ratio * estimate.u)
+
+    def _closer(self, layer: Layer, channels: int) -> Reach | None:
+        """A channel that the data left quiet gets the room that its weights take in the others."""
+        if not self.data:
+            return None
+        peaks = np.max([np.zeros(channels), *(f.peaks(channels) for f in layer.feeds)], axis=0)
+        seen = [
+            largest(v, channels) for v in vars(self.data.neuron_reach[layer.node.name]).values()
+        ]
+        return Reach(*(np.maximum(v, np.median(v / (peaks + 1e-30)) * peaks) for v in seen))
+
+    def _room(self, layer: Layer, reach: Reach, channels: int = 1) -> headroom.Room:
+        estimate = self.estimates[layer.node.name]
+        return headroom.room(layer, estimate, reach, self.data is not None, channels)
+
+    def _is_worth_a_closer_look(self, layer: Layer, reach: Reach, room: headroom.Room) -> bool:
+        """Whether v drifts so far that holding all of it would cost the weights their bits."""
+        if not self.data or layer.needs_all_of_v or reach.v.max() <= 4 * reach.u.max():
+            return False
+        return any(0 < f.peak * f.source_scale * room.most[0] < BYTE_MAX for f in layer.feeds)
+
+    def _modest(self, layer: Layer, room: headroom.Room) -> Layer:
+        """Without calibration, the bits past the eighth come only out of plentiful headroom."""
+        feeds = []
+        for feed in layer.feeds:
+            spare = room.most[0] / (4 if feed.takes_spikes else STRONG)
+            feeds.append(replace(feed, top=min(feed.top, max(int(feed.peak * spare), BYTE_MAX))))
+        return layer.with_feeds(feeds) if any(f.top > BYTE_MAX for f in layer.feeds) else layer

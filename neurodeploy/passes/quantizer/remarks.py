@@ -1,0 +1,98 @@
+"""What the user is told about a layer: the notes, and the cause of a refusal."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from neurodeploy.ir import Input
+from neurodeploy.ir.widths import DECAY_ONE, NEVER
+from neurodeploy.passes.quantizer import grids
+from neurodeploy.passes.quantizer.calibration import Calibration
+from neurodeploy.passes.quantizer.checking import Score
+from neurodeploy.passes.quantizer.fitting import Fit
+from neurodeploy.passes.quantizer.headroom import HEADROOM
+from neurodeploy.passes.quantizer.layer import Layer
+from neurodeploy.passes.quantizer.reach import Reach
+
+OUTPUTS = {"spikes": "spike counts", "u": "currents", "v": "membranes"}
+FEW_LEVELS = 64  # of a real-valued signal
+NOTABLE = 0.02  # an error
+
+
+def on_parameters(fit: Fit, may_fire: bool) -> Iterator[str]:
+    node = fit.layer.node
+    if not may_fire and fit.node.threshold is not None and fit.node.threshold.max() == NEVER:
+        yield (
+            f"'{node.name}' has a threshold far beyond what its inputs reach. Its membrane would "
+            "saturate first, which a run counts."
+        )
+    for name in "alpha", "beta":
+        wanted, kept = getattr(node, name).astype(float), getattr(fit.node, name) / DECAY_ONE
+        error = np.abs(kept - wanted) / np.maximum(1 - wanted, 1e-12)
+        if error[worst := error.argmax()] > 0.01:
+            yield (
+                f"'{node.name}' has the decay {name} = {wanted[worst]:.7g}, which 12 bits cannot "
+                f"hold: it becomes {kept[worst]:.7g}, and the leak is {error[worst]:.0%} off. A "
+                "longer time step would help."
+            )
+
+
+def on_grid(layer: Layer, fit: Fit) -> Iterator[str]:
+    """Whoever trained for quantization expects exact weights."""
+    if fit.is_exact or not grids.is_trained(layer):
+        return
+    if grids.find_steps(layer) is not None:
+        cause = "its state has no room for so fine a step"
+    elif grids.find_steps(grids.unrestricted(layer)) is None:
+        cause = "its inputs have different steps, and a layer has one scale"
+    elif layer.stock:
+        cause = "each channel has its own step, which needs --target loihi2"
+    else:
+        cause = "each channel has its own step, and other layers read its state at one scale"
+    yield f"The weights into '{layer.node.name}' lie on a grid, but are rounded again: {cause}."
+
+
+def on_check(fit: Fit, score: Score, mended: bool) -> Iterator[str]:
+    name = fit.node.name
+    if score.excess > 1 and score.error > NOTABLE:
+        yield f"'{name}' is coarser than its bits allow: its {_distance(score)}."
+    if mended and score.spoiled > 1:
+        yield (
+            f"To stay precise on weak input, '{name}' holds states only up to "
+            f"{HEADROOM / fit.scale.min():.3g}, so strong input may overflow, which a run reports. "
+            "With --calibrate it gets the range that your data needs."
+        )
+
+
+def refusal(layer: Layer, score: Score, reach: Reach, data: Calibration | None) -> str:
+    name, tried = layer.node.name, "the calibration data" if data else "probe input"
+    found = f"On {tried} its {_distance(score)}." if score.error else "Even weak input overflows."
+    for feed in layer.feeds:
+        is_real = data and isinstance(feed.origin, Input) and not data.is_whole
+        if data and is_real and data.ordinary_peak * feed.source_scale < FEW_LEVELS:
+            return (
+                f"Layer '{name}' cannot get its input at one scale: some values reach "
+                f"{data.peak:.3g}, and most stay below {data.ordinary_peak:.3g}. {found} Bring the "
+                "inputs to a like range, and the weights with them."
+            )
+    state = max(reach.u.max(), (reach.v if layer.needs_all_of_v else reach.swing).max())
+    sizes = [f"its state {'reaches' if data else 'may reach'} {state:.3g}"]
+    if layer.node.threshold is not None:
+        sizes.append(f"its threshold is {layer.node.threshold.max():.3g}")
+    if weights := [f.ordinary_peak * f.source_scale for f in layer.feeds if f.peak]:
+        sizes.append(f"its ordinary weights are at most {min(weights):.3g}")
+    if layer.has_outliers:
+        sizes.append(
+            f"an outlier weight is {max(f.peak * f.source_scale for f in layer.feeds):.3g}"
+        )
+    remedy = "Bound its largest weights" if layer.has_outliers else "Shorten its time constants"
+    remedy += ", or its samples" if data else ", or compile with --calibrate"
+    remedy += ", or use --target loihi2" * layer.stock
+    return f"Layer '{name}' does not fit 24 bits: {', '.join(sizes)}. {found} {remedy}."
+
+
+def _distance(score: Score) -> str:
+    return (
+        f"{OUTPUTS[score.output]} are {score.error:.1%} off, where rounding its weights and "
+        f"decays explains {score.explained:.1%}"
+    )

@@ -1,0 +1,118 @@
+"""Choosing a population's scale: how many integer units of weight stand for 1 in the model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from neurodeploy.ir import Array
+from neurodeploy.ir.widths import MAX_EXPONENT, STATE_UNIT
+from neurodeploy.passes.quantizer import grids
+from neurodeploy.passes.quantizer.fitting import SLOW
+from neurodeploy.passes.quantizer.headroom import Room
+from neurodeploy.passes.quantizer.layer import Layer, largest
+
+FINE_THRESHOLD = 256  # units; a coarser threshold is worth some headroom
+FINE_WEIGHT = 64
+CHANNEL_FINENESS = 16  # on its own grid a channel's threshold is never whole, so it gets more
+
+
+def layer_grid_scale(
+    layer: Layer, step: float, room: Room, fineness: float
+) -> tuple[Array, int] | None:
+    """A scale and an exponent at which weights on one grid stay exact."""
+    node, limit = layer.node, float(room.most.min()) * step
+    most = min(grids.multiples(layer, np.array([step])), int(limit))
+    most = most or int(room.utmost.min() * step >= 1)
+    if not most:
+        exponent = int(np.floor(np.log2(limit)))
+        return (
+            None if layer.stock or exponent < -31 else (np.array([2.0**exponent / step]), exponent)
+        )
+    # Prefer a multiple at which thresholds and biases are whole too.
+    others = [node.bias, node.drive * STATE_UNIT, node.v_reset * STATE_UNIT]
+    others += [] if node.threshold is None else [node.threshold]
+    values = np.unique(np.concatenate(others))[:64].astype(float) / step
+    multiples = np.arange(1, most + 1)
+    whole = multiples[grids.is_whole(multiples[:, None] * values).all(axis=1)]
+    only_adds = node.beta.min() == 1 and not node.alpha.any() and not layer.passes_state
+    if layer.fires_on_ties:  # its threshold is a unit too low, which is to be very little
+        fineness = np.inf
+    elif len(whole) and only_adds:
+        return whole[:1] / step, 0  # nothing is ever rounded, so all the rest can be headroom
+    scale = np.array([whole[-1] if len(whole) else most]) / step
+    exponent = _refinement(layer, scale, [max(f.peak for f in layer.feeds)], room, fineness)
+    return scale * 2.0**exponent, exponent
+
+
+def channel_grid_scale(
+    layer: Layer, steps: Array, room: Room, fineness: float
+) -> tuple[Array, int]:
+    """The same for a grid in each channel. One whose step is lost in its state gives that up."""
+    spare = room.utmost * steps
+    if (usual := np.median(spare)) < 1:
+        exponent = max(int(np.floor(np.log2(spare[spare > usual / 8].min()))), -31)
+    else:
+        fitting = np.where(spare >= 1, 1 / steps, 1 / steps.max())
+        exponent = _refinement(layer, fitting, [], room, CHANNEL_FINENESS * fineness)
+    return np.minimum(2.0**exponent / steps, room.utmost), exponent
+
+
+def first_scale(layer: Layer, clips: Sequence[Array], room: Room) -> Array:
+    """For the layer, or each channel: the largest clip fills its range, if the state has room."""
+    full, most, roomy = _filling(layer, clips), float(room.most[0]), float(room.roomy[0])
+    base = float(full.min())
+    if base <= most:
+        exponent = _refinement(layer, np.array([base]), [float(c.max()) for c in clips], room)
+    else:
+        exponent = 0 if layer.stock else int(np.floor(np.log2(most / base)))
+    # Channels with small weights gain resolution, but only out of plentiful headroom.
+    scale = np.minimum(full * 2.0**exponent, min(most, max(roomy, base * 2.0**exponent)))
+    return _with_whole_thresholds(layer, scale)
+
+
+def finest_scale(layer: Layer, clips: Sequence[Array], room: Room) -> Array:
+    """As fine as the room allows, and as an exponent can make use of."""
+    full = _filling(layer, clips)
+    spare = np.floor(np.log2(room.most.min() / full.min()))
+    exponent = 0 if layer.stock else np.clip(spare, 0, MAX_EXPONENT)
+    scale = np.minimum(full * 2.0**exponent, room.most)
+    if layer.node.bias.any() and layer.node.alpha.max() > SLOW and len(scale) > 1:
+        return _with_whole_biases(layer, scale, np.minimum(full * 2.0**exponent, room.brim))
+    return _with_whole_thresholds(layer, scale)
+
+
+def _filling(layer: Layer, clips: Sequence[Array]) -> Array:
+    """The scale at which the ordinary weights fill their range with no exponent."""
+    steps = [c / feed.top for c, feed in zip(clips, layer.feeds, strict=True) if not feed.is_extra]
+    coarsest = np.max(np.broadcast_arrays(*steps, np.zeros(1)), axis=0)
+    return 1 / np.maximum(np.where(coarsest > 1e-30, coarsest, coarsest.max()), 1e-30)
+
+
+def _with_whole_thresholds(layer: Layer, scale: Array) -> Array:
+    threshold = layer.node.threshold
+    if threshold is None or len(scale) % len(threshold):
+        return scale
+    units = scale * np.repeat(threshold, len(scale) // len(threshold))
+    return scale * np.where(units >= 8, np.floor(units) / np.maximum(units, 8), 1)
+
+
+def _with_whole_biases(layer: Layer, scale: Array, limit: Array) -> Array:
+    """A slow current adds up what rounding leaves of its bias, and no drive can make up for it."""
+    units = scale * largest(layer.node.bias, len(scale))
+    up, down = (scale * each(units) / np.maximum(units, 1e-30) for each in (np.ceil, np.floor))
+    rises = (units % 1 > 0.5) & (up <= limit)
+    return np.where(rises, up, np.where(units >= 1, down, scale))
+
+
+def _refinement(
+    layer: Layer, scale: Array, peaks: Sequence[float], room: Room, fineness: float = 1
+) -> int:
+    """Extra bits for a coarse threshold, small weights, or a state that will drop its low bits."""
+    threshold, coarsest = layer.node.threshold, float(scale.min())
+    wanted = [1.0, *(FINE_WEIGHT / (coarsest * size) for size in peaks if size)]
+    wanted += [2**shift / STATE_UNIT for shift in layer.read.values()]
+    if threshold is not None and threshold.any():
+        wanted.append(FINE_THRESHOLD / (coarsest * float(np.abs(threshold).mean())))
+    spare = np.floor(np.log2((room.roomy / scale).min()))
+    bits = min(np.ceil(np.log2(max(wanted) * fineness)), spare, MAX_EXPONENT)
+    return 0 if layer.stock else max(int(bits), 0)
