@@ -77,8 +77,8 @@ def room(layer: Layer, estimate: Reach, reach: Reach, measured: bool, channels: 
     if all(feed.takes_counts for feed in layer.feeds):
         bare = 2 * least if measured else _most(step, bare_drift, least)
         utmost = np.maximum(most, np.minimum(space / bare, ceiling))
-    guessed = space / _most(2 * largest(estimate.u, channels))
-    roomy = np.minimum(most / (2 if measured else 8), guessed)
+    ample = (2 if measured else 8) * _most(step, drift * layer.needs_all_of_v, space / ceiling)
+    roomy = np.minimum(most, space / _most(ample, 2 * largest(estimate.u, channels)))
     return Room(roomy, most, utmost, np.minimum(space / least, ceiling))
 
 

@@ -102,10 +102,11 @@ class Populations:
         return headroom.room(layer, estimate, reach, self.data is not None, channels)
 
     def _is_worth_a_closer_look(self, layer: Layer, reach: Reach, room: headroom.Room) -> bool:
-        """Whether v drifts so far that holding all of it would cost the weights their bits."""
+        """Whether v drifts so far that holding all of it would cost precision."""
         if not self.data or layer.needs_all_of_v or reach.v.max() <= 4 * reach.u.max():
             return False
-        return any(0 < f.peak * f.source_scale * room.most[0] < BYTE_MAX for f in layer.feeds)
+        units = [feed.peak * feed.source_scale * room.most[0] for feed in layer.feeds if feed.peak]
+        return bool(room.roomy[0] == room.most[0] or min(units, default=np.inf) < BYTE_MAX)
 
     def _modest(self, layer: Layer, room: headroom.Room) -> Layer:
         """Without calibration, the bits past the eighth come only out of plentiful headroom."""

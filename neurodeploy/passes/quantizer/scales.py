@@ -63,6 +63,9 @@ def first_scale(layer: Layer, clips: Sequence[Array], room: Room) -> Array:
     base = float(full.min())
     if base <= most:
         exponent = _refinement(layer, np.array([base]), [float(c.max()) for c in clips], room)
+        if roomy == most:  # v's swing has taken the room, and the channels need it more
+            spare = int(np.floor(np.log2(most / np.quantile(full, 0.9))))
+            exponent = int(np.clip(spare, max(exponent - 2, 0), exponent))
     else:
         exponent = 0 if layer.stock else int(np.floor(np.log2(most / base)))
     # Channels with small weights gain resolution, but only out of plentiful headroom.
