@@ -8,6 +8,7 @@ from neurodeploy.events.arrays import Size
 from neurodeploy.events.delimited import cells, is_comment, separator_of
 from neurodeploy.events.names import field_of, match_fields, stated_size, unit_of
 
+MAX_LINE = 2**12  # characters, in which names are looked for
 _REMARK = re.compile(r"[\s,]*[(\[][^()\[\]]*[)\]]")  # such as " (0=off, 1=on)"
 _UNIT = re.compile(r"(?:\b(?:t|ts|time\w*)|^\W*units?)\b(?:\W|units?\b|are\b|i[sn]\b)+(\w+)", re.I)
 
@@ -28,7 +29,7 @@ def names_columns(line: str) -> bool:
 
 def _readings(line: str) -> list[list[str]]:
     """Ways to take a line as names. A remark in brackets stays with the name before it."""
-    text = line.lstrip("#%/ ")
+    text = line[:MAX_LINE].lstrip("#%/ ")
     glued = _REMARK.sub(lambda found: re.sub(r"[\s,;|:]", "\0", found[0]), text)
     parts = [glued.rpartition(":")[2], glued, text.rpartition(":")[2], text]
     return [[name.replace("\0", " ") for name in cells(each, separator_of(each))] for each in parts]
@@ -49,7 +50,7 @@ def read_header(lines: list[str], width: int, place: str, needs_names: bool) -> 
     header, units, unclear = Header(sensor=stated_size("\n".join(lines))), [], None
     for line in lines:
         readings = _readings(line)
-        names = _best_names(readings, width, is_comment(line))
+        names = _best_names(line, readings, width)
         if names and (not header.places or len(names) == width or len(header.names) != width):
             _take_names(header, names)
             units.append(unit_of(names[header.places["t"]]))
@@ -59,10 +60,11 @@ def read_header(lines: list[str], width: int, place: str, needs_names: bool) -> 
             units.append(unit_of(readings[-1][header.places["t"]]) or _stated_unit(line))
         else:
             units.append(_stated_unit(line))
-            unclear = line if any(_half_named(each, width) for each in readings) else unclear
+            tries = names_columns(line) or any(_half_named(each, width) for each in readings)
+            unclear = line if tries else unclear
     if unclear and needs_names and not header.places:
         raise NeurodeployError(
-            f"{place}: the header {unclear[:80]!r} does not name each of t, x, y and p once. "
+            f"{place}: the header {unclear[:80]!r} does not name the columns t, x, y and p once. "
             "Give the order with --columns, such as x,y,p,t."
         )
     stated = dict.fromkeys(filter(None, units))
@@ -70,14 +72,19 @@ def read_header(lines: list[str], width: int, place: str, needs_names: bool) -> 
     return header
 
 
-def _best_names(readings: list[list[str]], width: int, is_prose: bool) -> list[str] | None:
+def _best_names(line: str, readings: list[list[str]], width: int) -> list[str] | None:
     """One name for each cell, if a reading gives that. A comment may lead up to them with words."""
-    named = [names for names in readings if _fields(names)]
-    tails = [names[-width:] for names in named if match_fields(names[-width:])]
-    exact = [names for names in named + tails * is_prose if len(names) == width]
-    if is_prose and width:
-        named = [names for names in named if max(_fields(names).values()) < width]
-    return next(iter(exact + named), None)
+    named, is_prose = [names for names in readings if _fields(names)], is_comment(line)
+    tails = [names[-width:] for names in named if is_prose and match_fields(names[-width:])]
+    if exact := [names for names in named + tails if len(names) == width]:
+        return exact[0]
+    # Between spaces, a name of two words would shift those after it.
+    may_shift = width and (is_prose or separator_of(line) is None)
+    for names in named:
+        places = _fields(names).values()
+        if not may_shift or len(places) == max(places) + 1 <= width:
+            return names
+    return None
 
 
 def _take_names(header: Header, names: list[str]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from neurodeploy.errors import NeurodeployError, taken_options
-from neurodeploy.events.arrays import EVENT, Events, ReadOptions, Recording, Size, with_sensor
+from neurodeploy.events.arrays import EVENT, Events, ReadOptions, Recording, with_sensor
 from neurodeploy.files import PathLike, reading
 
 MAX_EVENTS = 2**28  # in memory at once
@@ -96,13 +96,6 @@ def read_recording(path: PathLike, options: ReadOptions | None = None) -> Events
             )
     whole = np.concatenate([chunk.view(np.uint8) for chunk in chunks])  # faster than by field
     return with_sensor(whole.view(EVENT), recording.sensor)
-
-
-def load_recording(
-    path: PathLike, options: ReadOptions | None = None
-) -> tuple[Events, Size | None]:
-    events = read_recording(path, options)
-    return events, events.sensor
 
 
 def read_events(path: PathLike, **options: Any) -> Events:

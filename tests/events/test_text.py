@@ -128,6 +128,7 @@ REFUSED = {
     't,x,y,p / 1,"1,000",4,1': "may be thousands",
     "t\tx\ty\tp / 999\t3\t4\t1 / 1.000\t5\t6\t0": "may be thousands",
     "t,x,y,p / 1,2,3, / 2,3,4,": "line 2",
+    "time stamp x y p noise / 1 3 1 1 0": "--columns",
     "t,x,y,p / 1,2 / 2,3,4,1": "line 2",
     "t,x,y,p / 1,1,1,1 / \x1b]0;title\x07": r"\\x1b\]0;title\\x07",
     "t,x,y,p\n1,2,3,1\n2,3\n": "line 3",
