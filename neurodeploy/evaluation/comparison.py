@@ -24,10 +24,17 @@ FEW_SAMPLES = 12  # below which their mean is no guide to what is usual at each 
 FEW_VALUES = 16  # up to which an output's values may each be in a unit of their own
 NEAR_TIE = 0.1  # of the largest value's usual lead over the middle one
 OUTLIER = 8  # times the 99th percentile
-# What is kept of each sample: sums over its values, and its largest value's place and fate. The
-# pairs are of the course over time and of the total, in which a small steady error stands out.
+# What is kept of each sample. The pairs are of the course over time, and of the total, in which a
+# small steady error stands out.
 PARTS = np.dtype(
-    [("error", "f8", 2), ("variation", "f8", 2), ("size", "f8"), ("top", "i8"), ("changed", "?")]
+    [
+        ("error", float, 2),
+        ("variation", float, 2),
+        ("size", float),
+        ("top", int),  # the largest value's place in the float model
+        ("picked", int),  # and in the other
+        ("changed", bool),  # by more than a near tie
+    ]
 )
 
 
@@ -84,7 +91,7 @@ class Yardstick:
             found[key] = (np.stack(sums, axis=1) * self.weights).sum(axis=2)
         found["size"] = (np.abs(theirs).sum(axis=1) * self.weights).sum(axis=1)
         answers, picked = theirs.sum(axis=1), ours.sum(axis=1).argmax(axis=1)
-        found["top"] = answers.argmax(axis=1)
+        found["top"], found["picked"] = answers.argmax(axis=1), picked
         lead = answers.max(axis=1) - answers[np.arange(len(picked)), picked]
         found["changed"] = lead > self.near_tie
         return found

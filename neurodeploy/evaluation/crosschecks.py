@@ -61,13 +61,13 @@ def check_source(
     program: Program, few: Data, task: Task | None, source: Any, threads: int | None
 ) -> SourceCheck:
     """Each output that the program kept, against the tensor of the module that it stands for."""
-    from neurodeploy.frontend.torch.capture import module_runner
+    from neurodeploy.frontend.torch.capture import module_outputs
 
-    run, network = module_runner(source, program.input_shape), program.network
-    returned = list(zip(*([run(x)] for x, _ in pieces(few.batches(), network)), strict=True))
+    run, network = module_outputs(source, program.input_shape), program.network
+    returned = list(zip(*(run(x).values() for x, _ in pieces(few.batches(), network)), strict=True))
     worst, differing, scores = 0.0, [], [None, None]
     whole = Probe(program, few, threads)
-    for index, output in enumerate(network.outputs[:1]):
+    for index, output in enumerate(network.outputs):
         position = index if output.position is None else output.position
         theirs = returned[position] if position < len(returned) else None
         if theirs is None or theirs[0][0, 0].size != whole.outputs[index][0][0, 0].size:

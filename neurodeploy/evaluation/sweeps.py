@@ -25,6 +25,7 @@ from neurodeploy.evaluation.cluster import spread_out
 from neurodeploy.evaluation.corruptions import IMAGE_LEVELS, Corruption, relative_drop
 from neurodeploy.evaluation.energy import energy
 from neurodeploy.evaluation.metrics import task_for
+from neurodeploy.events.delimited import as_text
 from neurodeploy.files import PathLike, make_folder, reading, writing
 from neurodeploy.frontend.sources import Source
 from neurodeploy.ir import Array, Shape
@@ -235,7 +236,7 @@ def _measure(work: _Work, cell: Cell) -> Row:
             steps = max(steps, x.shape[1])
     row = _row(cell, task.metric, values) | {"steps": steps}
     if cell.kind == "fixed":
-        used, limits = energy(program, data), program.target.cores
+        used, limits = energy(program, data, allow_overflow=True), program.target.cores
         row |= {key: getattr(used, key) for key in ("counted_pj", "paper_pj", "ann_pj")}
         row |= {
             "weight_bits": program.weight_bits,
@@ -339,16 +340,9 @@ def _compared(rows: list[Row]) -> list[Row]:
 
 
 def write_table(rows: list[Row], path: Path) -> None:
-    def as_text(value: Any) -> Any:
-        """A spreadsheet would run a name that starts like a formula."""
-        return (
-            "'" + value if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
-        )
-
+    lines = [[as_text(v) if isinstance(v, str) else v for v in row.values()] for row in rows]
     with writing(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows(
-            [list(rows[0]), *([as_text(each) for each in row.values()] for row in rows)]
-        )
+        csv.writer(file).writerows([list(rows[0]), *lines])
 
 
 def _write(rows: list[Row], out: Path) -> None:

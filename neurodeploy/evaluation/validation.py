@@ -25,8 +25,9 @@ from neurodeploy.evaluation.crosschecks import (
 )
 from neurodeploy.evaluation.diagnosis import LayerError, diagnose, remedy
 from neurodeploy.evaluation.metrics import MetricFunction, task_for
+from neurodeploy.evaluation.output_checks import OutputCheck, judge_evidence, judge_output
 from neurodeploy.evaluation.scoring import Plan, Scores
-from neurodeploy.evaluation.verdicts import MARGIN, PERCENT, Figures, Findings, OutputCheck, Verdict
+from neurodeploy.evaluation.verdicts import PERCENT, Figures, Findings, Verdict
 from neurodeploy.files import PathLike
 from neurodeploy.program import Program, data_for
 from neurodeploy.serialization import to_plain
@@ -188,6 +189,11 @@ def _judge(
     plan: Plan, probe: Probe, scores: Scores, tolerance: float | None, found: Findings
 ) -> tuple[Figures, list[OutputCheck]]:
     graph, task = plan.program.graph, plan.task
+    found.doubts += [
+        f"In the float model, {output_label(graph, index)} is not finite. Check the model."
+        for index in range(len(graph.outputs))
+        if not np.isfinite(scores[index]["size"]).all()
+    ]
     if not scores.responds:
         found.doubts.append(
             "The output is the same as with no input at all, so agreement shows nothing: the "
@@ -201,19 +207,12 @@ def _judge(
         found.notes.append("There are no labels, so the outputs were compared, and no task metric.")
         figures = Figures(tolerance=(allowed := PERCENT if tolerance is None else tolerance))
     checks = [
-        verdicts.judge_output(
-            probe,
-            index,
-            scores[index],
-            allowed * (MARGIN if index in plan.vouched else 1),
-            output_label(graph, index) if len(graph.outputs) > 1 else "the output",
-            found,
-        )
+        judge_output(probe, scores, index, allowed, index in plan.vouched, found)
         for index in range(len(graph.outputs))
         if not task or index != task.output
     ]
     if not task:
-        verdicts.judge_evidence(checks, scores, probe, found)
+        judge_evidence(checks, scores, probe, found)
     found.notes += [
         f"In the float model, {output_label(graph, check.output)} is constant or next to silent "
         "on this data, so little of it was tested."

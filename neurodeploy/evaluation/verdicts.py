@@ -1,4 +1,4 @@
-"""The rules of the parity gate: from figures for each sample to what fails, or is in doubt."""
+"""The three verdicts, and the rules for the output that the labels judge."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from typing import Literal
 import numpy as np
 
 from neurodeploy.data.tasks import ACCURACY, Metric
-from neurodeploy.evaluation.comparison import FEW_SAMPLES, Probe, varies
 from neurodeploy.evaluation.intervals import Graded, YesOrNo, paired, samples_needed
 from neurodeploy.evaluation.scoring import Scores
 from neurodeploy.ir import Array
@@ -18,11 +17,7 @@ Verdict = Literal["pass", "fail", "inconclusive"]
 POINTS = 1.0  # the usual tolerance of accuracy or mIoU
 PERCENT = 5.0  # of any other metric, or of an output
 MARGIN = 5  # times the tolerance: the loss that the samples must exclude
-TWINS = 2  # draws of rounding noise, of which the larger counts
 SURE = 2.5  # standard errors by which a model must beat guessing
-# The most that rounding noise excuses: of an output's variation, and of its samples' answers.
-MOST_NOISE, MOST_CHANGES = 40.0, 10.0
-STRETCH_STEPS = 100  # of a long recording without labels, which count as one sample
 
 
 @dataclass
@@ -56,21 +51,6 @@ class Figures:
     tuned_score: float | None = None  # its own weights, run in float
     training_gain: float | None = None  # from the float model to those
     quantization_loss: float | None = None  # from those to fixed point
-
-
-@dataclass(frozen=True)
-class OutputCheck:
-    """An output that no label judges, beside the float model's. Figures are in percent."""
-
-    output: int
-    name: str
-    difference: float  # of the float output's variation
-    noise_floor: float
-    difference_limit: float
-    changed: float  # of the samples: those whose largest value is clearly another
-    changed_limit: float
-    verdict: Verdict
-    idle: bool  # in the float model it is constant or next to silent, so it shows little
 
 
 def judge_labels(
@@ -107,7 +87,7 @@ def judge_labels(
             )
         if metric is ACCURACY:
             right = scores[model] > 0, scores["fixed"] > 0
-            for text in _ruined_classes(scores["class"], *right, margin / 100):
+            for text in ruined_classes(scores["class"], *right, margin / 100):
                 found.fail(output, f"Class {text} that the float model gets right{on}.")
     low, high = change.interval(count)
     return Figures(
@@ -148,7 +128,7 @@ def _judge_loss(
         found.fail(output, text)
     else:
         needed = samples_needed(lambda more: change.interval(more)[0] > 0, count)
-        found.doubts.append(f"{text} On {samples(count)} that may be chance. {_more(needed)}")
+        found.doubts.append(f"{text} On {samples(count)} that may be chance. {how_many(needed)}")
 
 
 def _too_few(change: YesOrNo | Graded, count: int, margin: float, what: str) -> list[str]:
@@ -157,11 +137,11 @@ def _too_few(change: YesOrNo | Graded, count: int, margin: float, what: str) -> 
     needed = samples_needed(lambda more: change.worst(more) <= margin, count)
     return [
         f"With {samples(count)}, a loss of {margin:.3g} in {what}, which is {MARGIN} times the "
-        f"tolerance, cannot be excluded. {_more(needed)}"
+        f"tolerance, cannot be excluded. {how_many(needed)}"
     ] * bool(needed)
 
 
-def _more(needed: int | None) -> str:
+def how_many(needed: int | None) -> str:
     return f"About {needed:,} samples would settle it." if needed else "Give more samples."
 
 
@@ -206,7 +186,7 @@ def _guessing(metric: Metric, scores: Scores, what: str, exact: float, guess: fl
     ]
 
 
-def _ruined_classes(classes: Array, before: Array, after: Array, normal: float) -> Iterator[str]:
+def ruined_classes(classes: Array, before: Array, after: Array, normal: float) -> Iterator[str]:
     """A rare class can be lost whole while the total hardly moves. `before` and `after` say which
     samples are right, and `normal` is a share of them that any class may lose."""
     from scipy.special import bdtrc
@@ -218,77 +198,3 @@ def _ruined_classes(classes: Array, before: Array, after: Array, normal: float) 
         rate = min(max(normal, 3 * elsewhere[index]), 1)
         if bdtrc(int(net[index]) - 1, int(right[index]), rate) < 0.01 / np.count_nonzero(right):
             yield f"{index} is ruined: it loses {lost[index]:.0f} of the {right[index]:.0f} samples"
-
-
-def judge_output(
-    probe: Probe, index: int, parts: Array, tolerance: float, label: str, found: Findings
-) -> OutputCheck:
-    """An output may differ by the tolerance, beyond what any rounding to 8 bits brings about."""
-    stick = probe.yardsticks[index]
-    gap, chance = stick.gap(parts), stick.chance(parts)
-    changed_limit, noise = tolerance + 100 / len(parts), np.zeros(2)
-    if (gap.differences > tolerance + chance).any() or gap.changed > changed_limit:
-        twins = [probe.noise(index, 8, seed) for seed in range(TWINS)]
-        noise = np.max([each.differences for each in twins], axis=0)
-        changed_limit += min(max(each.changed for each in twins), MOST_CHANGES)
-    explained = gap.differences <= tolerance + chance + noise
-    limits = tolerance + chance + np.minimum(noise, MOST_NOISE)
-    worse = np.argmax(gap.differences - limits)
-    difference, limit = float(gap.differences[worse]), float(limits[worse])
-    every = np.ones(len(parts), bool)
-    ruined = _ruined_classes(parts["top"], every, ~parts["changed"], changed_limit / 100)
-    differs = f"the values differ by {difference:.3g}% of their variation in float"
-    verdict: Verdict = "fail"
-    if not np.isfinite(parts["size"]).all():
-        verdict, text = "inconclusive", "the float model's values are not finite. Check the model"
-    elif gap.changed > changed_limit:
-        text = (
-            f"the largest value changes in {gap.changed:.3g}% of the samples, past the limit of "
-            f"{changed_limit:.3g}%"
-        )
-    elif not explained.all():
-        text = f"{differs}, past the limit of {limit:.3g}%"
-    elif difference > limit:
-        verdict = "inconclusive"
-        text = (
-            f"{differs}. Any rounding to 8 bits moves them that much, so only labels can tell "
-            "whether it matters: judge it with labels, or drop it with --outputs"
-        )
-    elif worst := next(ruined, None):
-        text = f"class {worst} that the float model gives it"
-    else:
-        verdict = "pass"
-    if verdict == "fail":
-        found.fail(index, f"In {label}, {text}.")
-    elif verdict == "inconclusive":
-        found.doubts.append(f"In {label}, {text}.")
-    return OutputCheck(
-        index,
-        probe.program.output_names[index],
-        difference,
-        probe.noise(index, 16).difference,
-        limit,
-        gap.changed,
-        changed_limit,
-        verdict,
-        idle=not varies(parts) or bool(chance[0] > MOST_NOISE),
-    )
-
-
-def judge_evidence(
-    checks: list[OutputCheck], scores: Scores, probe: Probe, found: Findings
-) -> None:
-    """Without labels: whether the outputs that agree have shown anything."""
-    count = len(scores["steps"])
-    if not any(stick.last for stick in probe.yardsticks):
-        count = int(np.maximum(scores["steps"] // STRETCH_STEPS, 1).sum())
-    if count < FEW_SAMPLES:
-        found.doubts.append(
-            f"With {samples(len(scores['steps']))}, a quarter of the answers could differ unseen. "
-            f"{_more(FEW_SAMPLES)}"
-        )
-    elif all(check.idle for check in checks):
-        found.doubts.append(
-            "The float model's outputs hardly differ between the samples, so agreement shows "
-            "nothing. Give more varied or stronger input."
-        )

@@ -18,7 +18,7 @@ from neurodeploy.evaluation.validation import Validation
 from neurodeploy.files import PathLike, writing
 from neurodeploy.ir import Array
 from neurodeploy.program import Program
-from neurodeploy.reporting import plots, tables
+from neurodeploy.reporting import energy_tables, plots, tables
 from neurodeploy.targets.loihi import cores
 
 SHOWN_LAYERS, SHOWN_SAMPLES, SHOWN_STEPS, ENERGY_SAMPLES = 5, 3, 300, 16
@@ -75,10 +75,10 @@ def _sections(result: Validation, program: Program, data: Data) -> Iterator[str]
         yield "<h2>Predictions over the input</h2>" + _image(
             predictions, "Predicted tracks or boxes"
         )
-    used = energy(program, data.limited(ENERGY_SAMPLES))
+    used = energy(program, data.limited(ENERGY_SAMPLES), allow_overflow=True)
     yield (
-        _table(tables.layer_energy(used))
-        + _table(tables.total_energy(used))
+        _table(energy_tables.layer_energy(used))
+        + _table(energy_tables.total_energy(used))
         + _list(used.assumptions)
     )
     if limits := program.target.cores:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from neurodeploy.targets.loihi import cores
 
 if TYPE_CHECKING:
-    from neurodeploy.evaluation.energy import Energy
     from neurodeploy.evaluation.validation import Validation
 
 
@@ -110,40 +109,6 @@ def layer_errors(result: Validation) -> Table:
     ]
     header = ["layer", "float rate", "fixed rate", "agreement", "error", "main cause"]
     return Table("Each layer, fed the float model's inputs", header, rows)
-
-
-def layer_energy(used: Energy) -> Table:
-    rows = [
-        [
-            layer.name,
-            *(
-                f"{each:,.0f}"
-                for each in (layer.accumulates + layer.additions, layer.multiply_accumulates)
-            ),
-            *map(joules, (layer.counted_pj, layer.paper_pj, layer.ann_pj)),
-        ]
-        for layer in used.layers
-    ]
-    return Table(
-        "Energy of one sample",
-        ["layer", "adds", "multiply-adds", "counted", "paper", "ANN twin"],
-        rows,
-    )
-
-
-def total_energy(used: Energy) -> Table:
-    synaptic = joules(used.counted_pj - used.neuron_pj)
-    ratio = f" ({used.ratio:.3g} times the paper model)" if used.ratio else ""
-    return facts(
-        "In total",
-        {
-            "synaptic operations": f"{used.synaptic_ops:,.0f} ({synaptic} with pools and sums)",
-            "neuron updates": f"{used.neuron_updates:,.0f} ({joules(used.neuron_pj)})",
-            "counted model": joules(used.counted_pj),
-            "paper model": joules(used.paper_pj),
-            "ANN twin": joules(used.ann_pj) + ratio,
-        },
-    )
 
 
 def core_use(mapping: cores.Mapping) -> Table:

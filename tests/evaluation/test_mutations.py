@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 import neurodeploy as nd
+from neurodeploy.evaluation.comparison import Probe
 from neurodeploy.ir import Reset
 from neurodeploy.models.checkpoint import load_model
 from neurodeploy.models.datasets import load_samples
@@ -124,9 +125,16 @@ def check(program, x, y, places, is_ruined, most=99):
 
 
 @pytest.fixture(autouse=True)
-def undiagnosed(monkeypatch):
-    """The diagnosis is slow, and comes after the verdict."""
+def quicker(monkeypatch):
+    """The diagnosis comes after the verdict, and all mutants have the same float twins."""
     monkeypatch.setattr("neurodeploy.evaluation.validation.diagnose", lambda *_: [])
+    twin, twins = Probe.twin, {}
+
+    def shared(probe, *noise):
+        probe.twins = twins
+        return twin(probe, *noise)
+
+    monkeypatch.setattr(Probe, "twin", shared)
 
 
 @pytest.mark.slow

@@ -8,9 +8,9 @@ import torch
 from playwright.sync_api import sync_playwright
 from recordings import random_events
 from scipy import stats
-from snn_models import build_classifier, counts, leaky, lively
+from snn_models import Function, build_classifier, counts, leaky, lively
 from torch import nn
-from toy_models import W, X, Y, hidden_first, net, ruined, sound
+from toy_models import W, X, Y, hidden_first, linear, net, ruined, sound, two_heads
 
 import neurodeploy as nd
 from neurodeploy.sim import reference
@@ -94,6 +94,27 @@ def test_source_compares_with_the_users_module(classifier):
     assert "not the model that was compiled" in result.failures[0]
 
 
+def test_source_compares_every_output_that_was_kept():
+    assert nd.validate(sound(two_heads()), X, Y, source=two_heads()).passed
+    for outputs, verdict in (None, "fail"), ([1], "fail"), ([0], "pass"):
+        result = nd.validate(sound(two_heads(), outputs=outputs), X, Y, source=two_heads(0 * W))
+        assert result.verdict == verdict
+    assert nd.validate(sound(hidden_first(), outputs=[1]), X, Y, source=hidden_first()).passed
+
+
+def test_named_outputs_with_host_readouts_are_judged_checked_and_trained():
+    def forward(self, x):
+        self.lif.reset_mem()
+        spikes, membranes = map(torch.stack, zip(*map(self.lif, self.fc(x)), strict=True))
+        return {"peak": membranes.amax(0).log_softmax(-1), "rate": spikes.mean(0)}
+
+    model = Function(forward, fc=linear(0.05 * np.eye(3)), lif=snn.Leaky(0.9))
+    program = nd.compile(model, torch.zeros(20, 2, 3))
+    result = nd.validate(program, X, Y, source=model)
+    assert result.passed and result.output_name == "peak" and result.source.score == 100
+    assert nd.validate(nd.finetune(program, X[:48], Y[:48], epochs=1), X, Y).passed
+
+
 @pytest.mark.parametrize("readout", ["membrane", "accumulate"])
 def test_source_is_compared_with_what_a_readout_replaced(readout):
     program = sound(net(W), readout=readout)
@@ -154,6 +175,7 @@ def test_coarse_weights_are_traced():
     assert (layer.name, layer.weights[0], layer.cause) == ("3", "2", "weight rounding")
 
 
+@pytest.mark.slow
 def test_too_little_headroom_is_traced():
     short = counts(4, 2, 20)
     options = {"readout": "membrane", "calibrate": short, "target": "cpu"}
@@ -163,6 +185,7 @@ def test_too_little_headroom_is_traced():
     assert "calibrate" not in layer.remedy
 
 
+@pytest.mark.slow
 def test_a_decay_that_12_bits_cannot_hold_is_traced():
     x = counts(1, 8000, 20)
     program = nd.compile(three_layers(0.99995), torch.zeros(1, 20), readout="membrane", calibrate=x)
@@ -171,6 +194,7 @@ def test_a_decay_that_12_bits_cannot_hold_is_traced():
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+@pytest.mark.slow
 def test_the_report_in_a_browser(tracker, tmp_path):
     name = "<img src=x onerror=alert(1)>$\\nope$"
     model = nn.Sequential()

@@ -186,6 +186,24 @@ def test_silent_spikes_beside_a_good_membrane_pass(y):
     assert "output 0 is constant or next to silent" in " ".join(result.notes)
 
 
+def test_a_good_membrane_does_not_vouch_for_spikes_that_lose_their_accuracy():
+    """Each sample gives one spike. A tenth of them are weak, and lose it to a higher threshold."""
+    x = np.zeros((300, 4, 3), np.uint8)
+    x[np.arange(300), 3, Y] = np.where(np.arange(300) < 30, 10, 12)
+    program = impostor(*(net(0.1 * np.eye(3), threshold=t, output=True) for t in (0.9, 1.1)))
+    result = nd.validate(program, x, Y, output=1)
+    assert result.difference == 0 and "output 0, accuracy goes from 100" in result.failures[0]
+
+
+@pytest.mark.parametrize("y", [Y, None])
+@pytest.mark.parametrize("graph, verdict", [("network", "inconclusive"), ("graph", "fail")])
+def test_an_output_that_is_not_a_number_never_passes(graph, verdict, y):
+    program = sound(net(W, output=True))
+    spikes, membrane = getattr(program, graph).outputs
+    broken = replace(getattr(program, graph), outputs=(spikes, replace(membrane, scale=np.nan)))
+    assert nd.validate(replace(program, **{graph: broken}), X, y).verdict == verdict
+
+
 def test_an_output_that_should_be_silent_may_not_fire():
     program = impostor(two_heads(0.01 * W), two_heads())
     assert "output 1" in nd.validate(program, X, Y).failures[0]
@@ -230,6 +248,7 @@ def test_a_huge_tolerance_is_honoured_with_a_note_and_excuses_no_other_model(bad
     assert not nd.validate(bad, X, Y, tolerance=100, source=net(W[::-1])).passed
 
 
+@pytest.mark.slow
 def test_training_and_quantization_are_kept_apart():
     tuned = nd.finetune(sound(net(UNTRAINED), calibrate=X), X, Y, epochs=5, weight_bits=3)
     result = nd.validate(tuned, X, Y)
