@@ -134,7 +134,7 @@ def nmnist_cnn() -> Workload:
                 layer = nn.Conv2d(inputs, outputs, kernel[0], *geometry, bias=False)
             layer.weight.data = torch.tensor(node.weight)
             layers.append(layer)
-    program = nd.compile(path, bin="1ms", sensor="34x34", steps=300)
+    program = nd.compile(path, reset="zero", bin="1ms", sensor="34x34", steps=300)
     x, _ = data_for(program, DATA / "labelled" / "nmnist").limited(16).whole()
     return Workload(Chain(*layers).eval(), x.reshape(16, 300, 2, 34, 34).astype("u1"), (1, 16))
 

@@ -1,6 +1,7 @@
 """Deploy a .nir file from another framework, and run the result in stock ONNX Runtime.
 
-The file is written here with the nir package alone, in physical units, as Norse or Rockpool would.
+The file is written here with the nir package alone, in physical units. For one that Norse, Sinabs
+or Rockpool wrote, add exporter=... as docs/nir.md describes.
 """
 
 import nir

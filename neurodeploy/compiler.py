@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -42,6 +42,8 @@ def compile(
     dt: float | None = None,
     reset: str | None = None,
     reset_delay: bool = False,
+    exporter: str | None = None,
+    lost: Mapping[str, Any] | None = None,
     readout: str | None = None,
     outputs: Sequence[int | str] | None = None,
     output_names: Sequence[str] | None = None,
@@ -72,6 +74,8 @@ def compile(
         dt=dt,
         reset=reset,
         reset_delay=reset_delay,
+        exporter=exporter,
+        lost=lost,
     )
     network = source.network if outputs is None else keep_outputs(source.network, outputs)
     network = choose_readout(network, readout) if readout else network

@@ -26,6 +26,13 @@ def compile(
     reset_delay: Annotated[
         bool, Option("--reset-delay", help="Reset a step later, as snnTorch does by default.")
     ] = False,
+    exporter: Annotated[
+        str | None, Option(help="Who wrote a NIR graph: norse, sinabs, rockpool, snntorch or nir.")
+    ] = None,
+    lost: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=VALUE", help="A value that the exporter left out. May be repeated."),
+    ] = None,
     readout: Annotated[str | None, Option(help="spikes, membrane or accumulate.")] = None,
     outputs: Annotated[
         str | None, Option(help="Keep only these of the model's outputs, such as 1 or 0,2.")
@@ -57,11 +64,13 @@ def compile(
     """Turn a trained network into a fixed-point program."""
     keywords = {k: v for k, v in locals().items() if k not in ("source", "out", "json", "options")}
     from neurodeploy import compiler
+    from neurodeploy.frontend.nir.questions import parse_lost
 
     check_output(out, source.rpartition(":")[0] or source, calibrate, weights)
     keywords["input_shape"] = tuple(integers(input_shape, "--input-shape")) or None
     for key, text in ("outputs", outputs), ("output_names", output_names):
         keywords[key] = None if text is None else [each.strip() for each in text.split(",")]
+    keywords["lost"] = parse_lost(lost) if lost else None
     program = compiler.compile(source, **keywords, read_options=options)
     program.save(out)
     show_program(program, json, f"Wrote {out}", [])  # its notes were logged

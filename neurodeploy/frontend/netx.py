@@ -1,6 +1,7 @@
 """CUBA networks in Lava-DL's HDF5 format, as SLAYER exports them. Their integers are kept."""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
@@ -16,16 +17,50 @@ from neurodeploy.frontend.sources import Source
 from neurodeploy.ir import Array, Conv, Dense, Graph, Input, Reset, Shape, Sparse, Synapses, spread
 from neurodeploy.ir.widths import DECAY_ONE, DRIVE_MANTISSA_MAX, NEVER, STATE_UNIT
 
-# What netx gives a layer without a neuron: v shows the sum of all its input so far.
-_ACCUMULATOR = {"type": "CUBA", "iDecay": 0, "vDecay": DECAY_ONE, "vThMant": NEVER // STATE_UNIT}
+_WEIGHTED = ("conv", "pool", "dense", "dense_rec")
+_HOW_TO_READ = (
+    "For the value that SLAYER's Affine gives, compile with --lost dynamics=false "
+    "(lost={'dynamics': False}), or with its current_decay and voltage_decay; add its scale, if "
+    "that is not 64."
+)
 
 
-def read_source(path: PathLike, input_shape: Shape | None = None) -> Source:
+@dataclass(frozen=True)
+class _Readout:
+    """SLAYER writes no neuron for an Affine block. By default it gets netx's, a running sum."""
+
+    current_decay: float = 0.0
+    voltage_decay: float = 1.0
+    scale: float = 1.0
+
+    @classmethod
+    def of(cls, lost: Mapping[str, Any]) -> "_Readout":
+        given = Fields("lost", "--lost", dict(lost))
+        values = {key: float(given.array(key).flat[0]) for key in lost}
+        dynamics, scale = values.pop("dynamics", 1), values.pop("scale", 64)  # SLAYER's default
+        wanted = {"current_decay", "voltage_decay"} if dynamics else set()
+        if values.keys() != wanted or scale <= 0:
+            raise NeurodeployError(f"--lost gives {', '.join(lost)}. {_HOW_TO_READ}")
+        return cls(values.get("current_decay", 1), values.get("voltage_decay", 1), scale)
+
+    @property
+    def neuron(self) -> dict[str, Any]:
+        decays = {"iDecay": self.current_decay, "vDecay": self.voltage_decay}
+        whole = {key: int(DECAY_ONE * each) for key, each in decays.items()}
+        return {"type": "CUBA", "vThMant": NEVER // STATE_UNIT, **whole}
+
+
+def read_source(
+    path: PathLike, input_shape: Shape | None = None, lost: Mapping[str, Any] | None = None
+) -> Source:
     notes: list[str] = []
-    return Source(import_netx(path, input_shape, notes), Settings(), notes, is_integer=True)
+    network = import_netx(path, input_shape, notes, _Readout.of(lost) if lost else None)
+    return Source(network, Settings(), notes, is_integer=True)
 
 
-def import_netx(path: PathLike, input_shape: Shape | None, notes: list[str]) -> Graph:
+def import_netx(
+    path: PathLike, input_shape: Shape | None, notes: list[str], readout: _Readout | None = None
+) -> Graph:
     """1 in the Network is one unit of weight."""
     with reading(path, "a netx file"):
         tree = read_tree(path, "layer")
@@ -35,6 +70,16 @@ def import_netx(path: PathLike, input_shape: Shape | None, notes: list[str]) -> 
         ]
         builder = Builder(input_shape or _input_shape(layers[0]))
         signal = builder.input
+        bare = [each for each in layers if each.kind in _WEIGHTED and "neuron" not in each.fields]
+        if readout and [each.name for each in bare] != [layers[-1].name]:
+            raise NeurodeployError("Drop --lost: it is for a last layer without a neuron.")
+        for layer in bare:
+            layer.fields["neuron"] = (readout or _Readout()).neuron
+            if not readout:
+                notes.append(
+                    f"'{layer.name}' has no neuron, so it gives the running sum of its input, in "
+                    f"units of weight, as netx makes it. {_HOW_TO_READ}"
+                )
         for layer in layers:
             try:
                 signal = _layer(builder, layer, signal, notes)
@@ -42,6 +87,7 @@ def import_netx(path: PathLike, input_shape: Shape | None, notes: list[str]) -> 
                 raise layer.error(
                     f"{mismatch}. Give the input's shape with --input-shape."
                 ) from None
+        signal = builder.scaled("output", signal, 1 / readout.scale if readout else 1)
         return builder.finish([builder.output("output", signal)])
 
 
@@ -132,7 +178,7 @@ def _layer(builder: Builder, layer: Fields, signal: Signal, notes: list[str]) ->
 def _neurons(
     builder: Builder, layer: Fields, signal: Signal, bias: Array, through_bias: bool = False
 ) -> Signal:
-    neuron = Fields(layer.name, layer.kind, layer.fields.get("neuron", _ACCUMULATOR))
+    neuron = Fields(layer.name, layer.kind, layer.fields["neuron"])
     if (kind := _text(neuron.fields.get("type"))) not in ("CUBA", "LOIHI"):
         raise layer.error(f"has {kind} neurons; only CUBA networks can be read.")
     if neuron.array("gradedSpike", 0).any() or neuron.array("refDelay", 1).max() > 1:

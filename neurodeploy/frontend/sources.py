@@ -63,13 +63,13 @@ SOURCES = (  # the first that recognises a model reads it
         "a netx file (.net)",
         lambda model: _ending(model) == ".net",
         "neurodeploy.frontend.netx:read_source",
-        ("input_shape",),
+        ("input_shape", "lost"),
     ),
     Kind(
         "a NIR graph (.nir)",
         lambda model: _ending(model) is not None or type(model).__name__ == "NIRGraph",
         "neurodeploy.frontend.nir.importer:read_source",
-        ("input_shape", "dt", "reset", "reset_delay"),
+        ("input_shape", "dt", "reset", "reset_delay", "exporter", "lost"),
     ),
     Kind(
         "a module (file.py:name)",

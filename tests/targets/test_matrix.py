@@ -63,7 +63,7 @@ def test_both_reference_models_export_to_a_lava_folder(name, tmp_path):
 @pytest.mark.parametrize("target", BACKENDS)
 def test_the_nmnist_cnn(shared, target):
     options = {"bin": "1ms", "sensor": "34x34", "steps": 60, "target": target}
-    program = nd.compile(shared / "nir/paper_cnn/cnn_sinabs.nir", **options)
+    program = nd.compile(shared / "nir/paper_cnn/cnn_sinabs.nir", reset="zero", **options)
     x, _ = data_for(program, shared / "labelled/nmnist").limited(2).whole()
     assert_identical(program, x, BACKENDS[target])
 

@@ -1,9 +1,11 @@
 """A NIR graph as a Network. Shapes flow from the input; the ones that nodes declare are ignored."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_type_hints
 
 import numpy as np
 
@@ -12,46 +14,46 @@ from neurodeploy.errors import refuse_all
 from neurodeploy.frontend import shaping
 from neurodeploy.frontend.builder import Builder, Signal, total
 from neurodeploy.frontend.hdf5 import Fields
-from neurodeploy.frontend.nir import neurons
-from neurodeploy.frontend.nir.neurons import NEURONS, SPIKING, Timing, per_neuron
+from neurodeploy.frontend.nir.libraries import LIBRARIES, SPIKING
+from neurodeploy.frontend.nir.neurons import NEURONS, discretize, per_neuron
+from neurodeploy.frontend.nir.questions import OWN, Options, settle
 from neurodeploy.frontend.nir.reader import NirGraph, from_object, read_nir
 from neurodeploy.frontend.schedule import depth_first
 from neurodeploy.frontend.sources import Source
-from neurodeploy.ir import Conv, Graph, Reset, Shape, Sparse, Window
+from neurodeploy.ir import Array, Conv, Graph, Host, Output, Shape, Sparse, Synapses, Window, spread
 from neurodeploy.ir.verify import MAX_DELAY, check_size
 
 STATELESS = ("Affine", "Linear", "Scale", "Conv1d", "Conv2d", "AvgPool2d", "SumPool2d")
 STATELESS += ("Flatten", "Delay", "Wire", "Output")  # type: ignore[assignment]
-OWN = "neurodeploy"  # the metadata key under which our export says what NIR cannot
 
 
-def read_source(
-    model: Any, input_shape: Shape | None = None, dt: float | None = None, **reset: Any
-) -> Source:
-    timing, notes = Timing(dt, **reset), list[str]()
-    graph = read_nir(model) if isinstance(model, str | Path) else from_object(model)
-    return Source(import_nir(graph, timing, input_shape, notes), Settings(), notes)
+def read_source(model: Any, input_shape: Shape | None = None, **options: Any) -> Source:
+    """From a file, a `nir.NIRGraph`, or what the reader has made of either."""
+    said, notes = Options(**options), list[str]()
+    if not isinstance(model, NirGraph):
+        model = read_nir(model) if isinstance(model, str | Path) else from_object(model)
+    return Source(import_nir(model, said, input_shape, notes), Settings(), notes)
 
 
 def import_nir(
-    graph: NirGraph, timing: Timing, input_shape: Shape | None, notes: list[str]
+    graph: NirGraph, options: Options, input_shape: Shape | None, notes: list[str]
 ) -> Graph:
-    return _Importer(graph, timing, input_shape, notes).network()
+    return _Importer(graph, options, input_shape, notes).network()
 
 
 class _Importer:
     def __init__(
-        self, graph: NirGraph, timing: Timing, input_shape: Shape | None, notes: list[str]
+        self, graph: NirGraph, options: Options, input_shape: Shape | None, notes: list[str]
     ) -> None:
-        self.graph, self.timing = graph, timing
+        self.graph, self.notes = graph, notes
         self.feeds: dict[str, list[str]] = defaultdict(list)
         self.reads: dict[str, list[str]] = defaultdict(list)
         for source, target in graph.edges:
             self.feeds[source].append(target)
             self.reads[target].append(source)
         self.start = self._check_structure()
-        self.dt_s = neurons.settle_timing(graph, timing, notes)
-        self.marked = neurons.has_snntorch_mark(graph)
+        self.settled = settle(graph, options, notes)
+        self.dt_s = self.settled.dt_s
         self.input_shape = input_shape or _declared_shape(self.start)
         finished, closing = depth_first([self.start.name], self.feeds)
         self.order = finished[::-1]
@@ -60,7 +62,9 @@ class _Importer:
             for source, target in closing
         ]
         self.shapes: dict[str, Shape] = {}  # of the neurons
-        if self.marked and any("w_in" not in n.fields for n in graph.of_kind("CubaLIF")):
+        self.rests: dict[str, Array] = {}
+        from_snntorch = self.settled.library is LIBRARIES["snntorch"]
+        if from_snntorch and any("w_in" not in n.fields for n in graph.of_kind("CubaLIF")):
             notes.append(
                 "The file is older than CubaLIF's w_in, which is taken as 1, as nir.read takes it. "
                 "snnTorch's Synaptic needs tau_syn / dt: export it again to get that model."
@@ -106,16 +110,28 @@ class _Importer:
             for name in self.order[1:]:
                 node = self.graph.nodes[name]
                 self._populate(node) if node.kind in NEURONS else self._signal(name)
-        outputs = []
-        for node in sorted(self.graph.of_kind("Output"), key=lambda n: _own(n).get("index", 0)):
-            signal, own = self.signals[node.name], _own(node)
+        if moved := [name for name, rest in self.rests.items() if rest.any()]:
+            self.notes.append(
+                f"These start from their v_leak, and count from it: {', '.join(moved)}."
+            )
+        outputs = [each for node in self.graph.of_kind("Output") for each in self._outputs(node)]
+        ordered = [output for _, output in sorted(outputs, key=lambda each: each[0])]
+        return self.builder.finish(ordered, self.dt_s)
+
+    def _outputs(self, node: Fields) -> Iterator[tuple[int, Output]]:
+        """Each with its place. Our export may list a neuron's states beside its spikes."""
+        integrates = all(self.graph.nodes[name].kind == "I" for name in self.reads[node.name])
+        for own in _own(node), *_own(node).get("beside", {}).values():
+            signal = self._state(node, own) if "state" in own else self.signals[node.name]
             signal = signal.reshaped(_ints(own["shape"]) if "shape" in own else signal.shape)
-            integrates = all(self.graph.nodes[name].kind == "I" for name in self.reads[node.name])
             answer = own.get("answer", "last" if integrates else "each")
-            if answer not in ("each", "last", "mean"):
-                raise node.error(f"has the unknown answer '{answer}'. Export the model again.")
-            outputs.append(self.builder.output(node.name, signal, answer))
-        return self.builder.finish(outputs, self.dt_s)
+            listed = [each for _, each in sorted(own.get("host", {}).items())]
+            host = tuple(Host(each["kind"], int(each["steps"])) for each in listed)
+            known = all(each.kind in get_args(get_type_hints(Host)["kind"]) for each in host)
+            if answer not in ("each", "last", "mean") or not known:
+                raise node.error("has a readout of an unknown kind. Export the model again.")
+            output = self.builder.output(node.name, signal, answer)
+            yield own.get("index", 0), replace(output, host=host, name=own.get("name"))
 
     def _incoming(self, node: Fields) -> Signal:
         names = [name for name in self.reads[node.name] if self.whole or self._is_known(name)]
@@ -128,6 +144,9 @@ class _Importer:
                 )
         return total(signals)
 
+    def _is_on_cycle(self, node: Fields) -> bool:
+        return any(node.name in cycle for cycle in self.cycles)
+
     def _is_known(self, name: str) -> bool:
         return name in self.signals or name in self.shapes
 
@@ -138,16 +157,10 @@ class _Importer:
         signal = self._incoming(node)
         declared = node.array("threshold" if node.kind == "Threshold" else "r", 1, True).shape
         shape = self.shapes.setdefault(node.name, _neuron_shape(signal.shape, declared))
-        gain, parameters = neurons.discretize(node, shape, self.dt_s)
-        if node.kind in SPIKING:
-            recurrent = any(
-                node.name in self.feeds[middle] for middle in [*self.feeds[node.name], node.name]
-            )
-            rule = neurons.reset_rule(node, self.timing, self.marked, recurrent)
-            parameters["reset"] = rule
-            parameters["v_reset"] = parameters["v_reset"] * (rule is Reset.ZERO)
-        signal = self.builder.scaled(node.name, signal.reshaped(shape), gain)
-        self.builder.population(node.name, signal, **parameters)
+        neurons = discretize(node, shape, self.settled, self._is_on_cycle(node))
+        self.rests[node.name] = neurons.rest
+        signal = self.builder.scaled(node.name, signal.reshaped(shape), neurons.gain)
+        self.builder.population(node.name, signal, **neurons.parameters)
 
     def _signal(self, name: str) -> Signal:
         if name not in self.signals:
@@ -170,32 +183,29 @@ class _Importer:
         if _own(node).keys() & {"helper", "maximum_of", "state", "constant"}:
             return self._evaluate_own(node)
         if node.kind in NEURONS:
-            fires = node.kind in (*SPIKING, "Threshold")
-            return (Signal.of if fires else builder.state)(name, self.shapes[name])
+            if node.kind in (*SPIKING, "Threshold"):
+                return Signal.of(name, self.shapes[name])
+            return builder.state(name, self.shapes[name]).shifted(self.rests[name])
         signal = self._incoming(node)
-        on_cycle = any(name in cycle for cycle in self.cycles)
         match node.kind:
             case "Affine" | "Linear":
                 synapses, shape = shaping.dense(node.array("weight"), signal.shape)
                 synapses = Sparse.of(synapses.matrix()) if "sparse" in _own(node) else synapses
-                signal = builder.layer(name, signal, synapses, shape, on_cycle)
                 bias = node.array("bias", 0)
                 bias = np.broadcast_to(bias, shape) if bias.shape == shape[-1:] else bias
-                return signal.shifted(per_neuron(node, "bias", bias, shape))
+                bias = per_neuron(node, "bias", bias, shape)
+                return self._weights(node, signal, synapses, shape).shifted(bias)
             case "Conv1d" | "Conv2d" | "AvgPool2d" | "SumPool2d":
                 conv, shape = _convolution(node, signal.shape)
                 bias = node.array("bias", 0).ravel()
                 if len(bias) not in (1, shape[0]):
                     raise shaping.Mismatch(f"has {len(bias)} biases for {shape[0]} channels")
-                operations = 0 if node.kind.endswith("Pool2d") else None
-                signal = builder.layer(name, signal, conv, shape, on_cycle, operations)
-                return (
-                    signal.shifted(bias.repeat(signal.size // len(bias))) if bias.any() else signal
-                )
+                signal = self._weights(node, signal, conv, shape)
+                return signal.shifted(spread(bias, signal.size)) if bias.any() else signal
             case "Scale" if "rows" in (own := _own(node)):
                 size = prod(shape := _ints(own["shape"]))
                 listed = Sparse(own["weight"], own["rows"], own["columns"], signal.size, size)
-                return builder.layer(name, signal, listed, shape, on_cycle)
+                return self._weights(node, signal, listed, shape)
             case "Scale":
                 gain = per_neuron(node, "scale", node.array("scale"), signal.shape)
                 return builder.scaled(name, signal, gain)
@@ -205,6 +215,22 @@ class _Importer:
                 return self._delayed(node, signal)
         return signal
 
+    def _weights(self, node: Fields, signal: Signal, synapses: Synapses, shape: Shape) -> Signal:
+        if "diagonal" in _own(node):
+            gain = np.diag(synapses.weight.reshape(len(synapses.weight), -1))
+            return self.builder.scaled(node.name, signal, spread(gain, signal.size)).reshaped(shape)
+        on_cycle = self._is_on_cycle(node)
+        pools = node.kind.endswith("Pool2d") or "pool" in _own(node)
+        return self.builder.layer(
+            node.name, signal, synapses, shape, on_cycle, 0 if pools else None
+        )
+
+    def _state(self, node: Fields, own: dict[str, Any]) -> Signal:
+        source = self.reads[node.name][0]
+        if source not in self.shapes or own["state"] not in ("u", "v"):
+            raise node.error("reads a state, but follows no neuron. Export the model again.")
+        return self.builder.state(source, self.shapes[source], own["state"])
+
     def _evaluate_own(self, node: Fields) -> Signal:
         """Our export restates these in standard nodes where it can; this is the short way back."""
         own = _own(node)
@@ -212,13 +238,14 @@ class _Importer:
             return Signal(_ints(own["shape"]))
         if "constant" in own:
             return Signal(node.array("scale").shape).shifted(node.array("scale"))
-        source = own.get("maximum_of") or self.reads[node.name][0]
         if "state" in own:
-            if source not in self.shapes or own["state"] not in ("u", "v"):
-                raise node.error("reads a state, but follows no neuron. Export the model again.")
-            return self.builder.state(source, self.shapes[source], own["state"])
+            return self._state(node, own)
+        of = own["maximum_of"]  # one name in the files of the first release
+        signal = total(
+            [self._signal(each) for each in (of.values() if isinstance(of, dict) else [of])]
+        )
         window = Window(**{key: _ints(value) for key, value in own["window"].items()})
-        return self.builder.maximum(node.name, self._signal(source), window, _ints(own["shape"]))
+        return self.builder.maximum(node.name, signal, window, _ints(own["shape"]))
 
     def _delayed(self, node: Fields, signal: Signal) -> Signal:
         exact = per_neuron(node, "delay", node.array("delay"), signal.shape) / self.dt_s
@@ -291,7 +318,12 @@ def _convolution(node: Fields, shape: Shape) -> tuple[Conv, Shape]:
         shape = (shape[0] // prod(spatial), *spatial) if shape[0] % prod(spatial) == 0 else shape
     if node.kind.startswith("Conv"):
         groups = node.integers("groups", 1, 1, 1)[0]
-        return shaping.convolution(node.array("weight"), shape, stride, padding, dilation, groups)
+        weight = node.array("weight")
+        if "groups" in _own(node):  # written as one group, with zeros between them
+            groups = int(_own(node)["groups"])
+            blocks = enumerate(np.array_split(weight, groups))
+            weight = np.concatenate([np.array_split(rows, groups, 1)[g] for g, rows in blocks])
+        return shaping.convolution(weight, shape, stride, padding, dilation, groups)
     window, out = shaping.window(shape, node.integers("kernel_size", 2, 1), stride, padding)
     conv = Conv.sum_pool(window)
     area = prod(window.kernel) if node.kind == "AvgPool2d" else 1

@@ -36,7 +36,8 @@ def from_object(graph: Any) -> NirGraph:
     """The same table for a `nir.NIRGraph` in memory."""
 
     def describe(node: Any) -> dict[str, Any]:
-        fields = {**vars(node), "type": type(node).__name__}
+        fields = {key: as_numbers(value) for key, value in vars(node).items()}
+        fields["type"] = type(node).__name__
         if "nodes" in fields:
             fields["nodes"] = {name: describe(each) for name, each in node.nodes.items()}
         if fields["type"] in ("Input", "Output"):
@@ -44,6 +45,11 @@ def from_object(graph: Any) -> NirGraph:
         return fields
 
     return _flatten(describe(graph))
+
+
+def as_numbers(value: Any) -> Any:
+    """Exporters leave PyTorch's tensors in a graph, some with their gradients."""
+    return value.detach().cpu().numpy() if hasattr(value, "detach") else value
 
 
 def _flatten(root: dict[str, Any]) -> NirGraph:

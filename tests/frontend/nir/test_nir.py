@@ -36,8 +36,9 @@ def run(graph, x, **options):
     [
         (nir.I(ONE * 2), [1, 1, 3, 3]),
         (nir.IF(ONE * 2, ONE * 1.5), [0, 0, 1, 0]),
-        (nir.LI(ONE, ONE * 2, ONE * 4), [3, 3.5, 5.75, 4.875]),
-        (nir.LIF(ONE, ONE * 2, ONE * 0, ONE * 0.9, ONE * 4), [1, 1, 1, 1]),
+        (nir.LI(ONE, ONE * 2, ONE * 4), [5, 4.5, 6.25, 5.125]),
+        (nir.LIF(ONE, ONE * 2, ONE * 0, ONE * 1.8, ONE * 3.7), [0, 0, 1, 1]),
+        (nir.LIF(ONE, ONE * 2, ONE * 0, ONE * 2.2, ONE * 4.3), [0, 0, 1, 0]),
         (nir.CubaLI(ONE, ONE, ONE * 2, ONE * 0, w_in=ONE * 2), [1, 1, 2.75, 2.5]),
         (nir.CubaLIF(ONE, ONE, ONE * 2, ONE * 0, ONE * 2, w_in=ONE * 2), [0, 0, 1, 0]),
         (nir.Threshold(ONE), [0, 0, 1, 0]),
@@ -197,12 +198,14 @@ EXPORTED = {
 @pytest.mark.parametrize("name", EXPORTED)
 def test_stock_nir_opens_the_export_and_our_import_loses_nothing(name, tmp_path):
     shape, make = EXPORTED[name]
+    torch.manual_seed(0)
     model, x = lively(make()), counts(2, 8, *shape)
     nir.write(tmp_path / "net.nir", nd.to_nir(model, torch.zeros(1, *shape)))
     assert nir.read(tmp_path / "net.nir", type_check=True).metadata["dt"] > 0
     found = nd.compile(tmp_path / "net.nir").run(x, backend="float").outputs
     for ours, theirs in zip(found, run_steps(model, x), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
+        assert np.ptp(theirs)
 
 
 def test_the_standard_nodes_alone_say_the_same():
@@ -223,7 +226,7 @@ def test_the_standard_nodes_alone_say_the_same():
     graph, x = nd.to_nir(model, torch.zeros(1, 2, 6, 6)), counts(2, 8, 2, 6, 6)
     for node in graph, *graph.nodes.values():
         node.metadata = {}
-    found = nd.compile(graph, reset="zero").run(x, backend="float").output
+    found = nd.compile(graph, dt=1e-4).run(x, backend="float").output
     np.testing.assert_array_equal(found, run_steps(model, x)[0])
     assert found.any()
 
@@ -237,8 +240,9 @@ def test_the_export_says_where_other_readers_differ(tmp_path):
 # Other people's files.
 
 
+@pytest.mark.slow
 def test_every_real_file_compiles_or_is_refused_with_a_node(shared):
-    compiled = 0
+    compiled = active = 0
     for path in sorted(shared.glob("nir/*/*.nir")):
         try:
             program = nd.compile(path, reset="zero", dt=None if "sinabs" in path.name else 1e-4)
@@ -246,11 +250,11 @@ def test_every_real_file_compiles_or_is_refused_with_a_node(shared):
             assert re.search(r"'[\w.]+'", str(error)), path
         else:
             compiled += 1
-            x = counts(1, 5, *program.input_shape)
-            np.testing.assert_array_equal(
-                program.run(x).raw, program.run(x, backend="reference").raw
-            )
-    assert compiled == 15
+            x = counts(1, 20, *program.input_shape)
+            ours, reference = (program.run_batch(x, each).raw for each in ("sim", "reference"))
+            np.testing.assert_array_equal(ours, reference)
+            active += ours.any()
+    assert compiled == 14 and active >= 9
 
 
 @pytest.mark.parametrize("backend", ["float", "sim", "lava"])

@@ -1,0 +1,235 @@
+"""What each library means by the nodes that it writes, and which of them may have written a file.
+
+Their files look alike and name no writer, but each steps its neurons differently and leaves other
+things out. The equations are those of Norse 1.1, Sinabs 3.1 and Rockpool 3.1.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from neurodeploy.frontend.hdf5 import Fields
+from neurodeploy.frontend.nir.reader import NirGraph
+from neurodeploy.ir import Array
+
+SPIKING = ("IF", "LIF", "CubaLIF")
+LEAKY = ("LI", "LIF", "CubaLI", "CubaLIF")
+SNNTORCH_DT_S = 1e-4  # fixed in its exporter and its reader
+NORSE_DT_S = 1e-3  # its default
+SLACK = 1e-5  # relative; files hold float32
+USUAL_STEPS = 1000  # a longer time constant than this speaks against a library's units
+ASK = "ask"  # in place of a default, where a library's users choose either way
+
+Get = Callable[..., Array]  # a field of the node, or a value that the file has lost
+
+
+@dataclass(frozen=True)
+class Step:
+    """u = alpha * u + gain * input, then v = beta * v + u + drive, with v measured from rest."""
+
+    gain: Array | float
+    beta: Array | float = 1.0
+    alpha: Array | float = 0.0
+    drive: Array | float = 0.0
+
+
+@dataclass(frozen=True)
+class Library:
+    title: str
+    step: Callable[[Fields, Get, float], Step]
+    kinds: tuple[str, ...] | None = None  # all that its exporter writes
+    suspect: Callable[[NirGraph, float | None], bool] = lambda graph, dt_s: False
+    dt_s: Callable[[NirGraph], float | None] = lambda graph: None  # where its files settle it
+    # For each kind of node, what the file leaves out, with the library's default.
+    lost: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    fires_at_threshold: bool = False  # at v >= threshold; NIR fires above it
+    several_spikes: str = ""  # the setting with which it fires at most once a step, as we do
+
+
+def membrane_tau(node: Fields) -> str:
+    return "tau_mem" if node.kind.startswith("Cuba") else "tau"
+
+
+def _euler(node: Fields, get: Get, dt_s: float) -> Step:
+    """NIR's own equations."""
+
+    def share(tau_key: str, gain_key: str) -> tuple[Array, Array]:
+        """dt / tau, and the gain that goes with it. snnTorch writes inf / inf for beta = 1."""
+        tau, gain = np.broadcast_arrays(get(tau_key, infinite=True), get(gain_key, 1, True))
+        if (np.isinf(gain) & np.isfinite(tau)).any():
+            raise node.error(f"has an infinite '{gain_key}'. Export the model again.")
+        with np.errstate(invalid="ignore"):
+            gain = np.where(np.isinf(gain), 1, gain * dt_s / tau)
+        # A gain that is 1 but for the file's float32 must not move a tie with the threshold.
+        return _leak(node, tau_key, tau, dt_s), np.where(np.abs(gain - 1) < 5e-7, 1, gain)
+
+    if node.kind not in LEAKY:
+        return Step(get("r") * dt_s)
+    leak, gain = share(membrane_tau(node), "r")
+    if not node.kind.startswith("Cuba"):
+        return Step(gain, 1 - leak)
+    fading, w_in = share("tau_syn", "w_in")
+    return Step(gain * w_in, 1 - leak, 1 - fading)
+
+
+def _leak(node: Fields, key: str, tau: Array, dt_s: float) -> Array:
+    """What a step of forward Euler takes away."""
+    if tau.min() < dt_s * (1 - SLACK):
+        raise node.error(
+            f"has {key} = {tau.min():g}; that is below dt = {dt_s:g}, so the decay would "
+            "overshoot zero. Check --dt and --exporter."
+        )
+    return np.minimum(dt_s / tau, 1)
+
+
+def _norse(node: Fields, get: Get, dt_s: float) -> Step:
+    """It writes each time constant times the dt that `to_nir` is given."""
+
+    def leak(key: str) -> Array:
+        return _leak(node, key, get(key, infinite=True) / get("export_dt", dt_s), dt_s)
+
+    if node.kind == "IF":
+        return Step(1.0)
+    gain = leak(membrane_tau(node))
+    return Step(gain, 1 - gain, 1 - leak("tau_syn") if node.kind == "CubaLIF" else 0.0)
+
+
+def _sinabs(node: Fields, get: Get, dt_s: float) -> Step:
+    """Its time constants count steps."""
+    beta = np.exp(-1 / get("tau", infinite=True)) if node.kind in LEAKY else np.ones(1)
+    gain = np.where(get("norm_input", 0), 1 - beta, 1)
+    tau_syn = get("tau_syn", 0)
+    alpha = np.where(tau_syn > 0, np.exp(-1 / np.maximum(tau_syn, 1e-30)), 0)
+    return Step(gain * np.where(tau_syn > 0, alpha, 1), beta, alpha)
+
+
+def _rockpool(node: Fields, get: Get, dt_s: float) -> Step:
+    """Its synapses decay after they take their input."""
+    beta = np.exp(-dt_s / get(membrane_tau(node)))
+    if node.kind == "LI":
+        return Step(beta, beta)
+    alpha = np.exp(-dt_s / get("tau_syn")) if node.kind == "CubaLIF" else None
+    return (
+        Step(1.0, beta, drive=get("bias"))
+        if alpha is None
+        else Step(alpha, beta, alpha, get("bias"))
+    )
+
+
+def _all(graph: NirGraph, key: str, value: float) -> bool:
+    neurons = graph.of_kind("IF", *LEAKY)
+    return all((node.array(key, value, infinite=True) == value).all() for node in neurons)
+
+
+def _taus(graph: NirGraph) -> Array:
+    taus = [node.array(membrane_tau(node), infinite=True).ravel() for node in graph.of_kind(*LEAKY)]
+    return np.concatenate([np.zeros(0), *taus])
+
+
+def _from_torch(graph: NirGraph) -> bool:
+    """PyTorch's exporters write float32, where a graph made by hand has NumPy's float64."""
+    neurons = graph.of_kind("IF", *LEAKY)
+    return all(np.asarray(node.fields.get("r")).dtype == np.float32 for node in neurons)
+
+
+def _like_norse(graph: NirGraph, dt_s: float | None) -> bool:
+    """Its tau is a number of steps times dt squared. Some users give that square as their dt."""
+    taus, step = _taus(graph), dt_s if dt_s and dt_s > 1e-5 else NORSE_DT_S
+    if not taus.size or step == 1:  # then it means what NIR does
+        return False
+    usual = taus.min() >= step**2 * (1 - SLACK) and taus.max() < USUAL_STEPS * step**2
+    hinted = _from_torch(graph) or taus.min() < step
+    return bool(usual and hinted) and _all(graph, "r", 1) and _all(graph, "w_in", 1)
+
+
+def _like_sinabs(graph: NirGraph, dt_s: float | None) -> bool:
+    in_steps = bool((_taus(graph) >= 0.5).all())
+    return in_steps and _from_torch(graph) and _all(graph, "r", 1) and _all(graph, "v_leak", 0)
+
+
+def _rockpool_dt(graph: NirGraph) -> float | None:
+    """It writes r = exp(-x) / x with x = dt / tau, so x is Lambert's W of 1 / r."""
+    from scipy.special import lambertw
+
+    found = [np.zeros(0)]
+    for node in graph.of_kind(*LEAKY):
+        tau, r = (node.array(key, infinite=True).ravel() for key in (membrane_tau(node), "r"))
+        if r.min() <= 0 or not np.isfinite(tau).all() or len({1, tau.size, r.size}) > 2:
+            return None
+        found.append(tau * lambertw(1 / r).real)
+    steps = np.concatenate(found)
+    alike = steps.size and np.allclose(steps, steps[0], SLACK, 0)
+    return float(f"{steps[0]:.5g}") if alike else None
+
+
+def _like_rockpool(graph: NirGraph, dt_s: float | None) -> bool:
+    """Any one r and tau imply some dt. So it must be the user's, or else a round number."""
+    if not _all(graph, "v_leak", 0) or not _all(graph, "w_in", 1):
+        return False
+    own = _rockpool_dt(graph)
+    return own is not None and bool(np.isclose(own, dt_s or float(f"{own:.2g}"), 1e-4, 0))
+
+
+def _like_snntorch(graph: NirGraph, dt_s: float | None) -> bool:
+    """It writes r = tau / 1e-4 for every neuron."""
+
+    def marked(node: Fields) -> bool:
+        tau, r = (node.array(key, infinite=True).ravel() for key in (membrane_tau(node), "r"))
+        return len({1, tau.size, r.size}) <= 2 and np.allclose(tau, r * SNNTORCH_DT_S, SLACK, 0)
+
+    leaky = graph.of_kind(*LEAKY)
+    return bool(leaky) and all(map(marked, leaky))
+
+
+_NORSE_LOST = {"reset": "zero", "v_reset": 0.0, "export_dt": None}
+_SINABS_LOST = {"reset": "subtract", "tau_syn": None}
+LIBRARIES = {
+    "nir": Library("NIR", _euler),
+    "snntorch": Library(
+        "snnTorch",
+        _euler,
+        suspect=_like_snntorch,
+        dt_s=lambda graph: SNNTORCH_DT_S,
+        lost={kind: {"reset": ASK} for kind in SPIKING},
+    ),
+    "norse": Library(
+        "Norse",
+        _norse,
+        ("Affine", "Conv2d", "IF", "LI", "LIF", "CubaLIF"),
+        _like_norse,
+        lambda graph: None if graph.of_kind(*LEAKY) else 1.0,
+        {
+            "IF": {"reset": "zero", "v_reset": 0.0},
+            "LI": {"export_dt": None},
+            "LIF": _NORSE_LOST | {"reset": ASK},  # LIFBoxCell has both rules
+            "CubaLIF": _NORSE_LOST,
+        },
+    ),
+    "sinabs": Library(
+        "Sinabs",
+        _sinabs,
+        ("Affine", "Conv1d", "Conv2d", "SumPool2d", "Flatten", "IF", "LI", "LIF"),
+        _like_sinabs,
+        lambda graph: 1.0,
+        # Its LIF normalizes the input by default, and the LIF that its NIR reader builds does not.
+        {
+            "IF": _SINABS_LOST,
+            "LI": {"norm_input": False},
+            "LIF": _SINABS_LOST | {"norm_input": ASK},
+        },
+        fires_at_threshold=True,
+        several_spikes="spike_fn=SingleSpike, and without min_v_mem",
+    ),
+    "rockpool": Library(
+        "Rockpool",
+        _rockpool,
+        ("Affine", "Linear", "LI", "LIF", "CubaLIF"),
+        _like_rockpool,
+        _rockpool_dt,
+        {kind: {"reset": "subtract", "bias": 0.0} for kind in ("LIF", "CubaLIF")},
+        fires_at_threshold=True,
+        several_spikes="max_spikes_per_dt=1, and without w_rec",
+    ),
+}

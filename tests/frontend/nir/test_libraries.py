@@ -1,0 +1,230 @@
+"""Files that Norse, Sinabs, Rockpool and SpikingJelly write, against those libraries' spikes."""
+
+import nir
+import norse.torch as norse
+import numpy as np
+import pytest
+import sinabs
+import sinabs.layers as sl
+import torch
+from norse.torch.functional.reset import reset_subtract
+from sinabs.activation import MembraneReset, SingleSpike
+from torch import nn
+
+import neurodeploy as nd
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
+W = np.float32([[0.5, 0.25, 0.125], [0.125, 0.375, 0.25]])
+ONES = np.ones((1, 100, 3), np.float32)
+RANDOM = np.float32(np.random.default_rng(0).random((1, 100, 3)) < 0.6)
+
+
+def fc(gain=1):
+    layer = nn.Linear(3, 2, bias=False)
+    layer.weight.data = torch.tensor(gain * W)
+    return layer
+
+
+def pair(value):
+    return torch.full((2,), float(value))
+
+
+def saved(graph, tmp_path):
+    nir.write(tmp_path / "net.nir", graph)
+    return tmp_path / "net.nir"
+
+
+def assert_gives(path, theirs, totals=None, **options):
+    """The library's output at every step in floats, and nearly its totals in integers."""
+    program = nd.compile(path, **options)
+    for x in ONES, RANDOM:
+        with torch.no_grad():
+            expected = theirs(torch.tensor(x[0])).numpy()
+        np.testing.assert_allclose(program.run(x, "float").output[0], expected, atol=1e-5)
+        np.testing.assert_allclose(program.run(x).output[0].sum(0), expected.sum(0), 0.01, 1)
+        assert expected.any()
+    for backend in ("float", "sim") if totals else ():
+        assert program.run(ONES, backend).output[0].sum(0).tolist() == totals, backend
+    return program
+
+
+def from_norse(cell, gain, tmp_path, **options):
+    model = norse.SequentialState(fc(gain), cell)
+
+    def run(x):
+        state, steps = None, []
+        for frame in x:
+            output, state = model(frame[None], state)
+            steps.append(output)
+        return torch.cat(steps)
+
+    return saved(norse.to_nir(model, torch.zeros(1, 3), **options), tmp_path), run
+
+
+def membrane(**more):
+    return {"tau_mem_inv": pair(100), "v_leak": pair(0), "v_th": pair(1)} | more
+
+
+@pytest.mark.parametrize("dt", [1e-3, 2e-3])
+def test_norses_lif(dt, tmp_path):
+    cell = norse.LIFCell(norse.LIFParameters(tau_syn_inv=pair(200), **membrane()), dt=dt)
+    path, theirs = from_norse(cell, 1, tmp_path, dt=dt)
+    program = assert_gives(path, theirs, [32, 31] if dt == 1e-3 else None, exporter="norse", dt=dt)
+    assert "v_reset=0" in program.notes[0]
+    for guess in {}, {"dt": dt}, {"dt": dt * dt}:
+        with pytest.raises(nd.NeurodeployError, match="--exporter norse"):
+            nd.compile(path, **guess)
+    path, theirs = from_norse(cell, 1, tmp_path)  # to_nir has a dt of its own
+    assert_gives(path, theirs, exporter="norse", dt=dt, lost={"export_dt": 1e-3})
+
+
+@pytest.mark.parametrize(
+    "own, options, totals",
+    [
+        ({}, {"reset": "zero"}, [25, 25]),
+        ({"v_reset": pair(0.5)}, {"lost": {"v_reset": 0.5}}, [49, 33]),
+        ({"v_reset": torch.tensor([0.5, -1])}, {"lost": {"1.v_reset": [0.5, -1]}}, None),
+        ({"reset_method": reset_subtract}, {"reset": "subtract"}, None),
+        ({"v_leak": pair(-0.4)}, {"reset": "zero"}, None),
+    ],
+)
+def test_norses_box_needs_its_reset(own, options, totals, tmp_path):
+    cell = norse.LIFBoxCell(norse.LIFBoxParameters(**membrane(**own)))
+    path, theirs = from_norse(cell, 4, tmp_path)
+    assert_gives(path, theirs, totals, exporter="norse", dt=1e-3, **options)
+    with pytest.raises(nd.NeurodeployError, match=r"drops the reset.*v_reset"):
+        nd.compile(path, exporter="norse", dt=1e-3)
+
+
+def test_norses_integrators(tmp_path):
+    leaky = norse.LIBoxCell(norse.LIBoxParameters(tau_mem_inv=pair(100), v_leak=pair(0.5)))
+    assert_gives(*from_norse(leaky, 1, tmp_path), exporter="norse", dt=1e-3)
+    cell = norse.IAFCell(norse.IAFParameters(v_th=pair(1), v_reset=pair(0.25)))
+    assert_gives(*from_norse(cell, 1, tmp_path), exporter="norse", lost={"v_reset": 0.25})
+
+
+def from_sinabs(layer, gain, tmp_path):
+    model = nn.Sequential(fc(gain), layer)
+
+    def run(x):
+        sinabs.reset_states(model)
+        return model(x)
+
+    run(torch.zeros(1, 3))
+    return saved(sinabs.to_nir(model, torch.zeros(1, 3)), tmp_path), run
+
+
+def test_sinabs_iaf_fires_at_its_threshold_and_subtracts(tmp_path):
+    path, theirs = from_sinabs(sl.IAFSqueeze(batch_size=1), 1, tmp_path)
+    for options in (
+        {"exporter": "sinabs"},
+        {"exporter": "Sinabs", "dt": 1e-3},
+        {"reset": "subtract"},
+    ):
+        assert_gives(path, theirs, [87, 75], **options)
+    with pytest.raises(nd.NeurodeployError, match="--exporter sinabs"):
+        nd.compile(path)
+    path, theirs = from_sinabs(sl.IAFSqueeze(batch_size=1, reset_fn=MembraneReset()), 1, tmp_path)
+    assert_gives(path, theirs, exporter="sinabs", reset="zero")
+
+
+def test_several_spikes_a_step_are_mentioned(tmp_path):
+    path, theirs = from_sinabs(sl.IAFSqueeze(batch_size=1, spike_fn=SingleSpike), 3, tmp_path)
+    program = assert_gives(path, theirs, [100, 100], exporter="sinabs")
+    assert any("fires once a step" in note and "SingleSpike" in note for note in program.notes)
+
+
+@pytest.mark.parametrize(
+    "gain, own, totals",
+    [
+        (4, {"norm_input": True}, [28, 23]),
+        (1, {"norm_input": False}, [83, 70]),
+        (1, {"norm_input": True, "tau_syn": 5.0}, None),
+    ],
+)
+def test_sinabs_lif(gain, own, totals, tmp_path):
+    layer = sl.LIFSqueeze(tau_mem=pair(10), spike_threshold=pair(1), batch_size=1, **own)
+    path, theirs = from_sinabs(layer, gain, tmp_path)
+    assert_gives(path, theirs, totals, exporter="sinabs", lost=own)
+    with pytest.raises(nd.NeurodeployError, match="drops norm_input"):
+        nd.compile(path, exporter="sinabs")
+    with pytest.raises(nd.NeurodeployError, match="--exporter"):
+        nd.compile(path, dt=1, reset="subtract")
+
+
+def test_sinabs_leaky_integrator(tmp_path):
+    layer = sl.ExpLeakSqueeze(tau_mem=pair(10), batch_size=1)
+    assert_gives(*from_sinabs(layer, 1, tmp_path), exporter="sinabs")
+
+
+@pytest.mark.parametrize("bias, totals", [(0, [92, 78]), (-0.2, None)])
+def test_rockpools_lif(bias, totals, tmp_path):
+    from rockpool.nn.combinators import Sequential
+    from rockpool.nn.modules.torch import LIFTorch, LinearTorch
+    from rockpool.nn.modules.torch.nir import to_nir
+
+    linear = LinearTorch((3, 2), weight=torch.tensor(W.T / 4))
+    model = Sequential(linear, LIFTorch(2, tau_mem=0.02, tau_syn=0.005, bias=pair(bias)))
+
+    def theirs(x):
+        model[1].vmem, model[1].isyn = torch.zeros(2), torch.zeros(2, 1)
+        return model(x[None])[0][0]
+
+    path, lost = saved(to_nir(model), tmp_path), {"bias": model[1].bias} if bias else None
+    assert assert_gives(path, theirs, totals, exporter="rockpool", lost=lost).network.dt_s == 1e-3
+    for guess in {}, {"dt": 1e-3}, {"dt": 1e-3, "reset": "subtract"}:
+        with pytest.raises(nd.NeurodeployError, match="--exporter rockpool"):
+            nd.compile(path, **guess)
+
+
+def test_the_trace_that_rockpool_gave_for_the_nir_paper(shared):
+    trace = np.loadtxt(shared / "nir/paper_lif/lif_rockpool.csv", delimiter=",")
+    program = nd.compile(shared / "nir/paper_lif/lif_rockpool.nir", exporter="rockpool")
+    spikes = program.run(trace[None, :, :1], "float").output
+    assert np.flatnonzero(spikes).tolist() == np.flatnonzero(trace[:, 2]).tolist() != []
+
+
+def test_spikingjellys_file_needs_only_its_step():
+    from spikingjelly.activation_based import functional, neuron, nir_exchange
+
+    model = nn.Sequential(fc(2), neuron.LIFNode())
+
+    def theirs(x):
+        functional.reset_net(model)
+        return torch.cat([model(frame[None]) for frame in x])
+
+    model[0].weight.data += 0.01  # it fires at the threshold, and NIR above it
+    assert_gives(nir_exchange.export_to_nir(model, torch.zeros(1, 3)), theirs, dt=1e-4)
+
+
+def test_a_sample_starts_from_rest():
+    one = np.ones(1)
+    neurons = nir.LIF(0.01 * one, one, -65 * one, -50 * one, -65 * one)
+    graph = nir.NIRGraph.from_list(nir.Linear(np.array([[30.0]])), neurons)
+    program = nd.compile(graph, dt=1e-3)
+    for backend in "float", "sim":
+        assert np.flatnonzero(program.run(ONES[:, :30, :1], backend).output).tolist() == [
+            6,
+            13,
+            20,
+            27,
+        ]
+        assert not program.run(0 * ONES[:, :30, :1], backend).output.any()
+    with pytest.raises(nd.NeurodeployError, match="v_leak"):
+        nd.compile(graph, dt=1e-3, reset="subtract")
+
+
+def test_answers_on_the_command_line(cli, tmp_path):
+    layer = sl.LIFSqueeze(tau_mem=pair(10), spike_threshold=pair(1), batch_size=1, norm_input=False)
+    from_sinabs(layer, 1, tmp_path)
+    start = "compile net.nir -o net.ndp --exporter"
+    cli(f"{start} sinabs --lost norm_input=False --lost 1.tau_syn=0,0")
+    assert nd.load("net.ndp").run(ONES, "float").output.sum(1).tolist() == [[83, 70]]
+    for wrong, message in [
+        ("sinabs --lost norm_input", "NAME=VALUE"),
+        ("sinabs --lost norm_input=maybe", "Give a number"),
+        ("sinabs --lost norm_input=1 --lost bias=1", "has lost norm_input, reset, tau_syn"),
+        ("sinabs --lost norm_input=1 --lost reset=never", "unknown reset rule"),
+        ("brian", "Choose nir, snntorch"),
+    ]:
+        assert message in cli(f"{start} {wrong}", status=2).err

@@ -1,0 +1,43 @@
+"""What we write as NIR comes back as the same Network."""
+
+import numpy as np
+import pytest
+import torch
+from random_graphs import random_program, watched
+from snn_models import Function, counts, leaky, lively
+from torch import nn
+
+import neurodeploy as nd
+from neurodeploy.frontend.nir.exporter import export_nir
+from neurodeploy.frontend.nir.importer import read_source
+from neurodeploy.passes.dequantize import dequantize
+from neurodeploy.sim import reference
+
+
+def outputs(network, x):
+    signals = reference.run(network, x, watched(network)).signals
+    return [each.in_model_units(s) for each, s in zip(network.outputs, signals, strict=True)]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_networks(seed):
+    graph, x = random_program(seed, wide=4)
+    network = dequantize(graph, {node.name: np.ones(1) for node in graph.nodes})
+    again = read_source(export_nir(network)[0]).network
+    for found, expected in zip(outputs(again, x), outputs(network, x), strict=True):
+        np.testing.assert_allclose(found, expected, 0, 1e-5 * np.abs(expected).max())
+
+
+def test_names_and_host_readouts(tmp_path):
+    def forward(m, x):
+        spikes = torch.stack([m.lif(m.fc(frame)) for frame in x])
+        return {"class": spikes.sum(0).softmax(1), "late": spikes[-3:].sum(0)}
+
+    model = lively(Function(forward, fc=nn.Linear(3, 4), lif=leaky()))
+    program, x = nd.compile(model, torch.zeros(10, 2, 3)), counts(2, 10, 3)
+    assert "softmax" in " ".join(program.export("nir", tmp_path / "net.nir"))
+    again = nd.compile(tmp_path / "net.nir")
+    assert again.output_names == program.output_names
+    for found, expected in zip(again.run(x).outputs, program.run(x).outputs, strict=True):
+        np.testing.assert_array_equal(found, expected)
+        assert np.ptp(expected)
