@@ -63,6 +63,11 @@ class Energy:
 
         return energy_tables.summary(self)
 
+    def _repr_html_(self) -> str:
+        from neurodeploy.reporting import energy_tables
+
+        return energy_tables.as_html(self)
+
 
 def energy(
     program: Program,

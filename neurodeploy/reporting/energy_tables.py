@@ -37,6 +37,11 @@ def total_energy(used: Energy) -> Table:
     )
 
 
+def as_html(used: Energy) -> str:
+    both = layer_energy(used), total_energy(used)
+    return "".join(f"<b>{table.title}</b>{table.html()}" for table in both)
+
+
 def summary(used: Energy) -> str:
     samples = f"{used.samples:,} sample{'s' * (used.samples != 1)}"
     lines = [f"  {name + ':':25}{value}" for name, value in total_energy(used).rows]

@@ -217,6 +217,7 @@ def test_the_result_shows_itself_briefly():
     model = nn.Sequential(OrderedDict({"<b>": fc(), "lif": leaky()}))
     used = nd.energy(nd.compile(model, torch.zeros(1, 3)), np.ones((1, 10, 3)))
     assert "146 pJ" in str(used) and len(str(used).splitlines()) < 10
+    assert "<td>&lt;b&gt;</td>" in used._repr_html_()
 
 
 def test_the_papers_equations_and_graded_input():

@@ -25,6 +25,7 @@ from neurodeploy.ir.verify import MAX_DELAY, check_size
 
 STATELESS = ("Affine", "Linear", "Scale", "Conv1d", "Conv2d", "AvgPool2d", "SumPool2d")
 STATELESS += ("Flatten", "Delay", "Wire", "Output")  # type: ignore[assignment]
+_INPUT_AXES = {"Affine": 1, "Linear": 1, "Conv1d": 2, "Conv2d": 3}
 
 
 def read_source(model: Any, input_shape: Shape | None = None, **options: Any) -> Source:
@@ -54,7 +55,7 @@ class _Importer:
         self.start = self._check_structure()
         self.settled = settle(graph, options, notes)
         self.dt_s = self.settled.dt_s
-        self.input_shape = input_shape or _declared_shape(self.start)
+        self.input_shape = input_shape or self._declared_shape()
         finished, closing = depth_first([self.start.name], self.feeds)
         self.order = finished[::-1]
         self.cycles = [
@@ -100,6 +101,17 @@ class _Importer:
             problems.append(str(inputs[0].error("has an edge into it. Remove that edge.")))
         refuse_all(problems)
         return inputs[0]
+
+    def _declared_shape(self) -> Shape:
+        """Of one step. PyTorch's exporters leave their example's batch or time axis before it."""
+        shape = _ints(self.start.array("shape"))
+        check_size(self.start.name, shape)
+        first = self.graph.nodes[self.feeds[self.start.name][0]]
+        if self.settled.library.kinds and first.kind in _INPUT_AXES:
+            return shape[-_INPUT_AXES[first.kind] :]
+        while len(shape) > 3 and shape[0] == 1:  # a batch axis
+            shape = shape[1:]
+        return shape
 
     def network(self) -> Graph:
         # A first pass leaves out the edges that close cycles, to learn the neurons' shapes.
@@ -269,14 +281,6 @@ def _own(node: Fields) -> dict[str, Any]:
 
 def _ints(values: Any) -> Shape:
     return tuple(int(value) for value in np.ravel(values))
-
-
-def _declared_shape(node: Fields) -> Shape:
-    shape = _ints(node.array("shape"))
-    check_size(node.name, shape)
-    while len(shape) > 3 and shape[0] == 1:  # a batch axis
-        shape = shape[1:]
-    return shape
 
 
 def _neuron_shape(incoming: Shape, declared: Shape) -> Shape:

@@ -42,7 +42,8 @@ class Library:
     kinds: tuple[str, ...] | None = None  # all that its exporter writes
     suspect: Callable[[NirGraph, float | None], bool] = lambda graph, dt_s: False
     dt_s: Callable[[NirGraph], float | None] = lambda graph: None  # where its files settle it
-    # For each kind of node, what the file leaves out, with the library's default.
+    # For each kind of node, what the file leaves out, with the library's default or a function
+    # of the node and the step that gives it.
     lost: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     fires_at_threshold: bool = False  # at v >= threshold; NIR fires above it
     several_spikes: str = ""  # the setting with which it fires at most once a step, as we do
@@ -88,12 +89,19 @@ def _norse(node: Fields, get: Get, dt_s: float) -> Step:
     """It writes each time constant times the dt that `to_nir` is given."""
 
     def leak(key: str) -> Array:
-        return _leak(node, key, get(key, infinite=True) / get("export_dt", dt_s), dt_s)
+        return _leak(node, key, get(key, infinite=True) / get("export_dt"), dt_s)
 
     if node.kind == "IF":
         return Step(1.0)
     gain = leak(membrane_tau(node))
     return Step(gain, 1 - gain, 1 - leak("tau_syn") if node.kind == "CubaLIF" else 0.0)
+
+
+def _export_dt(node: Fields, dt_s: float) -> float:
+    """The step, unless the file is from the early Norse that wrote its time constants as such."""
+    early = node.kind in SPIKING and "v_reset" not in node.fields
+    too_long = node.array(membrane_tau(node), infinite=True).min() > USUAL_STEPS * dt_s**2
+    return 1.0 if early and too_long else dt_s
 
 
 def _sinabs(node: Fields, get: Get, dt_s: float) -> Step:
@@ -183,7 +191,7 @@ def _like_snntorch(graph: NirGraph, dt_s: float | None) -> bool:
     return bool(leaky) and all(map(marked, leaky))
 
 
-_NORSE_LOST = {"reset": "zero", "v_reset": 0.0, "export_dt": None}
+_NORSE_LOST = {"reset": "zero", "v_reset": 0.0, "export_dt": _export_dt}
 _SINABS_LOST = {"reset": "subtract", "tau_syn": None}
 LIBRARIES = {
     "nir": Library("NIR", _euler),
@@ -202,7 +210,7 @@ LIBRARIES = {
         lambda graph: None if graph.of_kind(*LEAKY) else 1.0,
         {
             "IF": {"reset": "zero", "v_reset": 0.0},
-            "LI": {"export_dt": None},
+            "LI": {"export_dt": _export_dt},
             "LIF": _NORSE_LOST | {"reset": ASK},  # LIFBoxCell has both rules
             "CubaLIF": _NORSE_LOST,
         },

@@ -72,10 +72,11 @@ class Settled:
 
     def lost(self, node: Fields) -> dict[str, Any]:
         """The values that the file has lost of this node: the user's, or else the defaults."""
-        return {
-            key: default if (answer := self.options.said(node, key)) is None else answer
-            for key, default in self.library.lost.get(node.kind, {}).items()
-        }
+        values = {}
+        for key, default in self.library.lost.get(node.kind, {}).items():
+            default = default(node, self.dt_s) if callable(default) else default
+            values[key] = default if (answer := self.options.said(node, key)) is None else answer
+        return values
 
 
 def parse_lost(texts: Sequence[str]) -> dict[str, Any]:
@@ -201,7 +202,7 @@ def _assumed(graph: NirGraph, settled: Settled) -> Iterator[str]:
     for node in graph.nodes.values():
         for key, value in settled.lost(node).items():
             if value is not ASK and settled.options.said(node, key) is None:
-                defaults[f"{key}={'dt' if key == 'export_dt' else value}"] = None
+                defaults[f"{key}={value}"] = None
     if defaults:
         yield (
             f"The exporter of {library.title} leaves values out, so its defaults are taken: "

@@ -152,6 +152,27 @@ def test_sinabs_lif(gain, own, totals, tmp_path):
         nd.compile(path, dt=1, reset="subtract")
 
 
+def test_sinabs_convolutions_and_pools():
+    torch.manual_seed(0)
+    once = {"spike_fn": SingleSpike, "batch_size": 1}
+    model = nn.Sequential(
+        *(nn.Conv2d(2, 3, 3), sl.IAFSqueeze(**once), sl.SumPool2d(2), nn.Flatten()),
+        *(nn.Linear(12, 4), sl.IAFSqueeze(**once)),
+    )
+    x = torch.rand(30, 2, 6, 6).round()
+    expected = model(x).detach().numpy()
+    program = nd.compile(sinabs.to_nir(model, x), exporter="sinabs")
+    np.testing.assert_array_equal(program.run(x[None], "float").output[0], expected)
+    assert expected.any()
+
+
+def test_the_axes_of_the_exporters_example_are_dropped():
+    model = norse.SequentialState(fc(), norse.IAFCell(norse.IAFParameters(v_th=pair(1))))
+    graph = norse.to_nir(model, torch.zeros(1, 3))
+    graph.nodes["input"] = nir.Input(np.array([4, 3]))
+    assert nd.compile(graph, exporter="norse").input_shape == (3,)
+
+
 def test_sinabs_leaky_integrator(tmp_path):
     layer = sl.ExpLeakSqueeze(tau_mem=pair(10), batch_size=1)
     assert_gives(*from_sinabs(layer, 1, tmp_path), exporter="sinabs")
@@ -177,9 +198,12 @@ def test_rockpools_lif(bias, totals, tmp_path):
             nd.compile(path, **guess)
 
 
-def test_the_trace_that_rockpool_gave_for_the_nir_paper(shared):
-    trace = np.loadtxt(shared / "nir/paper_lif/lif_rockpool.csv", delimiter=",")
-    program = nd.compile(shared / "nir/paper_lif/lif_rockpool.nir", exporter="rockpool")
+@pytest.mark.parametrize(
+    "name, options", [("rockpool", {}), ("norse", {"dt": 1e-4, "reset": "zero"})]
+)
+def test_the_traces_that_they_gave_for_the_nir_paper(shared, name, options):
+    trace = np.loadtxt(shared / f"nir/paper_lif/lif_{name}.csv", delimiter=",")
+    program = nd.compile(shared / f"nir/paper_lif/lif_{name}.nir", exporter=name, **options)
     spikes = program.run(trace[None, :, :1], "float").output
     assert np.flatnonzero(spikes).tolist() == np.flatnonzero(trace[:, 2]).tolist() != []
 
