@@ -74,6 +74,12 @@ class Capture:
             f"Output {position} of forward {why}, so the program leaves it out."
             for position, why in self._first.dropped.items()
         ]
+        notes += [
+            f"Output {position} of forward has one step more than the input: the program leaves "
+            "out the first, which is its state at rest."
+            for position, output in self._first.outputs.items()
+            if output.reading.skip
+        ]
         if call.layout.batch is None and len(shape) > 1:
             steps = "" if call.layout.time is None else "steps of "
             notes.append(f"The example was read as one sample, with no batch axis: {steps}{shape}.")
@@ -107,7 +113,9 @@ class Capture:
 
     @property
     def _neurons(self) -> int:
-        return sum(node.size for node in self.network.nodes)
+        """With the weights, as so many neurons as would take as long."""
+        weights = sum(each.numel() for each in self.model.parameters())
+        return sum(node.size for node in self.network.nodes) + weights // 200
 
     @property
     def _fewest_samples(self) -> int:

@@ -12,7 +12,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from neurodeploy.frontend.torch import neurons
 
 
 def _nothing(module: Any) -> None:
@@ -28,8 +27,9 @@ class Library:
 
 
 def _rest_snntorch(module: Any) -> None:
-    for name in neurons.STATES.get(neurons.known_class(module), ()):
-        setattr(module, name, torch.zeros_like(getattr(module, name)))
+    for name in "mem", "syn", "syn_exc", "syn_inh", "spk", "reset":
+        if isinstance(state := getattr(module, name, None), Tensor):
+            setattr(module, name, torch.zeros_like(state))
 
 
 def _reveal_snntorch(module: Any) -> None:
@@ -58,8 +58,8 @@ def _rest_spikingjelly(module: Any) -> None:
 
 def _reveal_spikingjelly(module: Any) -> None:
     # With a surrogate that it does not know, a neuron runs plain PyTorch, not one fused operator.
-    if isinstance(getattr(module, "surrogate_function", None), nn.Module):
-        module.surrogate_function = nn.Sequential(module.surrogate_function)
+    if isinstance(surrogate := getattr(module, "surrogate_function", None), nn.Module):
+        surrogate.__class__ = type(type(surrogate).__name__, (type(surrogate),), {})
 
 
 def _rest_sinabs(module: Any) -> None:

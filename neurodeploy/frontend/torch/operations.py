@@ -249,6 +249,11 @@ class Operations(Elementwise):
     on_adaptive_max_pool1d = partialmethod(_adaptive_pool, "maximum", 1)
     on_adaptive_max_pool2d = partialmethod(_adaptive_pool, "maximum", 2)
 
+    def on_adaptive_avg_pool3d(self, input: Tensor, output_size: Any) -> Numbers:
+        if self.result.shape[-3] != input.shape[-3]:
+            raise Unsupported("pools over three axes. Use a mean, or pool over two")
+        return self._adaptive_pool("pool", 2, input)
+
     def on_lp_pool2d(
         self,
         input: Tensor,

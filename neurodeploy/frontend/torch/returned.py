@@ -29,6 +29,7 @@ class Reading:
     axes: tuple[int | str, ...]  # of the flat tensor: "samples", "steps", or a fixed length
     shape: Shape
     position: int
+    skip: int = 0  # 1 where the state at rest comes before the first step
 
     @property
     def name(self) -> str | None:
@@ -40,7 +41,7 @@ class Reading:
         lengths = [{"samples": samples, "steps": -1}.get(str(axis), axis) for axis in self.axes]
         order = [self.axes.index("samples"), self.axes.index("steps")]
         moved = np.moveaxis(flat.reshape(lengths), order, (0, 1))  # type: ignore[arg-type]
-        return moved.reshape(*moved.shape[:2], -1)
+        return moved.reshape(*moved.shape[:2], -1)[:, self.skip :]
 
     def read(self, result: Any, samples: int) -> Array:
         for key in self.path:
@@ -87,11 +88,12 @@ def find(
             raise Mixed
         return int(places[-1])
 
-    strides = {}
+    strides, skip = {}, 0
     if samples > 1:
         strides["samples"] = end(samples - 1, last) - end(samples - 2, last), samples
     if steps > 1 and step[numbers >= 0].min() < last:
-        strides["steps"] = end(samples - 1, last) - end(samples - 1, last - 1), steps
+        skip = int(numbers.size == (steps + 1) * np.sum(step == last))
+        strides["steps"] = end(samples - 1, last) - end(samples - 1, last - 1), steps + skip
         if (count := len(np.unique(step))) < steps and numbers.min() >= 0:
             raise Unsupported(
                 f"only {count} of its {steps} steps are returned. Return them all, or their sum, "
@@ -110,4 +112,4 @@ def find(
     labels[places] = np.arange(samples * places.shape[1]).reshape(samples, -1, 1)
     shape = shape_within(labels.reshape(tensor.shape), places.shape[2], samples)
     value = ledger.gather(Frame([], places[:, -1], 1, shape), numbers, tensor)
-    return dataclasses.replace(reading, shape=shape), value
+    return dataclasses.replace(reading, shape=shape, skip=skip), value

@@ -21,7 +21,7 @@ from neurodeploy.frontend.torch.provenance import (
     WrongLayout,
 )
 from neurodeploy.frontend.torch.returned import Reading
-from neurodeploy.frontend.torch.thresholds import Threshold
+from neurodeploy.frontend.torch.thresholds import LATE, Threshold
 from neurodeploy.frontend.torch.tracer import RANDOM, Tracer, behind
 from neurodeploy.ir import Array
 
@@ -186,6 +186,8 @@ def _review(traced: Run, ends: list[Value]) -> None:
         value.step > arg.step >= 0 for value in needed for arg in value.args
     ) or any(getattr(each, "remembers", True) for each in traced.populations)
     for neurons in traced.populations:
+        if neurons.inputs[0].step > 0:
+            raise WrongLayout(f"{neurons.place}: {LATE}")
         count, most = len(neurons.inputs), traced.tracer.thresholds.steps_of(neurons)
         encodes = layout.static and isinstance(neurons, Threshold) and count == 1
         if not (count <= steps <= max(count, most) or encodes) or (layout.static and steps < 2):

@@ -13,6 +13,12 @@ from neurodeploy.frontend.torch.provenance import ELEMENTWISE, Ledger, Place, Va
 from neurodeploy.ir import Array, Shape
 
 
+LATE = (
+    "is given a later step than its state has reached. Loop over the steps, and pass its state on "
+    "or use init_hidden=True."
+)
+
+
 @dataclass(eq=False)
 class Threshold(Neurons):
     """Its `inputs` are the excess of the membrane over the threshold, at each step."""
@@ -56,6 +62,8 @@ class Thresholds:
             self.populations.append(neurons)
         step = len(neurons.inputs)
         self.check_limit(step)
+        if step == 1 and neurons.inputs[0].step > 0 and neurons.spikes[-1] in excess.ancestors(0):
+            raise WrongLayout(f"{place}: {LATE}")
         if neurons.remembers or not step:
             self._claim(excess, neurons, step)
         spikes = ledger.add("spikes", [], neurons, shape, step, identity=neurons)

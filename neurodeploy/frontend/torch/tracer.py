@@ -31,7 +31,7 @@ from neurodeploy.frontend.torch.provenance import (
     WrongLayout,
     as_array,
 )
-from neurodeploy.frontend.torch.thresholds import Thresholds
+from neurodeploy.frontend.torch.thresholds import LATE, Thresholds
 
 BRANCH = (
     "takes a signal's value out of PyTorch and uses it, as a data-dependent branch does. A chip "
@@ -162,6 +162,9 @@ class Tracer(TorchFunctionMode):
         subject = _tensors(args[0] if args else next(iter(named.values())))
         if name in ("__getitem__", "index_select") and any(map(ledger.depends, _tensors(args[1:]))):
             return not ledger.depends(subject[0]) and len(subject[0].unique()) == 1
+        if name in ("squeeze_", "unsqueeze_"):
+            ledger.twins[results[0]] = ledger.twin(results[0]).view(results[0].shape)
+            return True
         if name in functions.REARRANGING:
             if any(each in ledger.twins for each in subject):
                 moved = {id(each): ledger.twin(each) for each in subject}
@@ -314,10 +317,7 @@ class Tracer(TorchFunctionMode):
                     f"{self._place}: is reset at step {frame.values[0].step}, but a chip carries "
                     "its state through a whole sample. Reset it only before the first step."
                 )
-            raise WrongLayout(
-                f"{self._place}: is given a later step than its state has reached. Loop over the "
-                "steps, and pass its state on or use init_hidden=True."
-            )
+            raise WrongLayout(f"{self._place}: {LATE}")
         self.thresholds.check_limit(step)
         population.inputs.append(frame.values[0])
         factor = as_array(module.graded_spikes_factor)
