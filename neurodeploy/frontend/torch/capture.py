@@ -1,6 +1,7 @@
 """From a module and an example of its input to a Network that is shown to be that module."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -21,8 +22,8 @@ from neurodeploy.ir import Array, Shape
 
 GAINS = (3.0, 20.0, -20.0, 500.0)  # of the probes after the first, until every layer has fired
 LIES = (0.0, 1.0, 1e9, -1e9)  # told to a line that takes values out of PyTorch
-# Whatever lengths are known, a model is also checked over this many steps, if it is small enough.
-LONG_STEPS, LONG_NEURON_STEPS = 320, 4_000_000
+# Whatever lengths are known, a model is checked over LONG_STEPS, or as many as NEURON_STEPS allows.
+FEWEST_STEPS, LONG_STEPS, NEURON_STEPS = 32, 320, 6_000_000
 
 
 class Refused(Exception):
@@ -56,7 +57,7 @@ class Capture:
     def check_length(self, steps: int) -> None:
         if self.fixed_steps is None:
             try:
-                self._check(self._fewest_samples, steps)
+                self._check_steps(steps)
             except Refused as refused:
                 raise NeurodeployError(f"The model fails on {steps} steps: {refused}") from None
             except WrongLength as wrong:
@@ -103,33 +104,25 @@ class Capture:
         if attempt.call.layout.batch is None:
             return
         for samples in {3, attempt.example_samples or 5} - {attempt.samples}:
-            neuron_steps = self._neurons * self._first.steps
-            if samples > 3 and samples * neuron_steps > LONG_NEURON_STEPS:
-                continue
-            try:
-                self._check(samples, attempt.steps)
-            except Refused:
-                continue
+            if samples <= 3 or samples * self._first.steps <= self._affordable_steps:
+                with suppress(Refused):
+                    self._check(samples, attempt.steps)
 
     @property
-    def _neurons(self) -> int:
-        """With the weights, as so many neurons as would take as long."""
+    def _affordable_steps(self) -> int:
+        """Of one sample, in a check that nothing asks for."""
         weights = sum(each.numel() for each in self.model.parameters())
-        return sum(node.size for node in self.network.nodes) + weights // 200
-
-    @property
-    def _fewest_samples(self) -> int:
-        return self.attempt.samples
+        return NEURON_STEPS // (sum(node.size for node in self.network.nodes) + weights // 200)
 
     def _check_lengths(self) -> None:
         if self.fixed_steps:
             return
-        own, samples = self.attempt.example_steps or 0, self._fewest_samples
-        longest = min(LONG_STEPS, LONG_NEURON_STEPS // (samples * self._neurons))
-        longest = max(longest, self._first.steps + 1 if own < 2 else 0)
-        for steps in {own, max(own, longest)} - {0, 1, self._first.steps}:
+        own = self.attempt.example_steps or 0
+        least = own if own > 1 else FEWEST_STEPS
+        longest = max(least, min(LONG_STEPS, self._affordable_steps))
+        for steps in sorted({own, longest} - {0, 1, self._first.steps}):
             try:
-                self._check(samples, steps, may_recapture=True)
+                self._check_steps(steps, may_recapture=True)
             except Refused as refused:
                 if steps == own:
                     raise NeurodeployError(f"The model fails on its example: {refused}") from None
@@ -143,6 +136,13 @@ class Capture:
                 self._adopt(self._trace(self._probe(self.attempt.samples, wrong.steps)))
                 self.checked_steps = wrong.steps
                 return
+
+    def _check_steps(self, steps: int, may_recapture: bool = False) -> None:
+        samples = self.attempt.samples
+        if 8 * steps > self._affordable_steps and samples > 1:  # one sample is quicker, if it runs
+            with suppress(Refused, NeurodeployError):
+                return self._check(1, steps)
+        return self._check(samples, steps, may_recapture)
 
     def _check(self, samples: int, steps: int, may_recapture: bool = False) -> None:
         """Quickly, by the outputs alone. Only a trace can tell a difference from a float tie."""

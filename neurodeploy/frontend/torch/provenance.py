@@ -148,6 +148,8 @@ class Ledger:
         if identity is None:
             identity = (value.place, _digest(detail), tuple(_as_input(a, step) for a in args))
             if earlier := self.latest.get(self._keys.get((operation, identity), -1)):
+                if step == earlier.step == TIMELESS:
+                    return earlier  # a static input's layers give the same at every step
                 value.detail = earlier.detail  # keep one copy of weights that each step computes
         self._has_problems |= operation == "problem"
         self._file(value, identity)
