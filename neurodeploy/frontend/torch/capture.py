@@ -271,12 +271,6 @@ def _in_batches(model: nn.Module, like: Run, x: Array, size: int) -> list[Array]
     return [np.concatenate(each)[: len(x)] for each in zip(*parts, strict=True)]
 
 
-def module_runner(model: Any, input_shape: Shape) -> Callable[[Array], Array]:
-    """The first of `module_outputs`."""
-    run = module_outputs(model, input_shape)
-    return lambda x: next(iter(run(x).values()))
-
-
 def as_module(model: Any) -> nn.Module:
     model = getattr(model, "_orig_mod", model)  # torch.compile's wrapper
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):

@@ -13,7 +13,6 @@ import torch
 from torch import Tensor, nn
 
 
-
 def _nothing(module: Any) -> None:
     return None
 

@@ -249,6 +249,16 @@ class Ledger:
                 found.update(self.values[index] for index in np.flatnonzero(counts))
         return sorted(found, key=lambda value: value.first)
 
+    def spoil(
+        self, results: Sequence[Tensor], inputs: Sequence[Tensor], problem: Unsupported | None
+    ) -> Value:
+        """Tracing goes on, to find every problem. Only those that reach an output count."""
+        detail = problem and problem.with_traceback(None)  # which would keep the operands alive
+        value = self.add("problem", self.origins(inputs), detail, (1,), identity=len(self.values))
+        for result in results:
+            self.mark(result, value)
+        return value
+
     def is_spoiled(self, tensors: Sequence[Tensor]) -> bool:
         """Whether any of them holds the result of an unsupported operation."""
         return self._has_problems and any(v.operation == "problem" for v in self.origins(tensors))

@@ -149,7 +149,7 @@ def _read(traced: Run, result: Any) -> list[Value]:
             try:
                 reading, value = returned.find(ledger, path, tensor, steps, position)
             except Unsupported as problem:
-                fault = ledger.add("problem", origins, problem, (1,), identity=len(ledger.values))
+                fault = ledger.spoil([], [tensor], problem)
                 fault.place = origins[-1].place
                 traced.unreadable.append(fault)
                 ends += origins

@@ -41,5 +41,4 @@ def _loaded(model: Any, weights: PathLike | None) -> tuple[Any, list[str]]:
     if not weights:
         return module, []
     with private_copy(module) as module:
-        load_weights(module, weights)
-    return module, []
+        return module, load_weights(module, weights)

@@ -12,7 +12,6 @@ from neurodeploy.frontend.torch.neurons import Neurons
 from neurodeploy.frontend.torch.provenance import ELEMENTWISE, Ledger, Place, Value, WrongLayout
 from neurodeploy.ir import Array, Shape
 
-
 LATE = (
     "is given a later step than its state has reached. Loop over the steps, and pass its state on "
     "or use init_hidden=True."

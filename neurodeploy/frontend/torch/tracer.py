@@ -17,21 +17,18 @@ from torch.utils._pytree import tree_map_only
 
 from neurodeploy.frontend.torch import functions, libraries, neurons
 from neurodeploy.frontend.torch.elementwise import PRODUCT, is_binary
-from neurodeploy.frontend.torch.neurons import Described, Neurons
+from neurodeploy.frontend.torch.neurons import Neurons
 from neurodeploy.frontend.torch.operations import Operations
 from neurodeploy.frontend.torch.provenance import (
     CONSTANT,
     Foreign,
-    Frame,
     Ledger,
-    Mixed,
     Place,
     Unsupported,
     Value,
-    WrongLayout,
-    as_array,
 )
-from neurodeploy.frontend.torch.thresholds import LATE, Thresholds
+from neurodeploy.frontend.torch.recorder import Recorder
+from neurodeploy.frontend.torch.thresholds import Thresholds
 
 BRANCH = (
     "takes a signal's value out of PyTorch and uses it, as a data-dependent branch does. A chip "
@@ -56,6 +53,7 @@ class Tracer(TorchFunctionMode):
         self.ledger = Ledger(samples, lambda: self._place)
         self.populations: list[Neurons] = []
         self.thresholds = Thresholds(self.ledger, self.populations)
+        self._recorder = Recorder(self.ledger, self.thresholds)
         self.branches: list[str] = []
         self.escapes: dict[str, Place] = {}  # by line
         self.random: Place | None = None  # where random numbers are first drawn
@@ -203,9 +201,9 @@ class Tracer(TorchFunctionMode):
                 numbers = handler(*args, **named)
             ledger.mark(results[0], numbers)
             if results[1:]:
-                self._spoil(results[1:], tracked, _unknown("argmax"))
+                self.ledger.spoil(results[1:], tracked, _unknown("argmax"))
         except Unsupported as problem:
-            self._spoil(results, tracked, problem)
+            self.ledger.spoil(results, tracked, problem)
 
     def _takes_spikes(self, args: Any, named: Any) -> bool:
         others = _tensors((args[1:], named))
@@ -233,7 +231,7 @@ class Tracer(TorchFunctionMode):
         )
         if name in ("mul", "imul", "rmul", "matmul") and len(tracked) > 1 and not gated:
             problem = Unsupported(PRODUCT)
-        value = self._spoil(results, tracked, problem)
+        value = self.ledger.spoil(results, tracked, problem)
         if gated:
             self._gates.add(value)
         if terms and len(terms) <= 2:
@@ -249,25 +247,13 @@ class Tracer(TorchFunctionMode):
                 found[id(numbers)] = numbers, found.get(id(numbers), (0, 0))[1] + outer * inner
         return [term for term in found.values() if term[1]]
 
-    def _spoil(
-        self, results: Sequence[Tensor], inputs: Sequence[Tensor], problem: Unsupported | None
-    ) -> Value:
-        """Tracing goes on, to find every problem. Only those that reach an output count."""
-        causes = self.ledger.origins(inputs)
-        # Its traceback would keep the operands, and their twins, alive.
-        detail = problem and problem.with_traceback(None)
-        value = self.ledger.add("problem", causes, detail, (1,), identity=len(self.ledger.values))
-        for result in results:
-            self.ledger.mark(result, value)
-        return value
-
     # Neurons that are not traced from the inside.
 
     def _refused_call(self, forward: Any, fault: Foreign, /, *args: Any, **named: Any) -> Any:
         self._inside_neuron = True
         result = forward(*args, **named)
         self.locate()
-        self._spoil(_tensors(result), _tensors((args, named)), fault)
+        self.ledger.spoil(_tensors(result), _tensors((args, named)), fault)
         return result
 
     def _neuron_call(self, module: Any, forward: Any, /, *args: Any, **named: Any) -> Any:
@@ -286,124 +272,8 @@ class Tracer(TorchFunctionMode):
         self._inside_neuron = True
         result = forward(*args, **named)
         self.locate()
-        self._record(module, current, states, _tensors(result)[0])
+        self._recorder.record(module, current, states, _tensors(result)[0])
         return result
-
-    def _record(
-        self, module: Any, current: Tensor, states: dict[str, Tensor], spikes: Tensor
-    ) -> None:
-        ledger = self.ledger
-        outputs = {"spikes": spikes, "v": module.mem} | (
-            {"u": module.syn} if "syn" in states else {}
-        )
-        try:
-            if ledger.is_spoiled([current]):
-                self._spoil(
-                    list(outputs.values()), [current, *states.values()], self._fault_of(module)
-                )
-                return
-            frame = self._frame(current)
-            population = self._continued(module, states, frame, current.shape)
-        except Mixed:
-            raise WrongLayout(f"{self._place}: its input {Mixed()}.") from None
-        except Unsupported as problem:
-            self._spoil(list(outputs.values()), [current, *states.values()], problem)
-            return
-        step = len(population.inputs)
-        if frame.values[0].step > step:
-            earlier = [n for n in self.populations[:-1] if getattr(n, "module", None) is module]
-            if not step and earlier and len(earlier[-1].inputs) == frame.values[0].step > 1:
-                raise WrongLayout(
-                    f"{self._place}: is reset at step {frame.values[0].step}, but a chip carries "
-                    "its state through a whole sample. Reset it only before the first step."
-                )
-            raise WrongLayout(f"{self._place}: {LATE}")
-        self.thresholds.check_limit(step)
-        population.inputs.append(frame.values[0])
-        factor = as_array(module.graded_spikes_factor)
-        factor = frame.pick(np.broadcast_to(factor, spikes.shape)) if factor.ndim else factor[None]
-        for name, tensor in outputs.items():
-            value = ledger.add(name, [], population, frame.shape, step, identity=population)
-            seen = frame.pick(tensor.numpy(), slice(None))
-            population.record[name].append(
-                seen != 0 if name == "spikes" else seen.astype(np.float32)
-            )
-            value = ledger.scaled(value, factor) if name == "spikes" else value
-            if (np.diff(frame.rows.ravel()) == 1).all():
-                ledger.mark(tensor, value)
-                continue
-            numbers = np.empty((tensor.numel() // frame.width, frame.width), np.int64)
-            numbers[frame.rows] = ledger.numbers(value).reshape(*frame.rows.shape, -1)
-            ledger.mark(tensor, numbers)
-        if "syn_exc" in states:
-            currents = Unsupported(
-                "returns an Alpha neuron's currents. Return its spikes or membrane"
-            )
-            for tensor in module.syn_exc, module.syn_inh:
-                self._spoil([tensor], [], currents)
-
-    def _fault_of(self, module: Any) -> Unsupported | None:
-        try:
-            neurons.describe(module, lambda tensor: as_array(tensor).ravel())
-        except Unsupported as problem:
-            return problem
-        return None
-
-    def _frame(self, current: Tensor) -> Frame:
-        """A constant input has no numbers to show its batch axis, which is taken as the first."""
-        ledger = self.ledger
-        if ledger.depends(current):
-            return ledger.frames([current], 1, one_step=True)[0][0]
-        if current.numel() % ledger.samples:
-            raise Mixed
-        shape = tuple(current.shape[current.shape[:1] == (ledger.samples,) :])
-        frame = Frame(
-            [], np.arange(ledger.samples)[:, None], current.numel() // ledger.samples, shape
-        )
-        frame.values = [ledger.add("gather", [], ([], frame.pick(as_array(current))), shape)]
-        return frame
-
-    def _continued(
-        self, module: Any, states: dict[str, Tensor], frame: Frame, shape: Sequence[int]
-    ) -> Described:
-        """The population whose state this call carries on, or a new one if it starts at rest."""
-        ledger, found = self.ledger, set[Any]()
-        for name, variable in ("mem", "v"), ("syn", "u"):
-            state = states.get(name)
-            if state is None:
-                continue
-            if state.shape != tuple(shape) or not (ledger.depends(state) or state.any()):
-                found.add(None)
-                continue
-            origin = next(iter(ledger.origins([state])), None)
-            unchanged = (
-                origin is not None
-                and origin.operation == variable
-                and origin.detail.module is module
-                and origin.step == len(origin.detail.inputs) - 1
-                and (
-                    ledger.whole(state) is origin
-                    or np.array_equal(
-                        frame.pick(ledger.twin(state).numpy(), slice(None)), ledger.numbers(origin)
-                    )
-                )
-            )
-            found.add(origin.detail if origin and unchanged else False)
-        if False in found or len(found) > 1:
-            raise Unsupported(
-                "gets a state that is neither zero nor its own from the last step. Start from "
-                "zeros, and pass the state on unchanged"
-            )
-        if (population := found.pop()) is None:
-
-            def each(tensor: Tensor) -> Any:
-                return frame.pick(np.broadcast_to(as_array(tensor), shape))
-
-            population = Described(
-                self._place, frame.shape, module, *neurons.describe(module, each)
-            )
-            self.populations.append(population)
-        return population
 
 
 def behind(values: Sequence[Value]) -> list[Value]:
