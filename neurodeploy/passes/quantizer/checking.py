@@ -20,7 +20,7 @@ from neurodeploy.passes.quantizer.sums import input_bits
 from neurodeploy.sim import reference
 
 # An error may be so many times the yardstick's, plus a share of the output, plus a few spikes.
-GOOD, TOLERABLE = (1.2, 0.005, 2), (3, 0.03, 4)
+GOOD, TOLERABLE = (1.2, 0.005, 1), (3, 0.03, 4)
 NUDGE = 1 / 512  # of a threshold. Where a tie decides, floats fall on either side by chance
 FAINT = 8  # a channel whose weights are so many times smaller deserves its own scale
 LIVELY = 32  # spikes
