@@ -26,6 +26,7 @@ def brevitas(kind, *sizes, **options):
     return getattr(pytest.importorskip("brevitas.nn"), kind)(*sizes, bias=False, **options)
 
 
+@torch.no_grad()
 def settled(model, shape):
     model(torch.zeros(2, *shape))
     return model.apply(quantization.disable_observer).eval()

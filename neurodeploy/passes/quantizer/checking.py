@@ -84,9 +84,13 @@ class Comparison:
         """The layer itself, and three yardsticks: with its weights rounded, and moved each way."""
         layer, node, excerpt = self.layer, self.layer.node, self.excerpt
         # A stock neuron has no exponent, so its bias and threshold are as coarse as its weights.
-        unit = max((f.ordinary_peak / f.top for f in layer.feeds if layer.stock), default=0)
+        units = (
+            f.ordinary_peak * f.source_scale * self._signal_step(f) / f.top for f in layer.feeds
+        )
+        unit = max(units, default=0) if layer.stock else 0
+        has_bias = node.bias.any() or node.drive.any()
         moves = np.array([[0], [0], [1], [-1]])
-        bias = excerpt.pick(node.bias, node.size) + moves * unit / 2
+        bias = excerpt.pick(node.bias, node.size) + moves * has_bias * unit / 2
         currents = np.tile(bias.ravel().astype(np.float32), (*excerpt.within.shape, 1))
         for feed in layer.feeds:
             currents += self._float_sums(feed, BYTE_MAX if on_grid else min(feed.top, BYTE_MAX))
@@ -100,17 +104,24 @@ class Comparison:
 
     def _float_sums(self, feed: Feed, top: int) -> Array:
         weight, signal = self.excerpt.weights(feed.projection), self.excerpt.signal(feed.projection)
-        step = self._steps(feed, weight, top)
+        step = self._weight_steps(feed, weight, top)
         signs = np.random.default_rng(0).choice([-1, 1], weight.shape)
         noise = signs * np.minimum(step / 12**0.5, np.abs(weight))  # as large as rounding's
         rounded = [np.rint(weight / step) * step, weight + noise, weight - noise]
         exact = _sums(signal, weight)
-        if not feed.takes_counts and (peak := outliers.ordinary_peak([signal])):
-            levels = 2 ** (input_bits(self.layer.stock) - 1)
-            signal = np.rint(signal * (levels / peak)) * (peak / levels)
+        if not feed.takes_counts:
+            signal_step = self._signal_step(feed)
+            signal = np.rint(signal / signal_step) * signal_step
         return np.dstack([exact, _sums(signal, np.concatenate(rounded, dtype=np.float32))])
 
-    def _steps(self, feed: Feed, weight: Array, top: int) -> Array:
+    def _signal_step(self, feed: Feed) -> float:
+        """What its bits make of the last place of a signal's ordinary values."""
+        if feed.takes_counts:
+            return 1.0
+        peak = outliers.ordinary_peak([self.excerpt.signal(feed.projection)]) or 1.0
+        return peak / 2 ** (input_bits(self.layer.stock) - 1)
+
+    def _weight_steps(self, feed: Feed, weight: Array, top: int) -> Array:
         """What the bits make of each weight's last place. An outlier has as many as the rest."""
         peak = np.full((len(weight), 1), feed.ordinary_peak * feed.source_scale)
         if self.layer.may_scale_channels and top == BYTE_MAX:

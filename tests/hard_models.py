@@ -1,6 +1,6 @@
 """Single layers that strain the quantizer, and snnTorch's own word on what rounding explains.
 
-For many more of them than the tests try: python tests/passes/hard_models.py FIRST_SEED COUNT
+For many more of them than the tests try: python tests/hard_models.py FIRST_SEED COUNT
 """
 
 import logging
