@@ -1,12 +1,18 @@
 """A full disk loses nothing, and text from a file cannot steer a terminal."""
 
+import resource
+from contextlib import contextmanager
 from pathlib import Path
 
 import nir
 import numpy as np
 import pytest
+import torch
+from snn_models import leaky
+from torch import nn
 
 import neurodeploy as nd
+from neurodeploy.targets import backends
 
 TITLE = "\x1b]0;title\x07\x9b\r"
 
@@ -38,3 +44,47 @@ def test_notes_and_tables_show_a_layers_name_escaped(cli):
     for done in map(cli, lines):
         said = done.out + done.err
         assert r"lif\x1b]0;title" in said and said.replace("\n", "").isprintable()
+
+
+@contextmanager
+def full_disk():
+    """No file can grow past 300 bytes. Python ignores the signal for that, and the write fails."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (300, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def contents():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *(f"export small.ndp --format {name} -o out" for name in backends.names("export")),
+        "compile small.nir -o out",
+        "simulate net.ndp data.npz -o out",
+        "finetune net.ndp data.npz --epochs 1 --limit 4 -o out",
+        "validate net.ndp data.npz --tolerance 9 --report out",
+    ],
+)
+def test_a_full_disk_leaves_earlier_files_whole(cli, files, line):
+    model = nn.Sequential(
+        nn.Linear(3, 2, bias=False), leaky(reset_mechanism="zero", reset_delay=False)
+    )
+    small = nd.compile(model, torch.zeros(1, 3), target="loihi2-stock")
+    small.save("small.ndp")
+    small.export("nir", "small.nir")
+    cli(line)
+    earlier = contents()
+    with full_disk():
+        said = cli(line, status=2).err
+    assert "Make room" in said and contents() == earlier
+
+
+def test_a_full_disk_under_the_samples_that_wait_names_the_folder(classifier):
+    with full_disk(), pytest.raises(nd.NeurodeployError, match="TMPDIR"):
+        nd.validate(classifier[0], iter(classifier[1]))
