@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
+import openvino
+import scipy.sparse
 import snntorch as snn
 import torch
 from onnx import helper, numpy_helper
 from onnxruntime import quantization
 from torch import Tensor, nn
-from workloads import Chain
+from workloads import Chain, Membrane
 
 from neurodeploy.ir import Array, Conv, Dense, Graph, Max, Population, Projection, State, Window
 from neurodeploy.ir.graph import Reset, spread
@@ -36,7 +38,7 @@ def with_snntorch(model: nn.Module, x: Array) -> Run:
 
 def with_snntorch_by_step(model: nn.Module, x: Array) -> Run | None:
     """As snnTorch's tutorials write it: every layer, once for each step."""
-    if not isinstance(model, Chain):
+    if not isinstance(model, Chain) or isinstance(model.layers[-1], Membrane):
         return None
     layers, frames = _without_state(model).layers, torch.from_numpy(x).float()
 
@@ -53,6 +55,25 @@ def with_snntorch_by_step(model: nn.Module, x: Array) -> Run | None:
         return torch.stack(outputs, 1).numpy()
 
     return run
+
+
+def with_embedding_bag(model: nn.Module, x: Array) -> Run | None:
+    """snnTorch behind a first layer that adds one row for each event. Listing them is not timed."""
+    if not isinstance(model, Chain) or not isinstance(first := model.layers[0], nn.Linear):
+        return None
+    model, table = _without_state(model), first.weight.detach().T.contiguous()
+    frames = scipy.sparse.csr_array(x.swapaxes(0, 1).reshape(-1, first.in_features))
+    places, starts = torch.tensor(frames.indices), torch.tensor(frames.indptr[:-1])
+    counts = torch.tensor(frames.data).float() if x.max() > 1 else None
+
+    class Bag(nn.Module):
+        def forward(self, _: Tensor) -> Tensor:
+            return first.bias + nn.functional.embedding_bag(
+                places, table, starts, mode="sum", per_sample_weights=counts
+            )
+
+    model.layers[0] = Bag()
+    return torch.inference_mode()(lambda: model(torch.empty(*x.shape[:2], 0)).numpy())
 
 
 def with_sinabs(model: nn.Module, x: Array) -> Run | None:
@@ -89,13 +110,36 @@ class _Sinabs(nn.Module):
         return spikes.transpose(0, 1).flatten(0, 1)
 
 
-def with_onnxruntime(network: Graph, x: Array, threads: int, int8: bool) -> Run:
-    """The input is time-first and float already: that is not timed."""
-    frames = np.ascontiguousarray(x.swapaxes(0, 1), np.float32).reshape(-1, *x.shape[2:])
+def with_onnxruntime(network: Graph, x: Array, int8: bool) -> Run:
+    model, frames = _as_onnx(network, x, int8)
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    return lambda: _batch_first(session.run(None, {"x": frames})[0], x)
+
+
+def with_openvino(network: Graph, x: Array, int8: bool) -> Run:
+    """With int8 it gets bytes, which spares it a pass over the input."""
+    model, frames = _as_onnx(network, x, int8)
+    core = openvino.Core()
+    steps = openvino.preprocess.PrePostProcessor(core.read_model(model))
+    if int8:
+        steps.input().tensor().set_element_type(openvino.Type.u8)
+        frames = frames.astype(np.uint8)
+    settings = {"INFERENCE_NUM_THREADS": 1, "NUM_STREAMS": 1, "ENABLE_CPU_PINNING": False}
+    settings["INFERENCE_PRECISION_HINT"] = "f32"
+    request = core.compile_model(steps.build(), "CPU", settings).create_infer_request()
+    return lambda: _batch_first(request.infer([frames], True, True)[0], x)
+
+
+def _batch_first(output: Array, x: Array) -> Array:
+    return output.reshape(x.shape[1], len(x), -1).swapaxes(0, 1)
+
+
+def _as_onnx(network: Graph, x: Array, int8: bool) -> tuple[bytes, Array]:
+    """The graph, and its input. That is time-first and float already, which is not timed."""
+    frames = np.ascontiguousarray(x.swapaxes(0, 1), np.float32).reshape(-1, *x.shape[2:])
     onnxruntime.set_default_logger_severity(3)
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "network.onnx")
         onnx.save(_Unrolled(network, *x.shape[:2]).model(), path)
@@ -111,10 +155,7 @@ def with_onnxruntime(network: Graph, x: Array, threads: int, int8: bool) -> Run:
                 reduce_range=True,  # without VNNI, full-range products saturate
             )
             logging.disable(logging.NOTSET)
-        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    return lambda: (
-        session.run(None, {"x": frames})[0].reshape(x.shape[1], len(x), -1).swapaxes(0, 1)
-    )
+        return path.read_bytes(), frames
 
 
 class _Once(quantization.CalibrationDataReader):
@@ -186,7 +227,7 @@ class _Unrolled:
                 now = self.op("Add", now, self.op("MatMul", results[-1], loop))
             if v:
                 now = self.op("Add", now, self.op("Mul", v, beta) if node.beta[0] < 1 else v)
-            if node.threshold is None:
+            if node.threshold is None or node.reset is Reset.NONE:
                 results.append(v := now)
                 continue
             if node.reset is Reset.ZERO_REFRACTORY and above:

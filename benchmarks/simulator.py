@@ -1,10 +1,12 @@
-"""Times the simulator beside snnTorch, Sinabs, ONNX Runtime and Lava on the same work.
+"""Times the simulator beside snnTorch, Sinabs, ONNX Runtime, OpenVINO and Lava on the same work.
 
-python benchmarks/simulator.py [NAME ...] [--no-lava]
+python benchmarks/simulator.py [NAME ...] [--avx2] [--no-lava] [--details]
 """
 
 import argparse
 import logging
+import os
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -12,8 +14,8 @@ from functools import partial
 import numpy as np
 import rivals
 import torch
-from timing import hardware, memory_growth, print_header, print_row, side_by_side
-from workloads import DATA, WORKLOADS, Workload
+from timing import hardware, print_header, print_row, side_by_side
+from workloads import DATA, NEED_DATA, WORKLOADS, Workload
 
 import neurodeploy as nd
 from neurodeploy.ir import Array
@@ -21,23 +23,46 @@ from neurodeploy.sim.trace import encode
 from neurodeploy.targets.lava.session import LavaSession
 
 ON_LAVA = ("25344-500-250-2", "700-512-20", "nmnist-cnn")
-OURS, TWO_THREADS = "neurodeploy", "neurodeploy, 2 threads"
+OURS, FROM_FLOAT, TWO_THREADS = "neurodeploy", "from float32", "2 threads"
+# Each library reads its own limit as it loads. ONNX Runtime has none, so it is left out.
+AVX2 = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx2,+bmi,+bmi2,+popcnt,+lzcnt",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "FBGEMM_ENABLE_INSTRUCTIONS": "AVX2",
+}
+COLUMNS = ("snnTorch", "embedding_bag", "Sinabs", "ONNX Runtime", "OpenVINO")
+Build = Callable[[Array], rivals.Run | None]
 
 
-def contenders(work: Workload, program: nd.Program) -> dict[str, Callable[..., rivals.Run | None]]:
-    def ours(x: Array, threads: int) -> rivals.Run:
-        return lambda: program.run(x, threads=threads).output
+def contenders(work: Workload, program: nd.Program, avx2: bool) -> dict[tuple[str, str], Build]:
+    """By tool and form. A tool's time is that of its fastest form."""
 
-    onnx = partial(rivals.with_onnxruntime, program.network, threads=1)
-    return {
-        OURS: partial(ours, threads=1),
-        TWO_THREADS: partial(ours, threads=2),
-        "snnTorch": partial(rivals.with_snntorch, work.model),
-        "snnTorch by step": partial(rivals.with_snntorch_by_step, work.model),
-        "Sinabs": partial(rivals.with_sinabs, work.model),
-        "ONNX Runtime float": partial(onnx, int8=False),
-        "ONNX Runtime int8": partial(onnx, int8=True),
+    def ours(x: Array, form: Callable[[torch.Tensor], object], threads: int = 1) -> rivals.Run:
+        given = form(torch.from_numpy(x))
+        return lambda: program.run(given, threads=threads).output
+
+    found: dict[tuple[str, str], Build] = {
+        (OURS, "bytes"): partial(ours, form=torch.Tensor.numpy),
+        (FROM_FLOAT, ""): partial(ours, form=torch.Tensor.float),
+        (TWO_THREADS, "bytes"): partial(ours, form=torch.Tensor.numpy, threads=2),
+        ("snnTorch", "by layer"): partial(rivals.with_snntorch, work.model),
+        ("snnTorch", "by step"): partial(rivals.with_snntorch_by_step, work.model),
+        ("embedding_bag", ""): partial(rivals.with_embedding_bag, work.model),
+        ("Sinabs", ""): partial(rivals.with_sinabs, work.model),
     }
+    if np.count_nonzero(work.x) < work.x.size / 100:
+        found[OURS, "sparse"] = partial(ours, form=torch.Tensor.to_sparse)
+        found[TWO_THREADS, "sparse"] = partial(ours, form=torch.Tensor.to_sparse, threads=2)
+    for form, int8 in ("float", False), ("int8", True):
+        found["OpenVINO", form] = partial(rivals.with_openvino, program.network, int8=int8)
+        if not avx2:
+            found["ONNX Runtime", form] = partial(
+                rivals.with_onnxruntime, program.network, int8=int8
+            )
+    return found
 
 
 def distance(output: Array, expected: Array, last: bool) -> float:
@@ -63,69 +88,59 @@ def lava_seconds(program: nd.Program, x: Array) -> float:
     return seconds
 
 
-def measure(name: str, with_lava: bool) -> list[str]:
-    """Prints its rows, and returns the runs that are too far from the float model."""
+def measure(name: str, options: argparse.Namespace) -> list[str]:
+    """Prints its row, and returns the runs that are too far from the float model."""
     torch.manual_seed(0)
     work = WORKLOADS[name]()
     program = nd.compile(work.model, torch.zeros(2, 4, *work.x.shape[2:]), calibrate=work.x[:4])
-    expected, runs, facts = program.run(work.x, "float").output, {}, {}
-    unequal = []
+    expected, runs, unequal = program.run(work.x, "float").output, {}, []
     if not np.array_equal(program.run(work.x[:1]).raw, program.run(work.x[:1], "reference").raw):
         raise SystemExit("The kernels and the reference differ.")
     for batch in work.batches:
-        for contender, build in contenders(work, program).items():
-            with memory_growth() as peak_mb:
-                run = build(work.x[:batch])
-                output = run() if run else None
-            if run and output is not None:
-                off = distance(output, expected[:batch], program.graph.answers_last)
+        for (tool, form), build in contenders(work, program, options.avx2).items():
+            if run := build(work.x[:batch]):
+                off = distance(run(), expected[:batch], program.graph.answers_last)
                 # Chaos moves some spikes, and rounding more of them. Another network moves most.
-                if not off < (0.4 if "int8" in contender or OURS in contender else 0.15):
-                    unequal.append(f"{name}, {contender}, batch {batch}: {off:.0%}")
-                runs[contender, batch], facts[contender, batch] = run, (peak_mb[0], off)
-    timings = side_by_side(runs)
-    each_s = {key: timing.seconds / key[1] for key, timing in timings.items()}
-    ours_s = min(each_s[OURS, batch] for batch in work.batches)
-    operations = nd.energy(program, work.x).synaptic_ops
-
-    def report(contender: str, batch: int, seconds: float, ours_s: float, *rest: str) -> None:
-        speed = (
-            f"{seconds * 1e3:.3g}",
-            f"{seconds / ours_s:.3g}",
-            f"{operations / seconds / 1e9:.3g}",
-        )
-        print_row(name, contender, batch, *speed, *rest)
-
-    for contender in dict.fromkeys(contender for contender, _ in runs):
-        best = min(work.batches, key=lambda batch: each_s[contender, batch])
-        for batch in sorted({best} | ({1} & set(work.batches))):
-            peak, off = facts[contender, batch]
-            rest = f"{timings[contender, batch].spread:.0%}", f"{peak:.0f}", f"{off:.1%}"
-            against = each_s[OURS, batch] if batch != best or OURS in contender else ours_s
-            report(contender, batch, each_s[contender, batch], against, *rest)
-    if with_lava and name in ON_LAVA:
-        report("Lava, all cores", 1, lava_seconds(program, work.x[:2]), ours_s, "-", "-", "same")
+                if not off < (0.15 if tool in COLUMNS and form != "int8" else 0.4):
+                    unequal.append(f"{name}, {tool} {form}, batch {batch}: {off:.0%}")
+                runs[tool, form, batch] = run
+    best: dict[str, float] = {}
+    for (tool, form, batch), timing in side_by_side(runs).items():
+        best[tool] = min(best.get(tool, np.inf), seconds := timing.seconds / batch)
+        if options.details:
+            print(f"{tool} {form}, batch {batch}: {seconds * 1e3:.3g} ms +/-{timing.spread:.0%}")
+    if name in ON_LAVA and not options.no_lava:
+        best["Lava"] = lava_seconds(program, work.x[:2])
+    ours, fastest = best[OURS], min(best[tool] for tool in COLUMNS if tool in best)
+    ratios = [f"{best[tool] / ours:,.1f}" if tool in best else "" for tool in (*COLUMNS, "Lava")]
+    summary = fastest / ours, fastest / best[FROM_FLOAT], ours / best[TWO_THREADS]
+    print_row(name, f"{ours * 1e3:.2g}", *ratios, *(f"{each:.1f}" for each in summary))
     return unequal
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "names", nargs="*", metavar="NAME", help=" ".join(WORKLOADS).replace("%", "%%")
-    )
+    names = " ".join(WORKLOADS).replace("%", "%%")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=names)
+    parser.add_argument("--avx2", action="store_true", help="hold every tool to AVX2")
     parser.add_argument("--no-lava", action="store_true")
-    arguments = parser.parse_args()
+    parser.add_argument("--details", action="store_true", help="print every form and batch size")
+    options = parser.parse_args()
+    if options.avx2 and not AVX2.items() <= os.environ.items():
+        os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | AVX2)
     torch.set_num_threads(1)
     logging.getLogger("neurodeploy").setLevel(logging.ERROR)
-    print(f"{hardware()}. One thread. 'ratio' is the time over neurodeploy's.")
-    header = "network, contender, batch, ms a sample, ratio, G ops/s, spread, peak MB, off float"
-    print_header(*header.split(", "))
+    print(
+        f"{hardware()}{', held to AVX2' * options.avx2}. Each tool's time over ours, on one thread."
+    )
+    summary = "The fastest", "The same, from float32", "Our gain from 2 threads"
+    print_header("Network", "ms a sample", *COLUMNS, "Lava", *summary)
     unequal = []
-    for name in arguments.names or WORKLOADS:
-        if name == "nmnist-cnn" and not DATA.is_dir():
+    for name in options.names or WORKLOADS:
+        if name in NEED_DATA and not DATA.is_dir():
             print_row(name, f"not run: it needs {DATA}")
         else:
-            unequal += measure(name, not arguments.no_lava)
+            unequal += measure(name, options)
     if unequal:
         raise SystemExit("\n".join(["Too far from the float model to be the same work:", *unequal]))
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import nir
 import numpy as np
@@ -34,6 +35,18 @@ class Chain(nn.Module):
         for layer in self.layers:
             x = layer(x, steps) if hasattr(layer, "neurons") else layer(x)
         return x.unflatten(0, (steps, samples)).transpose(0, 1)
+
+
+class Membrane(nn.Module):
+    """A readout: neurons that never reset, read at their membrane."""
+
+    def __init__(self, beta: float) -> None:
+        super().__init__()
+        self.neurons = snn.Leaky(beta, reset_mechanism="none")
+
+    def forward(self, currents: Tensor, steps: int) -> Tensor:
+        self.neurons.reset_mem()
+        return torch.cat([self.neurons(current)[1] for current in currents.chunk(steps)])
 
 
 @dataclass(frozen=True)
@@ -145,6 +158,21 @@ def shipped_localizer() -> Workload:
     return Workload(model, np.array([scenes[index][0] for index in range(32)], "u1"), (8, 32))
 
 
+def shipped_regressor() -> Workload:
+    """On windows of 100 steps from real recordings of a ball."""
+    model: Any = load_model("regressor")[0]
+    first = nn.Linear(144 * 176, model.fc2.in_features)
+    first.weight.data, first.bias = model.fc1.weight.detach() @ model.fc1.basis.T, model.fc1.bias
+    hidden = [lif(float(each.beta.detach().clamp(0, 1))) for each in (model.lif1, model.lif2)]
+    readout = Membrane(float(model.position.beta.detach().clamp(0, 1)))
+    program = nd.compile("regressor")
+    paths = sorted((DATA / "events" / "ball_dvxplorer").glob("*.h5"))
+    frames = np.concatenate([program.frames(nd.read_events(each))[:400] for each in paths])
+    x = frames[: len(frames) // 100 * 100].reshape(-1, 100, 144 * 176)[:16].astype("u1")
+    return Workload(Chain(first, hidden[0], model.fc2, hidden[1], model.fc3, readout), x, (1, 16))
+
+
+NEED_DATA = ("nmnist-cnn", "regressor")
 WORKLOADS: dict[str, Callable[[], Workload]] = {
     "sew-resnet-18": lambda: untrained(Localizer(steps=4), (4, 2, 224, 224), 0.1, (1, 2)),
     "25344-500-250-2": lambda: untrained(dense(25344, 500, 250, 2), (100, 25344), 0.005, (1, 32)),
@@ -156,6 +184,7 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
         dense(700, 256, 20, recurrent=True), (100, 700), 0.05, (16, 128)
     ),
     "pooled": lambda: untrained(pooled(), (50, 2, 34, 34), 0.05, (1, 16)),
+    "regressor": shipped_regressor,
     "localizer-small": shipped_localizer,
 }
 
