@@ -1,4 +1,4 @@
-"""The whole route for both reference models: snnTorch, NIR, fixed point, Lava and a stream."""
+"""The whole route for both reference models: snnTorch, NIR, fixed point, Lava, C and a stream."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ import numpy as np
 
 from neurodeploy.compiler import compile
 from neurodeploy.evaluation.energy import energy
-from neurodeploy.evaluation.validation import Validation, validate
+from neurodeploy.evaluation.validation import Validation, check_backend, validate
 from neurodeploy.events.arrays import EVENT
 from neurodeploy.files import PathLike, make_folder, writing
 from neurodeploy.models import generators
@@ -16,6 +16,7 @@ from neurodeploy.models.datasets import load_samples
 from neurodeploy.models.training import baseline
 from neurodeploy.program import Program
 from neurodeploy.streaming.pacing import Runner
+from neurodeploy.targets.c.session import find_compiler
 
 SAMPLES = {"regressor": 64, "localizer": 500}
 CALIBRATION = {"regressor": 32, "localizer": 128}
@@ -30,10 +31,11 @@ class Demonstrated:
     energy_pj: float
     streamed_steps: int
     real_time_factor: float
+    c_is_identical: bool | None  # None where there is no compiler
 
 
 def demo(out: PathLike) -> list[Demonstrated]:
-    """Leaves, for each model, its program, its NIR graph, held-out data and a recording."""
+    """Leaves, for each model, its program, its NIR graph, its C, held-out data and a recording."""
     folder, results = make_folder(out), []
     for name, count in SAMPLES.items():
         recipe = replace(load_model(name)[1], train_samples=CALIBRATION[name], test_samples=count)
@@ -41,6 +43,7 @@ def demo(out: PathLike) -> list[Demonstrated]:
         program = compile(name, calibrate=load_samples(recipe, train=True))
         program.save(folder / f"{name}.ndp")
         program.export("nir", folder / f"{name}.nir")
+        program.export("c", folder / f"{name}-c", name=name)
         frames, labels = zip(*load_samples(recipe, train=False), strict=True)
         x, y = np.array(frames, np.uint8), np.array(labels)
         with writing(folder / f"{name}-test.npz") as partial:
@@ -62,6 +65,7 @@ def demo(out: PathLike) -> list[Demonstrated]:
                 used.counted_pj,
                 streamed.steps,
                 streamed.real_time_factor,
+                check_backend(program, x[:2], "c").identical if find_compiler() else None,
             )
         )
     return results

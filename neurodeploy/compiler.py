@@ -23,6 +23,7 @@ from neurodeploy.passes import quantize
 from neurodeploy.passes.readout import choose_readout, keep_outputs, name_outputs
 from neurodeploy.program import Program, thread_count
 from neurodeploy.sim.trace import encode
+from neurodeploy.targets.c import footprint
 from neurodeploy.targets.loihi import cores, limits, stock
 from neurodeploy.targets.profiles.profile import Profile, load_profile
 
@@ -120,7 +121,7 @@ def build_program(
     )
     verify(graph)
     notes = (*source.notes, *quantized.notes, *limits.hardware_notes(graph, profile))
-    return Program(
+    program = Program(
         quantized.network,
         graph,
         quantized.scales,
@@ -132,6 +133,8 @@ def build_program(
         calibrated=x is not None,
         checked_steps=source.checked_steps,
     )
+    refuse_all(footprint.violations(program))
+    return program
 
 
 def checked_bits(profile: Profile, weight_bits: int | None) -> int:

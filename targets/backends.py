@@ -52,7 +52,11 @@ BACKENDS = {
         export="neurodeploy.targets.onnx.export:write_onnx",
         options=("step",),
     ),
-    "c": Backend(session="neurodeploy.targets.c.session:CSession"),
+    "c": Backend(
+        session="neurodeploy.targets.c.session:CSession",
+        export="neurodeploy.targets.c.export:write_folder",
+        options=("name",),
+    ),
     "float": Backend(ENGINE, counts_overflows=True, floats=True),
 }
 

@@ -18,6 +18,7 @@ import typer
 
 import neurodeploy as nd
 from neurodeploy.cli import app
+from neurodeploy.targets.c.session import find_compiler
 
 pytestmark = pytest.mark.slow
 
@@ -32,7 +33,8 @@ def demo(tmp_path_factory):
     command = [sys.executable, "-m", "neurodeploy", "demo", "--out", folder]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("identical") == done.stdout.count("passed") == 2
+    assert done.stdout.count("identical") == (4 if find_compiler() else 2)
+    assert done.stdout.count("passed") == 2
     return folder
 
 

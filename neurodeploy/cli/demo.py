@@ -25,6 +25,9 @@ def demo(out: Annotated[Path, Option(metavar="DIR")] = Path("demo"), json: Json 
             "Lava's integers": "identical"
             if each.validation.backend and each.validation.backend.identical
             else "DIFFER",
+            "the C export's": {True: "identical", False: "DIFFER", None: "no compiler"}[
+                each.c_is_identical
+            ],
             "energy of a sample": joules(each.energy_pj),
             "stream": f"{each.streamed_steps} steps, {each.real_time_factor:.0f}x real time",
             "parity": "passed" if each.validation.passed else each.validation.verdict.upper(),
@@ -33,6 +36,7 @@ def demo(out: Annotated[Path, Option(metavar="DIR")] = Path("demo"), json: Json 
     ]
     header, *rows = ([key, *(column[key] for column in columns)] for key in columns[0])
     failures = [failure for each in results for failure in each.validation.failures]
+    failures += [f"The {r.model}'s C differs." for r in results if r.c_is_identical is False]
     show(
         json,
         results,

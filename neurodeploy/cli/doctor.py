@@ -6,13 +6,14 @@ from neurodeploy.cli.common import Json, show
 
 
 def doctor(json: Json = False) -> None:
-    """Show versions, threads, extras and the state of Lava's environment."""
+    """Show versions, threads, extras, Lava's environment and the C compiler."""
     import platform
     from importlib import metadata
 
     from neurodeploy import __version__
     from neurodeploy.program import thread_count
     from neurodeploy.reporting.tables import facts
+    from neurodeploy.targets.c.session import find_compiler
     from neurodeploy.targets.lava import environment
 
     def version(package: str) -> str:
@@ -38,6 +39,7 @@ def doctor(json: Json = False) -> None:
         "platform": platform.platform(),
         "threads": thread_count(None),
         "lava": environment.state(),
+        "C compiler": " ".join(find_compiler() or ["none; --backend c needs gcc or clang"]),
     }
     found: dict[str, Any] = {"versions": versions, "extras": extras, "machine": machine}
     show(json, found, [facts(title.capitalize(), values) for title, values in found.items()])

@@ -9,6 +9,7 @@ ADDED_IN_2: dict[str, dict[str, Any]] = {
     "Output": {"host": [], "name": None, "position": None, "gains": []},
     "Graph": {"layers": None},
     "Settings": {"fixed_steps": False, "time_first": None},
+    "Profile": {"board": None},
 }
 
 

@@ -11,7 +11,7 @@ from neurodeploy.data.settings import Settings
 from neurodeploy.events.binning import Binning
 from neurodeploy.serialization import from_plain, to_plain
 from neurodeploy.targets.compiled import Compiled
-from neurodeploy.targets.profiles.profile import Cores, Prices, Profile
+from neurodeploy.targets.profiles.profile import Board, Cores, Prices, Profile
 
 RECORDS: dict[str, tuple[type, str]] = {
     "Program": (
@@ -42,9 +42,10 @@ RECORDS: dict[str, tuple[type, str]] = {
     "Profile": (
         Profile,
         "name weight_bits programmable_neurons maximum_of_currents long_cycles max_delay "
-        "cores energy",
+        "cores energy board",
     ),
     "Cores": (Cores, "neurons memory_bytes per_chip chips"),
+    "Board": (Board, "flash_bytes ram_bytes"),
     "Prices": (Prices, "accumulate_pj multiply_accumulate_pj neuron_update_pj"),
 }
 Names = dict[str, tuple[str, dict[str, str]]]  # a type's other name, and those of its keys

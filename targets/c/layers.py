@@ -3,7 +3,18 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from neurodeploy.ir import Conv, Dense, Graph, Max, OneToOne, Population, Projection, State, Sum
+from neurodeploy.ir import (
+    Conv,
+    Dense,
+    Graph,
+    Max,
+    OneToOne,
+    Population,
+    Projection,
+    Reset,
+    State,
+    Sum,
+)
 from neurodeploy.ir.graph import sources
 from neurodeploy.ir.ranges import signal_ranges
 from neurodeploy.targets.c.layout import lay_out
@@ -12,6 +23,22 @@ from neurodeploy.targets.c.tables import Tables, repeating, window_fields
 from neurodeploy.targets.c.text import TYPES, Member, block, function, quoted, slug
 
 WINDOW_KERNELS = {"nd_convolution": "nd_convolve", "nd_channelwise": "nd_depthwise"}
+
+
+@dataclass(frozen=True, order=True)
+class Neurons:
+    """A variant of the neurons' kernel."""
+
+    reset: Reset
+    u_bytes: int
+    v_bytes: int
+
+    @property
+    def name(self) -> str:
+        return f"nd_neurons_{self.reset.name.lower()}_u{self.u_bytes}_v{self.v_bytes}"
+
+    def __str__(self) -> str:
+        return f"ND_NEURONS({self.name}, ND_{self.reset.name}, {self.u_bytes}, {self.v_bytes})"
 
 
 @dataclass
@@ -26,6 +53,7 @@ class Layer:
     views: list[str] = field(default_factory=list)  # its local variables
     clears: list[str] = field(default_factory=list)
     body: list[str] = field(default_factory=list)
+    neurons: Neurons | None = None
     needs_part: bool = False  # a second array of sums
 
     @property
@@ -164,8 +192,8 @@ class Plan:
                 kept[variable] = f"state->{layer.name}_{variable}"
         memory = f"state->sums, {spikes.mask()},\n    {kept['u']}, {kept['v']}, &state->faults"
         layer.views.append(f"const nd_memory memory = {{{memory}}};")
-        kernel = f"nd_neurons_u{widths['u']}_v{widths['v']}"
-        layer.body.append(f"{kernel}(&{layer.name}_neurons, &memory, {layer.span});")
+        layer.neurons = kernel = Neurons(node.reset, widths["u"], widths["v"])
+        layer.body.append(f"{kernel.name}(&{layer.name}_neurons, &memory, {layer.span});")
         for index, tap in enumerate(taps):
             signal, width = self.signals[tap.name], widths[tap.variable]
             layer.owns(signal)
@@ -182,7 +210,8 @@ def _rows(node: Sum | Population) -> int:
         return 1
     heights = {each.window.out[0] for each in wiring if isinstance(each, Conv)}
     if not heights:  # one to one, so any parts will do
-        return next(node.size // n for n in range(min(node.size, 512), 0, -1) if node.size % n == 0)
+        counts = (count for count in range(min(node.size, 512), 31, -1) if node.size % count == 0)
+        return node.size // next(counts, node.size)
     return heights.pop() if len(heights) == 1 else 1
 
 

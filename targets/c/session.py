@@ -15,6 +15,7 @@ import numpy as np
 
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.ir import Array, Graph, Output
+from neurodeploy.targets.c.header import header
 from neurodeploy.targets.c.source import Source
 from neurodeploy.targets.c.text import RUNTIME
 from neurodeploy.targets.session import Session
@@ -62,7 +63,7 @@ def _build(source: Source) -> ctypes.CDLL:
             "or name one in the variable CC. Exporting works without one."
         )
     with tempfile.TemporaryDirectory(prefix="neurodeploy-", ignore_cleanup_errors=True) as place:
-        Path(place, "network.h").write_text(source.header())
+        Path(place, "network.h").write_text(header(source))
         Path(place, "network.c").write_text(source.code())
         library, flags = Path(place, "network.so"), ["-std=c99", "-O2", "-shared", "-fPIC"]
         files = [Path(place, "network.c"), RUNTIME / "host.c"]

@@ -1,12 +1,16 @@
-"""network.h and network.c: the runtime's files that a program needs, and its own part."""
+"""network.c: the runtime's files that a program needs, and its own part."""
 
 import re
 from functools import cached_property
-from math import prod
 
-from neurodeploy.ir import Conv, Dense, Graph, Output
-from neurodeploy.targets.c.layers import Plan
-from neurodeploy.targets.c.text import RUNTIME, Member, comment, filled, function, quoted, renamed
+import numpy as np
+
+from neurodeploy.errors import NeurodeployError
+from neurodeploy.ir import Conv, Dense, Graph
+from neurodeploy.targets.c.events import Events
+from neurodeploy.targets.c.layers import Neurons, Plan
+from neurodeploy.targets.c.text import RUNTIME, Constant, Member, comment, filled, function, renamed
+from neurodeploy.targets.compiled import Compiled
 
 # Each file of the runtime, in order, and the calls that need it.
 FILES = {
@@ -19,13 +23,28 @@ FILES = {
     "wiring.c": "one_to_one sparse",
     "neurons.c": "neurons",
 }
-SPIKE_ROWS = 128  # at most 257, which a 16-bit lane can sum
+SPIKE_ROWS = 256  # at most 257, which a 16-bit lane can sum
 GRADED_ROWS = 32
+MAX_BYTES = 2**28  # so that 32 bits can count any table's bits
 
 
 class Source:
+    events: Events | None = None
+
     def __init__(self, graph: Graph, name: str = "network") -> None:
         self.graph, self.name, self.plan = graph, name, Plan(graph)
+
+    @classmethod
+    def of(cls, compiled: Compiled, name: str = "network") -> "Source":
+        source = cls(compiled.graph, name)
+        source.events = Events.of(compiled, stores_input=not source.plan.queued)
+        return source
+
+    @property
+    def members(self) -> list[Member]:
+        """The widest first, so that none needs padding."""
+        own = [member for layer in self.plan.layers for member in layer.members]
+        return sorted([*self.shared_members, *own], key=lambda member: -member.width)
 
     @cached_property
     def shared_members(self) -> list[Member]:
@@ -42,7 +61,7 @@ class Source:
         for _, projection in self.plan.graph.projections():
             if isinstance(projection.synapses, Dense | Conv):
                 synapses = projection.synapses.weight[0].size + 1
-                spikes = max(spikes, synapses)
+                spikes = max(spikes, synapses + 32)  # see nd_gather
                 if self.plan.signals[projection.source].width:
                     graded = max(graded, synapses)
         return min(spikes, SPIKE_ROWS), min(graded, GRADED_ROWS)
@@ -50,6 +69,10 @@ class Source:
     @property
     def matrix_bits(self) -> set[int]:
         return {bits for layer in self.plan.layers for bits in layer.tables.matrix_bits}
+
+    @property
+    def neurons(self) -> list[Neurons]:
+        return sorted({layer.neurons for layer in self.plan.layers if layer.neurons})
 
     @cached_property
     def step(self) -> str:
@@ -76,30 +99,28 @@ class Source:
         return function(head, lines)
 
     @cached_property
-    def calls(self) -> list[str]:
-        """Every call of the runtime in the generated code."""
-        code = [*(layer.code for layer in self.plan.layers), self.step, self.read]
-        return re.findall(r"\bnd_(\w+)\(", "\n".join(code))
+    def functions(self) -> str:
+        """All the generated code."""
+        return "\n".join([*(layer.code for layer in self.plan.layers), self.step, self.read])
 
-    def header(self) -> str:
-        spikes, graded = self.queue_lengths
-        members = [*self.shared_members, *(m for layer in self.plan.layers for m in layer.members)]
-        return filled(
-            RUNTIME / "interface.h",
-            self.name,
-            sizes="\n".join(self._sizes()),
-            queue=f"uint32_t spike_rows[{spikes}];\n"
-            f"struct {{\n    uint32_t row, value;\n}} graded_rows[{graded}];",
-            state="\n".join(map(str, sorted(members, key=lambda each: -each.width))),
-            events="",
-        )
+    def calls_any(self, kernels: str) -> bool:
+        names = kernels.replace("neurons", r"neurons_\w+").replace(" ", "|")
+        return bool(re.search(rf"\bnd_({names})\(", self.functions))
+
+    @property
+    def factors(self) -> list[Constant]:
+        """For the outputs whose channels differ in their units."""
+        return [
+            Constant("float", f"{self.name}_scales{index or ''}", np.array(output.factor), "")
+            for index, output in enumerate(self.graph.outputs)
+            if output.gains
+        ]
 
     def code(self) -> str:
+        self._check_size()
         plan, bits = self.plan, self.matrix_bits
-        used = {re.sub(r"_u\d_v\d", "", call) for call in self.calls}
-        files = [file for file, calls in FILES.items() if used & set(calls.split())]
+        files = [file for file, calls in FILES.items() if self.calls_any(calls)]
         widths = {"NIBBLES": {4}, "BYTES": {8, 16}, "HIGH_BYTES": {16}}
-        kernels = sorted(set(re.findall(r"neurons_u(\d)_v(\d)", " ".join(self.calls))))
         parts = [
             comment(
                 "Written by neurodeploy; export again rather than edit. First comes the runtime, "
@@ -108,7 +129,7 @@ class Source:
             f'#include "{self.name}.h"',
             "\n".join(f"#define ND_HAS_{k} {int(bool(bits & v))}" for k, v in widths.items()),
             *(filled(RUNTIME / file, self.name) for file in files),
-            "\n".join(f"ND_NEURONS({u}, {v})" for u, v in kernels),
+            "\n".join(map(str, self.neurons)),
         ]
         for layer in plan.layers:
             parts.append(comment(f"---- {layer.title} ----"))
@@ -117,44 +138,19 @@ class Source:
             parts.append(f"#define ND_INPUT_MATRIX {plan.layers[0].name}_in0")
         else:
             parts.append(
-                f"#define ND_INPUT_SIGNAL {plan.input.view()}\n"
+                f"#define ND_INPUT_SIGNAL(state) {plan.input.view()}\n"
                 f"#define ND_INPUT_CHANNELS {plan.orders[self.graph.input.name]}"
             )
         parts += [filled(RUNTIME / "input.c", self.name), comment("---- The step ----")]
         parts += [renamed(self.read, self.name), renamed(self.step, self.name)]
+        parts += [*map(str, self.factors), self.events.code(self.name) if self.events else ""]
         return "\n\n".join(part.strip() for part in parts if part) + "\n"
 
-    def _sizes(self) -> list[str]:
-        node, macro, bounds = self.graph.input, self.name.upper(), self.plan.input.bounds
-        values = f"x * {macro}_INPUT_SCALE, rounded half to even" if node.scale else "whole counts"
-        lines = [
-            comment(f"The input has the shape {node.shape}. Its values are {values}."),
-            f"#define {macro}_INPUTS {node.size}",
-            f"#define {macro}_INPUT_MIN ({int(bounds.low)})",
-            f"#define {macro}_INPUT_MAX {int(bounds.high)}",
-            f"#define {macro}_INPUT_SCALE {_float(node.scale or 1)}",
-            "",
-            f"#define {macro}_OUTPUT_COUNT {len(self.graph.outputs)}",
-        ]
-        for index, output in enumerate(self.graph.outputs):
-            name, number = self.graph.output_names[index], str(index or "")
-            lines += [
-                "",
-                comment(f"Output {index}, {quoted(name)}, {output.shape}. {meaning(output)}"),
-                f"#define {macro}_OUTPUTS{number} {prod(output.shape)}",
-                f"#define {macro}_SCALE{number} {_float(output.scale)}",
-            ]
-        return lines
-
-
-def meaning(output: Output) -> str:
-    """How the integers become the model's answer."""
-    text = f"Multiply it by {output.scale:.9g} for the model's units"
-    text += ", and divide by the steps since the reset." if output.answer == "mean" else "."
-    if output.host:
-        text += f" It is left to you to apply {', then '.join(map(str, output.host))}."
-    return text + " The model's answer is that of a sample's last step." * (output.answer != "each")
-
-
-def _float(value: float) -> str:
-    return f"({value:#.9g}f)"
+    def _check_size(self) -> None:
+        constants = sum(each.bytes for n in self.plan.layers for each in n.tables.constants)
+        for what, size in ("constants", constants), ("state", sum(m.bytes for m in self.members)):
+            if size > MAX_BYTES:
+                raise NeurodeployError(
+                    f"As C, this program has {size:,} bytes of {what}, and the limit is "
+                    f"{MAX_BYTES:,}. Shrink it, or use another back end."
+                )

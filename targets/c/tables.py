@@ -105,7 +105,6 @@ class Tables:
             "alpha": self.table(f"{name}_alpha", alpha),
             "v_reset": self.table(f"{name}_v_reset", v_reset),
             "period": len(cells),
-            "reset": f"ND_{node.reset.name}",
         }
         self.add("nd_population", name, fields)
 

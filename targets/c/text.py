@@ -27,6 +27,11 @@ def comment(text: str) -> str:
     return "/* " + "\n * ".join(textwrap.wrap(text, 94, break_on_hyphens=False)) + " */"
 
 
+def defines(**values: Any) -> str:
+    shown = {name: int(each) if isinstance(each, bool) else each for name, each in values.items()}
+    return "\n".join(f"#define {name} {each}" for name, each in shown.items())
+
+
 def slug(name: str) -> str:
     """The letters and digits of a user's name, to end an identifier."""
     return "".join(f"_{word}" for word in re.findall(r"[A-Za-z0-9]+", name))[:32].rstrip("_")
@@ -46,8 +51,8 @@ def function(head: str, lines: Iterable[str]) -> str:
 
 def renamed(code: str, name: str) -> str:
     """Code that is written for the prefix `network`, with another."""
-    code = re.sub(r"\bnetwork(?=_|\.[ch]\b)", name, code)
-    return re.sub(r"\bNETWORK(?=_)", name.upper(), code)
+    prefixes = {"network": name, "NETWORK": name.upper()}
+    return re.sub(r"\b(network|NETWORK)(?=_|\.[ch]\b)", lambda found: prefixes[found[0]], code)
 
 
 def filled(path: Path, name: str, **parts: str) -> str:
@@ -66,16 +71,18 @@ class Constant:
     kind: str
     name: str
     value: Array | Fields  # 32-bit words, rows of 32-bit numbers, or a struct
+    linkage: str = "static "
 
     @property
     def bytes(self) -> int:
         return 4 * _words(self.value)
 
     def __str__(self) -> str:
+        start = f"{self.linkage}const {self.kind} {self.name}"
         if isinstance(self.value, dict):
             fields = (f".{key} = {_initializer(each)}," for key, each in self.value.items())
             body = "\n".join(indented(fields))
-            return f"static const {self.kind} {self.name} = {{\n{body}\n}};"
+            return f"{start} = {{\n{body}\n}};"
         if self.value.dtype == np.uint32:
             digits = self.value.astype(">u4").tobytes().hex(" ", 4)
             lines = (digits[start : start + 71] for start in range(0, len(digits), 72))
@@ -85,10 +92,16 @@ class Constant:
             count = max(1, 96 // (2 + max(map(len, items))))
             rows = (items[start : start + count] for start in range(0, len(items), count))
             body = "\n".join(f"    {', '.join(row)}," for row in rows)
-        return f"static const {self.kind} {self.name}[{len(self.value)}] = {{\n{body}\n}};"
+        return f"{start}[{len(self.value)}] = {{\n{body}\n}};"
+
+
+def as_float(value: float) -> str:
+    return f"{value:#.9g}f"  # nine digits give a float back exactly
 
 
 def _initializer(value: Any) -> str:
+    if isinstance(value, float):
+        return as_float(value)
     if isinstance(value, dict):
         return "{" + ", ".join(map(_initializer, value.values())) + "}"
     return "{" + ", ".join(map(str, value)) + "}" if isinstance(value, list) else str(value)

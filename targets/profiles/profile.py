@@ -28,6 +28,14 @@ class Prices:
 
 
 @dataclass(frozen=True)
+class Board:
+    """What a microcontroller has left for the C export."""
+
+    flash_bytes: int
+    ram_bytes: int
+
+
+@dataclass(frozen=True)
 class Profile:
     name: str
     weight_bits: int
@@ -37,12 +45,15 @@ class Profile:
     max_delay: int
     cores: Cores | None = None
     energy: Prices | None = None
+    board: Board | None = None
 
     def __post_init__(self) -> None:
         if not 2 <= self.weight_bits <= 16:
             raise ValueError("weight_bits must be from 2 to 16")
         if self.cores and min(astuple(self.cores)) < 1:
             raise ValueError("every figure under [cores] must be positive")
+        if self.board and min(astuple(self.board)) < 1:
+            raise ValueError("every figure under [board] must be positive")
         if self.energy and not min(astuple(self.energy)) >= 0:
             raise ValueError("no figure under [energy] may be negative")
 

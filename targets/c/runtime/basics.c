@@ -15,7 +15,7 @@ typedef uint32_t __attribute__((may_alias)) nd_unit;
 #else
 #define ND_INLINE static inline
 #define ND_RARELY(condition) (condition)
-#define ND_KERNEL static
+#define ND_KERNEL static inline
 typedef unsigned char nd_unit;
 #endif
 

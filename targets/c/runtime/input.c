@@ -17,25 +17,34 @@ ND_INLINE int32_t nd_clip_input(network_state *state, int32_t value)
 #ifdef ND_INPUT_MATRIX
 
 /* One dense layer is all that reads the input, so an event goes straight to its queue. */
-ND_INLINE void nd_take(network_state *state, uint32_t index, int32_t value)
+ND_KERNEL void nd_queue_input(network_state *state, uint32_t row, int32_t value)
 {
-    const nd_matrix *matrix = &ND_INPUT_MATRIX;
-    uint32_t row = index * matrix->stride;
-    if (ND_RARELY(value != 1))
-        nd_queue_value(&state->queue, matrix, row, nd_clip_input(state, value), state->sums);
+    nd_queue_value(&state->queue, &ND_INPUT_MATRIX, row, value, state->sums);
+}
+
+ND_INLINE void nd_change_input(network_state *state, uint32_t index, int32_t change)
+{
+    const uint32_t row = index * ND_INPUT_MATRIX.stride;
+    if (change == 1)
+        nd_queue_spike(&state->queue, &ND_INPUT_MATRIX, row, state->sums);
     else
-        nd_queue_spike(&state->queue, matrix, row, state->sums);
+        nd_queue_input(state, row, change);
 }
 
 #else
 
-ND_INLINE void nd_take(network_state *state, uint32_t index, int32_t value)
+ND_INLINE uint32_t nd_input_place(uint32_t index)
 {
-    const nd_signal input = ND_INPUT_SIGNAL;
     const uint32_t pixels = NETWORK_INPUTS / ND_INPUT_CHANNELS;
-    uint32_t at = index % pixels * ND_INPUT_CHANNELS + index / pixels;
-    if (value)
-        nd_put(&input, at, nd_clip_input(state, nd_value(&input, at) + nd_clip_input(state, value)));
+    return index % pixels * ND_INPUT_CHANNELS + index / pixels;
+}
+
+ND_KERNEL void nd_change_input(network_state *state, uint32_t index, int32_t change)
+{
+    const nd_signal input = ND_INPUT_SIGNAL(state);
+    const uint32_t at = nd_input_place(index);
+    if (change)
+        nd_put(&input, at, nd_clip_input(state, nd_value(&input, at) + change));
 }
 
 #endif
@@ -44,6 +53,8 @@ void network_add(network_state *state, uint32_t index, int32_t value)
 {
     if (ND_RARELY(index >= NETWORK_INPUTS))
         state->faults.inputs++;
+    else if (value == 1) /* a spike, which is always in range */
+        nd_change_input(state, index, 1);
     else
-        nd_take(state, index, value);
+        nd_change_input(state, index, nd_clip_input(state, value));
 }

@@ -27,6 +27,10 @@ typedef struct {
     uint32_t inputs;      /* network_add dropped an index or clipped a value */
 } network_faults;
 
+typedef struct {
+    uint32_t row, value;
+} network_graded_row;
+
 /* The rows of weights that wait to be added up. */
 typedef struct {
     uint32_t spikes, graded;

@@ -42,15 +42,21 @@ ND_INLINE void nd_lanes_add(nd_lanes *lanes, uint32_t bytes)
 #endif
 }
 
-ND_INLINE void nd_lanes_spill(nd_lanes lanes, uint32_t gain, uint32_t offset, uint32_t *sums)
+/* From the sum of the fields to that of the weights: times `gain`, plus `offset`. */
+typedef struct {
+    uint32_t gain, offset;
+} nd_scale;
+
+/* The sums are volatile, or the compiler would load them all first and run out of registers. */
+ND_INLINE void nd_lanes_spill(nd_lanes lanes, nd_scale scale, volatile uint32_t *sums)
 {
 #if !ND_DSP
     lanes.odd -= lanes.even >> 16 << 8;
 #endif
-    sums[0] += (lanes.even & 0xffff) * gain + offset;
-    sums[1] += (lanes.odd & 0xffff) * gain + offset;
-    sums[2] += (lanes.even >> 16) * gain + offset;
-    sums[3] += (lanes.odd >> 16) * gain + offset;
+    sums[0] += (lanes.even & 0xffff) * scale.gain + scale.offset;
+    sums[1] += (lanes.odd & 0xffff) * scale.gain + scale.offset;
+    sums[2] += (lanes.even >> 16) * scale.gain + scale.offset;
+    sums[3] += (lanes.odd >> 16) * scale.gain + scale.offset;
 }
 
 /* A column of a row, as four bytes. */
@@ -60,98 +66,116 @@ ND_INLINE uint32_t nd_column(const uint32_t *row, uint32_t column, int nibbles)
 }
 
 /* The inner loop of the whole network: the queued spikes' rows, four columns wide. */
-ND_INLINE void nd_sum_tile(const nd_queue *queue, const uint32_t *words, int nibbles,
-                           nd_lanes tile[4])
+ND_INLINE void nd_tile(const nd_queue *queue, const uint32_t *words, const nd_scale *scale,
+                       uint32_t *sums, int nibbles)
 {
     const uint32_t *spike = queue->spike_rows, *end = spike + queue->spikes;
     nd_lanes a = {0, 0}, b = {0, 0}, c = {0, 0}, d = {0, 0};
     do {
         const uint32_t *row = words + *spike++;
+#if ND_DSP
+        __asm__("" : "+r"(row)); /* with one pointer, the compiler loads the words in pairs */
+#endif
         nd_lanes_add(&a, nd_column(row, 0, nibbles));
         nd_lanes_add(&b, nd_column(row, 1, nibbles));
         nd_lanes_add(&c, nd_column(row, 2, nibbles));
         nd_lanes_add(&d, nd_column(row, 3, nibbles));
     } while (spike != end);
-    tile[0] = a;
-    tile[1] = b;
-    tile[2] = c;
-    tile[3] = d;
+    const nd_scale same = *scale;
+    nd_lanes_spill(a, same, sums);
+    nd_lanes_spill(b, same, sums + 4);
+    nd_lanes_spill(c, same, sums + 8);
+    nd_lanes_spill(d, same, sums + 12);
 }
 
-ND_INLINE void nd_sum_spikes(const nd_queue *queue, const nd_matrix *matrix, int nibbles,
-                             uint32_t *sums)
+/* Functions of their own, since the loop needs every register of a Cortex-M. */
+ND_KERNEL void nd_tile_of_bytes(const nd_queue *queue, const uint32_t *words,
+                                const nd_scale *scale, uint32_t *sums)
 {
-    uint32_t gain = matrix->gain, offset = (uint32_t)matrix->low * gain * queue->spikes;
-    uint32_t column = 0;
-    for (; column + 4 <= matrix->columns; column += 4, sums += 16) {
-        nd_lanes tile[4];
-        nd_sum_tile(queue, matrix->words + (nibbles ? column / 2 : column), nibbles, tile);
-        nd_lanes_spill(tile[0], gain, offset, sums);
-        nd_lanes_spill(tile[1], gain, offset, sums + 4);
-        nd_lanes_spill(tile[2], gain, offset, sums + 8);
-        nd_lanes_spill(tile[3], gain, offset, sums + 12);
-    }
-    for (; column < matrix->columns; column++, sums += 4) {
+    nd_tile(queue, words, scale, sums, 0);
+}
+
+ND_KERNEL void nd_tile_of_nibbles(const nd_queue *queue, const uint32_t *words,
+                                  const nd_scale *scale, uint32_t *sums)
+{
+    nd_tile(queue, words, scale, sums, 1);
+}
+
+ND_INLINE void nd_sum_spikes(const nd_queue *queue, const nd_matrix *matrix, uint32_t *sums,
+                             int nibbles)
+{
+    const nd_scale scale = {matrix->gain, (uint32_t)matrix->low * matrix->gain * queue->spikes};
+    const uint32_t *words = matrix->words;
+    for (uint32_t tiles = matrix->columns / 4; tiles--; words += nibbles ? 2 : 4, sums += 16)
+        (nibbles ? nd_tile_of_nibbles : nd_tile_of_bytes)(queue, words, &scale, sums);
+    for (uint32_t column = 0; column < matrix->columns % 4; column++, sums += 4) {
+        const uint32_t *spike = queue->spike_rows, *end = spike + queue->spikes;
         nd_lanes lanes = {0, 0};
-        for (uint32_t spike = 0; spike < queue->spikes; spike++)
-            nd_lanes_add(&lanes,
-                         nd_column(matrix->words + queue->spike_rows[spike], column, nibbles));
-        nd_lanes_spill(lanes, gain, offset, sums);
+        do
+            nd_lanes_add(&lanes, nd_column(words + *spike++, column, nibbles));
+        while (spike != end);
+        nd_lanes_spill(lanes, scale, sums);
     }
 }
 
 /* Values of any size and sign need 32-bit sums, and a product for each weight. */
-ND_INLINE void nd_sum_graded(const nd_queue *queue, const nd_matrix *matrix, int nibbles,
-                             uint32_t *sums)
+ND_INLINE void nd_sum_values(const nd_queue *queue, const nd_matrix *matrix,
+                             volatile uint32_t *sums, int nibbles)
 {
+    const network_graded_row *const end = queue->graded_rows + queue->graded;
     uint32_t offset = 0;
-    for (uint32_t each = 0; each < queue->graded; each++)
-        offset += queue->graded_rows[each].value * (uint32_t)matrix->low;
+    for (const network_graded_row *each = queue->graded_rows; each != end; each++)
+        offset += each->value * (uint32_t)matrix->low;
     for (uint32_t column = 0; column < matrix->columns; column++, sums += 4) {
+        const network_graded_row *each = queue->graded_rows;
+        const uint32_t *words = matrix->words + (nibbles ? column / 2 : column);
         uint32_t a = offset, b = offset, c = offset, d = offset;
-        for (uint32_t each = 0; each < queue->graded; each++) {
-            const uint32_t *row = matrix->words + queue->graded_rows[each].row;
-            uint32_t bytes = nd_column(row, column, nibbles);
-            uint32_t value = queue->graded_rows[each].value;
-            a += (bytes & 0xff) * value;
-            b += (bytes >> 8 & 0xff) * value;
-            c += (bytes >> 16 & 0xff) * value;
-            d += (bytes >> 24) * value;
-        }
-        sums[0] += a * matrix->gain;
-        sums[1] += b * matrix->gain;
-        sums[2] += c * matrix->gain;
-        sums[3] += d * matrix->gain;
+        do {
+            uint32_t bytes = nd_column(words + each->row, nibbles ? column % 2 : 0, nibbles);
+            a += (bytes & 0xff) * each->value;
+            b += (bytes >> 8 & 0xff) * each->value;
+            c += (bytes >> 16 & 0xff) * each->value;
+            d += (bytes >> 24) * each->value;
+        } while (++each != end);
+        const uint32_t gain = matrix->gain;
+        sums[0] += a * gain;
+        sums[1] += b * gain;
+        sums[2] += c * gain;
+        sums[3] += d * gain;
     }
 }
 
-ND_KERNEL void nd_sum_bytes(const nd_queue *queue, const nd_matrix *matrix, uint32_t *sums)
+ND_INLINE int nd_has_nibbles(const nd_matrix *matrix)
 {
-    if (queue->spikes)
-        nd_sum_spikes(queue, matrix, 0, sums);
-    if (queue->graded)
-        nd_sum_graded(queue, matrix, 0, sums);
+    return ND_HAS_NIBBLES && (!ND_HAS_BYTES || matrix->bits == 4);
 }
 
-ND_KERNEL void nd_sum_nibbles(const nd_queue *queue, const nd_matrix *matrix, uint32_t *sums)
+ND_KERNEL void nd_sum_graded(const nd_queue *queue, const nd_matrix *matrix, uint32_t *sums)
 {
-    if (queue->spikes)
-        nd_sum_spikes(queue, matrix, 1, sums);
+    if (nd_has_nibbles(matrix))
+        nd_sum_values(queue, matrix, sums, 1);
+    else
+        nd_sum_values(queue, matrix, sums, 0);
+}
+
+ND_KERNEL void nd_sum_rows(const nd_queue *queue, const nd_matrix *matrix, uint32_t *sums)
+{
     if (queue->graded)
-        nd_sum_graded(queue, matrix, 1, sums);
+        nd_sum_graded(queue, matrix, sums);
+    if (queue->spikes && nd_has_nibbles(matrix))
+        nd_sum_spikes(queue, matrix, sums, 1);
+    else if (queue->spikes)
+        nd_sum_spikes(queue, matrix, sums, 0);
 }
 
 /* Adds the queued rows to the sums, and empties the queue. */
 ND_KERNEL void nd_flush(nd_queue *queue, const nd_matrix *matrix, uint32_t *sums)
 {
-    if (ND_HAS_NIBBLES && matrix->bits == 4)
-        nd_sum_nibbles(queue, matrix, sums);
-    else if (ND_HAS_BYTES)
-        nd_sum_bytes(queue, matrix, sums);
+    nd_sum_rows(queue, matrix, sums);
     if (ND_HAS_HIGH_BYTES && matrix->bits == 16) {
         const nd_matrix high = {matrix->words + matrix->columns, 8, matrix->columns,
                                 matrix->stride, 0, matrix->gain << 8};
-        nd_sum_bytes(queue, &high, sums);
+        nd_sum_rows(queue, &high, sums);
     }
     queue->spikes = queue->graded = 0;
 }
@@ -182,23 +206,68 @@ ND_INLINE void nd_queue_value(nd_queue *queue, const nd_matrix *matrix, uint32_t
         nd_flush(queue, matrix, sums);
 }
 
-/* Queues the events of `source` from `first` up to `end`. The row of `first` is `row`. */
-ND_INLINE void nd_gather(nd_queue *queue, const nd_matrix *matrix, const nd_signal *source,
-                         uint32_t first, uint32_t end, uint32_t row, uint32_t *sums)
+/* What all the events of one sum have in common. */
+typedef struct {
+    const nd_matrix *matrix;
+    const nd_signal *source;
+    nd_queue *queue;
+    uint32_t *sums;
+} nd_job;
+
+ND_KERNEL void nd_gather_any(const nd_job *job, uint32_t bits, uint32_t at, uint32_t word)
 {
-    uint32_t stride = matrix->stride, origin = (row - first) * stride;
-    if (source->bytes) {
-        ND_EACH_EVENT(at, source->mask, first, end)
-            nd_queue_value(queue, matrix, origin + at * stride, nd_event(source, at), sums);
-    } else {
-        ND_EACH_EVENT(at, source->mask, first, end)
-            nd_queue_spike(queue, matrix, origin + at * stride, sums);
+    const nd_signal source = *job->source;
+    for (const uint32_t stride = job->matrix->stride; bits; bits &= bits - 1) {
+        const uint32_t bit = nd_lowest_bit(bits);
+        nd_queue_value(job->queue, job->matrix, word + bit * stride, nd_event(&source, at + bit),
+                       job->sums);
     }
+}
+
+/* Queues the events in a word of the mask, whose bit 0 is the place `at` and has the row `row`. */
+ND_KERNEL void nd_gather(const nd_job *job, uint32_t bits, uint32_t at, uint32_t row)
+{
+    nd_queue *const queue = job->queue;
+    const uint32_t stride = job->matrix->stride;
+    row *= stride;
+    uint32_t *next = queue->spike_rows + queue->spikes;
+    const uint32_t *const full = queue->spike_rows + ND_LENGTH(queue->spike_rows);
+    /* Two shortcuts for while the queue has room: spikes, and small counts. */
+    if (job->source->bytes == 0 && full - next > 32) {
+        for (; bits; bits &= bits - 1)
+            *next++ = row + nd_lowest_bit(bits) * stride;
+    } else if (job->source->bytes == 1) {
+        const uint8_t *const counts = (const uint8_t *)job->source->values + at;
+        for (; bits && full - next > 3; bits &= bits - 1) {
+            const uint32_t bit = nd_lowest_bit(bits), count = counts[bit];
+            if (count > 3)
+                break;
+            next[0] = next[1] = next[2] = row + bit * stride;
+            next += count;
+        }
+    }
+    queue->spikes = (uint32_t)(next - queue->spike_rows);
+    if (bits)
+        nd_gather_any(job, bits, at, row);
+}
+
+/* The same for the places from `first` up to `end`. */
+ND_INLINE void nd_gather_run(const nd_job *job, const uint32_t *mask, uint32_t first,
+                             uint32_t end, uint32_t row)
+{
+    uint32_t at = first;
+    do {
+        uint32_t bits = nd_bits(mask, at, end);
+        if (bits)
+            nd_gather(job, bits, at, row + (at - first));
+        at = (at | 31) + 1;
+    } while (at < end);
 }
 
 ND_KERNEL void nd_dense(const nd_matrix *matrix, const nd_signal *source, uint32_t inputs,
                         nd_queue *queue, uint32_t *sums)
 {
-    nd_gather(queue, matrix, source, 0, inputs, 0, sums);
+    const nd_job job = {matrix, source, queue, sums};
+    nd_gather_run(&job, source->mask, 0, inputs, 0);
     nd_flush(queue, matrix, sums);
 }

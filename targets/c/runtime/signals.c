@@ -27,6 +27,11 @@ ND_INLINE void nd_mark(uint32_t *mask, uint32_t at)
     mask[at / 32] |= (uint32_t)1 << at % 32;
 }
 
+ND_INLINE int nd_is_marked(const uint32_t *mask, uint32_t at)
+{
+    return mask[at / 32] >> at % 32 & 1;
+}
+
 /* The value at a place whose bit is known to be set. */
 ND_INLINE int32_t nd_event(const nd_signal *signal, uint32_t at)
 {
@@ -35,7 +40,7 @@ ND_INLINE int32_t nd_event(const nd_signal *signal, uint32_t at)
 
 ND_INLINE int32_t nd_value(const nd_signal *signal, uint32_t at)
 {
-    return signal->mask[at / 32] >> at % 32 & 1 ? nd_event(signal, at) : 0;
+    return nd_is_marked(signal->mask, at) ? nd_event(signal, at) : 0;
 }
 
 ND_INLINE void nd_put(const nd_signal *signal, uint32_t at, int32_t value)
@@ -54,7 +59,8 @@ ND_INLINE uint32_t nd_slot(uint32_t now, uint32_t delay, uint32_t slots)
 /* Copies a signal out in PyTorch's order: (channel, y, x). */
 ND_KERNEL void nd_copy_out(const nd_signal *signal, uint32_t size, uint32_t channels, int32_t *raw)
 {
+    const nd_signal local = *signal; /* which no store to `raw` can change */
     for (uint32_t channel = 0; channel < channels; channel++)
         for (uint32_t at = channel; at < size; at += channels)
-            *raw++ = nd_value(signal, at);
+            *raw++ = nd_value(&local, at);
 }

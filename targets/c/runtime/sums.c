@@ -31,7 +31,8 @@ ND_KERNEL void nd_add_bias(const nd_table *bias, uint32_t period, uint32_t first
 ND_KERNEL void nd_emit(const nd_signal *target, uint32_t first, uint32_t count,
                        const uint32_t *sums)
 {
+    const nd_signal local = *target;
     for (uint32_t index = 0; index < count; index++)
         if (sums[index])
-            nd_put(target, first + index, (int32_t)sums[index]);
+            nd_put(&local, first + index, (int32_t)sums[index]);
 }

@@ -33,6 +33,23 @@ ND_INLINE uint32_t nd_pixel(const nd_window *window, nd_taps y, int32_t ky, nd_t
     return (uint32_t)(row * window->x.size + column) * window->channels;
 }
 
+ND_INLINE uint32_t nd_row_length(const nd_window *window)
+{
+    return (uint32_t)window->x.size * window->channels;
+}
+
+/* Whether a row of windows surely holds no event, as much of an event camera's image does. */
+ND_INLINE int nd_is_silent(const nd_window *window, nd_taps rows, const nd_signal *source)
+{
+    for (int32_t ky = rows.first; ky < rows.end; ky++) {
+        uint32_t first = (uint32_t)(rows.origin + ky * window->y.dilation) * nd_row_length(window);
+        for (uint32_t word = first / 32; word * 32 < first + nd_row_length(window); word++)
+            if (source->mask[word])
+                return 0;
+    }
+    return 1;
+}
+
 /* Each channel has a kernel of its own: a depthwise convolution, or a sum or average pool. */
 typedef struct {
     nd_window window;
@@ -45,6 +62,8 @@ ND_KERNEL void nd_depthwise(const nd_channelwise *layer, const nd_signal *source
 {
     const nd_window *window = &layer->window;
     const nd_taps rows = nd_taps_of(&window->y, (int32_t)y);
+    if (nd_is_silent(window, rows, source))
+        return;
     for (int32_t x = 0; x < window->x.out; x++, sums += window->channels) {
         const nd_taps columns = nd_taps_of(&window->x, x);
         for (int32_t ky = rows.first; ky < rows.end; ky++) {
@@ -65,6 +84,8 @@ ND_KERNEL void nd_max_of_events(const nd_window *window, const nd_signal *source
                                 uint32_t *sums)
 {
     const nd_taps rows = nd_taps_of(&window->y, (int32_t)y);
+    if (nd_is_silent(window, rows, source))
+        return;
     for (int32_t x = 0; x < window->x.out; x++, sums += window->channels) {
         const nd_taps columns = nd_taps_of(&window->x, x);
         for (int32_t ky = rows.first; ky < rows.end; ky++) {

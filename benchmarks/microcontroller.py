@@ -1,0 +1,156 @@
+"""Instructions, flash and RAM of the C export on an emulated Cortex-M4. No board is run.
+
+    python benchmarks/microcontroller.py [dense] [convolution] [recordings]
+
+QEMU counts instructions exactly, so the figures do not depend on the machine or its load.
+"""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import snntorch as snn
+import torch
+from microcontroller_board import linked_sizes, run_frames, run_recording
+from timing import print_header, print_row
+from torch import nn
+
+import neurodeploy as nd
+from neurodeploy.ir import Array, Conv, Dense
+from neurodeploy.models import generators
+from neurodeploy.targets.c import footprint
+from neurodeploy.targets.c.source import Source
+from neurodeploy.targets.c.text import Constant, defines
+
+DATA = Path(__file__).parents[2] / "shared" / "data"
+SMLAD_LOOP = 21 / 16  # instructions for a weight in dense.c
+
+
+def leaky() -> nn.Module:
+    return snn.Leaky(0.9, init_hidden=True)
+
+
+def random_frames(steps: int, shape: tuple[int, ...], density: float, most: int = 1) -> Array:
+    rng = np.random.default_rng(0)
+    return rng.integers(1, most + 1, (steps, *shape)) * (rng.random((steps, *shape)) < density)
+
+
+def dense_program(weight_bits: int = 8) -> nd.Program:
+    """700-128-20: snnTorch's default Leaky, and a linear output."""
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(700, 128), leaky(), nn.Linear(128, 20))
+    with torch.no_grad():  # so that sparse input makes it fire too, and dense input not always
+        model[0].weight -= model[0].weight.mean(dim=1, keepdim=True)
+        model[0].bias += 0.12
+    return nd.compile(model, torch.zeros(1, 700), weight_bits=weight_bits)
+
+
+def rival_header(program: nd.Program) -> str:
+    """What dense.c needs. A word holds four inputs of a neuron, in the order that SXTB16 wants."""
+    first, second = Source(program.graph).plan.layers
+    parts: list[object] = [defines(HIDDEN=first.node.size, FIRST_MASK=f"{first.name}_mask")]
+    for name, layer in {"first": first, "second": second}.items():
+        (projection,) = layer.node.inputs
+        weight = projection.synapses.weight.astype(np.int8)
+        quads = weight.reshape(len(weight) // 4, 4, -1, 4)[..., [0, 2, 1, 3]].transpose(0, 2, 1, 3)
+        parts.append(Constant("uint32_t", f"{name}_weights", quads.ravel().view(np.uint32)))
+        parts.append(f"#define {name.upper()}_GAIN {2 ** max(projection.exponent, 0)}")
+        parts.append(f"#define {name.upper()}_ADVANCE {layer.name}_advance")
+    return "\n".join(map(str, parts))
+
+
+def mean_cost(program: nd.Program, folder: Path, x: Array, *flags: str) -> int:
+    raw, costs = run_frames(folder, x, *flags)
+    np.testing.assert_array_equal(raw, program.run(x[None]).raw[0].reshape(raw.shape))
+    return round(costs.mean())
+
+
+def firing(program: nd.Program, x: Array) -> str:
+    names = [node.name for node in program.graph.populations if node.threshold is not None]
+    return ", ".join(f"{each.mean():.0%}" for each in program.trace(x[None], names).signals)
+
+
+def dense(folder: Path) -> None:
+    program, small = dense_program(), dense_program(4)
+    program.export("c", folder)
+    small.export("c", folder / "4")
+    (folder / "rival.h").write_text(rival_header(program))
+    print_header("Input", "Firing", "Dense SMLAD", "Export", "With -Os", "Portable C", "4-bit")
+    for density, most in (0.05, 1), (0.5, 1), (0.05, 4):
+        x = random_frames(100, (700,), density, most)
+        rival = mean_cost(program, folder, x, "-DDENSE")
+        ours = [mean_cost(program, folder, x, flag) for flag in ("-O2", "-Os", "-DND_PORTABLE")]
+        ours.append(mean_cost(small, folder / "4", x))
+        title = f"{density:.0%}" + f", counts up to {most}" * (most > 1)
+        cells = (f"{each:,} ({rival / each:.1f}x)" for each in ours)
+        print_row(title, firing(program, x), f"{rival:,}", *cells)
+
+
+def convolution(folder: Path) -> None:
+    """2x32x32, 16 and 32 channels of 3x3, each with a max pool, and 10 outputs."""
+    torch.manual_seed(0)
+    model = nn.Sequential(
+        *(nn.Conv2d(2, 16, 3, padding=1), leaky(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(16, 32, 3, padding=1), leaky(), nn.MaxPool2d(2)),
+        *(nn.Flatten(), nn.Linear(2048, 10)),
+    )
+    with torch.no_grad():  # so that both layers fire
+        model[0].weight *= 3
+        model[3].weight *= 2
+    program = nd.compile(model, torch.zeros(1, 2, 32, 32))
+    program.export("c", folder)
+    print_header("Input", "Firing", "Export", "The dense loop's products alone")
+    for density in 0.05, 0.5:
+        x = random_frames(16, (2, 32, 32), density)
+        cost = mean_cost(program, folder, x)
+        print_row(f"{density:.0%}", firing(program, x), f"{cost:,}", f"{dense_floor(program):,}")
+
+
+def dense_floor(program: nd.Program) -> int:
+    """Calculated, and without any neuron, pool or copy of a window."""
+    wiring = [projection.synapses for _, projection in program.graph.projections()]
+    products = sum(s.weight[0].size * s.size_out for s in wiring if isinstance(s, Conv | Dense))
+    return round(products * SMLAD_LOOP)
+
+
+def recordings(folder: Path) -> None:
+    """From raw events to readouts, which must be those of the command `stream`."""
+    scene = folder / "scene.npy"
+    np.save(scene, generators.scene_events((2, 0), 64)[0])
+    print_header(
+        *("Model", "Recording", "Events", "Steps", "Mean", "Worst", "Dense products"),
+        *("Flash", "Reported", "RAM", "Reported"),
+    )
+    for name, path, sensor in [
+        ("regressor", DATA / "events/ball_dvxplorer/events.h5", (640, 480)),
+        ("localizer", scene, (64, 64)),
+        ("localizer", DATA / "events/dvxplorer.aedat4", (320, 240)),
+    ]:
+        if not path.exists():
+            print_row(name, f"{path.name} is absent")
+            continue
+        program, events = nd.compile(name), nd.read_events(path)
+        program.save(folder / "net.ndp")
+        program.export("c", folder)
+        command = [sys.executable, "-m", "neurodeploy", "stream", folder / "net.ndp", path]
+        command += ["--sensor", "x".join(map(str, sensor)), "-o", folder / "stream.csv"]
+        subprocess.run(command, check=True, capture_output=True)
+        rows = np.loadtxt(folder / "stream.csv", delimiter=",", skiprows=1, ndmin=2)
+        t_us, raw, _ = run_recording(folder, events, sensor, "-DSTEP_COSTS")
+        np.testing.assert_array_equal(t_us, rows[:, 0])
+        values = program.graph.outputs[0].in_model_units(raw[None])[0]
+        np.testing.assert_array_equal(values, rows[:, 1:].astype(np.float32))
+        costs = np.fromfile(folder / "costs.bin", np.uint32)
+        size, (flash, ram) = footprint.measure(Source.of(program)), linked_sizes(folder)
+        counts = [len(events), len(raw) * (program.period or 1), round(costs.mean()), costs.max()]
+        counts += [dense_floor(program), flash, size.flash, ram, size.ram]
+        print_row(name, path.name, *(f"{each:,}" for each in counts))
+
+
+if __name__ == "__main__":
+    parts = {each.__name__: each for each in (dense, convolution, recordings)}
+    for chosen in sys.argv[1:] or parts:
+        with tempfile.TemporaryDirectory() as place:
+            parts[chosen](Path(place))

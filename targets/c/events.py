@@ -1,0 +1,94 @@
+"""A program's binning, as the settings of runtime/events.c."""
+
+from dataclasses import dataclass
+from math import log2
+
+import numpy as np
+
+from neurodeploy.events.arrays import MAX_COORDINATE
+from neurodeploy.events.binning import Binning
+from neurodeploy.events.live import MAX_LAST_GAP_US, ClockGuard, Losses
+from neurodeploy.ir import Graph
+from neurodeploy.targets.c.text import RUNTIME, Member, comment, defines, filled, renamed
+from neurodeploy.targets.compiled import Compiled
+
+MOST_COUNTED = 2**16 - 1
+
+
+@dataclass(frozen=True)
+class Events:
+    binning: Binning
+    period: int
+    graph: Graph
+    keeps_counts: bool  # of its own, where the network's input does not hold them
+
+    @classmethod
+    def of(cls, compiled: Compiled, stores_input: bool) -> "Events | None":
+        """Only for a program that `stream` can feed with events."""
+        binning, node = compiled.settings.binning, compiled.graph.input
+        if not binning or not binning.bin_us or max(binning.frame) > MAX_COORDINATE + 1:
+            return None
+        if (node.scale or 1) > node.limit:  # not even one event is in its range
+            return None
+        holds_counts = stores_input and node.scale is None
+        return cls(binning, compiled.period, compiled.graph, not (binning.binary or holds_counts))
+
+    @property
+    def accumulates(self) -> bool:
+        return bool(self.period) and self.graph.answers_last
+
+    @property
+    def read_every(self) -> int:
+        """A readout over time that is left to the host needs every step."""
+        kinds = {host.kind for output in self.graph.outputs for host in output.host}
+        return self.period if self.accumulates and not kinds & {"max", "sum", "mean"} else 1
+
+    @property
+    def members(self) -> list[Member]:
+        groups = -(-self.graph.input.size // 32)
+        masks = [("closed", groups), ("touched", -(-groups // 32))]
+        counts = [Member("uint16_t", "counts", (32 * groups,))] * self.keeps_counts
+        return [*(Member("uint32_t", name, (words,)) for name, words in masks), *counts]
+
+    def header(self, name: str) -> str:
+        settings = [
+            f"#define NETWORK_BIN_US INT64_C({self.binning.bin_us})",
+            comment("The steps of a sample, after which the network is reset; 0 for never."),
+            f"#define NETWORK_PERIOD {self.period}",
+            comment("If this is 0, there is one readout at the end of each sample."),
+            defines(NETWORK_READS_EACH_STEP=self.read_every == 1),
+        ]
+        if sensor := self.binning.sensor:
+            settings.append(comment("The sensor that the program was compiled for."))
+            settings.append(
+                defines(NETWORK_SENSOR_WIDTH=sensor[0], NETWORK_SENSOR_HEIGHT=sensor[1])
+            )
+        return filled(
+            RUNTIME / "events.h",
+            name,
+            settings=renamed("\n".join(settings), name),
+            frame="\n".join(map(str, self.members)),
+        )
+
+    def code(self, name: str) -> str:
+        binning, scale = self.binning, self.graph.input.scale or 1
+        counts = np.arange(1, MOST_COUNTED + 1)
+        exponent = max(int(log2(scale)), -17)  # from there down, every count is 0
+        guard = ClockGuard(binning.bin_us or 1, Losses())
+        settings = defines(
+            ND_FRAME_CHANNELS=binning.frame[0],
+            ND_FRAME_HEIGHT=binning.frame[1],
+            ND_FRAME_WIDTH=binning.frame[2],
+            ND_TAKES_OFF=binning.polarity != "on",
+            ND_TAKES_ON=binning.polarity != "off",
+            ND_BINARY=binning.binary,
+            ND_MOST_EVENTS=(np.rint(counts * scale) <= self.graph.input.limit).sum(),
+            ND_COUNT_UP=max(exponent, 0),
+            ND_COUNT_DOWN=max(-exponent, 0),
+            ND_KEEPS_COUNTS=self.keeps_counts,
+            ND_FILLS_SAMPLE=self.accumulates,
+            ND_JUMP_US=f"INT64_C({guard.jump_us})",
+            ND_MAX_GAP_US=f"INT64_C({guard.max_gap_us})",
+            ND_MAX_LAST_GAP_US=f"INT64_C({MAX_LAST_GAP_US})",
+        )
+        return filled(RUNTIME / "events.c", name, settings=settings)

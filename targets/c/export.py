@@ -1,0 +1,88 @@
+"""A folder with network.h and network.c, a self-test, and what build systems need to find them."""
+
+import re
+from contextlib import ExitStack
+from pathlib import Path
+
+from neurodeploy.errors import NeurodeployError, refuse_all
+from neurodeploy.files import PathLike, as_path, make_folder, writing
+from neurodeploy.targets.c import footprint
+from neurodeploy.targets.c.header import header, meaning
+from neurodeploy.targets.c.selftest import selftest
+from neurodeploy.targets.c.source import Source
+from neurodeploy.targets.compiled import Compiled
+
+FOLDER = Path(__file__).with_name("folder")
+SIGNATURE = b"Written by neurodeploy"  # near the top of every file
+# The runtime's and the layers' own prefixes, and headers that a network's would hide.
+TAKEN = (
+    r"nd(_.*)?|layer\d.*|selftest|std(arg|atomic|bool|def|int|io|lib)|strings?|assert|complex|"
+    r"ctype|errno|features|fenv|float|inttypes|limits|locale|math|setjmp|signal|time|wchar"
+)
+
+
+def write_folder(compiled: Compiled, path: PathLike, name: str = "network") -> list[str]:
+    _check_name(name)
+    source, folder = Source.of(compiled, name), as_path(path)
+    refuse_all(footprint.violations(compiled))
+    files = {
+        f"{name}.h": header(source),
+        f"{name}.c": source.code(),
+        f"selftest/{name}_test.c": selftest(source),
+        **_build_files(folder, name),
+    }
+    if others := [file for file in files if (folder / file).exists() and not _ours(folder / file)]:
+        raise NeurodeployError(
+            f"{path} has its own {' and '.join(others)}, which would be lost. Choose another "
+            "folder, such as a new one inside it."
+        )
+    with ExitStack() as stack:  # no file is replaced until all are complete
+        for file, text in files.items():
+            make_folder((folder / file).parent)
+            stack.enter_context(writing(folder / file)).write_text(text, "ascii")
+
+    graph, notes = compiled.graph, footprint.describe(source)
+    for index, output in enumerate(graph.outputs):
+        notes.append(f"Output {index}: {meaning(output, name, index)}")
+    if graph.input.scale:
+        notes.append(f"Feed {name}_add with round(x * {graph.input.scale:g}).")
+    if coding := compiled.settings.coding:
+        notes.append(f"Your code must turn an image into the steps of the coding '{coding}'.")
+    elif compiled.settings.static:
+        notes.append(f"Feed a sample's input again in each of its {compiled.settings.steps} steps.")
+    if compiled.settings.binning and not compiled.settings.binning.bin_us:
+        notes.append("To bin raw events on the device, compile with --bin, such as --bin 1ms.")
+    if not source.events and compiled.period:
+        notes.append(f"A sample has {compiled.period} steps. Call {name}_reset before each.")
+    return [*notes, f"Check it in {folder} with make test, or make qemu for a Cortex-M4."]
+
+
+def _check_name(name: str) -> None:
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,39}", name):
+        raise NeurodeployError(
+            f"--name is {name!r}. It begins names in C, so give a letter and then up to 39 "
+            "letters, digits or underscores."
+        )
+    if re.fullmatch(TAKEN, name.lower()):
+        raise NeurodeployError(f"--name is '{name}', which C or the export uses. Try my_{name}.")
+
+
+def _build_files(folder: Path, name: str) -> dict[str, str]:
+    """They name every network in the folder, so that several can share one."""
+    beside = {each.stem for each in folder.glob("*.h") if _ours(each)}
+    names = sorted({name} | {each for each in beside if each.isidentifier() and each.isascii()})
+    return {
+        file.relative_to(FOLDER).as_posix(): file.read_text("ascii")
+        .replace("@networks@", " ".join(names))
+        .replace("@name@", name)
+        for file in sorted(FOLDER.rglob("*"))
+        if file.is_file()
+    }
+
+
+def _ours(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return SIGNATURE in file.read(400)
+    except OSError:
+        return False

@@ -1,0 +1,61 @@
+"""network.h: the sizes, the units and the state."""
+
+from math import prod
+
+from neurodeploy.ir import Output
+from neurodeploy.targets.c.source import Source
+from neurodeploy.targets.c.text import RUNTIME, as_float, comment, filled, quoted
+
+
+def header(source: Source) -> str:
+    spikes, graded = source.queue_lengths
+    return filled(
+        RUNTIME / "interface.h",
+        source.name,
+        sizes="\n".join([*_input(source), *_outputs(source)]),
+        queue=f"uint32_t spike_rows[{spikes}];\n{source.name}_graded_row graded_rows[{graded}];",
+        state="\n".join(map(str, source.members)),
+        events=source.events.header(source.name) if source.events else "",
+    )
+
+
+def meaning(output: Output, name: str, index: int) -> str:
+    """How the integers become the model's answer."""
+    if output.gains:
+        text = f"multiply value i by {name}_scales{index or ''}[i] for the model's units"
+    else:
+        text = f"multiply by {name.upper()}_SCALE{index or ''} ({output.scale:.9g}) for the "
+        text += "model's units"
+    text += ", and divide by the steps since the reset." if output.answer == "mean" else "."
+    if output.host:
+        text += f" Your code must then apply {', then '.join(map(str, output.host))}."
+    return text + " The model's answer is that of a sample's last step." * (output.answer != "each")
+
+
+def _input(source: Source) -> list[str]:
+    node, macro, bounds = source.graph.input, source.name.upper(), source.plan.input.bounds
+    values = f"x * {macro}_INPUT_SCALE, rounded half to even" if node.scale else "whole counts"
+    return [
+        comment(f"The input has the shape {node.shape}. Its values are {values}."),
+        f"#define {macro}_INPUTS {node.size}",
+        f"#define {macro}_INPUT_MIN ({int(bounds.low)})",
+        f"#define {macro}_INPUT_MAX {int(bounds.high)}",
+        f"#define {macro}_INPUT_SCALE {as_float(node.scale or 1)}",
+    ]
+
+
+def _outputs(source: Source) -> list[str]:
+    graph, name, macro = source.graph, source.name, source.name.upper()
+    lines = ["", f"#define {macro}_OUTPUT_COUNT {len(graph.outputs)}"]
+    for index, output in enumerate(graph.outputs):
+        number, size = index or "", prod(output.shape)
+        title = f"Output {index}, {quoted(graph.output_names[index])}, of shape {output.shape}"
+        lines += [
+            "",
+            comment(f"{title}: {meaning(output, name, index)}"),
+            f"#define {macro}_OUTPUTS{number} {size}",
+            f"extern const float {name}_scales{number}[{size}];"
+            if output.gains
+            else f"#define {macro}_SCALE{number} ({as_float(output.scale)})",
+        ]
+    return lines

@@ -1,0 +1,154 @@
+"""From raw events to readouts, the device does what a stream does."""
+
+from dataclasses import replace
+
+import microcontroller_board as board
+import numpy as np
+import pytest
+import torch
+from c_tools import build_and_run, need, run_main
+from recordings import random_events
+from snn_models import leaky, lively
+from torch import nn
+
+import neurodeploy as nd
+from neurodeploy.events.arrays import EVENT
+from neurodeploy.ir import Host
+
+SENSOR = (16, 12)
+
+
+def on_device(program, events, folder, tool="gcc", sensor=SENSOR):
+    program.export("c", folder)
+    board.write_recording(folder, events, sensor)
+    build_and_run(folder, tool, board.FIRMWARE / "recording.c")
+    return board.read_readouts(folder)
+
+
+def assert_streams_alike(program, events, folder, tool="gcc", live=False, sensor=SENSOR):
+    """A live stream gets its events one by one, as the device does."""
+    stream, times, values = program.stream(sensor=sensor, live=live, allow_overflow=True), [], []
+    for chunk in [*np.split(events, len(events) if live else 1), None]:
+        values.append(stream.flush() if chunk is None else stream.push(chunk))
+        times.append(stream.last.t_us)
+    t_us, raw, counts = on_device(program, events, folder, tool, sensor)
+    np.testing.assert_array_equal(t_us, np.concatenate(times))
+    ours = program.graph.outputs[0].in_model_units(raw[None])[0]
+    np.testing.assert_array_equal(ours, np.concatenate(values))
+    assert len(np.unique(raw, axis=0)) > 2
+    return stream, counts
+
+
+def with_settings(program, **changes):
+    return replace(program, settings=replace(program.settings, **changes))
+
+
+def with_output(program, **changes):
+    outputs = (replace(program.graph.outputs[0], **changes),)
+    return replace(program, graph=replace(program.graph, outputs=outputs))
+
+
+@pytest.fixture(scope="module")
+def dense():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Flatten(), nn.Linear(96, 9), leaky(0.8), nn.Linear(9, 3))
+    return nd.compile(lively(model), torch.zeros(1, 2, 6, 8), bin="1ms", sensor="16x12")
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"binary": True, "polarity": "on"},
+        {"frame": (1, 12, 8), "polarity": "off", "bin_us": 777},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("model", ["dense", "tracker"])
+def test_each_binning(model, changes, request, tmp_path):
+    program = request.getfixturevalue(model)
+    program = with_settings(program, binning=replace(program.binning, **changes))
+    events = random_events(start_us=-12_345 if changes else 1_778_673_163_573_750)
+    events["t"][100::50] -= 2500
+    stream, counts = assert_streams_alike(program, events, tmp_path, "clang")
+    assert counts[0] >= stream.tally.late > 0 and counts[1:] == [0, 0]
+
+
+@pytest.mark.parametrize("scale", [4.0, 0.25])
+def test_counts_into_a_real_valued_input(dense, scale, tmp_path):
+    first, *others = dense.graph.nodes
+    graph = replace(dense.graph, nodes=(replace(first, scale=scale), *others))
+    assert_streams_alike(replace(dense, graph=graph), random_events(9000), tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["accumulator", "fixed length"])
+def test_a_sample_is_read_and_reset_on_the_device(tracker, kind, tmp_path):
+    program = with_settings(tracker, steps=7, fixed_steps=kind == "fixed length")
+    program = with_output(program, answer="last" if kind == "accumulator" else "each")
+    assert_streams_alike(program, random_events(), tmp_path, "m4")
+
+
+def test_a_readout_over_time_is_given_every_step(tracker, tmp_path):
+    program = with_output(with_settings(tracker, steps=7), answer="last", host=(Host("max"),))
+    t_us, raw, _ = on_device(program, random_events(), tmp_path)
+    stream = program.stream()
+    expected = np.concatenate([stream.push(random_events()), stream.flush()])
+    samples = program.graph.outputs[0].in_model_units(raw.reshape(-1, 7, 2))
+    np.testing.assert_array_equal(samples[:, -1], expected)
+    assert (np.diff(t_us) == 1000).all()
+
+
+@pytest.mark.parametrize("model, steps", [("dense", None), ("tracker", 5)])
+def test_bad_events_wild_times_and_restarts(model, steps, request, tmp_path):
+    program = with_settings(request.getfixturevalue(model), steps=steps)
+    program = with_output(program, answer="last" if steps else "each")
+    first, *others = program.graph.nodes
+    graph = replace(program.graph, nodes=(replace(first, limit=5), *others))
+    starts = [2**62 - 9000, 5_000_000, 5_300_000, 0, 2**50, -(2**62) + 1]
+    events = np.concatenate([random_events(120, 8000, start_us=t, seed=t % 7) for t in starts])
+    events[30:45] = events[30]  # a burst
+    events["t"][[10, 130, 260, 390, 391, 500, -1]] = 0, 2**40, 9**8, 2**63 - 1, -(2**63), -7, 9**12
+    events["x"][[5, 200]], events["y"][[6, 201]] = (-1, 16), (2**31 - 1, 12)
+    events["p"][[7, 8]] = 7, -1
+    program = replace(program, graph=graph)
+    stream, (_, dropped, restarts) = assert_streams_alike(program, events, tmp_path, live=True)
+    losses = stream.losses
+    assert dropped == losses.bad_events + losses.wild_events + losses.burst_events
+    assert restarts == losses.restarts
+    assert losses.wild_events > 3 and losses.restarts > 3 and losses.burst_events
+
+
+def test_no_event_gives_no_readout(dense, tmp_path):
+    assert not len(on_device(dense, np.empty(0, EVENT), tmp_path)[0])
+
+
+def test_the_devices_own_clock_closes_the_bins_of_a_silent_sensor(dense, tmp_path):
+    dense.export("c", tmp_path)
+    main = """
+        #include <stdio.h>
+        #include "network.h"
+        static void show(void *context, int64_t t_us, const int32_t *raw) {
+            (void)context, (void)raw, printf("%d ", (int)t_us);
+        }
+        int main(void) {
+            static network_stream stream;
+            network_open(&stream, 16, 12, show, NULL);
+            network_until(&stream, 9000);      /* before any event */
+            network_event(&stream, 1500, 3, 3, 1);
+            network_until(&stream, 3999);
+            network_until(&stream, INT64_MAX);
+            network_until(&stream, INT64_C(1) << 50);
+            network_until(&stream, INT64_MIN);
+            network_event(&stream, 4000, 3, 3, 1);
+            return (int)(stream.late + stream.dropped + stream.restarts);
+        }
+    """
+    assert run_main(tmp_path, "gcc", main) == "2000 3000 4000 "
+
+
+@pytest.mark.slow
+def test_a_real_recording_through_the_localizer_on_a_cortex_m4(shared, tmp_path):
+    need("m4")
+    events = np.asarray(nd.read_events(shared / "events/ball_dvxplorer/events.h5"))
+    program = nd.compile("localizer")
+    assert_streams_alike(program, events, tmp_path, "m4", sensor=(640, 480))
