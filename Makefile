@@ -32,6 +32,7 @@ bench: .venv/installed
 	.venv/bin/python benchmarks/simulator.py
 	.venv/bin/python benchmarks/streaming.py
 	.venv/bin/python benchmarks/waits.py
+	.venv/bin/python benchmarks/microcontroller.py
 
 .venv-demo/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-demo

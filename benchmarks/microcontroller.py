@@ -19,7 +19,6 @@ from torch import nn
 
 import neurodeploy as nd
 from neurodeploy.ir import Array, Conv, Dense
-from neurodeploy.models import generators
 from neurodeploy.targets.c import footprint
 from neurodeploy.targets.c.source import Source
 from neurodeploy.targets.c.text import Constant, defines
@@ -117,15 +116,12 @@ def dense_floor(program: nd.Program) -> int:
 
 def recordings(folder: Path) -> None:
     """From raw events to readouts, which must be those of the command `stream`."""
-    scene = folder / "scene.npy"
-    np.save(scene, generators.scene_events((2, 0), 64)[0])
     print_header(
         *("Model", "Recording", "Events", "Steps", "Mean", "Worst", "Dense products"),
         *("Flash", "Reported", "RAM", "Reported"),
     )
     for name, path, sensor in [
         ("regressor", DATA / "events/ball_dvxplorer/events.h5", (640, 480)),
-        ("localizer", scene, (64, 64)),
         ("localizer", DATA / "events/dvxplorer.aedat4", (320, 240)),
     ]:
         if not path.exists():

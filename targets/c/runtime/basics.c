@@ -1,7 +1,5 @@
 /* ---- Basics: what the compiler offers, and packed constants ---- */
 
-#include <stddef.h>
-
 #if defined(__GNUC__) /* clang too */
 #define ND_INLINE static inline __attribute__((always_inline, unused))
 #define ND_RARELY(condition) __builtin_expect(!!(condition), 0)

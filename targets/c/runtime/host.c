@@ -1,7 +1,5 @@
 /* The back end's side of the shared library: whole frames in, and every output back. */
 
-#include <stddef.h>
-
 #include "network.h"
 
 size_t state_bytes(void)

@@ -12,6 +12,7 @@
 #ifndef NETWORK_H
 #define NETWORK_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 #ifdef __cplusplus

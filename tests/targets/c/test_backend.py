@@ -1,6 +1,10 @@
 import numpy as np
 import pytest
+import torch
+from c_tools import build_and_run
 from recordings import as_csv, random_events
+from snn_models import leaky
+from torch import nn
 
 import neurodeploy as nd
 from neurodeploy.targets.c.session import find_compiler
@@ -14,6 +18,31 @@ def test_it_runs_and_validates(classifier):
     assert np.ptp(expected)
     np.testing.assert_array_equal(program.run(x[:5], "c").raw, expected)
     assert nd.validate(program, x, y, backend="c").backend.identical
+
+
+class Pooling(nn.Module):
+    """snnTorch's tutorial pools currents. This also has named outputs, one through a softmax."""
+
+    def __init__(self):
+        super().__init__()
+        self.features = nn.Sequential(nn.Conv2d(1, 5, 3), nn.MaxPool2d(2), leaky(0.5), nn.Flatten())
+        self.head = nn.Linear(5 * 3 * 4, 3)
+
+    def forward(self, x):
+        spikes = self.features(x)
+        return {"classes": self.head(spikes).softmax(-1), "spikes": spikes}
+
+
+def test_real_valued_input_maxima_of_currents_and_several_outputs(tmp_path):
+    torch.manual_seed(0)
+    x = np.random.default_rng(0).normal(size=(6, 8, 1, 8, 10)).astype(np.float32)
+    program = nd.compile(Pooling(), x[:1, 0], calibrate=x)
+    ours, theirs = program.run(x, "c"), program.run(x)
+    for one, other in zip(ours.raws + ours.outputs, theirs.raws + theirs.outputs, strict=True):
+        assert np.ptp(other)
+        np.testing.assert_array_equal(one, other)
+    assert "must then apply softmax" in " ".join(program.export("c", tmp_path))
+    assert "passed" in build_and_run(tmp_path, "gcc", "selftest/network_test.c")
 
 
 def test_it_streams(files, cli):
