@@ -109,22 +109,21 @@ def build_program(
     """The passes. `x` is what `calibration_samples` gives."""
     network, settings = source.network, source.settings
     bits = checked_bits(profile, weight_bits)
-    refuse_all([*limits.violations(network, profile), *cores.violations(network, profile, bits)])
+    refuse_all(list(limits.violations(network, profile)))
     horizon = settings.steps or (source.likely_steps and max(4 * source.likely_steps, 64))
     as_is = source.is_integer and bits >= 8
     options = quantize.Options(bits, not profile.programmable_neurons, horizon, as_is)
     quantized = quantize.quantize(network, options, x, thread_count(None))
-    graph = (
-        quantized.graph
-        if profile.programmable_neurons
-        else stock.use_stock_neurons(quantized.graph)
-    )
+    graph, scales = quantized.graph, quantized.scales
+    if not profile.programmable_neurons:
+        graph, scales = stock.restate(graph, scales)
     verify(graph)
-    notes = (*source.notes, *quantized.notes, *limits.hardware_notes(graph, profile))
+    refuse_all(list(cores.violations(graph, profile, bits)))
+    notes = (*source.notes, *quantized.notes)
     program = Program(
         quantized.network,
         graph,
-        quantized.scales,
+        scales,
         profile,
         bits,
         settings,

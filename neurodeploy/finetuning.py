@@ -139,13 +139,12 @@ def _recompiled(
     network, changes = program.tuned or program.network, list[str]()
     if not profile.maximum_of_currents:
         network = adapt.pool_after_neurons(network, changes)
-    resetting = [
-        node
-        for node in network.populations
-        if node.threshold is not None and node.reset.startswith(("sub", "zero-"))
-    ]
-    replaced = resetting if reset_to_zero else limits.unsupported_resets(network, profile)
-    network = adapt.replace_resets(network, [node.name for node in replaced], changes)
+    if reset_to_zero:
+        network = adapt.reset_to_zero(network, changes)
+        if not profile.programmable_neurons:
+            network = adapt.share_parameters(network, changes)
+    lacking = [node.name for node in limits.unsupported_resets(network, profile)]
+    network = adapt.replace_resets(network, lacking, changes)
     bits = min(program.weight_bits, profile.weight_bits) if weight_bits is None else weight_bits
     x = calibration_samples(network, program.settings, data)
     return build_program(Source(network, program.settings), profile, bits, x), changes

@@ -16,6 +16,7 @@ class Backend:
     export: str = ""  # a function (compiled, path, **options) that returns notes for the user
     options: tuple[str, ...] = ()  # of the export
     obstacles: str = ""  # a function (graph) that lists what the back end refuses
+    verdict: str = ""  # a function (compiled, **options): where the export stands on a Loihi 2
     counts_overflows: bool = False  # for the others, the simulator runs beside them
     floats: bool = False  # it runs the Network, from before quantization
 
@@ -40,11 +41,15 @@ BACKENDS = {
     "lava": Backend(
         session="neurodeploy.targets.lava.session:LavaSession",
         export="neurodeploy.targets.lava.export:write_folder",
+        options=("convolutions", "sample_steps"),
+        verdict="neurodeploy.targets.lava.export:verdict",
         obstacles="neurodeploy.targets.lava.netlist:obstacles",
     ),
     "netx": Backend(
         session="neurodeploy.targets.netx.export:NetxSession",
         export="neurodeploy.targets.netx.export:write_netx",
+        options=("sample_steps",),
+        verdict="neurodeploy.targets.netx.export:verdict",
         obstacles="neurodeploy.targets.netx.export:obstacles",
     ),
     "onnx": Backend(

@@ -73,4 +73,4 @@ def compile(
     keywords["lost"] = parse_lost(lost) if lost else None
     program = compiler.compile(source, **keywords, read_options=options)
     program.save(out)
-    show_program(program, json, f"Wrote {out}", [])  # its notes were logged
+    show_program(program, json, f"Wrote {out}", [], out)  # its notes were logged

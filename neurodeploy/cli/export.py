@@ -18,11 +18,20 @@ def export(
     name: Annotated[
         str | None, Option(help="C: the prefix of its files and functions. By default, network.")
     ] = None,
+    convolutions: Annotated[
+        str | None, Option(help="Lava: hold them in conv (the default) or sparse processes.")
+    ] = None,
+    sample_steps: Annotated[
+        int | None, Option(help="Lava and netx: restart after so many steps; 0 for a stream.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Write a program for another tool."""
     from neurodeploy.program import load
+    from neurodeploy.reporting import chip
 
     check_output(out, net)
-    notes = load(net).export(format, out, step, name=name)
-    show(json, {"path": str(out), "notes": notes}, lines=[f"Wrote {out}", *notes])
+    program, options = load(net), {"convolutions": convolutions, "sample_steps": sample_steps}
+    notes = chip.naming(program.export(format, out, step, name=name, **options), net)
+    verdict = chip.describe(program, format, net, **options) if json else None
+    show(json, {"path": str(out), "notes": notes, "chip": verdict}, lines=[f"Wrote {out}", *notes])

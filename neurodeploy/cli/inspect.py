@@ -15,12 +15,12 @@ def inspect(
     options: Any = None,
 ) -> None:
     """Describe a program, a NIR graph or a recording."""
-    from neurodeploy.events.reading import READERS
+    from neurodeploy.events.reading import ENDINGS
     from neurodeploy.program import load
     from neurodeploy.reporting import inspection
     from neurodeploy.reporting.tables import Table, facts
 
-    if file.suffix.lower() in READERS:
+    if file.suffix.lower() in ENDINGS:
         found = inspection.describe_recording(file, options)
         show(
             json,
@@ -42,20 +42,22 @@ def inspect(
         show(json, found, [Table(str(file), ["node", "type", "from", "arrays"], rows)], lines)
     else:
         program = load(file)
-        show_program(program, json, str(file), list(program.notes))
+        show_program(program, json, str(file), list(program.notes), file)
 
 
-def show_program(program: Any, json: bool, title: str, notes: list[str]) -> None:
+def show_program(
+    program: Any, json: bool, title: str, notes: list[str], path: Path | None = None
+) -> None:
     from neurodeploy.reporting.inspection import describe_program
     from neurodeploy.reporting.tables import Table, core_use, facts
-    from neurodeploy.targets.loihi import cores
+    from neurodeploy.targets.loihi.cores import map_cores
 
     def span(pair: list[int] | None) -> str:
         return (
             "-" if not pair else str(pair[0]) if pair[0] == pair[1] else f"{pair[0]} to {pair[1]}"
         )
 
-    found, node, settings = describe_program(program), program.graph.input, program.settings
+    found, node, settings = describe_program(program, path), program.graph.input, program.settings
     rows = [
         [
             layer["name"],
@@ -74,7 +76,7 @@ def show_program(program: Any, json: bool, title: str, notes: list[str]) -> None
         )
     ]
     if limits := program.target.cores:
-        tables.append(core_use(cores.map_cores(program.graph, limits, program.weight_bits)))
+        tables.append(core_use(map_cores(program.graph, limits, program.weight_bits)))
     values = (
         f"real values up to +/-{node.limit / node.scale:g}"
         if node.scale
@@ -92,6 +94,7 @@ def show_program(program: Any, json: bool, title: str, notes: list[str]) -> None
     }
     lines = [f"Note: {note}" for note in notes]
     lines += [
-        "The core count is an estimate; docs/targets.md and --json give its assumptions."
+        "The core count is an estimate; docs/loihi.md and --json give its assumptions."
     ] * bool(limits)
+    lines += found["chip"]["lines"] if found["chip"] else []
     show(json, found, [*tables, facts(title, overview)], lines)

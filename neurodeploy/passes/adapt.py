@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from neurodeploy.ir import (
+    Conv,
     Graph,
     Max,
     Node,
@@ -26,6 +27,70 @@ def replace_resets(network: Graph, names: list[str], notes: list[str]) -> Graph:
         if isinstance(node, Population) and node.name in names:
             nodes[index] = replace(node, reset=Reset.ZERO, v_reset=np.zeros(1, np.float32))
             notes.append(f"'{node.name}' now resets to zero at once, in place of '{node.reset}'.")
+    return replace(network, nodes=tuple(nodes))
+
+
+def reset_to_zero(network: Graph, notes: list[str]) -> Graph:
+    """The same for every population whose spikes matter."""
+    network = _back_from_u(network)
+    outputs, names = {output.source for output in network.outputs}, []
+    for node in network.populations:
+        states = [isinstance(each, State) for each in network.readers(node.name)]
+        if node.threshold is None or (node.reset is Reset.ZERO and not node.v_reset.any()):
+            continue
+        if node.reset is not Reset.NONE or not any(states):
+            names.append(node.name)
+        elif node.name in outputs or not all(states):
+            notes.append(
+                f"'{node.name}' still never resets, since its membrane is read beside its spikes. "
+                "To keep only one of the two, compile with --outputs."
+            )
+    return replace_resets(network, names, notes)
+
+
+def _back_from_u(network: Graph) -> Graph:
+    """A current that alone has memory becomes the membrane: loihi/stock.py, in reverse."""
+    held = {node.name for node in network.populations if node.alpha.any() and not node.beta.any()}
+
+    def moved(node: Node) -> Node:
+        if isinstance(node, State) and node.source in held:
+            return replace(node, variable="v")
+        if not isinstance(node, Population) or node.name not in held:
+            return node
+        inputs = tuple(p for p in node.inputs if (p.source, p.label) != (node.name, "reset"))
+        rule = Reset.NONE if inputs == node.inputs else Reset.SUBTRACT_DELAYED
+        return replace(node, inputs=inputs, alpha=node.beta, beta=node.alpha, reset=rule)
+
+    return replace(network, nodes=tuple(map(moved, network.nodes)))
+
+
+def share_parameters(network: Graph, notes: list[str]) -> Graph:
+    """One pair of decays and one threshold, which is not negative, for each population."""
+
+    def shared(node: Population) -> Population:
+        for name in "alpha", "beta":
+            if np.ptp(values := getattr(node, name)):
+                node = replace(node, **{name: values.mean(keepdims=True)})
+                notes.append(f"'{node.name}' now has one {name}, the mean: {values.mean():.4g}.")
+        if node.threshold is None or (not np.ptp(node.threshold) and node.threshold[0] >= 0):
+            return node
+        level = np.abs(node.threshold).mean(keepdims=True)
+        notes.append(f"'{node.name}' now has one threshold: {level[0]:.4g}.")
+        convolved = any(isinstance(each.synapses, Conv) for each in node.inputs)
+        read = any(isinstance(each, State) for each in network.readers(node.name))
+        if read or node.threshold.min() <= 0 or (convolved and len(node.threshold) > node.shape[0]):
+            return replace(node, threshold=level)
+        gain = spread(level / node.threshold, node.size)  # which changes no spike
+        inputs = [
+            replace(each, synapses=compose.compose(OneToOne(gain), each.synapses) or each.synapses)
+            for each in node.inputs
+        ]
+        bias, drive = (
+            compact(spread(each, node.size) * gain, node.shape) for each in (node.bias, node.drive)
+        )
+        return replace(node, inputs=tuple(inputs), threshold=level, bias=bias, drive=drive)
+
+    nodes = [shared(node) if isinstance(node, Population) else node for node in network.nodes]
     return replace(network, nodes=tuple(nodes))
 
 

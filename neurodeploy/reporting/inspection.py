@@ -14,15 +14,16 @@ from neurodeploy.frontend.nir.reader import read_nir
 from neurodeploy.ir import Node, Population, ranges
 from neurodeploy.ir.widths import DECAY_ONE, STATE_MAX, STATE_UNIT
 from neurodeploy.program import Program
+from neurodeploy.reporting import chip
 from neurodeploy.serialization import to_plain
 from neurodeploy.targets import backends
-from neurodeploy.targets.lava import netlist
 from neurodeploy.targets.loihi import cores
+from neurodeploy.targets.loihi.lowering import lower
 
 
-def describe_program(program: Program) -> dict[str, Any]:
-    graph, limits = program.graph, program.target.cores
-    bounds, late = ranges.signal_ranges(graph), netlist.latencies(graph)
+def describe_program(program: Program, path: PathLike | None = None) -> dict[str, Any]:
+    graph, limits, steps = program.graph, program.target.cores, program.settings.steps or 0
+    bounds, outputs = ranges.signal_ranges(graph), [each.source for each in graph.outputs]
     refusals = {name: backends.BACKENDS[name].refusals(graph) for name in backends.names("export")}
     return {
         "kind": "program",
@@ -36,7 +37,8 @@ def describe_program(program: Program) -> dict[str, Any]:
         "mapping_assumptions": list(cores.ASSUMPTIONS) if limits else None,
         "latency_steps": None
         if refusals["lava"]
-        else max(late[each.source] for each in graph.outputs),
+        else max(each.latency for each in lower(graph, outputs, steps).signals),
+        "chip": None if refusals["lava"] else chip.describe(program, "lava", path),
         "exports": [name for name, found in refusals.items() if not found],
         "refused_exports": {name: found[0] for name, found in refusals.items() if found},
         "notes": list(program.notes),

@@ -7,6 +7,7 @@ from typing import Any
 ADDED_IN_2: dict[str, dict[str, Any]] = {
     "Program": {"name": None, "calibrated": None, "checked_steps": None},
     "Output": {"host": [], "name": None, "position": None, "gains": []},
+    "Cores": {"axons": 16_000, "synapse_words": 12_000},
     "Graph": {"layers": None},
     "Settings": {"fixed_steps": False, "time_first": None},
     "Profile": {"board": None},

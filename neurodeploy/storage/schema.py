@@ -44,7 +44,7 @@ RECORDS: dict[str, tuple[type, str]] = {
         "name weight_bits programmable_neurons maximum_of_currents long_cycles max_delay "
         "cores energy board",
     ),
-    "Cores": (Cores, "neurons memory_bytes per_chip chips"),
+    "Cores": (Cores, "neurons memory_bytes per_chip chips axons synapse_words"),
     "Board": (Board, "flash_bytes ram_bytes"),
     "Prices": (Prices, "accumulate_pj multiply_accumulate_pj neuron_update_pj"),
 }

@@ -1,56 +1,124 @@
 """A folder that runs a Program with only lava-nc and NumPy: the back end's own code, and data."""
 
 import shutil
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from neurodeploy.errors import NeurodeployError
+from neurodeploy.errors import NeurodeployError, check_choice, refuse_all
 from neurodeploy.files import PathLike, as_path, make_folder, writing
-from neurodeploy.ir import Graph
+from neurodeploy.ir import Conv, Graph, Max, Sum
 from neurodeploy.sim.engine import Engine
 from neurodeploy.sim.trace import encode
 from neurodeploy.targets.compiled import Compiled
-from neurodeploy.targets.lava import netlist
-from neurodeploy.targets.lava.session import WORKER, save_netlist
+from neurodeploy.targets.lava import netlist, reading
+from neurodeploy.targets.lava.session import WORKER
+from neurodeploy.targets.loihi import chip
+from neurodeploy.targets.loihi.images import synapse_count
+from neurodeploy.targets.loihi.lowering import Netlist, lower
 
-CODE = ("custom.py", "network.py", "run.py")
+CODE = (
+    *(WORKER / name for name in ("custom.py", "host.py", "network.py", "run.py", "walk.py")),
+    Path(chip.__file__),
+)
+MAX_SPARSE = 120_000_000  # synapses: all that a chip holds, by Intel's technology brief
+VECTOR_STEPS = 512  # at most, in a sample of the test vector
+STREAM_STEPS = 48
 
 
-def write_folder(compiled: Compiled, path: PathLike) -> list[str]:
-    graph, period = compiled.graph, compiled.period
+def verdict(compiled: Compiled, **options: Any) -> chip.Verdict:
+    return _verdict(compiled, _lowered(compiled, [], **options))
+
+
+def write_folder(compiled: Compiled, path: PathLike, **options: Any) -> list[str]:
+    graph, folder = compiled.graph, as_path(path)
     watch = [output.source for output in graph.outputs]
-    lowered = netlist.lower(graph, watch)
-    lowered.period = period
-    for port, output in zip(lowered.outputs, graph.outputs, strict=True):
-        port |= {"shape": output.shape, "scale": output.scale}
-    folder = as_path(path)
-    if not (folder / "network.npz").exists() and any((folder / name).exists() for name in CODE):
-        raise NeurodeployError(f"{path} has its own {' or '.join(CODE)}. Choose another folder.")
-    make_folder(folder)
-    with writing(folder / "network.npz") as weights, writing(folder / "test_vector.npz") as vector:
-        save_netlist(lowered, weights)
-        np.savez_compressed(vector, **_test_vector(graph, watch, min(period or 16, 100)))
-    for name in CODE:
-        with writing(folder / name) as partial:
-            shutil.copyfile(WORKER / name, partial)
-    latency = lowered.outputs[0]["latency"]
-    notes = [
-        f"Check it with: python {folder / 'run.py'} (Python 3.10, lava-nc 0.10.0, NumPy 1.26).",
-        f"The output is {latency} steps late; multiply it by {graph.outputs[0].scale:.9g} for the "
-        "model's units.",
+    watch += [
+        node.name
+        for node in graph.nodes
+        if isinstance(node, Sum | Max) or getattr(node, "threshold", None) is not None
+        if node.name not in watch
     ]
-    return notes + [f"Feed it round(x * {graph.input.scale or 1:g})."] * bool(graph.input.scale)
+    lowered = _lowered(compiled, watch, **options)
+    other = lower(graph, watch, int(not lowered.steps), options.get("convolutions", "conv"))
+    foreign = [file.name for file in CODE if (folder / file.name).exists()]
+    if foreign and not (folder / "network.npz").exists():
+        raise NeurodeployError(f"{path} has its own {foreign[0]}. Choose another folder.")
+    vector = _test_vector(graph, watch, lowered.steps)
+    make_folder(folder)
+    with ExitStack() as stack:  # all are complete before any replaces an earlier export's
 
+        def partial(name: str) -> Path:
+            return stack.enter_context(writing(folder / name))
 
-def _test_vector(graph: Graph, watch: list[str], steps: int) -> dict:
-    """Two samples, to test the reset between them; as dense as it takes to vary the output."""
-    engine, rng, node = Engine(graph), np.random.default_rng(0), graph.input
-    unit = node.limit // 16 / node.scale if node.scale else 1
-    for density, level in (0.02, 1), (0.2, 1), (0.5, 4), (0.5, 15):
-        x = (rng.random((2, steps, node.size)) < density) * (
-            level * unit if node.scale else min(level, node.limit)
+        netlist.save(
+            partial("network.npz"),
+            [lowered, other],
+            len(graph.outputs),
+            stock=not compiled.target.programmable_neurons,
+            read_once=[reading.is_read_once(output) for output in graph.outputs],
+            factors=[reading.factor(output, lowered.steps) for output in graph.outputs],
         )
-        signals = engine.run(x, watch).signals
-        if (signals[0][0] != signals[0][1]).any():
+        np.savez_compressed(partial("test_vector.npz"), **vector)
+        for file in CODE:
+            shutil.copyfile(file, partial(file.name))
+    latencies = [signal.latency for signal in lowered.signals]
+    return [
+        f"Check it with: python {folder / 'run.py'} (Python 3.10, lava-nc 0.10.0, NumPy 1.26).",
+        *reading.notes(graph, lowered, latencies, 'Network().facts["factors"]'),
+        *_verdict(compiled, lowered).lines(),
+    ]
+
+
+def _lowered(
+    compiled: Compiled,
+    watch: list[str],
+    convolutions: str = "conv",
+    sample_steps: int | None = None,
+) -> Netlist:
+    graph = compiled.graph
+    check_choice(convolutions, "--convolutions", ("conv", "sparse"))
+    refuse_all(netlist.obstacles(graph))
+    count = sum(
+        synapse_count(each.synapses)
+        for _, each in graph.projections()
+        if isinstance(each.synapses, Conv)
+    )
+    if convolutions == "sparse" and count > MAX_SPARSE:
+        raise NeurodeployError(
+            f"As Sparse, the convolutions have {count:,} synapses, and a chip holds "
+            f"{MAX_SPARSE:,}. Drop --convolutions sparse."
+        )
+    return lower(graph, watch, reading.sample_steps(compiled, sample_steps), convolutions)
+
+
+def _verdict(compiled: Compiled, lowered: Netlist) -> chip.Verdict:
+    return chip.walk(lowered.parts, lowered.input_range, not compiled.target.programmable_neurons)
+
+
+def _test_vector(graph: Graph, watch: list[str], steps: int) -> dict[str, Any]:
+    """Two samples, to test the restart between them, or one stream.
+
+    Of several densities, it takes the lowest that stirs the layers best, and overflows nowhere.
+    """
+    engine, rng, node = Engine(graph), np.random.default_rng(0), graph.input
+    shape = (2, min(steps, VECTOR_STEPS)) if steps else (1, STREAM_STEPS)
+    unit = node.limit // 16 / node.scale if node.scale else 1
+    idle = engine.run(np.zeros((1, shape[1], node.size), np.float32), watch).signals
+    best: tuple[Any, ...] = ()
+    for density, level in (0.002, 1), (0.02, 1), (0.2, 1), (0.5, 4), (0.5, 15):
+        active = rng.random((*shape, node.size), np.float32) < density
+        x = active * np.float32(level * unit if node.scale else min(level, node.limit))
+        trace = engine.run(x, watch)
+        moved = [signal != rest for signal, rest in zip(trace.signals, idle, strict=True)]
+        stirred = sum(min(each.sum() / max(each.size / 50, 8), 1) for each in moved)
+        overflows = trace.overflows
+        merit = not (overflows.wraps or overflows.changes or overflows.wide_sums), stirred
+        best = best if best and best[0] >= merit else (merit, x, trace.signals)
+        if merit == (True, len(watch)):
             break
-    return {"x": encode(node, x), **{f"raw{index}": each for index, each in enumerate(signals)}}
+    _, x, signals = best
+    raws = {f"raw{index}": each for index, each in enumerate(signals)}
+    return {"x": encode(node, x), "samples": bool(steps), "outputs": len(graph.outputs), **raws}

@@ -1,6 +1,5 @@
 """The host's side of a running Lava network: frames go in, and outputs come back in step."""
 
-import json
 import logging
 import os
 import selectors
@@ -16,10 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from neurodeploy.errors import NeurodeployError
+from neurodeploy.errors import NeurodeployError, refuse_all
 from neurodeploy.ir import Array, Graph
 from neurodeploy.targets.lava import netlist
 from neurodeploy.targets.lava.environment import lava_python
+from neurodeploy.targets.loihi.lowering import lower
 from neurodeploy.targets.session import Session
 
 WORKER = Path(__file__).with_name("worker")
@@ -29,19 +29,10 @@ REPORT_S = 5.0
 log = logging.getLogger(__name__)
 
 
-def save_netlist(lowered: netlist.Netlist, path: Path) -> None:
-    arrays: dict[str, Any] = {}
-
-    def store(array: Array) -> dict[str, str]:
-        arrays[key := f"array{len(arrays)}"] = array
-        return {"array": key}
-
-    np.savez(path, netlist=json.dumps(vars(lowered), default=store), **arrays)
-
-
 class LavaSession(Session):
     kind = "lava"
     constant_inputs = 0  # ones that follow each frame
+    padding = 0  # steps without input that follow each sample
 
     def __init__(self, graph: Graph, watch: Sequence[str], period: int) -> None:
         super().__init__(graph, watch, period)
@@ -54,6 +45,7 @@ class LavaSession(Session):
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="neurodeploy-")))
             path, ports = self._prepare(watch, folder)
             self.sizes, latencies = ([port[key] for port in ports] for key in ("size", "latency"))
+            arguments = [self.kind, str(path), str(period), str(period + self.padding)]
             self.errors = folder / "errors.txt"
             pipes = [os.pipe() for _ in range(1 + len(watch))]
             self.frames, self.outputs = pipes[0][1], [read for read, _ in pipes[1:]]
@@ -62,7 +54,7 @@ class LavaSession(Session):
                 stack.callback(os.close, descriptor)
                 os.set_blocking(descriptor, False)
             try:
-                self.worker = self._start([self.kind, str(path), str(period)], theirs)
+                self.worker = self._start(arguments, theirs)
             finally:
                 for descriptor in theirs:
                     os.close(descriptor)
@@ -75,9 +67,14 @@ class LavaSession(Session):
 
     def _prepare(self, watch: Sequence[str], folder: Path) -> tuple[Path, list[dict[str, Any]]]:
         """Write the worker's file. Returns it, and each output port's size and latency."""
-        lowered = netlist.lower(self.graph, watch)
-        save_netlist(lowered, folder / "network.npz")
-        return folder / "network.npz", lowered.outputs
+        refuse_all(netlist.obstacles(self.graph))
+        lowered = lower(self.graph, watch, self.period, "cpu")
+        netlist.save(folder / "network.npz", [lowered], len(watch))
+        self.padding = lowered.padding
+        return folder / "network.npz", [  # reading a variable takes a step more
+            {"size": each.size, "latency": each.latency + bool(each.variable)}
+            for each in lowered.signals
+        ]
 
     def _start(self, arguments: list[str], pipes: list[int]) -> subprocess.Popen[bytes]:
         # Its own process group, because killing only the parent orphans Lava's processes.
@@ -110,11 +107,14 @@ class LavaSession(Session):
             raise NeurodeployError(
                 "The Lava worker has stopped. Reset the stream to start another."
             )
+        places = self._places(self.fed, self.fed + len(frames))
+        padded = np.zeros((places[-1], frames.shape[1] + self.constant_inputs), np.int32)
+        padded[places[:-1], : frames.shape[1]], padded[:, frames.shape[1] :] = frames, 1
         self.fed += len(frames)
-        due = max(self.fed - self.latency - self.returned, 0)
-        frames = np.pad(frames, [(0, 0), (0, self.constant_inputs)], constant_values=1)
+        answered = self._places(self.returned, max(self.fed - self.latency, self.returned))
+        due = int(answered[-1])
         try:
-            self._exchange(memoryview(frames.astype(np.int32).tobytes()), due)
+            self._exchange(memoryview(padded.tobytes()), due)
         except BaseException:
             self.close()
             raise
@@ -122,12 +122,18 @@ class LavaSession(Session):
         for index, (buffer, size) in enumerate(zip(self.received, self.sizes, strict=True)):
             start, stop = self.skip[index], self.skip[index] + 4 * size * due
             values = np.frombuffer(buffer[start:stop], np.int32).reshape(due, size)
-            outputs.append(values[:, : self.wanted[index]])
+            outputs.append(values[answered[:-1], : self.wanted[index]])
             if due:
                 del buffer[:stop]
                 self.skip[index] = 0
-        self.returned += due
+        self.returned += len(answered) - 1
         return outputs
+
+    def _places(self, start: int, stop: int) -> Array:
+        """Where the steps from `start` to `stop`, both included, lie among Lava's padded ones."""
+        steps = np.arange(start, stop + 1)
+        places = steps + self.padding * (steps // max(self.period, 1))
+        return places - places[0]
 
     def _exchange(self, unsent: memoryview, due: int) -> None:
         def finished() -> int:

@@ -1,21 +1,29 @@
-"""An estimate of how a network spreads over neuron cores. Intel's own compiler is closed."""
+"""An estimate of how the exported network spreads over cores. Intel's own compiler is closed.
+
+Its rules are read off the utilization tables in lava-dl's notebooks; docs/loihi.md gives the error.
+"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from math import ceil, log2, prod
+from dataclasses import dataclass, replace
+from math import ceil, prod
 
-from neurodeploy.ir import Conv, Dense, Graph, Max, Node, Population, Projection, Sparse, Sum
-from neurodeploy.ir.widths import STATE_BITS
-from neurodeploy.targets.loihi.limits import ACCUMULATOR_BITS, PARAMETER_BITS
+import numpy as np
+
+from neurodeploy.ir import Graph
+from neurodeploy.targets.loihi.chip import Part
+from neurodeploy.targets.loihi.lowering import lower
 from neurodeploy.targets.profiles.profile import Cores, Profile
 
+WORD_BYTES = 8
+WEIGHTS_PER_WORD = 4  # of a matrix, however few their bits
+NEURON_BYTES = 10  # u, v, a bias and the summed input
 ASSUMPTIONS = (
-    "Each layer, sum and maximum has cores of its own, evenly filled.",
-    "A neuron stores 24 bits for each of u and v that it keeps, a 16-bit bias, 16 bits for each "
-    "decay or threshold that varies, and a 16-bit accumulator for each step of delay plus one.",
-    "Dense weights are stored whole, zeros included; listed synapses also store an index.",
-    "A core stores a convolution's kernels once for each channel that it holds.",
-    "Routing tables and axons are left out.",
+    "Each group of neurons in the Lava export has cores of its own: layers, sums, relays, partial "
+    "sums, and the sources of biases and of silent steps.",
+    "Each input of a core takes an axon, and a word of synapse memory for every four weights.",
+    "An image is cut into strips whose width is a power of two, and a core stores the kernels of "
+    "its channels once, without their zeros.",
+    "A word has 8 bytes, and a neuron takes 10. Routing tables are left out.",
 )
 
 
@@ -24,9 +32,11 @@ class LayerCores:
     name: str
     cores: int
     neurons_per_core: int
+    axons_per_core: int
+    words_per_core: int
     bytes_per_core: int
     use: float  # of the limit that binds
-    limit: str  # "neurons" or "memory"
+    limit: str  # "neurons", "axons", "synapses" or "memory"
 
 
 @dataclass(frozen=True)
@@ -37,25 +47,30 @@ class Mapping:
 
 
 def map_cores(graph: Graph, limits: Cores, weight_bits: int) -> Mapping:
-    layers = [
-        _place(node, limits, weight_bits)
-        for node in graph.nodes
-        if isinstance(node, Population | Sum | Max)
-    ]
-    total = sum(layer.cores for layer in layers)
-    return Mapping(layers, total, ceil(total / limits.per_chip))
+    """For a Program's graph, as it is exported for samples."""
+    parts, layers = lower(graph, [], 1).parts, dict[str, LayerCores]()
+    order = list(graph.by_name)
+    for part in sorted(parts, key=lambda each: order.index(each.layer)):
+        if "vth" in part.arguments:
+            placed = place(part, [parts[index] for index in part.sources], limits, weight_bits)
+            if alike := layers.get(placed.name):
+                fullest = max(placed, alike, key=lambda each: each.use)
+                placed = replace(fullest, cores=placed.cores + alike.cores)
+            layers[placed.name] = placed
+    total = sum(layer.cores for layer in layers.values())
+    return Mapping(list(layers.values()), total, ceil(total / limits.per_chip))
 
 
 def violations(graph: Graph, profile: Profile, weight_bits: int) -> Iterator[str]:
     if profile.cores is None:
         return
     mapping = map_cores(graph, profile.cores, weight_bits)
-    remedy = "Shrink it, lower --weight-bits, or use --target cpu."
+    remedy = "Shrink it, or use --target cpu."
     for layer in mapping.layers:
         if layer.use > 1:
             yield (
-                f"One neuron of layer '{layer.name}' needs {layer.bytes_per_core:,} bytes, and a "
-                f"core of {profile.name} has {profile.cores.memory_bytes:,}. {remedy}"
+                f"One neuron of layer '{layer.name}' needs {layer.use:.2g} times the {layer.limit} "
+                f"that a core of {profile.name} has. {remedy}"
             )
     if mapping.chips > profile.cores.chips:
         largest = max(mapping.layers, key=lambda layer: layer.cores)
@@ -66,38 +81,55 @@ def violations(graph: Graph, profile: Profile, weight_bits: int) -> Iterator[str
         )
 
 
-def _place(node: Node, limits: Cores, weight_bits: int) -> LayerCores:
-    inputs: tuple[Projection, ...] = getattr(node, "inputs", ())
-    own: float = ACCUMULATOR_BITS * (1 + max((each.delay for each in inputs), default=0))
-    if isinstance(node, Population):
-        varying = sum(p is not None and len(p) > 1 for p in (node.alpha, node.beta, node.threshold))
-        own += STATE_BITS * (1 + bool(node.alpha.any())) + PARAMETER_BITS * (1 + varying)
-    shared, plane = 0, node.size
-    for synapses in (projection.synapses for projection in inputs):
-        if isinstance(synapses, Conv):
-            shared += synapses.weight[0].size * weight_bits
-            plane = min(plane, prod(synapses.window.out))
-        elif isinstance(synapses, Sparse):
-            most = synapses.totals(synapses.weight != 0).max()
-            own += most * (weight_bits + ceil(log2(synapses.size_in + 1)))
-        else:
-            own += weight_bits * (synapses.size_in if isinstance(synapses, Dense) else 1)
+def place(neurons: Part, connections: list[Part], limits: Cores, weight_bits: int) -> LayerCores:
+    name = f"{neurons.layer} ({neurons.role})" if neurons.role else neurons.layer
+    size = prod(neurons.gives)
+    kernels = [each.arguments["weight"] for each in connections if each.process == "Conv"]
+    matrices = [each.arguments["weights"] for each in connections if each.process != "Conv"]
+    channels = len(kernels[0]) if kernels else 1
+    words_per_channel = (
+        sum(map(np.count_nonzero, kernels)) / channels * weight_bits / WORD_BYTES / 8
+    )
 
-    def memory(neurons: int) -> int:
-        aligned = plane % neurons == 0 or neurons % plane == 0 or neurons == node.size
-        channels = min(ceil(neurons / plane) + (not aligned), node.size // plane)
-        return ceil((neurons * own + channels * shared) / 8)
+    def load(count: int, held: int, cores: int = 0) -> LayerCores:
+        """Of a core with `count` neurons in `held` channels."""
+        axons, words = len(kernels), ceil(words_per_channel * held)
+        for weights in matrices:
+            if isinstance(weights, np.ndarray):
+                targets = np.full(weights.shape[1], count)
+            else:  # a block of neurons from the middle stands for all
+                first = max(size - count, 0) // 2
+                block = weights.indices[slice(*weights.indptr[[first, min(first + count, size)]])]
+                targets = np.bincount(block)
+            axons += int(np.count_nonzero(targets))
+            words += int((-(-targets // WEIGHTS_PER_WORD)).sum())
+        memory = words * WORD_BYTES + count * NEURON_BYTES
+        use = {
+            "neurons": count / limits.neurons,
+            "axons": axons / limits.axons,
+            "synapses": words / limits.synapse_words,
+            "memory": memory / limits.memory_bytes,
+        }
+        limit = max(use, key=use.__getitem__)
+        return LayerCores(name, cores, count, axons, words, memory, use[limit], limit)
 
-    most, too_many = 1, min(limits.neurons, node.size) + 1
+    if kernels and len(neurons.gives) == 3:
+        (width, height, _), wide, tall, held = neurons.gives, 1, neurons.gives[1], channels
+        while held > 1 and load(held, held).use >= 1:
+            held = ceil(held / 2)
+        while tall > 1 and load(tall * held, held).use >= 1:
+            tall = ceil(tall / 2)
+        while wide < width and load(2 * wide * tall * held, held).use < 1:
+            wide *= 2
+        cores = ceil(width / wide) * ceil(height / tall) * ceil(channels / held)
+        return load(min(wide, width) * tall * held, held, cores)
+
+    def flat(count: int, cores: int = 0) -> LayerCores:
+        return load(count, ceil(count * channels / size), cores)
+
+    most, too_many = 1, min(limits.neurons, size) + 1
     while most + 1 < too_many:
         middle = (most + too_many) // 2
-        most, too_many = (
-            (middle, too_many) if memory(middle) <= limits.memory_bytes else (most, middle)
-        )
-    cores = ceil(node.size / most)
-    while memory(ceil(node.size / cores)) > limits.memory_bytes and cores < node.size:
-        cores += 1  # an even split may straddle one more channel
-    neurons = ceil(node.size / cores)
-    use = {"neurons": neurons / limits.neurons, "memory": memory(neurons) / limits.memory_bytes}
-    limit = max(use, key=use.__getitem__)
-    return LayerCores(node.name, cores, neurons, memory(neurons), use[limit], limit)
+        most, too_many = (middle, too_many) if flat(middle).use <= 1 else (most, middle)
+    cores = ceil(size / most)
+    return flat(ceil(size / cores), cores)

@@ -2,20 +2,17 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from neurodeploy.ir import Graph, Max, Population, State, ranges
-from neurodeploy.ir.widths import DECAY_ONE, MAX_EXPONENT, NEVER
 from neurodeploy.targets.loihi import stock
 from neurodeploy.targets.profiles.profile import Profile
 
-ACCUMULATOR_BITS = 16  # for each step that an input may be delayed, and the present one
-PARAMETER_BITS = 16
 MESSAGE_BITS = 24  # of a graded spike
+CONV_MESSAGE_BITS = 16
+ADAPTER_STEPS = 2  # the most by which the chip's input adapter is taken to be late
 MAX_LINE = 64  # steps in one DelaySparse
 MAX_GEOMETRY = 63  # of a Conv's kernel, stride, padding and dilation, which Lava holds in int8
 NEVER_RESET = 2**31 - 1  # an interval that does not come round again
-MAX_STOCK_LEVELS = 8  # a maximum of counts takes three stock processes for each level
+MAX_STOCK_LEVELS = 8  # a maximum of counts takes five stock processes for each level
 
 
 def violations(network: Graph, profile: Profile) -> Iterator[str]:
@@ -74,47 +71,3 @@ def unsupported_resets(network: Graph, profile: Profile) -> list[Population]:
 
 def has_few_levels(bounds: ranges.Range) -> bool:
     return bounds.low == 0 and bounds.high <= MAX_STOCK_LEVELS
-
-
-def hardware_notes(graph: Graph, profile: Profile) -> Iterator[str]:
-    """What a Program needs beyond the nominal stock neuron. A chip's owner must know."""
-    if profile.cores is None:
-        return
-    special = [node.name for node in graph.populations if _is_programmed(node, graph)]
-    if special and profile.programmable_neurons:
-        yield (
-            "These layers need a programmable neuron on the chip, for their reset rule or their "
-            f"per-channel thresholds: {', '.join(special)}."
-        )
-    if not profile.programmable_neurons:
-        for node in graph.populations:
-            if found := list(_beyond_nominal(node)):
-                yield (
-                    f"'{node.name}' is outside Loihi's nominal widths, though Lava runs it: "
-                    f"{'; '.join(found)}."
-                )
-
-
-def _is_programmed(node: Population, graph: Graph) -> bool:
-    return not stock.is_stock_neuron(node, graph) or _varies(node)
-
-
-def _varies(node: Population) -> bool:
-    return any(
-        each is not None and np.ptp(each) for each in (node.alpha, node.beta, node.threshold)
-    )
-
-
-def _beyond_nominal(node: Population) -> Iterator[str]:
-    if node.alpha.max() == DECAY_ONE:
-        yield "du = -1"
-    if node.beta.min() == 0:
-        yield "dv = 4096"
-    if node.threshold is None or node.threshold.max() == NEVER:
-        yield "vth = 131072, so that it never fires"
-    elif node.threshold.min() < 0:
-        yield "a negative vth"
-    if _varies(node):
-        yield "decays or thresholds that differ between neurons"
-    if any(projection.exponent > MAX_EXPONENT for projection in node.inputs):
-        yield "a weight exponent above 7"

@@ -1,4 +1,4 @@
-"""Restating a Program so that Lava's stock LIF can run it.
+"""Restating a Program so that Lava's stock LIF and Conv can run it.
 
 That neuron always clears v when it fires. So for any other rule the membrane moves to u, where
 nothing clears it, and v only compares. A subtraction becomes a synapse onto the neuron itself.
@@ -10,6 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from neurodeploy.ir import (
+    Array,
+    Conv,
     Graph,
     Node,
     OneToOne,
@@ -18,9 +20,12 @@ from neurodeploy.ir import (
     Reset,
     State,
     compact,
+    ranges,
     spread,
 )
-from neurodeploy.ir.widths import BYTE_MAX, DECAY_ONE, STATE_UNIT
+from neurodeploy.ir.widths import BYTE_MAX, DECAY_ONE, DRIVE_MAX, NEVER, STATE_MAX, STATE_UNIT
+from neurodeploy.passes.quantizer.sums import USUAL_COUNT
+from neurodeploy.targets.loihi.chip import holds_weights
 
 
 def is_stock_neuron(node: Population, graph: Graph) -> bool:
@@ -30,34 +35,86 @@ def is_stock_neuron(node: Population, graph: Graph) -> bool:
     # Reset a step late, or not at all with nothing kept: only a reader of v could tell.
     same_spikes = node.reset is Reset.ZERO_DELAYED and node.threshold.min() >= 0
     same_spikes |= node.reset is Reset.NONE and not node.beta.any()
-    return bool(same_spikes) and not _is_read(node, graph, "v")
+    return bool(same_spikes) and not is_read(node, graph, "v")
 
 
 def can_hold_in_u(node: Population, graph: Graph) -> bool:
-    if node.threshold is None or node.alpha.any() or _is_read(node, graph, "u"):
+    if node.threshold is None or node.alpha.any() or is_read(node, graph, "u"):
         return False
     if node.reset is Reset.SUBTRACT:  # u holds the membrane from before its reset
-        return not _is_read(node, graph, "v")
+        return not is_read(node, graph, "v")
     delayed = node.reset is Reset.SUBTRACT_DELAYED and node.threshold.min() >= 0
     return bool(delayed) or node.reset is Reset.NONE
 
 
-def use_stock_neurons(graph: Graph) -> Graph:
+def restate(graph: Graph, scales: dict[str, Array]) -> tuple[Graph, dict[str, Array]]:
+    """The graph, and its scales."""
+    graph = replace(graph, nodes=tuple(_without_idle_threshold(n, graph) for n in graph.nodes))
     moved = {
         node.name
         for node in graph.populations
         if not is_stock_neuron(node, graph) and can_hold_in_u(node, graph)
     }
+    doubled = {n.name for n in graph.populations if n.name not in moved and _wants_doubling(n)}
 
-    def restate(node: Node) -> Node:
+    def restated(node: Node) -> Node:
         if isinstance(node, State) and node.source in moved:
             return replace(node, variable="u")
-        return _hold_in_u(node) if isinstance(node, Population) and node.name in moved else node
+        if isinstance(node, Population) and node.name in moved | doubled:
+            return _hold_in_u(node) if node.name in moved else _doubled(node)
+        return node
 
-    return replace(graph, nodes=tuple(map(restate, graph.nodes)))
+    states = {n.name for n in graph.nodes if isinstance(n, State) and n.source in doubled}
+    outputs = [replace(o, scale=o.scale / (1 + (o.source in states))) for o in graph.outputs]
+    scales = {name: each * (1 + (name in doubled | states)) for name, each in scales.items()}
+    graph = replace(graph, nodes=tuple(map(restated, graph.nodes)), outputs=tuple(outputs))
+    return _with_room_for(doubled, graph), scales
 
 
-def _is_read(node: Population, graph: Graph, variable: str) -> bool:
+def _with_room_for(doubled: set[str], graph: Graph) -> Graph:
+    """The input's limit is as high as the sums allowed, so it halves where they have doubled."""
+    bounds, halved = ranges.signal_ranges(graph), replace(graph.input, limit=graph.input.limit // 2)
+    if halved.limit < USUAL_COUNT or all(
+        ranges.input_range(node.inputs, node.bias, bounds).peak <= STATE_MAX
+        for node in graph.populations
+        if node.name in doubled
+    ):
+        return graph
+    return replace(graph, nodes=(halved, *graph.nodes[1:]))
+
+
+def _without_idle_threshold(node: Node, graph: Graph) -> Node:
+    """Spikes that reset nothing and that nothing reads would only force the membrane into u."""
+    if not isinstance(node, Population) or node.reset is not Reset.NONE:
+        return node
+    read = any(not isinstance(each, State) for each in graph.readers(node.name))
+    read |= any(output.source == node.name for output in graph.outputs)
+    return node if read else replace(node, threshold=None)
+
+
+def _wants_doubling(node: Population) -> bool:
+    """A Conv's weights are even on the chip, and it has no exponent to halve them again."""
+    odd = any(
+        isinstance(each.synapses, Conv)
+        and not each.exponent
+        and not holds_weights(each.synapses.weight)
+        for each in node.inputs
+    )
+    return odd and 2 * int(np.abs(node.drive).max()) <= DRIVE_MAX
+
+
+def _doubled(node: Population) -> Population:
+    return replace(
+        node,
+        inputs=tuple(replace(each, exponent=each.exponent + 1) for each in node.inputs),
+        threshold=None if node.threshold is None else np.minimum(2 * node.threshold, NEVER),
+        bias=2 * node.bias,
+        drive=2 * node.drive,
+        v_reset=2 * node.v_reset,
+    )
+
+
+def is_read(node: Population, graph: Graph, variable: str) -> bool:
     return any(
         isinstance(each, State) and (each.source, each.variable) == (node.name, variable)
         for each in graph.nodes

@@ -41,6 +41,7 @@ class Layer:
     threshold: Array
     own_bias: Array
     synaptic_bias: Array  # must arrive through synapses, from inputs that are always on
+    unit: int = 1  # of its weights and synaptic bias: 2 where the layer was doubled
 
     @property
     def size(self) -> int:
@@ -98,6 +99,10 @@ def _layer(
             raise NeurodeployError(f"takes the maximum of more than single spikes. {USE_LAVA}")
         zero, pool = np.zeros(1, np.int32), Projection(node.source, Conv.sum_pool(node.window))
         node = Population(node.name, node.shape, (pool,), zero, zero)
+    unit = 1
+    if all(each.exponent == 1 for each in node.inputs) and not (node.bias % 2).any():
+        inputs = tuple(replace(each, exponent=0) for each in node.inputs)
+        node, unit = replace(node, inputs=inputs, bias=node.bias // 2), 2
     loops = [each for each in node.inputs if each.source == node.name]
     forward = tuple(each for each in node.inputs if each not in loops)
     if any(each.delay != 1 for each in loops):
@@ -115,10 +120,8 @@ def _layer(
     ):
         synapses = synapses.symmetric()
         synapses = synapses.plain() if synapses.groups > 127 else synapses  # Lava wraps it to int8
-        if (
-            ranges.projection_range(Projection(previous, synapses), bounds[previous]).peak
-            > STATE_MAX
-        ):
+        peak = ranges.projection_range(Projection(previous, synapses), bounds[previous]).peak
+        if unit * peak > STATE_MAX:
             raise NeurodeployError(f"may overflow the 24 bits of netx's convolution. {USE_STOCK}")
     elif max(synapses.size_in, node.size * bool(loops)) * node.size > compose.MAX_FOLDED:
         raise NeurodeployError(
@@ -147,7 +150,8 @@ def _layer(
             )
     threshold = np.array([NEVER]) if node.threshold is None else node.threshold
     values = (node.alpha, node.beta, threshold // STATE_UNIT, node.drive // STATE_UNIT, node.bias)
-    return Layer(node.name, synapses, recurrent, *(spread(each, node.size) for each in values))
+    alpha, beta, threshold, own_bias, bias = (spread(each, node.size) for each in values)
+    return Layer(node.name, synapses, recurrent, alpha, beta, threshold, own_bias, bias, unit)
 
 
 def _can_convolve(conv: Conv, before: Layer | None) -> bool:

@@ -1,7 +1,9 @@
 """Lava-DL's HDF5 format, and beside it a JSON file with what that format cannot say."""
 
+import io
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +15,12 @@ from neurodeploy.files import PathLike, as_path, writing
 from neurodeploy.ir import Array, Conv, Graph, State, compact
 from neurodeploy.ir.widths import DECAY_ONE
 from neurodeploy.targets.compiled import Compiled
+from neurodeploy.targets.lava import reading
 from neurodeploy.targets.lava.session import LavaSession
-from neurodeploy.targets.loihi.limits import MESSAGE_BITS, NEVER_RESET
+from neurodeploy.targets.loihi import chip
+from neurodeploy.targets.loihi.limits import CONV_MESSAGE_BITS, MESSAGE_BITS, NEVER_RESET
+from neurodeploy.targets.loihi.lowering import lower
+from neurodeploy.targets.netx import loaded
 from neurodeploy.targets.netx.chain import Layer, to_chain
 
 
@@ -22,9 +28,13 @@ class NetxSession(LavaSession):
     kind = "netx"
 
     def _prepare(self, watch: Sequence[str], folder: Path) -> tuple[Path, list[dict[str, Any]]]:
-        described = _write(self.graph, watch, folder / "network.net", None)
-        self.constant_inputs = described["input"]["constant_ones"]
-        return folder / "network.net", described["outputs"]
+        layers, self.constant_inputs = to_chain(self.graph)
+        described = _describe(self.graph, watch, layers, self.constant_inputs, 0)
+        _write(folder / "network.net", layers, described)
+        return folder / "network.net", [  # reading a variable takes a step more
+            each | {"latency": each["latency"] + (each["reads"] != "spikes")}
+            for each in described["outputs"]
+        ]
 
 
 def obstacles(graph: Graph) -> list[str]:
@@ -35,11 +45,31 @@ def obstacles(graph: Graph) -> list[str]:
     return []
 
 
-def write_netx(compiled: Compiled, path: PathLike) -> list[str]:
-    graph, period = compiled.graph, compiled.settings.steps
-    described = _write(graph, [output.source for output in graph.outputs], as_path(path), period)
+def verdict(compiled: Compiled, sample_steps: int | None = None) -> chip.Verdict:
+    graph, stock = compiled.graph, not compiled.target.programmable_neurons
+    lowered = lower(graph, [], reading.sample_steps(compiled, sample_steps))
+    parts = loaded.parts_of(_exported(graph)[0], lowered.period or NEVER_RESET)
+    found = chip.walk(parts, lowered.input_range, stock)
+    if not found.obstacles or chip.walk(lowered.parts, lowered.input_range, stock).obstacles:
+        return found
+    return replace(found, obstacles=[replace(o, remedy=chip.AS_LAVA) for o in found.obstacles])
+
+
+def write_netx(compiled: Compiled, path: PathLike, sample_steps: int | None = None) -> list[str]:
+    graph, (layers, constants) = compiled.graph, _exported(compiled.graph)
+    lowered = lower(graph, [], reading.sample_steps(compiled, sample_steps))  # for Lava's period
+    watch = [output.source for output in graph.outputs]
+    described = _describe(graph, watch, layers, constants, lowered.period)
+    described["steps"] = lowered.steps
+    for port, output in zip(described["outputs"], graph.outputs, strict=True):
+        port["scale"] = reading.factor(output, lowered.steps)
+    _write(as_path(path), layers, described)
     arguments = ", ".join(f"{key}={value}" for key, value in described["loader"].items())
-    notes = [f"Load it with netx.hdf5.Network(path, {arguments}). {path}.json has the details."]
+    latencies = [each["latency"] for each in described["outputs"]]
+    notes = [
+        f"Load it with netx.hdf5.Network(path, {arguments}). {path}.json has the details.",
+        *reading.notes(graph, lowered, latencies, f"{path}.json"),
+    ]
     if ones := described["input"]["constant_ones"]:
         notes.append(
             f"The first layer's bias needs {ones} more inputs after the real ones, always 1."
@@ -48,13 +78,21 @@ def write_netx(compiled: Compiled, path: PathLike) -> list[str]:
         notes.append(
             "netx does not clear recurrent spikes between samples; docs/targets.md shows how."
         )
-    return notes
+    return notes + verdict(compiled, sample_steps).lines()
 
 
-def _write(graph: Graph, watch: Sequence[str], path: Path, period: int | None) -> dict[str, Any]:
+def _exported(graph: Graph) -> tuple[list[Layer], int]:
+    """A chip has no threshold that never fires; the back end keeps the simulator's."""
     layers, constants = to_chain(graph)
+    for layer in layers:
+        layer.threshold = np.minimum(layer.threshold, chip.VTH_MAX)
+    return layers, constants
+
+
+def _describe(
+    graph: Graph, watch: Sequence[str], layers: list[Layer], constants: int, period: int
+) -> dict[str, Any]:
     index_of = {layer.name: index for index, layer in enumerate(layers)}
-    scales = {output.source: output.scale for output in graph.outputs}
 
     def output(name: str) -> dict[str, Any]:
         node = graph.by_name[name]
@@ -66,13 +104,13 @@ def _write(graph: Graph, watch: Sequence[str], path: Path, period: int | None) -
             "shift": getattr(node, "shift", 0),
             "size": layers[index].size,
             "first": node.size,  # the rest are helpers
-            "latency": index + 1 + isinstance(node, State),
-            "scale": scales.get(name),
+            "latency": index + 1,
         }
 
-    described = {
+    convolves = isinstance(layers[0].synapses, Conv)
+    return {
         "loader": {
-            "input_message_bits": MESSAGE_BITS,
+            "input_message_bits": CONV_MESSAGE_BITS if convolves else MESSAGE_BITS,
             "reset_interval": period or NEVER_RESET,
             "reset_offset": 1,
         },
@@ -86,23 +124,24 @@ def _write(graph: Graph, watch: Sequence[str], path: Path, period: int | None) -
             i for i, layer in enumerate(layers) if layer.recurrent is not None
         ],
     }
+
+
+def _write(path: Path, layers: list[Layer], described: dict[str, Any]) -> None:
+    first = layers[0].synapses
+    shape = first.window.image if isinstance(first, Conv) else (first.size_in,)
+    entries, is_image = [{"type": "input", "shape": shape}], False
+    for layer in layers:
+        if is_image and not isinstance(layer.synapses, Conv):
+            entries.append({"type": "flatten", "shape": (layer.synapses.size_in,)})
+        entries.append(_fields(layer))
+        is_image = isinstance(layer.synapses, Conv)
+    with h5py.File(buffer := io.BytesIO(), "w") as file:  # HDF5 crashes on a full disk
+        for index, entry in enumerate(entries):
+            for key, value in entry.items():
+                file[f"layer/{index}/{key}"] = np.bytes_(value) if isinstance(value, str) else value
     with writing(path) as partial, writing(f"{path}.json") as beside:
+        partial.write_bytes(buffer.getbuffer())
         beside.write_text(json.dumps(described, indent=2) + "\n")
-        with h5py.File(partial, "w") as file:
-            first = layers[0].synapses
-            shape = first.window.image if isinstance(first, Conv) else (first.size_in,)
-            entries, is_image = [{"type": "input", "shape": shape}], False
-            for layer in layers:
-                if is_image and not isinstance(layer.synapses, Conv):
-                    entries.append({"type": "flatten", "shape": (layer.synapses.size_in,)})
-                entries.append(_fields(layer))
-                is_image = isinstance(layer.synapses, Conv)
-            for index, entry in enumerate(entries):
-                for key, value in entry.items():
-                    file[f"layer/{index}/{key}"] = (
-                        np.bytes_(value) if isinstance(value, str) else value
-                    )
-    return described
 
 
 def _fields(layer: Layer) -> dict[str, Any]:
@@ -116,7 +155,7 @@ def _fields(layer: Layer) -> dict[str, Any]:
     fields = {
         "type": "dense" if layer.recurrent is None else "dense_rec",
         "shape": shape,
-        "weight": synapses.weight.astype(np.int32),
+        "weight": synapses.weight.astype(np.int32) * layer.unit,
         "neuron/type": "CUBA",
         "neuron/iDecay": each(DECAY_ONE - layer.alpha),
         "neuron/vDecay": each(DECAY_ONE - layer.beta),
@@ -129,7 +168,7 @@ def _fields(layer: Layer) -> dict[str, Any]:
             layer.own_bias[:: layer.size // shape[0]] if by_channel else each(layer.own_bias)
         )
     if layer.recurrent is not None:
-        fields["weight_rec"] = layer.recurrent.astype(np.int32)
+        fields["weight_rec"] = layer.recurrent.astype(np.int32) * layer.unit
     if isinstance(synapses, Conv):
         geometry = {key: getattr(synapses.window, key) for key in ("stride", "padding", "dilation")}
         fields |= {"type": "conv", "groups": synapses.groups, **geometry}

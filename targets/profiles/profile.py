@@ -18,6 +18,8 @@ class Cores:
     memory_bytes: int
     per_chip: int
     chips: int
+    axons: int = 16_000  # a profile that leaves these two out has Loihi 2's
+    synapse_words: int = 12_000
 
 
 @dataclass(frozen=True)

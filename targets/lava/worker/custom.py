@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from lava.magma.core.decorator import implements, requires, tag
 from lava.magma.core.model.py.model import PyLoihiProcessModel
-from lava.magma.core.model.py.ports import PyInPort, PyOutPort, PyRefPort
+from lava.magma.core.model.py.ports import PyOutPort, PyRefPort
 from lava.magma.core.model.py.type import LavaPyType
-from lava.magma.core.process.ports.ports import InPort, OutPort, RefPort
+from lava.magma.core.process.ports.ports import OutPort, RefPort
 from lava.magma.core.process.process import AbstractProcess
 from lava.magma.core.resources import CPU
 from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
@@ -31,6 +31,11 @@ class RuleLifModel(PyLifResetModelBitAcc):
     """Intel's LIF with another reset rule: `rule` and `v_reset` are in its proc_params."""
 
     effective_bias: Any
+
+    def __init__(self, proc_params: Any) -> None:
+        if proc_params.get("reset_interval") is None:  # a plain LIF, which never restarts
+            proc_params["reset_interval"], proc_params["reset_offset"] = 2**62, 0
+        super().__init__(proc_params)
 
     def subthr_dynamics(self, activation_in: np.ndarray) -> None:
         rule = self.proc_params["rule"]
@@ -100,20 +105,3 @@ class TapModel(PyLoihiProcessModel):
 
     def run_post_mgmt(self) -> None:
         self.value = np.clip(self.state.read(), -STATE_MAX, STATE_MAX) >> self.proc_params["shift"]
-
-
-class Maximum(AbstractProcess):
-    """Output i is the largest of the inputs at places[:, i]."""
-
-    def __init__(self, *, size: int, places: np.ndarray) -> None:
-        super().__init__(places=places)
-        self.a_in, self.s_out = InPort((size,)), OutPort(places.shape[1:])
-
-
-@cpu_model(Maximum)
-class MaximumModel(PyLoihiProcessModel):
-    a_in = LavaPyType(PyInPort.VEC_DENSE, np.int32)
-    s_out = LavaPyType(PyOutPort.VEC_DENSE, np.int32)
-
-    def run_spk(self) -> None:
-        self.s_out.send(self.a_in.recv()[self.proc_params["places"]].max(axis=0))

@@ -1,13 +1,14 @@
 """A compiled network as one hierarchical Lava Process. It needs only lava-nc and NumPy.
 
-    network = Network(period=100)
+    network = Network(steps=100)
+    source = io.source.RingBuffer(data=network.frames(x))  # x is (samples, 100, inputs)
     source.s_out.connect(network.inp)
-    network.out.connect(sink.a_in)
-    network.run(RunSteps(100 + network.latencies[0]), run_config(network))
+    network.out.connect(sink.a_in)                         # spikes
+    reader.connect_var(network.outs[1])                    # a membrane or an accumulator
+    source.run(RunSteps(len(x) * network.period + max(network.latencies)), run_config(network))
 
-Ports are flat, in PyTorch's order, and carry integers. Output k (`network.outs[k]`; `out` is the
-first) is `latencies[k]` steps late. Every `period` steps a new sample starts from rest; with 0,
-the state carries on. The default is the program's own: its steps if it accumulates, or else 0.
+A new sample starts from rest every `period` steps, and the steps between two must carry no input.
+Output k is `latencies[k]` steps late. Feeding and reading are yours to add; run.py shows both.
 """
 
 from __future__ import annotations
@@ -23,28 +24,37 @@ from lava.magma.core.decorator import implements
 from lava.magma.core.model.sub.model import AbstractSubProcessModel
 from lava.magma.core.process.ports.ports import InPort, OutPort
 from lava.magma.core.process.process import AbstractProcess
-from lava.magma.core.run_configs import Loihi2SimCfg
+from lava.magma.core.run_configs import AbstractLoihiSimRunCfg, Loihi2SimCfg
 from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 from lava.proc.conv.process import Conv
 from lava.proc.dense.process import Dense
+from lava.proc.graded.process import GradedReluVec, GradedVec
 from lava.proc.io.reset import Reset
-from lava.proc.io.source import RingBuffer
 from lava.proc.lif.process import LIF, LIFReset
 from lava.proc.sparse.process import DelaySparse, Sparse
-from lava.utils.weightutils import SignMode
-from scipy import sparse
+from scipy.sparse import csr_matrix
 
 FOREVER = 2**31 - 1
-GRADED = 24  # message bits; with 0, Lava turns every nonzero input into 1
+MAX_DELAY = 2
+PROCESSES = {
+    each.__name__: each
+    for each in (LIF, LIFReset, GradedVec, GradedReluVec, Dense, Sparse, DelaySparse, Conv)
+}
 
 
 def load(path: str | Path) -> dict[str, Any]:
-    """The netlist: JSON in which {"array": key} stands for an array of the same file."""
+    """JSON in which {"array": key} stands for an array of the same file."""
+
+    def restore(item: dict[str, Any]) -> Any:
+        if "sparse" in item:
+            return csr_matrix(tuple(item["sparse"]), item["shape"])
+        if "array" in item:
+            return arrays[item["array"]]
+        return {key: tuple(each) if type(each) is list else each for key, each in item.items()}
+
     with np.load(path) as file:
-        return json.loads(
-            str(file["netlist"]),
-            object_hook=lambda item: file[item["array"]] if "array" in item else item,
-        )
+        arrays = {key: file[key].astype(np.int32) for key in file.files if key != "netlist"}
+        return json.loads(str(file["netlist"]), object_hook=restore)
 
 
 def connect(source: Any, target: Any) -> None:
@@ -56,120 +66,108 @@ def connect(source: Any, target: Any) -> None:
     source.connect(target)
 
 
+def sending(process: Any) -> Any:
+    return process.out_ports.members[0]
+
+
 class Network(AbstractProcess):
-    def __init__(self, *, path: str | Path | None = None, period: int | None = None) -> None:
+    """
+    steps:  of a sample, or 0 for a stream that never restarts. By default, as it was exported.
+    period: by default the first power of two that holds a sample and its padding.
+    delay:  the steps by which the input arrives late, through a chip's adapter.
+    flat:   whether ports are flat, in PyTorch's order. If not, an image keeps Lava's shape.
+    """
+
+    def __init__(
+        self,
+        *,
+        steps: int | None = None,
+        period: int | None = None,
+        delay: int = 0,
+        flat: bool = True,
+        path: str | Path | None = None,
+    ) -> None:
         super().__init__()
-        netlist = load(path or Path(__file__).with_name("network.npz"))
-        self.period = (netlist["period"] if period is None else period) or FOREVER
-        self.inp = InPort((netlist["input_size"],))
-        self.outs = [OutPort((output["size"],)) for output in netlist["outputs"]]
-        for index, port in enumerate(self.outs):  # Lava finds ports among the attributes
-            setattr(self, f"out{index or ''}", port)
-        self.latencies = [output["latency"] for output in netlist["outputs"]]
+        self.facts = load(path or Path(__file__).with_name("network.npz"))
+        netlists = self.facts.pop("netlists")
+        self.steps = next(n for n in (steps, period, netlists[0]["steps"]) if n is not None)
+        (netlist,) = (each for each in netlists if bool(each["steps"]) == bool(self.steps))
+        least = self.steps + netlist["padding"]
+        self.period = period or (least and 1 << (least - 1).bit_length())
+        self.max_delay = min(
+            len(p["starts"]) - 1 if p["starts"] else MAX_DELAY for p in netlist["parts"]
+        )
+        if not 0 <= least <= self.period or not 0 <= delay <= self.max_delay:
+            raise ValueError(
+                f"A sample of {self.steps} steps needs a period of at least {least}, and the delay "
+                f"may be 0 to {self.max_delay}. Give steps=, and feed the network its frames(x)."
+            )
+        self.delay, self.input_range = delay, netlist["input_range"]
         self.models: dict[Any, type] = {self: NetworkModel}  # where Lava's own choice will not do
         self.parts: list[Any] = []
+        for part in netlist["parts"]:
+            self.parts.append(self._build(**part))
 
-        ends: list[tuple[Any, ...]] = []
-        for arguments in netlist["processes"]:
-            if "of" in arguments:
-                arguments["of"] = ends[arguments["of"]][0]
-            ends.append(getattr(self, "_" + arguments["kind"])(**arguments))
-        wires = [
-            (each["sources"], end[1]) for each, end in zip(netlist["processes"], ends, strict=True)
-        ]
-        wires += [
-            (each["sources"], port)
-            for each, port in zip(netlist["outputs"], self.outs, strict=True)
-        ]
-        for sources, port in wires:
-            for source in sources:
-                connect(self.inp if source < 0 else ends[source][2], port)
+        def port(kind: type, shape: tuple[int, ...]) -> Any:
+            return kind((int(np.prod(shape)),) if flat else shape)
 
-    # Each builder returns a process, the port that feeds it, and the port that it sends on.
+        self.inp = port(InPort, netlist["input_shape"])
+        for part, process in zip(netlist["parts"], self.parts, strict=True):
+            for source in part["sources"]:
+                sender = self.inp if source < 0 else sending(self.parts[source])
+                connect(sender, process.in_ports.members[0])
 
-    def _keep(self, process: Any, model: type | None = None) -> Any:
-        self.parts.append(process)
-        if model:
-            self.models[process] = model
-        return process
+        # Every signal that can be read: the outputs, and then the other layers.
+        self.signals = [dict(each, latency=each["latency"] + delay) for each in netlist["signals"]]
+        for index, signal in enumerate(self.signals):
+            process, name = self.parts[signal["part"]], signal["variable"]
+            signal["at"] = getattr(process, name) if name else sending(process)
+            if not name and index < self.facts["outputs"]:
+                signal["at"] = port(OutPort, sending(process).shape)
+                connect(sending(process), signal["at"])
+                setattr(self, f"out{index or ''}", signal["at"])  # Lava finds ports so
+        outputs = self.signals[: self.facts["outputs"]]
+        self.outs = [each["at"] for each in outputs]  # a port, or a variable to read
+        self.latencies = [each["latency"] for each in outputs]
 
-    def _clear(self, variable: Any, clear_at: int | None) -> None:
-        """Empty a buffer before each sample that is `clear_at` steps late."""
-        if clear_at is not None:
-            self._keep(Reset(interval=self.period, offset=clear_at - 1)).connect_var(variable)
+    def frames(self, x: np.ndarray) -> np.ndarray:
+        """Integer samples (samples, steps, ...) back to back, with time last, for a RingBuffer."""
+        if self.steps and x.shape[1] != self.steps:
+            raise ValueError(
+                f"A sample has {x.shape[1]} steps, and the network takes {self.steps}."
+            )
+        x = x.reshape(*x.shape[:2], -1).astype(np.int32)
+        padded = np.pad(x, [(0, 0), (0, self.period - self.steps), (0, 0)])
+        return padded.reshape(-1, *self.inp.shape[::-1]).T
 
-    def _neurons(self, size: int, rule: str | None, clear_at: int, **rest: Any) -> tuple[Any, ...]:
-        fields = {key: rest[key] for key in ("du", "dv", "vth", "bias_mant", "bias_exp")}
-        fields = {key: value.item() if value.size == 1 else value for key, value in fields.items()}
-        neurons = LIFReset(
-            shape=(size,), reset_interval=self.period, reset_offset=clear_at + 1, **fields
+    def _build(
+        self, process: str, layer: str, arguments: dict[str, Any], model: str | None, **part: Any
+    ) -> Any:
+        arguments, interval = dict(arguments), self.period or FOREVER
+        late = (part["late"] or 0) + self.delay
+        variable = part["variable"] and getattr(
+            self.parts[part["variable"][0]], part["variable"][1]
         )
-        if rule:
-            neurons.proc_params["rule"], neurons.proc_params["v_reset"] = rule, rest["v_reset"]
-        self._keep(neurons, custom.RuleLifModel if rule else None)
-        return neurons, neurons.a_in, neurons.s_out
-
-    def _above(self, size: int, level: int, **rest: Any) -> tuple[Any, ...]:
-        neurons = self._keep(LIF(shape=(size,), du=4095, dv=4096, vth=level))
-        return neurons, neurons.a_in, neurons.s_out
-
-    def _constant(self, values: np.ndarray, **rest: Any) -> tuple[Any, ...]:
-        source = self._keep(RingBuffer(data=values[:, None]))
-        return source, None, source.s_out
-
-    def _tap(self, of: Any, variable: str, shift: int, **rest: Any) -> tuple[Any, ...]:
-        tap = self._keep(custom.Tap(variable=getattr(of, variable), shift=shift), custom.TapModel)
-        return tap, None, tap.s_out
-
-    def _maximum(self, size: int, places: np.ndarray, **rest: Any) -> tuple[Any, ...]:
-        maximum = self._keep(custom.Maximum(size=size, places=places), custom.MaximumModel)
-        return maximum, maximum.a_in, maximum.s_out
-
-    def _delay(self, size: int, steps: int, clear_at: int | None, **rest: Any) -> tuple[Any, ...]:
-        same = sparse.identity(size, dtype=int, format="csr")
-        if steps == 1:
-            line = Sparse(weights=same, num_message_bits=GRADED)
+        if part["starts"]:
+            arguments["v"] = part["starts"][self.delay]
+        if part["late"] is not None:
+            arguments |= {"reset_interval": interval, "reset_offset": (late + 1) % interval}
+        if part["role"] == "timer":
+            arguments |= {"vth": interval - 1, "v": arguments["bias_mant"] * (-late % interval)}
+        rule = {key: arguments.pop(key) for key in ("rule", "v_reset") if key in arguments}
+        if process == "Reset":
+            built = Reset(interval=interval, offset=late - 1)
+            built.connect_var(variable)
+        elif process == "Tap":
+            built = custom.Tap(variable=variable, **arguments)
         else:
-            line = DelaySparse(weights=same, delays=same * (steps - 1), num_message_bits=GRADED)
-        self._clear(self._keep(line).a_buff, clear_at)
-        return line, line.s_in, line.a_out
-
-    def _dense(self, weight: np.ndarray, **rest: Any) -> tuple[Any, ...]:
-        return self._matrix(Dense, custom.WideDenseModel, weight.astype(np.int32), **rest)
-
-    def _sparse(self, weight: np.ndarray, **rest: Any) -> tuple[Any, ...]:
-        listed = (weight.astype(np.int32), (rest["rows"], rest["columns"]))
-        matrix = sparse.csr_matrix(listed, (rest["size_out"], rest["size_in"]))
-        return self._matrix(Sparse, custom.WideSparseModel, matrix, **rest)
-
-    def _matrix(
-        self, process: type, wide: type, weights: Any, stock: bool, exponent: int, **rest: Any
-    ) -> tuple[Any, ...]:
-        # Lava drops the lowest of nine signed bits, so 8-bit weights are given doubled.
-        matrix = process(
-            weights=weights * 2 if stock else weights,
-            weight_exp=exponent - stock,
-            sign_mode=SignMode.MIXED,
-            num_message_bits=GRADED,
-        )
-        self._clear(self._keep(matrix, None if stock else wide).a_buff, rest.get("clear_at"))
-        return matrix, matrix.s_in, matrix.a_out
-
-    def _conv(self, weight: np.ndarray, exponent: int, stock: bool, **rest: Any) -> tuple[Any, ...]:
-        # Lava's images are (width, height, channels), and its kernels are flipped.
-        kernel = weight.astype(np.int32).transpose(0, 3, 2, 1)[:, ::-1, ::-1]
-        conv = Conv(
-            weight=np.ascontiguousarray(kernel) << max(exponent, 0),
-            weight_exp=min(exponent, 0),
-            input_shape=tuple(rest["image"][::-1]),
-            groups=rest["groups"],
-            num_message_bits=GRADED,
-            **{key: tuple(rest[key][::-1]) for key in ("stride", "padding", "dilation")},
-        )
-        self._clear(
-            self._keep(conv, None if stock else custom.WideConvModel).a_buf, rest.get("clear_at")
-        )
-        return conv, conv.s_in, conv.a_out
+            built = PROCESSES[process](**arguments)
+        for key, value in rule.items():
+            built.proc_params[key] = value
+        if model:
+            self.models[built] = getattr(custom, model)
+        built.layer = layer
+        return built
 
 
 @implements(proc=Network, protocol=LoihiProtocol)
@@ -183,6 +181,6 @@ def run_config(network: Any, config: type = Loihi2SimCfg, models: Any = None) ->
     """Naming models by instance also keeps Lava from running every file beside this one."""
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # each process takes a dozen descriptors
     resource.setrlimit(resource.RLIMIT_NOFILE, (10240 if hard < 0 else min(hard, 65536), hard))
-    return config(
-        select_tag="fixed_pt", exception_proc_model_map={**network.models, **(models or {})}
-    )
+    # On a chip, a tag would choose the CPU's models.
+    tag = "fixed_pt" if issubclass(config, AbstractLoihiSimRunCfg) else None
+    return config(select_tag=tag, exception_proc_model_map={**network.models, **(models or {})})

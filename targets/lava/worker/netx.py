@@ -8,7 +8,6 @@ import types
 from pathlib import Path
 from typing import Any
 
-import custom
 from lava.proc.io.reset import Reset
 
 
@@ -30,15 +29,10 @@ class Loaded:
         self.net = import_loader().Network(net_config=path, **arguments)
         self.inp = self.net.inp
         self.models: dict[Any, type] = {}
-        self.outs = [self._port(**output) for output in described["outputs"]]
+        self.signals = [dict(each, at=self._place(**each)) for each in described["outputs"]]
         for index in described["clear_between_samples"]:
             clear = Reset(interval=arguments["reset_interval"], offset=index)
             clear.connect_var(self.net.layers[index].synapse_rec.a_buff)
 
-    def _port(self, layer: int, reads: str, shift: int, **rest: Any) -> Any:
-        neurons = self.net.layers[layer].neuron
-        if reads == "spikes":
-            return neurons.s_out
-        tap = custom.Tap(variable=getattr(neurons, reads), shift=shift)
-        self.models[tap] = custom.TapModel
-        return tap.s_out
+    def _place(self, layer: int, reads: str, **rest: Any) -> Any:
+        return getattr(self.net.layers[layer].neuron, "s_out" if reads == "spikes" else reads)

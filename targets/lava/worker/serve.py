@@ -1,4 +1,4 @@
-"""Runs a network for the host: `serve.py KIND FILE PERIOD FRAMES_FD OUTPUT_FD...`.
+"""Runs a network for the host: `serve.py KIND FILE STEPS PERIOD FRAMES_FD OUTPUT_FD...`.
 
 Lava processes read input frames from one pipe and write each output to another, as int32, so the
 network runs whenever it has input. It is stopped from outside, by a signal to its process group.
@@ -14,48 +14,10 @@ import time
 import traceback
 from typing import Any
 
-import custom
+import host
 import network
-import numpy as np
-from lava.magma.core.model.py.model import PyLoihiProcessModel
-from lava.magma.core.model.py.ports import PyInPort, PyOutPort
-from lava.magma.core.model.py.type import LavaPyType
-from lava.magma.core.process.ports.ports import InPort, OutPort
-from lava.magma.core.process.process import AbstractProcess
+from lava.magma.core.process.variable import Var
 from lava.magma.core.run_conditions import RunSteps
-
-
-class Frames(AbstractProcess):
-    def __init__(self, *, size: int, pipe: int) -> None:
-        super().__init__(pipe=pipe)
-        self.s_out = OutPort((size,))
-
-
-@custom.cpu_model(Frames)
-class FramesModel(PyLoihiProcessModel):
-    s_out = LavaPyType(PyOutPort.VEC_DENSE, np.int32)
-    pipe: Any = None
-
-    def run_spk(self) -> None:
-        self.pipe = self.pipe or os.fdopen(self.proc_params["pipe"], "rb")
-        self.s_out.send(np.frombuffer(self.pipe.read(4 * self.s_out.shape[0]), np.int32))
-
-
-class Outputs(AbstractProcess):
-    def __init__(self, *, size: int, pipe: int) -> None:
-        super().__init__(pipe=pipe)
-        self.a_in = InPort((size,))
-
-
-@custom.cpu_model(Outputs)
-class OutputsModel(PyLoihiProcessModel):
-    a_in = LavaPyType(PyInPort.VEC_DENSE, np.int32)
-    pipe: Any = None
-
-    def run_spk(self) -> None:
-        self.pipe = self.pipe or os.fdopen(self.proc_params["pipe"], "wb")
-        self.pipe.write(self.a_in.recv().astype(np.int32).tobytes())
-        self.pipe.flush()
 
 
 def stop_with_host() -> None:
@@ -80,21 +42,21 @@ def report_first_failure(runtime: Any) -> None:
     os._exit(1)
 
 
-def main(kind: str, path: str, period: str, frames: str, *outputs: str) -> None:
+def main(kind: str, path: str, steps: str, period: str, frames: str, *outputs: str) -> None:
     threading.Thread(target=stop_with_host, daemon=True).start()
     if kind == "netx":
         import netx
 
         net = netx.Loaded(path, int(period))
     else:
-        net = network.Network(path=path, period=int(period))
-    source = Frames(size=net.inp.size, pipe=int(frames))
+        net = network.Network(path=path, steps=int(steps), period=int(period))
+    source = host.Frames(size=net.inp.size, file=int(frames))
     network.connect(source.s_out, net.inp)
-    models: dict[Any, type] = {source: FramesModel}
-    for port, pipe in zip(net.outs, outputs, strict=True):
-        sink = Outputs(size=port.size, pipe=int(pipe))
-        network.connect(port, sink.a_in)
-        models[sink] = OutputsModel
+    models: dict[Any, type] = {source: host.FramesModel}
+    for each, pipe in zip(net.signals, outputs, strict=True):
+        at = each["at"]
+        port = host.tap(at, models, each["shift"]) if isinstance(at, Var) else at
+        host.record(port, models, int(pipe))
     source.run(
         RunSteps(network.FOREVER, blocking=False),
         network.run_config(net, models=models),

@@ -87,6 +87,7 @@ def test_an_exported_file_compiles_to_the_same_integers(tmp_path):
     program.export("netx", tmp_path / "net.net")
     x = counts(2, 12, 2, 8, 7)
     np.testing.assert_array_equal(nd.compile(tmp_path / "net.net").run(x).raw, program.run(x).raw)
+    assert program.run(x).raw.any()
 
 
 @pytest.fixture(scope="module")
@@ -123,7 +124,7 @@ def test_intels_pilotnet_in_every_hidden_layer(intel):
     names = [node.name for node in program.graph.populations]
     trace = program.trace(np.broadcast_to(image, (1, 16, *image.shape)), names)
     files = ["input", *(f"conv-{i}" for i in range(5)), *(f"fc-{i}" for i in range(3))]
-    for late, (signal, name) in enumerate(zip(trace.signals, files, strict=False)):
+    for late, (signal, name) in enumerate(zip(trace.signals[:-1], files, strict=True)):
         expected = np.load(folder / f"{name}.npy").T.reshape(24, -1)[late : late + 16]
         np.testing.assert_array_equal(signal[0], expected, err_msg=name)
         assert expected.any()

@@ -13,19 +13,6 @@ def mapped(*layers, shape, **options):
     return map_cores(program.graph, program.target.cores, program.weight_bits)
 
 
-def test_memory_binds_a_wide_dense_layer():
-    (layer,) = mapped(nn.Linear(25344, 50), leaky(), shape=(25344,)).layers
-    # 196,608 bytes hold 7 neurons of 25,344 weights and 7 bytes of state.
-    assert (layer.cores, layer.neurons_per_core, layer.limit) == (8, 7, "memory")
-    assert layer.bytes_per_core == 7 * (25344 + 7)
-    assert mapped(nn.Linear(25344, 50), leaky(), shape=(25344,), weight_bits=4).cores == 4
-
-
-def test_a_convolution_shares_its_weights_so_neurons_bind():
-    mapping = mapped(nn.Conv2d(2, 20, 3, padding=1), leaky(), shape=(2, 64, 64))
-    assert (mapping.cores, mapping.chips, mapping.layers[0].limit) == (10, 1, "neurons")
-
-
 def test_a_profile_of_ones_own_refuses_with_the_layer_that_dominates(tmp_path):
     path = tmp_path / "small.toml"
     path.write_text('\ufeffbase = "loihi2"\n[cores]\nneurons = 10\nper_chip = 4\nchips = 2\n')

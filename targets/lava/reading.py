@@ -1,0 +1,62 @@
+"""How the host feeds and reads an export. A Lava folder and a netx file say the same."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from neurodeploy.errors import NeurodeployError, check_count
+from neurodeploy.ir import Graph, Output, State
+from neurodeploy.targets.compiled import Compiled
+from neurodeploy.targets.loihi.chip import VTH_MAX
+from neurodeploy.targets.loihi.lowering import Netlist
+
+
+def sample_steps(compiled: Compiled, given: int | None) -> int:
+    """The steps of a sample, or 0 for a stream."""
+    own = compiled.settings.steps or 0
+    if given is None:
+        return own
+    if given != 0:
+        check_count(given, "--sample-steps", (VTH_MAX + 1) // 2)  # a timer has to count them
+    if compiled.settings.fixed_steps and given != own:
+        raise NeurodeployError(f"This program takes exactly {own} steps. Drop --sample-steps.")
+    return int(given)
+
+
+def is_read_once(output: Output) -> bool:
+    """Whether the device holds the answer to a sample after its last step."""
+    over_time = any(not each.kind.endswith("softmax") for each in output.host)
+    return output.answer != "each" and not over_time
+
+
+def factor(output: Output, steps: int) -> float | list[float]:
+    """From the integers that the host reads to the model's units."""
+    count = steps if output.answer == "mean" and steps and is_read_once(output) else 1
+    return (np.array(output.factor) / count).tolist()
+
+
+def notes(graph: Graph, lowered: Netlist, latencies: Sequence[int], factors_in: str) -> list[str]:
+    steps, period = lowered.steps, lowered.period
+    found = [f"Feed it round(x * {graph.input.scale or 1:g})."] * bool(graph.input.scale)
+    if steps:
+        rest = f": {steps} of input, then {period - steps} of zeros" * (period > steps)
+        found.append(f"A sample starts from rest every {period} steps{rest}.")
+    else:
+        found.append("It never restarts. For samples of N steps, export with --sample-steps N.")
+    for index, (output, late) in enumerate(zip(graph.outputs, latencies, strict=False)):
+        node, once = graph.by_name[output.source], steps and is_read_once(output)
+        what = f"the variable {node.variable}" if isinstance(node, State) else "a port"
+        todo = [f"Read it once a sample, after step {late + steps} from its start"] * bool(once)
+        if isinstance(node, State) and node.shift:
+            todo.append(f"shift it right by {node.shift}")
+        each = factor(output, steps)
+        by = f"its factors in {factors_in}" if isinstance(each, list) else f"{each:.9g}"
+        todo.append(f"multiply it by {by}")
+        todo += ["divide it by the number of steps so far"] * (output.answer == "mean" and not once)
+        todo += [f"take {each}" for each in output.host]
+        sentence = ", then ".join(todo)
+        found.append(
+            f"Output {index} is {what}, {late} steps late. {sentence[0].upper()}{sentence[1:]} for "
+            "the model's units."
+        )
+    return found

@@ -1,0 +1,281 @@
+"""What Intel's public examples show of a Loihi 2, and a walk that holds a Lava graph to it.
+
+It needs only NumPy, since each Lava folder gets a copy, which walks the graph that Lava has built.
+docs/loihi.md gives the source of every rule.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+LIFS = ("LIF", "LIFReset")
+NEURONS = (*LIFS, "GradedVec")
+CONNECTIONS = ("Dense", "Sparse", "Conv")
+INPUT = -1  # stands for the network's input among the indices of its parts
+
+# The widths are the `precision` fields in lava.proc.
+DECAY_MAX = 2**12 - 1
+VTH_MAX = 2**17 - 1
+SUM_MAX = 2**15 - 1  # into a LIF, and of a graded spike into a Conv
+WEIGHT_MAX = 255
+EXPONENTS = (0, -1)  # what netx gives 8-bit weights
+FAN_IN = 12_000  # a core's words of synapse memory; each input takes at least one
+
+CLEAR = "uses only processes that Intel's examples run on Loihi 2"
+SHOWN, INFERRED = "shown by Intel's sources", "inferred"
+COMPILE = "Compile with --target loihi2-stock."
+FINETUNE = (
+    "Run: neurodeploy finetune NET.ndp DATA --target loihi2-stock --reset-to-zero -o stock.ndp"
+)
+AS_SPARSE = "Export with --format lava --convolutions sparse."
+AS_STREAM = "Export a stream, with --format lava --sample-steps 0."
+AS_SAMPLES = "Export samples, with --format lava --sample-steps N."
+AS_LAVA = "Export with --format lava."
+
+
+@dataclass
+class Part:
+    """One Lava process. An image's shape is Lava's: (width, height, channels)."""
+
+    process: str
+    layer: str  # of the program
+    takes: tuple[int, ...]
+    gives: tuple[int, ...]
+    arguments: dict[str, Any]  # of Lava's constructor
+    sources: list[int] = field(default_factory=list)  # the parts that feed it
+    model: str | None = None  # a CPU model of ours, where Intel's will not do
+    role: str = ""  # if it is not the layer itself
+    variable: tuple[int, str] | None = None  # the part and variable that a Tap or a Reset acts on
+    late: int | None = None  # the steps until a sample reaches it, if it restarts with each
+    starts: Any = None  # its v before the first step, for each latency of the input adapter
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    layer: str
+    problem: str
+    evidence: str
+    remedy: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    obstacles: list[Obstacle]
+    untried: dict[str, list[str]]  # the layers with each thing that no example has, or rules out
+    conditions: dict[str, list[str]]  # and with each range that no bound proves
+
+    @property
+    def summary(self) -> str:
+        count = len(self.obstacles)
+        return (
+            f"has {count} obstacle{'s' * (count > 1)} on the way to a Loihi 2" if count else CLEAR
+        )
+
+    def lines(self) -> list[str]:
+        grouped: dict[str, dict[str, list[str]]] = {}
+        for each in self.obstacles:
+            problems = grouped.setdefault(each.remedy, {})
+            problems.setdefault(f"{each.problem} ({each.evidence})", []).append(each.layer)
+        lines = []
+        for remedy, problems in grouped.items():
+            lines += [*_listed("Obstacle", problems), f"Remedy: {remedy}"]
+        if not lines:
+            lines = _listed("Untried", self.untried) + _listed("Condition", self.conditions)
+        return [f"The network {self.summary}.", *lines]
+
+
+def _listed(kind: str, found: dict[str, list[str]]) -> list[str]:
+    return [f"{kind} in {', '.join(map(repr, layers))}: {text}." for text, layers in found.items()]
+
+
+def walk(parts: list[Part], input_range: tuple[int, int], stock: bool) -> Verdict:
+    """`stock` says that the program is for loihi2-stock, whose runs count sums past 16 bits."""
+    bounds = _Bounds(parts, input_range)
+    problems, untried, conditions = [], [], []
+    for part in parts:
+        sources = [parts[index] for index in part.sources if index != INPUT]
+        found = [*_foreign(part, parts), *_wiring(part, sources)]
+        if part.process in LIFS:
+            found += _neurons(part)
+            if (peak := bounds.peak(part)) > SUM_MAX and not stock:
+                found.append(("its sum is checked against 32 bits, not 16", SHOWN, COMPILE))
+            conditions += [(part.layer, text) for text in _unproved(part, peak)]
+        elif part.process in CONNECTIONS:
+            found += _weights(part)
+        elif part.process == "GradedVec" and bounds.peak(part) > SUM_MAX:
+            conditions.append((part.layer, "a relay's sum must fit 16 bits, which no run checks"))
+        if sum(map(fan_in, sources)) > FAN_IN:
+            remedy = AS_LAVA if len(sources) == 1 else "Make the layer smaller."
+            found.append(("a neuron has more inputs than a core can take", INFERRED, remedy))
+        problems += [(part.layer, *each) for each in found]
+        untried += [(part.layer, text) for text in _untried(part, sources)]
+    # Fine-tuning compiles again too, so one command is enough.
+    anew = FINETUNE if stock or any(each[-1] == FINETUNE for each in problems) else COMPILE
+    obstacles = [
+        Obstacle(layer, problem, evidence, anew if remedy == COMPILE else remedy)
+        for layer, problem, evidence, remedy in dict.fromkeys(problems)
+    ]
+    return Verdict(obstacles, _by_text(untried), _by_text(conditions))
+
+
+def _by_text(found: list[tuple[str, str]]) -> dict[str, list[str]]:
+    layers: dict[str, list[str]] = {}
+    for layer, text in dict.fromkeys(found):
+        layers.setdefault(text, []).append(layer)
+    return layers
+
+
+def fan_in(part: Part) -> int:
+    """The most inputs that a connection gives one neuron. A Conv's come as whole images."""
+    if part.process == "Dense":
+        return part.takes[0]
+    return int(np.diff(part.arguments["weights"].indptr).max()) if part.process == "Sparse" else 0
+
+
+def holds_weights(weights: Any) -> bool:
+    """Whether a connection holds these values as they are: 8 bits, and even if signs are mixed."""
+    low, high = int(weights.min(initial=0)), int(weights.max(initial=0))
+    if low < 0 < high:
+        return low >= -WEIGHT_MAX - 1 and high <= WEIGHT_MAX and not (weights & 1).any()
+    return max(-low, high) <= WEIGHT_MAX
+
+
+def _foreign(part: Part, parts: list[Part]) -> Iterator[tuple[str, str, str]]:
+    if part.process == "Reset":
+        yield "the host clears its spikes in flight between samples", SHOWN, _unless_tuned(parts)
+    elif part.process == "Tap":
+        pools = any(each.process == "GradedReluVec" for each in parts)
+        remedy = FINETUNE if pools else "Let the next layer read spikes."
+        yield "a Python process passes its membrane on", SHOWN, remedy
+    elif part.process == "GradedReluVec":
+        yield "its maximum needs a programmable neuron", INFERRED, FINETUNE
+    elif part.process == "DelaySparse":
+        yield "it waits in a DelaySparse, which no example runs", INFERRED, "Shorten the delay."
+    elif part.process not in NEURONS + CONNECTIONS:
+        yield f"{part.process} runs only on the CPU", SHOWN, AS_LAVA
+    elif part.model and part.process in LIFS:
+        yield "the stock neuron lacks its reset rule", SHOWN, FINETUNE
+    elif part.model:
+        yield "its weights or their sum need a Python model", SHOWN, COMPILE
+
+
+def _unless_tuned(parts: list[Part]) -> str:
+    """Only a stock neuron can be kept silent at the end of a sample."""
+    odd = any(
+        each.model or np.max(each.arguments["dv"]) > DECAY_MAX
+        for each in parts
+        if each.process in LIFS
+    )
+    endless = any(np.log2(each.arguments.get("reset_interval", 1)) % 1 for each in parts)
+    return FINETUNE if odd else AS_SAMPLES if endless else AS_STREAM
+
+
+def _wiring(part: Part, sources: list[Part]) -> Iterator[tuple[str, str, str]]:
+    def connects(each: Part) -> bool:
+        return each.process.endswith(CONNECTIONS)
+
+    for source in sources:
+        if connects(source) and connects(part):
+            yield "a connection feeds another connection", INFERRED, AS_LAVA
+        if source.process in NEURONS and part.process in NEURONS:
+            yield "neurons feed neurons with no connection between", INFERRED, AS_LAVA
+        if source.gives != part.takes and (len(part.takes) > 1 or source.process == "Conv"):
+            yield "an image is reshaped on its way to or from neurons", INFERRED, AS_SPARSE
+        if source.process in LIFS and part.arguments.get("num_message_bits"):
+            yield "binary spikes are read as graded ones", INFERRED, AS_LAVA
+
+
+def _neurons(part: Part) -> Iterator[tuple[str, str, str]]:
+    du, dv, vth = (np.asarray(part.arguments[key]) for key in ("du", "dv", "vth"))
+    if np.ptp(du) or np.ptp(dv):
+        yield "its decays differ between neurons", SHOWN, FINETUNE
+    if np.ptp(vth):
+        yield "its thresholds differ between neurons", SHOWN, COMPILE
+    if dv.max() > DECAY_MAX:  # how loihi2-stock states another reset rule
+        yield "dv = 4096 does not fit 12 bits", SHOWN, FINETUNE
+    if vth.max() > VTH_MAX:
+        yield f"vth = {vth.max()} does not fit 17 bits", SHOWN, AS_LAVA
+    if vth.min() < 0:
+        yield "its threshold is negative", SHOWN, FINETUNE
+    if np.log2(interval := part.arguments.get("reset_interval", 1)) % 1:
+        yield f"reset_interval = {interval} is no power of two", SHOWN, AS_SAMPLES
+
+
+def _weights(part: Part) -> Iterator[tuple[str, str, str]]:
+    arguments = part.arguments
+    weights = arguments["weight" if part.process == "Conv" else "weights"]
+    values = weights.data if part.process == "Sparse" else weights
+    if not holds_weights(values):
+        if values.min() < -WEIGHT_MAX - 1 or values.max() > WEIGHT_MAX:
+            yield "its weights do not fit 8 bits", SHOWN, COMPILE
+        else:
+            yield "its weights have both signs, and some are odd", INFERRED, COMPILE
+    if arguments.get("weight_exp", 0) not in ((0,) if part.process == "Conv" else EXPONENTS):
+        yield "a weight exponent lies outside -1 to 0", INFERRED, COMPILE
+    if part.process == "Conv" and max(arguments["groups"], *arguments["dilation"]) > 1:
+        yield "a convolution has groups or dilation", INFERRED, AS_LAVA
+
+
+def _unproved(part: Part, peak: float) -> Iterator[str]:
+    if peak > SUM_MAX:
+        yield "the summed input must fit 16 bits, and a run says so if it does not"
+    given = part.arguments
+    if np.max(given["vth"]) == VTH_MAX:
+
+        def gain(decay: float) -> float:
+            return min((DECAY_MAX + 1) / max(decay, 1e-9), given.get("reset_interval", np.inf))
+
+        bias = np.max(np.abs(given["bias_mant"] * 2.0 ** given["bias_exp"])) / 64
+        if (peak * gain(np.min(given["du"]) + 1) + bias) * gain(np.min(given["dv"])) > VTH_MAX:
+            yield "the membrane must not fill its 24 bits, and a run fails if it does"
+
+
+def _untried(part: Part, sources: list[Part]) -> Iterator[str]:
+    convolutions = sum(source.process == "Conv" for source in sources)
+    if convolutions > 1 or (convolutions and part.process == "GradedVec"):
+        yield "no example joins convolutions, or relays one (--convolutions sparse avoids it)"
+    if part.process == "Conv":
+        kernel, given = part.arguments["weight"].shape[1:3], part.arguments
+        if kernel not in ((1, 1), (3, 3)) or max(given["stride"]) > 2 or max(given["padding"]) > 1:
+            yield "no example has this kernel, stride or padding (--convolutions sparse avoids it)"
+        if part.takes[0] > 255:
+            yield "Intel's compiler warns that images this wide may lose spikes"
+    if np.any(part.arguments.get("v", 0)):
+        yield "no example starts a neuron from a v other than 0"
+    if (interval := part.arguments.get("reset_interval", 16)) not in (16, 32):
+        yield f"the examples reset every 16 or 32 steps, and none every {interval}"
+
+
+class _Bounds:
+    """The lowest and highest value that each part can send."""
+
+    def __init__(self, parts: list[Part], input_range: tuple[int, int]) -> None:
+        self.parts = parts
+        self.known = {INPUT: np.array(input_range, float)}
+
+    def peak(self, part: Part) -> float:
+        return float(np.abs(self._taken(part)).max())
+
+    def _taken(self, part: Part) -> Any:
+        for index in part.sources:
+            if index not in self.known:
+                self.known[index] = self._given(self.parts[index])
+        return sum((self.known[index] for index in part.sources), np.zeros(2))
+
+    def _given(self, part: Part) -> Any:
+        if part.process in LIFS:
+            return np.array([0.0, 1.0])
+        if part.process == "Tap":
+            return np.array([-1.0, 1.0]) * 2**23
+        low, high = self._taken(part)
+        if (weights := part.arguments.get("weights", part.arguments.get("weight"))) is None:
+            return np.array([low, high])
+        rows = weights.reshape(len(weights), -1) if part.process == "Conv" else weights
+        total, size = rows.sum(axis=1), abs(rows).sum(axis=1)
+        up, down = (total + size) / 2, (total - size) / 2
+        ends = (up * low + down * high).min(), (up * high + down * low).max()
+        return np.array(ends) * 2.0 ** part.arguments.get("weight_exp", 0)

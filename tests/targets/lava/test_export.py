@@ -1,0 +1,200 @@
+"""The folder for a chip: its verdict, and its graph on real Lava."""
+
+import json
+import re
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import snntorch as snn
+import torch
+from snn_models import counts, leaky, lively
+from stock_graphs import random_stock_program
+from torch import nn
+
+import neurodeploy as nd
+from neurodeploy.targets.lava.environment import lava_python
+from neurodeploy.targets.lava.export import verdict
+
+HERE = Path(__file__).parent
+ZERO = {"reset_mechanism": "zero", "reset_delay": False}
+CLEAR = "The network uses only processes that Intel's examples run on Loihi 2."
+
+
+def in_lava(*command, status=0):
+    done = subprocess.run(
+        [lava_python(), "-E", *command], capture_output=True, text=True, timeout=900
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout
+
+
+def compiled(*layers, shape=(6,), target="loihi2-stock", **options):
+    torch.manual_seed(0)
+    return nd.compile(
+        lively(nn.Sequential(*layers)), torch.zeros(1, *shape), target=target, **options
+    )
+
+
+def recurrent(**options):
+    layer = snn.RLeaky(0.8, linear_features=5, init_hidden=True, **ZERO)
+    return compiled(nn.Linear(6, 5), layer, nn.Linear(5, 2), **options)
+
+
+def test_random_graphs_meet_no_obstacle():
+    for seed in range(60):
+        program = random_stock_program(seed)
+        for convolutions in "conv", "sparse":
+            assert not verdict(program, convolutions=convolutions).obstacles, seed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "seed, options", [(1, {}), (2, {}), (15, {"convolutions": "sparse"}), (4, {"sample_steps": 0})]
+)
+def test_their_folders_give_the_simulators_integers_in_every_layer(seed, options, tmp_path):
+    random_stock_program(seed).export("lava", tmp_path, **options)
+    said = in_lava(tmp_path / "run.py")
+    assert CLEAR in said and ": 0 of" in said and "other 4 layers are identical" in said
+    assert "extension for Lava is not installed, so this runs on the CPU" in said
+
+
+@pytest.mark.slow
+def test_no_spike_reaches_the_next_sample_and_a_stream_starts_from_rest():
+    program, x = recurrent(steps=7), 3 * counts(3, 7, 6)
+    np.testing.assert_array_equal(program.run(x, "lava").raw, program.run(x).raw)
+    with program.stream("lava") as stream:
+        found = np.concatenate([stream.feed(sample) for sample in x])
+    np.testing.assert_array_equal(found, program.run(x.reshape(1, 21, 6)).output[0, : len(found)])
+    assert len(found) > 15
+
+
+@pytest.fixture(scope="module")
+def walked(tmp_path_factory):
+    """What the walk finds in graphs that Lava has built, and what `export` said of the same."""
+    pool = nn.Conv2d(1, 2, 3), nn.MaxPool2d(2), leaky(**ZERO)
+    subtracting = snn.RLeaky(0.8, linear_features=2, init_hidden=True)
+    programs = {
+        "clear": compiled(nn.Linear(6, 2), leaky(**ZERO), steps=100),
+        "silent": recurrent(steps=16),
+        "split": compiled(nn.Linear(25344, 2), leaky(**ZERO), shape=(25344,)),
+        "leaky": compiled(nn.Linear(6, 2), subtracting, target="loihi2", steps=8),
+        "stock leaky": compiled(nn.Linear(6, 2), leaky(), steps=8),
+        "pool": compiled(*pool, shape=(1, 6, 6), target="loihi2"),
+        "wide": compiled(nn.Linear(6, 2), leaky(**ZERO), target="cpu", calibrate=counts(4, 8, 6)),
+    }
+    root = tmp_path_factory.mktemp("folders")
+    notes = {name: program.export("lava", root / name) for name, program in programs.items()}
+    return json.loads(in_lava(HERE / "faulty.py", *(root / name for name in programs))), notes
+
+
+@pytest.mark.slow
+def test_the_walk_finds_each_obstacle_in_a_graph_that_lava_has_built(walked):
+    found, notes = walked
+    expected = {
+        "leaky": "lacks its reset rule.*the host clears its spikes in flight",
+        "stock leaky": "dv = 4096",
+        "pool": "a Python process passes its membrane on.*programmable neuron",
+        "wide": "need a Python model",
+        "bias from the host": "RingBuffer runs only on the CPU",
+        "interval of 100": "100 is no power of two",
+        "no adapter": "RingBuffer is wired straight",
+        "tag": "select_tag",
+        "connection into connection": r"feeds another connection \(inferred\)",
+        "flat neurons": "an image is reshaped",
+        "message bits": "read as graded",
+        "wide kernel": "do not fit 8 bits",
+        "odd kernel": "some are odd",
+        "vth array": r"thresholds differ between neurons \(shown",
+        "vth of a readout": "vth = 131072",
+        "dv of a pool": "dv = 4096",
+        "wide sum": "32 bits, not 16",
+        "exponent": "exponent lies outside",
+        "inputs": "more inputs than a core",
+    }
+    for name, lines in found.items():
+        if name in expected:
+            assert re.search(f"{expected.pop(name)}.*Remedy: ", " ".join(lines)), lines
+        else:
+            assert lines[0] == CLEAR, lines
+    assert not expected
+    for name, said in notes.items():
+        assert said[-len(found[name]) :] == found[name]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("late", [0, 1])
+def test_the_chips_branch_finds_the_adapters_latency(late, tmp_path):
+    layers = nn.Conv2d(2, 2, 3), leaky(**ZERO), nn.Flatten(), nn.Linear(12, 3)
+    layers[-1].bias.data[0] = -5  # so that the adapter has a sign to lose
+    compiled(*layers, shape=(2, 4, 5), steps=6, readout="accumulate").export("lava", tmp_path)
+    assert np.load(tmp_path / "test_vector.npz")["raw0"][:, -1].min() < 0
+    said = in_lava(HERE / "adapters.py", tmp_path, str(late), str(late), "1")
+    assert f"latency: input {late}, spikes {late}, variables" in said
+    assert "Output 0: 0 of 6 integers" in said  # once a sample
+
+
+@pytest.mark.slow
+def test_the_chips_branch_reads_a_stream_every_few_steps(tmp_path):
+    recurrent().export("lava", tmp_path)
+    said = in_lava(HERE / "adapters.py", tmp_path, "1", "0", "4")
+    assert "latency: input 1, spikes 0" in said and "Output 0: 0 of 24 integers" in said
+
+
+@pytest.mark.slow
+def test_one_run_names_the_first_layer_that_differs(tmp_path):
+    recurrent(steps=5).export("lava", tmp_path)
+    said = in_lava(tmp_path / "run.py", "--config", "Loihi2HwCfg", status=2)
+    assert "extension for Lava is not installed" in said
+    vector = dict(np.load(tmp_path / "test_vector.npz"))
+    vector["raw0"][0, 0, 0] += 1
+    vector["raw1"][1, 3, 2] ^= 1
+    np.savez(tmp_path / "test_vector.npz", **vector)
+    said = in_lava(tmp_path / "run.py", "--config", "Loihi1SimCfg", status=1)
+    assert ": 1 of 20" in said and "differs is '1', in sample 1, step 3, neuron 2" in said
+
+
+@pytest.mark.parametrize("answer, count", [("each", 1), ("last", 1), ("mean", 16)])
+def test_lava_and_netx_share_their_period_and_their_factor(answer, count, tmp_path):
+    program, x = recurrent(steps=16, readout="accumulate"), counts(2, 16, 6)
+    outputs = (replace(program.graph.outputs[0], answer=answer),)
+    program = replace(program, graph=replace(program.graph, outputs=outputs))
+    result = program.run(x)
+    for format in "lava", "netx":
+        notes = " ".join(program.export(format, tmp_path / format))
+        assert "every 32 steps: 16 of input, then 16 of zeros" in notes  # room for a silent step
+        factor = float(re.search(r"ultiply it by (\S+) ", notes)[1])
+        np.testing.assert_allclose(result.raw[:, -1] * factor, result.output[:, -1], rtol=1e-5)
+        assert factor == pytest.approx(outputs[0].scale / count)
+    described = json.loads((tmp_path / "netx.json").read_text())
+    assert described["loader"]["reset_interval"] == 32
+    assert described["outputs"][0]["scale"] == pytest.approx(factor)
+    assert "the host clears its spikes in flight" in notes and "Export with --format lava." in notes
+
+
+def test_export_and_inspect_give_one_verdict_whose_remedy_works(cli):
+    layers = nn.Conv2d(1, 2, 3), nn.MaxPool2d(2), leaky(), nn.Flatten(), nn.Linear(8, 3)
+    last = snn.Leaky(torch.tensor([0.7, 0.8, 0.9]), torch.tensor([1, 1.5, 2]), init_hidden=True)
+    compiled(*layers, last, shape=(1, 6, 6), target="loihi2", steps=6).save("mine.ndp")
+    np.savez("DATA.npz", x=counts(8, 6, 1, 6, 6))
+    exported = cli("export mine.ndp --format lava -o out --json").json["chip"]
+    assert exported == cli("inspect mine.ndp --json").json["chip"]
+    assert {each["layer"] for each in exported["obstacles"]} >= {"1", "2", "5"}
+    for command in "inspect mine.ndp", "export mine.ndp --format lava -o out":
+        assert cli(command).out.splitlines()[-len(exported["lines"]) :] == exported["lines"]
+    (remedy,) = {each["remedy"] for each in exported["obstacles"]}
+    cli(remedy.removeprefix("Run: neurodeploy ").replace("DATA", "DATA.npz"), "--epochs", 1)
+    assert CLEAR in cli("export stock.ndp --format lava -o out").out
+    assert nd.load("stock.ndp").network.populations[-1].reset.startswith("subtract")
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [({"convolutions": "dense"}, "Choose conv, sparse"), ({"sample_steps": -1}, "whole number")],
+)
+def test_a_bad_option_writes_nothing(options, message, tmp_path):
+    with pytest.raises(nd.NeurodeployError, match=message):
+        recurrent().export("lava", tmp_path / "out", **options)
+    assert not list(tmp_path.iterdir())
