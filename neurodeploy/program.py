@@ -154,8 +154,6 @@ class Program(Compiled):
             return "Its calibration data was weaker or shorter: compile again with input like this."
         return "Compile with --calibrate on input this strong and long."
 
-    warnings = overflow_errors
-
     def run_batch(self, x: Array, backend: str = "sim", threads: int | None = None) -> Result:
         """For a batch of DATA. The caller reports the overflows."""
         floats = backends.choose(backend, "run").floats
@@ -242,10 +240,6 @@ def thread_count(threads: int | None) -> int:
         check_count(threads, "--threads", 1024)
         return int(threads)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def describe_wraps(overflows: Overflows) -> str:
-    return f"The 24-bit current wrapped in {_places(overflows.wraps)}."
 
 
 def _places(counts: dict[str, int]) -> str:
