@@ -52,8 +52,8 @@ class Recorder:
             ]
             if not step and earlier and len(earlier[-1].inputs) == frame.values[0].step > 1:
                 raise WrongLayout(
-                    f"{ledger.place()}: is reset at step {frame.values[0].step}, but a chip carries "
-                    "its state through a whole sample. Reset it only before the first step."
+                    f"{ledger.place()}: is reset at step {frame.values[0].step}, but a chip "
+                    "carries its state through a whole sample. Reset it only before the first step."
                 )
             raise WrongLayout(f"{ledger.place()}: {LATE}")
         self.thresholds.check_limit(step)
