@@ -15,6 +15,7 @@ import typer
 from neurodeploy import __version__
 from neurodeploy.errors import NeurodeployError, Overflow, printable, printable_record
 from neurodeploy.files import NO_ROOM
+from neurodeploy.support import progress
 
 COMMANDS = (
     "compile simulate validate energy stream export inspect finetune train sweep study demo doctor"
@@ -37,9 +38,15 @@ def _options(version: bool = typer.Option(False, "--version", help="Show the ver
         raise typer.Exit
 
 
+class _Notes(logging.StreamHandler):
+    def emit(self, record: logging.LogRecord) -> None:
+        progress.erase()
+        super().emit(record)
+
+
 def main(arguments: list[str] | None = None) -> None:
     log = logging.getLogger("neurodeploy")
-    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.handlers, log.propagate = [_Notes()], False
     log.handlers[0].addFilter(printable_record)
     log.setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as for Ctrl-C

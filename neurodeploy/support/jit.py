@@ -1,0 +1,54 @@
+"""Functions that Numba compiles: once per machine where a cache can be written, and announced."""
+
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cache
+from typing import Any
+
+import numba
+from numba.core import event
+
+from neurodeploy.support.progress import progress
+
+log = logging.getLogger(__name__)
+_uncached: set[Callable[..., Any]] = set()
+
+
+def jit(function: Callable[..., Any], **options: Any) -> Any:
+    """A decorator: numba.njit, with the cache and without the GIL."""
+    try:
+        return numba.njit(function, cache=True, nogil=True, **options)
+    except RuntimeError:  # neither the installation nor the user's home can be written
+        _uncached.add(function)
+        return numba.njit(function, nogil=True, **options)
+
+
+@cache
+def _announce(cached: bool) -> None:
+    if cached:
+        log.info("Compiling kernels for this CPU; they are then cached.")
+    else:
+        log.warning(
+            "Compiling kernels for this CPU, as every run will, since no folder for their cache "
+            "can be written. Set NUMBA_CACHE_DIR to one that can."
+        )
+
+
+class _Announcer(event.Listener):
+    def __init__(self) -> None:
+        self.compiling: list[ExitStack] = []  # a stack, since Numba compiles under one lock
+
+    def on_start(self, started: Any) -> None:
+        wait = ExitStack()
+        ours = str(started.data["dispatcher"].py_func.__module__).startswith("neurodeploy.")
+        if ours and not self.compiling:
+            _announce(not _uncached)
+            wait.enter_context(progress("Compiling kernels"))
+        self.compiling.append(wait)
+
+    def on_end(self, ended: Any) -> None:
+        self.compiling.pop().close()
+
+
+event.register("numba:compile", _Announcer())
