@@ -17,12 +17,13 @@ def load_samples(recipe: Recipe, train: bool) -> Samples:
     """The training part of a recipe's data, or the part that is held out."""
     count = recipe.train_samples if train else recipe.test_samples
     if recipe.data in ("ball", "scenes"):
-        return _generated(recipe, int(train), count or (4000 if train else 200))
+        part = 1 if train else 2 if recipe.tuning else 0
+        return _generated(recipe, part, count or (4000 if train else 200))
     if not recipe.path or (recipe.data != "ncaltech101" and not Path(recipe.path).exists()):
         raise NeurodeployError(
             f"The data '{recipe.data}' is not at '{recipe.path or ''}'. Give its place with --data."
         )
-    load = "labelled" if recipe.data in ("recordings", "images") else recipe.data
+    load = "labelled" if recipe.data in ("recordings", "images", "filmed") else recipe.data
     samples = getattr(loaders, load)(recipe, train)
     if not len(samples):
         raise NeurodeployError(f"{recipe.path} holds too few samples to train and test on.")

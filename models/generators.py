@@ -15,6 +15,19 @@ MAX_BURST = 3  # events from one pixel in one step: the refractory period
 
 
 @dataclass(frozen=True)
+class Cameras:
+    """The ranges from which a camera is drawn."""
+
+    thresholds: tuple[float, float]
+    noise_hz: float
+    hot_pixels: int
+
+
+CLEAN = Cameras((0.12, 0.3), 0.4, 3)
+ATIS_LIKE = Cameras((0.12, 0.35), 1.5, 8)
+
+
+@dataclass(frozen=True)
 class Camera:
     """A pixel fires when its low-passed log intensity has moved by its contrast threshold."""
 
@@ -132,17 +145,22 @@ def _draw_ball(centres: Array, side: int, radius: float, contrast: float, shadin
 
 
 def scene_events(seed: int | tuple[int, ...], size: int) -> tuple[Array, Array]:
-    """A scene under three saccades on a size x size sensor: events, and the box at its mid-path."""
-    image, box = scene(seed, size)
-    rng = np.random.default_rng([*np.atleast_1d(seed), 1])
-    reach, steps = size / 32, 12
+    return film(*scene(seed, size), CLEAN, np.random.default_rng([*np.atleast_1d(seed), 1]))
+
+
+def film(
+    image: Array, box: Array, cameras: Cameras, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """A square picture under three saccades: events, and the box at its mid-path."""
+    size, steps = len(image), 12
+    reach = size / 32
     camera = Camera(
         (size, size),
-        threshold=rng.uniform(0.12, 0.3),
+        threshold=rng.uniform(*cameras.thresholds),
         mismatch=0.15,
         response=0.9,
-        noise_hz=rng.uniform(0, 0.4),
-        hot_pixels=int(rng.integers(4)),
+        noise_hz=rng.uniform(0, cameras.noise_hz),
+        hot_pixels=int(rng.integers(cameras.hot_pixels + 1)),
         hot_hz=100,
     )
     patches = np.log(saccade(image, steps, reach) + 0.05)

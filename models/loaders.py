@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,18 +17,23 @@ from neurodeploy.events.arrays import EVENT, ReadOptions, as_events
 from neurodeploy.events.reading import read_recording
 from neurodeploy.files import reading
 from neurodeploy.ir import Array
+from neurodeploy.models.photographs import photographs
 from neurodeploy.models.recipe import Recipe
-from neurodeploy.models.samples import Sample, Samples, coded
+from neurodeploy.models.samples import Sample, Samples
 
 Item = TypeVar("Item")
+TUNING_SHARE = 0.1
 DIGIT = 34  # pixels
 DIGIT_NOISE = 0.15  # events for each pixel of the canvas, at most
 
 
-def _split(items: Sequence[Item], train: bool, share: float) -> list[Item]:
+def _split(recipe: Recipe, items: Sequence[Item], train: bool, share: float) -> list[Item]:
     """The papers give their splits' sizes but not their members, so this is a seeded shuffle."""
     order = np.random.default_rng(0).permutation(len(items))
-    return [items[index] for index in np.split(order, [round(share * len(items))])[not train]]
+    known, held_out = np.split(order, [round(share * len(items))])
+    if recipe.tuning:  # the test part stays unseen
+        known, held_out = np.split(known, [round((1 - TUNING_SHARE) * len(known))])
+    return [items[index] for index in (known if train else held_out)]
 
 
 def _scaled(box: Any, size: tuple[int, int]) -> Array:
@@ -41,15 +47,13 @@ def pets(recipe: Recipe, train: bool) -> Samples:
     found: Sequence[tuple[Path, Array | None]] = images.with_boxes(folder)
     if trimaps:
         found = [(path, None) for path in sorted(folder.rglob("*.jpg")) if path.stem in trimaps]
-    chosen = _split(found, train, 6000 / 7300)
+    chosen = _split(recipe, found, train, 6000 / 7300)
 
-    def picture(index: int) -> Sample:
+    def with_box(index: int) -> tuple[Path, Array]:
         path, box = chosen[index]
-        return images.load_image(path, recipe.frame), _body(
-            trimaps[path.stem]
-        ) if box is None else box
+        return path, _body(trimaps[path.stem]) if box is None else box
 
-    return coded(recipe, len(chosen), picture)
+    return photographs(recipe, train, len(chosen), with_box)
 
 
 def _body(path: Path) -> Array:
@@ -80,7 +84,7 @@ def ncaltech101(recipe: Recipe, train: bool) -> Samples:
     boxes = {p: annotations / p.parent.name / p.name.replace("image", "annotation") for p in files}
     counts = Counter(path.parent.name for path in files)
     files = [p for p in files if counts[p.parent.name] >= 100 and boxes[p].exists()]
-    chosen = _split(files, train, 2035 / 2644)
+    chosen = _split(recipe, files, train, 2035 / 2644)
 
     def get(index: int, epoch: int) -> Sample:
         # tonic's own items are shifted to their first pixel, which would move them off the box.
@@ -100,7 +104,7 @@ def ncaltech101(recipe: Recipe, train: bool) -> Samples:
 def digits(recipe: Recipe, train: bool) -> Samples:
     """N-MNIST digits at random places on a noisy canvas. The box holds the middle 90% of a digit's
     events along each axis, so it is computed, not drawn by a person."""
-    chosen = _split(sorted(Path(str(recipe.path)).rglob("*.bin")), train, 0.8)
+    chosen = _split(recipe, sorted(Path(str(recipe.path)).rglob("*.bin")), train, 0.8)
     size = max(recipe.size, DIGIT)
 
     def get(index: int, epoch: int) -> Sample:
@@ -132,24 +136,21 @@ def labelled(recipe: Recipe, train: bool) -> Samples:
             f"The {recipe.model} learns from the columns file,{','.join(COLUMNS[recipe.metric])}, "
             f"which {labels.path} lacks."
         )
-    if odd := [name for name in labels.rows if images.is_image(Path(name)) != bool(recipe.coding)]:
-        remedy = "Events take no coding" if recipe.coding else "Add --set coding=trainable"
+    of_images = recipe.data != "recordings"
+    if odd := [name for name in labels.rows if images.is_image(Path(name)) != of_images]:
+        remedy = "This recipe takes images alone" if of_images else "Add --set coding=trainable"
         raise NeurodeployError(f"{labels.path} names {odd[0]}. {remedy}, or choose another recipe.")
     is_box = recipe.model == "localizer"
-    intake = Intake(recipe.frame, recipe.settings, is_box, recipe.reading or ReadOptions())
-    data = from_labels(labels, intake, "train" if train else "test")
+    read = replace(recipe, data="images", coding="trainable") if of_images else recipe
+    intake = Intake(read.frame, read.settings, is_box, recipe.reading or ReadOptions())
+    data = from_labels(labels, intake, "train" if train or recipe.tuning else "test")
     order = sorted(data.indices, key=data.names.__getitem__) if is_box else data.indices
     if labels.splits:  # shuffled all the same, since train_samples takes the first ones
-        chosen = _split(order, True, 1)
+        chosen = _split(recipe, order, train or not recipe.tuning, 1)
     else:
-        chosen = _split(order, train, 0.8 if is_box else 0.7)
-
-    def picture(index: int) -> Sample:
-        path, box = data.get(chosen[index])
-        return images.load_image(path, recipe.frame), box
-
-    if recipe.coding:
-        return coded(recipe, len(chosen), picture)
+        chosen = _split(recipe, order, train, 0.8 if is_box else 0.7)
+    if of_images:
+        return photographs(recipe, train, len(chosen), lambda index: data.get(chosen[index]))
     return Samples(
         len(chosen),
         lambda index, epoch: data.sample(chosen[index]),

@@ -9,7 +9,11 @@ import torch
 from snntorch import surrogate
 from torch import Tensor, nn
 
+from neurodeploy.models.firing import Integrating
+
 BLOCKS = {10: (1, 1, 1, 1), 18: (2, 2, 2, 2), 34: (3, 4, 6, 3)}  # by depth
+FULL_RATE = 1.5  # about the mean current at which a neuron with noisy input fires at every step
+Steps = int | None  # how many lie along the batch axis; None for their mean
 
 
 class Spiking(nn.Module):
@@ -17,19 +21,25 @@ class Spiking(nn.Module):
 
     def __init__(self, stateless: bool = False) -> None:
         super().__init__()
+        self.stateless = stateless
         self.neurons = snn.Leaky(
             beta=0.0 if stateless else 1.0,
             spike_grad=surrogate.atan(alpha=2.0),
             reset_mechanism="zero",
         )
 
-    def forward(self, currents: Tensor, steps: int) -> Tensor:
+    def forward(self, currents: Tensor, steps: Steps) -> Tensor:
+        if steps is None:
+            return nn.functional.hardtanh(currents, 0, FULL_RATE) / FULL_RATE
+        if self.training:
+            by_step = currents.unflatten(0, (1 if self.stateless else steps, -1))
+            return Integrating.apply(by_step).flatten(0, 1)
         self.neurons.reset_mem()
         return torch.cat([self.neurons(current)[0] for current in currents.chunk(steps)])
 
 
 class Rectifying(nn.Module):
-    def forward(self, currents: Tensor, steps: int) -> Tensor:
+    def forward(self, currents: Tensor, steps: Steps) -> Tensor:
         return currents.relu()
 
 
@@ -40,7 +50,7 @@ class Layer(nn.Module):
         self.norm = nn.BatchNorm2d(outputs)
         self.act = act
 
-    def forward(self, x: Tensor, steps: int) -> Tensor:
+    def forward(self, x: Tensor, steps: Steps) -> Tensor:
         currents = self.norm(self.conv(x))
         return self.act(currents, steps) if self.act else currents
 
@@ -56,7 +66,7 @@ class Block(nn.Module):
         self.second = Layer(outputs, outputs, 3, 1, last())
         self.shortcut = Layer(inputs, outputs, 1, stride, last()) if stride > 1 else None
 
-    def forward(self, x: Tensor, steps: int) -> Tensor:
+    def forward(self, x: Tensor, steps: Steps) -> Tensor:
         total = self.second(self.first(x, steps), steps)
         total = total + (self.shortcut(x, steps) if self.shortcut else x)
         return total if self.spiking else total.relu()
@@ -68,6 +78,7 @@ class Localizer(nn.Module):
 
     With `trainable_coding` the first layer keeps no state, so a repeated image gives repeated
     spikes. With `spiking` off this is the ANN twin: a ResNet whose features are summed over steps.
+    With `as_rates`, the blocks take one step on firing rates, which is a cheap start for training.
     """
 
     def __init__(
@@ -83,6 +94,7 @@ class Localizer(nn.Module):
         super().__init__()
         if depth not in BLOCKS:
             raise ValueError(f"depth must be one of {list(BLOCKS)}")
+        self.trainable_coding, self.as_rates = trainable_coding, False
         self.stem = Layer(
             channels, width, 7, 2, Spiking(trainable_coding) if spiking else Rectifying()
         )
@@ -102,6 +114,8 @@ class Localizer(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         steps = x.shape[1]
+        if self.training or self.as_rates:
+            return self._quickly(x[:, :1] if self.trainable_coding else x, steps)
         features = self.pool(self.stem(x.transpose(0, 1).flatten(0, 1), steps))
         for block in self.blocks:
             features = block(features, steps)
@@ -112,3 +126,17 @@ class Localizer(nn.Module):
         for current in currents:
             _, box = self.accumulator(current, box)
         return box
+
+    def _quickly(self, x: Tensor, steps: int) -> Tensor:
+        """The same box, with the channels innermost. A repeated image comes as its first step."""
+        frames = x.transpose(0, 1).flatten(0, 1).clone(memory_format=torch.channels_last)
+        by_step = self.pool(self.stem(frames, x.shape[1])).unflatten(0, (-1, len(x)))
+        if self.as_rates:
+            features = by_step.mean(0)
+        else:
+            features = by_step.expand(steps, *by_step.shape[1:]).flatten(0, 1)
+        features = features.contiguous(memory_format=torch.channels_last)
+        for block in self.blocks:
+            features = block(features, None if self.as_rates else steps)
+        with torch.autocast(x.device.type, enabled=False):  # bfloat16 would blur the box
+            return steps * self.head(features.float().unflatten(0, (-1, len(x))).mean(0).flatten(1))

@@ -23,18 +23,25 @@ class Recipe:
     """docs/models.md describes each key."""
 
     model: Literal["regressor", "localizer"]
-    data: Literal["ball", "scenes", "digits", "ncaltech101", "pets", "recordings", "images"]
+    data: Literal[
+        "ball", "scenes", "digits", "ncaltech101", "pets", "recordings", "images", "filmed"
+    ]
     steps: int
     epochs: int
     batch: int
     learning_rate: float | None = None  # found by a range test, if not given
     adam_betas: tuple[float, float] = (0.9, 0.999)
     anneal: bool = False
+    weight_decay: float = 0.0
+    bfloat16: bool = False
+    start: str | None = None  # a trained model, whose weights are taken where they fit
     seed: int = 0
     # The data.
     path: str | None = None
     train_samples: int | None = None
     test_samples: int | None = None
+    tuning: bool = False
+    augment: bool = False
     sensor: tuple[int, int] | None = None
     reading: ReadOptions | None = None  # for recordings that are ambiguous
     bin_us: int | None = None
@@ -50,6 +57,8 @@ class Recipe:
     width: int = 64
     size: int = 224
     spiking: bool = True
+    rate_epochs: int = 0
+    head_rate: float = 1.0
 
     def __post_init__(self) -> None:
         counts = (
@@ -62,7 +71,7 @@ class Recipe:
             "train_samples",
             "test_samples",
         )
-        for key in (*counts, "learning_rate"):
+        for key in (*counts, "learning_rate", "head_rate"):
             if getattr(self, key) is not None and not getattr(self, key) > 0:
                 raise ValueError(f"{key} must be positive")
         if self.depth not in (10, 18, 34) or self.hidden < 2 or self.size < 16 or self.seed < 0:
@@ -73,6 +82,14 @@ class Recipe:
             raise ValueError(f"the {self.model} cannot learn from the data '{self.data}'")
         if self.data != "scenes" and (self.coding is not None) != (self.data in ("pets", "images")):
             raise ValueError("images need a coding, and events take none")
+        if not 0 <= self.rate_epochs < self.epochs or not self.weight_decay >= 0:
+            raise ValueError(
+                "rate_epochs is 0 or more and less than epochs, weight_decay 0 or more"
+            )
+        if self.augment and self.data not in ("pets", "images"):
+            raise ValueError("augment is for the data 'images' and 'pets'")
+        if self.model == "regressor" and (self.rate_epochs or self.head_rate != 1 or self.bfloat16):
+            raise ValueError("rate_epochs, head_rate and bfloat16 are for the localizer")
         if self.model == "regressor" and not self.bin_us:
             raise ValueError("the regressor needs bin_us")
 
@@ -94,7 +111,7 @@ class Recipe:
     def on(self, path: PathLike) -> "Recipe":
         """With its data at `path`. A labels file takes the place of whatever data it had."""
         is_folder = Path(path).is_dir() or not Path(path).suffix
-        if is_folder and self.data in ("digits", "ncaltech101", "pets"):
+        if self.data == "filmed" or (is_folder and self.data in ("digits", "ncaltech101", "pets")):
             return replace(self, path=str(path))
         return replace(self, path=str(path), data="images" if self.coding else "recordings")
 

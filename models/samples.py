@@ -33,9 +33,14 @@ class Samples:
         return self.get(index, 0)
 
 
-def coded(recipe: Recipe, count: int, image: Callable[[int], Sample]) -> Samples:
+def coded(
+    recipe: Recipe,
+    count: int,
+    image: Callable[[int], Sample],
+    varied: Callable[[int, int], Sample] | None = None,
+) -> Samples:
     def get(index: int, epoch: int) -> Sample:
-        picture, box = image(index)
+        picture, box = varied(index, epoch) if varied else image(index)
         return encode_image(picture, str(recipe.coding), recipe.steps, index + count * epoch), box
 
     return Samples(count, get, image)

@@ -19,13 +19,14 @@ from neurodeploy.evaluation.metrics import METRICS
 from neurodeploy.files import PathLike, make_folder, reading, writing_from_memory
 from neurodeploy.finetuning import diou_loss
 from neurodeploy.ir import Array
-from neurodeploy.models.checkpoint import build_model, save_model
+from neurodeploy.models.checkpoint import build_model, load_model, save_model
 from neurodeploy.models.datasets import load_samples
 from neurodeploy.models.recipe import Recipe
 from neurodeploy.models.samples import Samples
-from neurodeploy.serialization import to_plain
+from neurodeploy.serialization import from_plain, to_plain
 
 SAVE_EVERY_S = 30.0
+AFTER_RATES = 0.3  # the share of the learning rate that is left for the epochs on spikes
 Batch = tuple[Tensor, Tensor]
 log = logging.getLogger(__name__)
 
@@ -46,9 +47,10 @@ def train(recipe: Recipe, out: PathLike, device: str = "cpu") -> Trained:
     with _devices(device) as (where, rank, ranks), torch.random.fork_rng([]):
         folder = make_folder(out)
         torch.manual_seed(recipe.seed)
-        model = build_model(recipe).to(where)
+        model = _first_model(recipe).to(where)
         per_epoch = max(len(samples) // recipe.batch, 1)
-        total = per_epoch * recipe.epochs
+        total, on_rates = per_epoch * recipe.epochs, per_epoch * recipe.rate_epochs
+        on_rates *= recipe.spiking
 
         def batch(step: int, rank: int = 0, ranks: int = 1) -> Batch:
             epoch, index = divmod(step, per_epoch)
@@ -66,15 +68,11 @@ def train(recipe: Recipe, out: PathLike, device: str = "cpu") -> Trained:
         )
         saved_at, losses = time.monotonic(), []
         for step in range(start, total):
-            share = min((step + 1) / (0.03 * total), (1 + math.cos(math.pi * step / total)) / 2)
+            if on_rates:
+                model.as_rates = step < on_rates  # type: ignore[assignment]
+            share = _annealed(step, on_rates, total) if recipe.anneal else 1
             losses.append(
-                _descend(
-                    runner,
-                    recipe,
-                    optimizer,
-                    batch(step, rank, ranks),
-                    rate * (share if recipe.anneal else 1),
-                )
+                _descend(runner, recipe, optimizer, batch(step, rank, ranks), rate * share)
             )
             if not math.isfinite(losses[-1]):
                 raise NeurodeployError(
@@ -104,6 +102,34 @@ def train(recipe: Recipe, out: PathLike, device: str = "cpu") -> Trained:
     notes = tuple(dict.fromkeys(samples.notes + held_out.notes))
     mean = _score_of_mean(recipe, samples, held_out)
     return Trained(str(folder / "model.safetensors"), recipe.metric, score, mean, rate, notes)
+
+
+def _first_model(recipe: Recipe) -> nn.Module:
+    model = build_model(recipe)
+    if recipe.start:
+        ours, theirs = model.state_dict(), load_model(recipe.start)[0].state_dict()
+        fitting = {
+            key: theirs[key]
+            for key, _ in model.named_parameters()
+            if key in theirs and theirs[key].shape == ours[key].shape
+        }
+        count, total = len(fitting), len(list(model.parameters()))
+        if count < total / 2:
+            raise NeurodeployError(
+                f"Only {count} of the model's {total} tensors fit those of {recipe.start}. "
+                "Start from a model of the same kind, depth and width."
+            )
+        log.info("%d of %d tensors start from %s", count, total, recipe.start)
+        model.load_state_dict(fitting, strict=False)
+    return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _annealed(step: int, on_rates: int, total: int) -> float:
+    """A warm-up and then a cosine, for the steps on rates and again for those on spikes."""
+    first, count = (0, on_rates) if step < on_rates else (on_rates, total - on_rates)
+    step -= first
+    share = min((step + 1) / (0.03 * count), (1 + math.cos(math.pi * step / count)) / 2)
+    return share * (AFTER_RATES if first else 1)
 
 
 def find_learning_rate(model: nn.Module, recipe: Recipe, batch: Callable[[int], Batch]) -> float:
@@ -149,7 +175,12 @@ def _score_of_mean(recipe: Recipe, samples: Samples, held_out: Samples) -> float
 
 
 def _adam(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
-    return torch.optim.Adam(model.parameters(), betas=recipe.adam_betas, fused=True)
+    head = [*model.get_submodule("head").parameters()] if recipe.head_rate != 1 else []
+    rest = [each for each in model.parameters() if not any(each is own for own in head)]
+    groups = [{"params": each} for each in (rest, head) if each]
+    return torch.optim.AdamW(
+        groups, betas=recipe.adam_betas, weight_decay=recipe.weight_decay, fused=True
+    )
 
 
 def _descend(
@@ -157,11 +188,14 @@ def _descend(
 ) -> float:
     model.train()
     loss_of = nn.functional.mse_loss if recipe.model == "regressor" else diou_loss
-    loss = loss_of(model(batch[0]), batch[1])
+    with torch.autocast(batch[0].device.type, torch.bfloat16, recipe.bfloat16):
+        answers = model(batch[0])
+    loss = loss_of(answers, batch[1])
     optimizer.zero_grad()
     loss.backward()
     nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-    optimizer.param_groups[0]["lr"] = rate
+    for group, share in zip(optimizer.param_groups, (1, recipe.head_rate), strict=False):
+        group["lr"] = rate * share
     optimizer.step()
     return loss.item()
 
@@ -202,15 +236,17 @@ def _resume(
         return 0, None
     with reading(path, "a training run's saved state"):
         saved = torch.load(path, "cpu", weights_only=True)
-        if changed := [
-            key for key, value in to_plain(recipe).items() if saved["recipe"].get(key) != value
-        ]:
+        earlier = to_plain(from_plain(Recipe, saved["recipe"], {}))
+        if changed := [key for key, value in to_plain(recipe).items() if earlier[key] != value]:
             raise NeurodeployError(
                 f"{path.parent} holds a run with another {', '.join(changed)}. "
                 "Choose another --out."
             )
         model.load_state_dict(saved["model"])
         optimizer.load_state_dict(saved["optimizer"])
+        for weight, moments in optimizer.state.items():  # the fused step needs the same layout
+            for key in "exp_avg", "exp_avg_sq":
+                moments[key] = torch.empty_like(weight).copy_(moments[key])
         log.info("Resuming after step %d", saved["step"])
         return saved["step"], saved["rate"]
 
