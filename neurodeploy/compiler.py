@@ -23,6 +23,7 @@ from neurodeploy.passes import quantize
 from neurodeploy.passes.readout import choose_readout, keep_outputs, name_outputs
 from neurodeploy.program import Program, thread_count
 from neurodeploy.sim.trace import encode
+from neurodeploy.support.progress import progress
 from neurodeploy.targets.c import footprint
 from neurodeploy.targets.loihi import cores, limits, stock
 from neurodeploy.targets.profiles.profile import Profile, load_profile
@@ -33,6 +34,7 @@ log = logging.getLogger(__name__)
 log.addFilter(printable_record)  # notes hold the names in a file
 
 
+@progress("Compiling")
 def compile(
     model: Any,
     example: Any = None,
@@ -60,7 +62,7 @@ def compile(
     coding: str | None = None,
     read_options: ReadOptions | None = None,
 ) -> Program:
-    """Compile an snnTorch module, a NIR graph or file, a netx file or `file.py:name`.
+    """Compile a spiking PyTorch module, a NIR graph or file, a netx file or `file.py:name`.
 
     `example` is what the module's forward takes; only its shape matters. `calibrate` is data of
     shape (samples, steps, ...), or anything else that `validate` takes. See docs/reference.md.
@@ -92,6 +94,7 @@ def compile(
     return program
 
 
+@progress("Capturing the model")
 def to_nir(model: Any, example: Any = None) -> Any:
     """The module as a `nir.NIRGraph`, once it has been shown to give the module's results."""
     from neurodeploy.frontend.nir.exporter import export_nir

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from neurodeploy.frontend.layers import LayerLog
+from neurodeploy.frontend.layer_log import LayerLog
 from neurodeploy.frontend.schedule import schedule
 from neurodeploy.ir import (
     Array,

@@ -1,6 +1,6 @@
 """Capture of PyTorch modules, whichever library their neurons come from.
 
-`layouts` and `calling` find how a module is called, and `running` traces a few real steps of it.
+`layouts` and `calling` find how a module is called, and `runs` traces a few real steps of it.
 `tracer` sees every call, `provenance` notes where each element came from, and `returned` reads the
 outputs. `elementwise`, `operations`, `thresholds` and `neurons` say what each call means.
 `equations` and `to_network` turn the last step into a recurrent Network, and `check` runs that

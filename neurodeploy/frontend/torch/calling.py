@@ -18,15 +18,16 @@ import snntorch as snn
 import torch
 from torch import Tensor, nn
 from torch.ao.quantization import FakeQuantizeBase
-from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from neurodeploy.errors import NeurodeployError
+from neurodeploy.frontend.torch.devices import OnCpu
 from neurodeploy.frontend.torch.libraries import library_of
 from neurodeploy.ir import Array, Shape
 
 _instances = threading.RLock()
 _STATE_NAME = re.compile(r"state|mem|syn|hid|sp[i]?k|volt|cur|carry|^[hsuvzi]x?(_|\d|$)")
+_RESETS = ("reset", "reset_state", "reset_states", "reset_mem", "reset_hidden", "n_reset")
 _MODULE_FIELDS = frozenset(vars(nn.Module())) - {"_buffers"}
 
 
@@ -63,7 +64,7 @@ class Call:
     batch: int = 0  # of the tensors among them
     # For each that is a state: its name, and its index or key in what forward returns.
     states: dict[int, tuple[str, Any]] = field(default_factory=dict)
-    cleared: frozenset[str] = frozenset()  # tensors on the module that start as zeros
+    cleared: frozenset[str] = frozenset()  # tensors on the module that an earlier input has left
 
     def each(
         self, model: nn.Module, x: Array, invoke: Callable[[list[int], Tensor, list[Any]], Any]
@@ -71,9 +72,8 @@ class Call:
         """What each call on x (samples, steps, ...) returns, without the state that it hands on."""
         # Other random numbers on each input, so that none can pass for a constant.
         torch.default_generator.manual_seed(zlib.crc32(x[0, 0].tobytes()) + len(x))
-        for name, tensor in kept_tensors(model) if self.cleared else ():
-            if name in self.cleared:
-                tensor.detach().zero_()
+        if self.cleared:
+            self._clear(model)
         further, steps = self._at_rest(len(x)), list(range(1 if self.layout.static else x.shape[1]))
         dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.float32)
         for part in [[step] for step in steps] if self.layout.is_one_step else [steps]:
@@ -82,6 +82,17 @@ class Call:
             for index, (_, key) in self.states.items():
                 further[index] = result if key is None else result[key]
             yield self._without_state(result)
+
+    def _clear(self, model: nn.Module) -> None:
+        """Zeros, unless the module that holds the state has its own way to bring it to rest."""
+        for name, tensor in kept_tensors(model):
+            if name in self.cleared:
+                tensor.detach().zero_()
+        for owner in sorted({name.rpartition(".")[0] for name in self.cleared}):
+            for method in (getattr(model.get_submodule(owner), name, None) for name in _RESETS):
+                if inspect.ismethod(method) and not inspect.signature(method).parameters:
+                    with OnCpu():
+                        method()
 
     def _at_rest(self, samples: int) -> list[Any]:
         def zeros(state: Tensor) -> Tensor:
@@ -108,8 +119,12 @@ def _is_spikes(name: str) -> bool:
 def run_plainly(model: nn.Module, call: Call, x: Array, keep: Callable[[Any], Any]) -> list[Any]:
     """What `keep` makes of each call's result, with nothing traced."""
     with private_copy(model) as copied, torch.no_grad():
-        results = call.each(copied, x, lambda steps, tensor, further: copied(tensor, *further))
-        return [keep(result) for result in results]
+
+        def invoke(steps: list[int], tensor: Tensor, further: list[Any]) -> Any:
+            with OnCpu():
+                return copied(tensor, *further)
+
+        return [keep(result) for result in call.each(copied, x, invoke)]
 
 
 def further_parameters(model: nn.Module) -> list[inspect.Parameter]:
@@ -177,7 +192,7 @@ def _first_call(
     return result, dict(finder.frame.f_locals) if finder.frame else {}, stale
 
 
-class _FrameFinder(TorchFunctionMode):
+class _FrameFinder(OnCpu):
     """Holds on to the frame in which some code runs, so that its variables outlive it."""
 
     def __init__(self, code: Any) -> None:
@@ -189,7 +204,7 @@ class _FrameFinder(TorchFunctionMode):
         if not self.frame:
             frames = [f for f, _ in traceback.walk_stack(sys._getframe()) if f.f_code is self.code]
             self.frame = frames[-1] if frames else None
-        return func(*args, **(kwargs or {}))
+        return super().__torch_function__(func, types, args, kwargs)
 
 
 def _holds_tensors(value: Any) -> bool:
@@ -214,8 +229,10 @@ def private_copy(model: nn.Module) -> Iterator[nn.Module]:
     modules = [each for each in model.modules() if not isinstance(each, torch.jit.ScriptModule)]
     memo: dict[int, Any] = {id(module): object.__new__(type(module)) for module in modules}
     for tensor in tree_leaves([vars(module) for module in modules]):
-        if isinstance(tensor, Tensor) and not tensor.is_leaf:  # deepcopy refuses these
-            memo[id(tensor)] = tensor.detach().clone()
+        # deepcopy refuses what autograd has made, and `cpu` moves only parameters and buffers.
+        is_plain = isinstance(tensor, Tensor) and not isinstance(tensor, nn.Parameter)
+        if is_plain and not (tensor.is_leaf and tensor.is_cpu):
+            memo[id(tensor)] = tensor.detach().to("cpu", copy=True)
     with _instances, torch.random.fork_rng([]):
         for module in modules:
             vars(memo[id(module)]).update(copy.deepcopy(vars(module), memo))

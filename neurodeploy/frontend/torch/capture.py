@@ -10,14 +10,15 @@ import torch
 from torch import nn
 
 from neurodeploy.errors import NeurodeployError, refuse_all
-from neurodeploy.frontend.torch import running
+from neurodeploy.frontend.torch import runs
 from neurodeploy.frontend.torch.calling import run_plainly
 from neurodeploy.frontend.torch.check import agrees, check, outputs_of
 from neurodeploy.frontend.torch.layouts import built_in, describe, first_run
+from neurodeploy.frontend.torch.messages import BRANCH, few
+from neurodeploy.frontend.torch.neurons import Described
 from neurodeploy.frontend.torch.provenance import WrongLayout
-from neurodeploy.frontend.torch.running import Run, WrongLength
+from neurodeploy.frontend.torch.runs import Run, WrongLength
 from neurodeploy.frontend.torch.to_network import roll
-from neurodeploy.frontend.torch.tracer import BRANCH
 from neurodeploy.ir import Array, Shape
 
 GAINS = (3.0, 20.0, -20.0, 500.0)  # of the probes after the first, until every layer has fired
@@ -66,11 +67,18 @@ class Capture:
     @property
     def notes(self) -> list[str]:
         call, shape = self.attempt.call, self.network.input.shape
-        notes = [
-            f"'{name}' fired on none of the probe inputs, so its reset and the weights behind it "
-            "were not compared with the module's."
-            for name in self._silent()
-        ]
+        notes = []
+        if silent := self._silent():
+            notes.append(
+                f"{few(map(repr, silent))} fired on none of the probe inputs, so the reset and the weights "
+                "that follow were not compared with the module's."
+            )
+        described = [each for each in self._first.populations if isinstance(each, Described)]
+        if forgetful := [each.place.layer for each in described if not each.remembers]:
+            notes.append(
+                f"The module starts {few(map(repr, forgetful))} from rest at every step, and so does the "
+                "program. If that was not meant, pass the membrane on or use init_hidden=True."
+            )
         notes += [
             f"Output {position} of forward {why}, so the program leaves it out."
             for position, why in self._first.dropped.items()
@@ -86,8 +94,8 @@ class Capture:
             notes.append(f"The example was read as one sample, with no batch axis: {steps}{shape}.")
         if call.cleared:
             notes.append(
-                f"Taken as a state that the last input left, and started from zeros: "
-                f"{', '.join(sorted(call.cleared))}."
+                f"Each sample starts from rest, not from what the module's last input left in "
+                f"{few(sorted(call.cleared))}."
             )
         return notes
 
@@ -188,7 +196,7 @@ class Capture:
 
     def _trace(self, x: Array, lies: dict[str, float] | None = None) -> Run:
         try:
-            run = running.run(self.model, self.attempt.call, x, lies)
+            run = runs.run(self.model, self.attempt.call, x, lies)
             refuse_all(run.problems)
         except WrongLength:
             raise

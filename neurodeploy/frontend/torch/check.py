@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from neurodeploy.errors import NeurodeployError
+from neurodeploy.frontend.torch.messages import RANDOM
 from neurodeploy.frontend.torch.provenance import Place
-from neurodeploy.frontend.torch.running import Run
-from neurodeploy.frontend.torch.tracer import RANDOM
+from neurodeploy.frontend.torch.runs import Run
 from neurodeploy.ir import Array, Graph, Population, Reset, spread
 from neurodeploy.sim import reference
 
@@ -28,7 +28,7 @@ def check(network: Graph, order: Mapping[str, int], run: Run) -> set[str]:
     `order` gives each traced population's place among the run's.
     """
     if len(run.populations) != len(order) or len(run.outputs) != len(network.outputs):
-        raise _differs(run, run.tracer.locate(), "runs other layers on another input")
+        raise _differs(run, run.tracer.leave(), "runs other layers on another input")
     traced = {name: run.populations[index] for name, index in order.items()}
 
     def follow(

@@ -110,6 +110,10 @@ class Elementwise:
         if root is two.root and (root.stateful or root.operation == "spikes"):
             (_, *first), (_, *second) = one.lineage()[-1], two.lineage()[-1]
             return ledger.scaled(root, first[0] + second[0], first[1] + second[1])
+        for pair, soft in (one, two), (two, one):  # a surrogate gradient: (spikes - soft) + soft
+            for spikes, minus in (pair.args, pair.args[::-1]) if pair.operation == "add" else ():
+                if spikes.operation == "spikes" and _is_negative(minus, soft):
+                    return spikes
         # A static input has no steps. They show in a line that adds it to that line's last result.
         sums = self.thresholds.sums
         for now, past in (two, one), (one, two):
@@ -222,6 +226,10 @@ class Elementwise:
             return self.ledger.scaled(spikes, high - low, low)
 
         return self._map([input], compute)
+
+
+def _is_negative(one: Value, other: Value) -> bool:
+    return one.operation == "scale" and one.args[0] is other and bool((one.detail == -1).all())
 
 
 def is_binary(value: Value) -> bool:

@@ -4,6 +4,7 @@ import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import prod
+from statistics import mode
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,17 @@ from torch import nn
 
 from neurodeploy.data.settings import same_shape
 from neurodeploy.errors import NeurodeployError, refuse_all
-from neurodeploy.frontend.torch import libraries, running
-from neurodeploy.frontend.torch.calling import Call, Layout, further_parameters, run_plainly, study
+from neurodeploy.frontend.torch import libraries, runs
+from neurodeploy.frontend.torch.calling import (
+    Call,
+    Layout,
+    further_parameters,
+    kept_tensors,
+    run_plainly,
+    study,
+)
 from neurodeploy.frontend.torch.provenance import WrongLayout
-from neurodeploy.frontend.torch.running import Run, WrongLength
+from neurodeploy.frontend.torch.runs import Run, WrongLength
 from neurodeploy.frontend.torch.tracer import package_of
 from neurodeploy.ir import Array, Shape
 from neurodeploy.ir.verify import check_size
@@ -133,6 +141,13 @@ def built_in(model: nn.Module, name: str) -> int | None:
     return max(sizes) if sizes and (max(sizes) > 0 or name == "num_timesteps") else None
 
 
+def _held_batch(model: nn.Module) -> list[int]:
+    """The batch size of the states that the model keeps, which may be its last input's."""
+    saved = model.state_dict().keys()
+    held = [len(t) for name, t in kept_tensors(model) if t.ndim > 1 and name not in saved]
+    return [mode(held)] if held and mode(held) > 1 else []
+
+
 class _Search:
     def __init__(self, model: nn.Module, rng: np.random.Generator) -> None:
         self.model, self.rng = model, rng
@@ -144,6 +159,7 @@ class _Search:
         """Two samples first; then batch sizes that the model may have built in."""
         layout, declared = attempt.call.layout, built_in(self.model, "batch_size")
         sizes = [2, attempt.example_samples, declared, attempt.example_samples is None and 1]
+        sizes += _held_batch(self.model)
         raises = True
         for samples in dict.fromkeys([1] if layout.batch is None else filter(None, sizes)):
             # One sample would hide a mixing of samples that two have shown.
@@ -191,7 +207,10 @@ class _Search:
         model, layout = self.model, attempt.call.layout
         x = attempt.probe(self.rng, attempt.samples, attempt.steps)
         call = study(model, attempt.call, x, any_name)
-        run = running.run(model, call, x)
+        run = runs.run(model, call, x)
+        if call.cleared - run.states and not run.problems:  # a weight that each call works out anew
+            call = replace(call, cleared=call.cleared & run.states)
+            run = runs.run(model, call, x)
         if run.is_foreign:
             refuse_all(run.problems)
         if run.problems:
@@ -205,7 +224,7 @@ class _Search:
             unsure = len(optional) > len(call.states) and not any_name
             if unsure and study(model, attempt.call, x, any_name=True).states != call.states:
                 return self._try(attempt, any_name=True)
-            if layout.time is not None and (run.keeps_state or call.states):
+            if layout.time is not None and (run.states or call.states):
                 return None  # its state goes from call to call, so that axis is not time
         return replace(attempt, call=call), run
 

@@ -42,6 +42,13 @@ class Described(Neurons):
     parameters: dict[str, Any]
     gain: Array  # on its input
     delay: int
+    remembers: bool = True  # False where the model gives it a state at rest in every step
+
+    def forget(self) -> None:
+        resets = {Reset.ZERO: Reset.ZERO, Reset.SUBTRACT_GUARDED: Reset.SUBTRACT}
+        self.parameters |= {"alpha": np.zeros(1), "beta": np.zeros(1)}
+        self.parameters["reset"] = resets.get(self.parameters["reset"], Reset.NONE)
+        self.remembers = False
 
 
 def known_class(module: nn.Module) -> type | None:

@@ -1,6 +1,6 @@
 """What PyTorch's layers, pools and reductions mean. `elementwise` says how a handler works."""
 
-import re
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partialmethod
 from math import prod
@@ -14,9 +14,6 @@ from neurodeploy.frontend import shaping
 from neurodeploy.frontend.torch.elementwise import FLOOR, Elementwise, Numbers
 from neurodeploy.frontend.torch.provenance import Frame, Mixed, Pooled, Unsupported, Value, as_array
 from neurodeploy.ir import Host, Shape, Window
-
-# Such as bi,oi->bo: the signal's last axis meets either axis of a matrix.
-_LINEAR = re.compile(r"([\w.]*)(\w),(\2\w|\w\2)->\1(\w)")
 
 
 class Operations(Elementwise):
@@ -68,12 +65,27 @@ class Operations(Elementwise):
         return self.ledger.map([input], input.shape[-1], compute)
 
     def on_matmul(self, input: Tensor, other: Tensor) -> Numbers:
+        if not self._tracked(input) and input.ndim == 2 <= other.ndim:
+            return self._linear_along(other, -2, input)
         if not self._tracked(input) or other.ndim > 2:
             raise Unsupported("multiplies matrices in an unknown way. Write it as signal @ weight")
         self._constant(other)
         return self.on_linear(input, other.t())
 
     on_mm = on_matmul
+
+    def _linear_along(
+        self, input: Tensor, axis: int, weight: Tensor, bias: Tensor | None = None
+    ) -> Numbers:
+        return self._moved(input, axis, -1, lambda ops, rows: ops.on_linear(rows, weight, bias))
+
+    def _moved(
+        self, input: Tensor, axis: int, to: int, handle: Callable[["Operations", Tensor], Numbers]
+    ) -> Numbers:
+        """Handle the call with one axis of its input and of its result in another place."""
+        ops = replace(self, result=self.result.movedim(axis, to))
+        result = ops._then(handle(ops, self._view(input, "movedim", axis, to)))
+        return self.ledger.held(self._view(result, "movedim", to, axis))
 
     def on_addmm(
         self, input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1
@@ -83,11 +95,20 @@ class Operations(Elementwise):
 
     def on_einsum(self, equation: str, *operands: Any) -> Numbers:
         operands = tuple(operands[0]) if len(operands) == 1 else operands
-        found = _LINEAR.fullmatch(equation.replace(" ", ""))
-        if not found or sorted(found[2] + found[4]) != sorted(set(found[3]) - set(found[1])):
+        given, _, result = equation.replace(" ", "").partition("->")
+        pairs = list(zip(given.split(","), operands, strict=True))
+        (axes, signal), *rest = sorted(pairs, key=lambda pair: not self._tracked(pair[1]))
+        both, weight = rest[0] if len(rest) == 1 else ("", signal)
+        summed, new = set(axes) - set(result), set(result) - set(axes)
+        if not (len(summed) == len(new) == 1 and sorted(both) == sorted(summed | new)):
             raise Unsupported("uses an einsum that is no linear layer. Write it as signal @ weight")
-        signal, weight = operands
-        return self.on_matmul(signal, weight if found[3][0] == found[2] else weight.t())
+        (inner,), (outer,) = summed, new
+        arrange = f"{axes}->{result.replace(outer, inner)}"
+        moved = torch.einsum(arrange, signal)
+        self.ledger.twins[moved] = torch.einsum(arrange, self.ledger.twin(signal))
+        before, _, after = result.partition(outer)
+        axis = -1 - len(after) if "." in before else len(before)
+        return self._linear_along(moved, axis, weight if both[0] == outer else weight.t())
 
     def _convolution(
         self,
@@ -114,9 +135,43 @@ class Operations(Elementwise):
                 "convolution", frame.values, (weight, bias, work, geometry), shape
             )
 
+        is_dense = weight.shape[2:] == (1,) and groups == 1 and geometry[1:3] == ((1,), (0,))
+        if is_dense and self._window(input, -1) is not None:  # on (batch, features, steps)
+            return self._linear_along(input, -2, weight[..., 0], bias)
         return self.ledger.map([input], prod(image), compute)
 
     on_conv1d, on_conv2d = partialmethod(_convolution, 1), partialmethod(_convolution, 2)
+
+    def on_conv3d(
+        self,
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+    ) -> Numbers:
+        axis, (_, *geometry) = self._planes(input, weight.shape[2:], stride, padding, dilation)
+        kernels = weight.squeeze(axis)
+        return self._moved(
+            input, axis, 0, lambda ops, x: ops.on_conv2d(x, kernels, bias, *geometry, groups)
+        )
+
+    def _planes(self, input: Tensor, kernel: Any, *geometry: Any) -> tuple[int, list[Any]]:
+        """The one of three axes that a window leaves alone, and its sizes along the other two."""
+        axes = [
+            axis
+            for axis, length in zip((-3, -2, -1), _each(kernel, 3), strict=True)
+            if length == 1 and input.shape[axis] == self.result.shape[axis]
+        ]
+        if not axes:
+            raise Unsupported("slides over three axes. Give its kernel the length 1 along time")
+        axis = max(axes, key=lambda axis: self._window(input, axis) is not None)
+        return axis, [
+            each if isinstance(each, str) else tuple(np.delete(_each(each, 3), axis))
+            for each in (kernel, *geometry)
+        ]
 
     def _transposed_convolution(
         self,
@@ -221,6 +276,8 @@ class Operations(Elementwise):
         self, kind: str, axes: int, input: Tensor, *rest: Any, **named: Any
     ) -> Numbers:
         plane, out = input.shape[-axes:], self.result.shape[-axes:]
+        if out == (1,):  # the axis may be time
+            return self._reduce("mean" if kind == "pool" else "max", input, -1)
         edges = [
             (np.arange(m) * n // m, -(-(np.arange(m) + 1) * n // m))
             for n, m in zip(plane, out, strict=True)
@@ -249,7 +306,27 @@ class Operations(Elementwise):
     on_adaptive_max_pool1d = partialmethod(_adaptive_pool, "maximum", 1)
     on_adaptive_max_pool2d = partialmethod(_adaptive_pool, "maximum", 2)
 
+    def _pool3d(
+        self,
+        name: str,
+        input: Tensor,
+        kernel_size: Any,
+        stride: Any = None,
+        padding: Any = 0,
+        *rest: Any,
+        **named: Any,
+    ) -> Numbers:
+        axis, geometry = self._planes(input, kernel_size, stride or kernel_size, padding)
+        return self._moved(
+            input, axis, 0, lambda ops, x: ops.handler(name)(x, *geometry, *rest, **named)
+        )
+
+    on_max_pool3d = partialmethod(_pool3d, "max_pool2d")
+    on_avg_pool3d = partialmethod(_pool3d, "avg_pool2d")
+
     def on_adaptive_avg_pool3d(self, input: Tensor, output_size: Any) -> Numbers:
+        if self.result.shape[-3:] == (1, 1, 1):
+            return self.on_mean(input, (-3, -2, -1))
         if self.result.shape[-3] != input.shape[-3]:
             raise Unsupported("pools over three axes. Use a mean, or pool over two")
         return self._adaptive_pool("pool", 2, input)
@@ -328,8 +405,7 @@ class Operations(Elementwise):
         frame = self.ledger.frames([rows], rows.shape[-1])[0][-1]
         if self.ledger.frames([input], 1)[0][-1].shape != frame.shape:
             raise Unsupported(f"takes a {kind} over another axis than a step's last. Move it there")
-        result = self._then(self._on_host(rows, Host(kind), rows.shape[-1]), rows)
-        return self.ledger.held(self._view(result, "movedim", -1, dim))
+        return self._moved(input, dim, -1, lambda ops, x: ops._on_host(x, Host(kind), x.shape[-1]))
 
     on_softmax = partialmethod(_softmax, "softmax")
     on_log_softmax = partialmethod(_softmax, "log_softmax")

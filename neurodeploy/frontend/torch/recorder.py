@@ -101,6 +101,16 @@ class Recorder:
         frame.values = [ledger.add("gather", [], ([], frame.pick(as_array(current))), shape)]
         return frame
 
+    def _forgetful(self, module: Any, frame: Frame) -> Described | None:
+        """The population that started from rest at every step so far, as it does now."""
+        step = frame.values[0].step
+        for each in self.thresholds.populations:
+            if isinstance(each, Described) and each.module is module and len(each.inputs) == step:
+                if step == 1:
+                    each.forget()
+                return None if each.remembers else each
+        return None
+
     def _continued(
         self, module: Any, states: dict[str, Tensor], frame: Frame, shape: Sequence[int]
     ) -> Described:
@@ -132,7 +142,7 @@ class Recorder:
                 "gets a state that is neither zero nor its own from the last step. Start from "
                 "zeros, and pass the state on unchanged"
             )
-        if (population := found.pop()) is None:
+        if (population := found.pop() or self._forgetful(module, frame)) is None:
 
             def each(tensor: Tensor) -> Any:
                 return frame.pick(np.broadcast_to(as_array(tensor), shape))

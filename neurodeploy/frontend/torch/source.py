@@ -10,8 +10,10 @@ from neurodeploy.frontend.torch.calling import private_copy
 from neurodeploy.frontend.torch.capture import Capture, as_module
 from neurodeploy.frontend.torch.weights import load_weights
 from neurodeploy.ir import Shape
+from neurodeploy.support.progress import progress
 
 
+@progress("Capturing the model")
 def read_module(
     model: Any, example: Any, input_shape: Shape | None = None, weights: PathLike | None = None
 ) -> Source:

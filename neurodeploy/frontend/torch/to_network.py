@@ -16,7 +16,7 @@ from neurodeploy.frontend.torch.elementwise import PRODUCT
 from neurodeploy.frontend.torch.equations import Equations, Form, Membrane, Neuron
 from neurodeploy.frontend.torch.neurons import Described, Neurons
 from neurodeploy.frontend.torch.provenance import ELEMENTWISE, TIMELESS, Value, as_array
-from neurodeploy.frontend.torch.running import Returned, Run
+from neurodeploy.frontend.torch.runs import Returned, Run
 from neurodeploy.frontend.torch.thresholds import Threshold
 from neurodeploy.ir import Array, Conv, Graph, Host, Output, Reset, Shape, Sparse, Synapses, Window
 
@@ -303,8 +303,15 @@ def _name_of(neurons: Neurons) -> str:
     """The module in which the membrane is computed: the comparison may have one of its own."""
     if isinstance(neurons, Threshold):
         place = neurons.inputs[-1].root.place if neurons.remembers else neurons.place
-        return place.layer or "neurons"
+        return place.layer or f"{_layer_before(neurons.inputs[-1])}.neurons".lstrip(".")
     return neurons.place.layer or neurons.place.kind.lower()
+
+
+def _layer_before(excess: Value) -> str:
+    """Neurons that forward computes itself go by the first layer that feeds them."""
+    feeding = sorted(excess.ancestors(excess.step - 1), key=lambda v: (-v.step, v.first))
+    layers = (v.place.layer for v in feeding if not isinstance(v.detail, Neurons))
+    return next(filter(None, layers), "")
 
 
 def _selection(size: int, shape: Shape, targets: Array, sources: Array) -> Synapses:

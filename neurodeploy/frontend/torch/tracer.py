@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import linecache
 import sys
 from collections.abc import Mapping, Sequence
@@ -15,8 +16,11 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
-from neurodeploy.frontend.torch import functions, libraries, neurons
+from neurodeploy.frontend.torch import function_kinds as kinds
+from neurodeploy.frontend.torch import libraries, neurons
+from neurodeploy.frontend.torch.devices import on_cpu
 from neurodeploy.frontend.torch.elementwise import PRODUCT, is_binary
+from neurodeploy.frontend.torch.messages import BRANCH
 from neurodeploy.frontend.torch.neurons import Neurons
 from neurodeploy.frontend.torch.operations import Operations
 from neurodeploy.frontend.torch.provenance import (
@@ -30,14 +34,7 @@ from neurodeploy.frontend.torch.provenance import (
 from neurodeploy.frontend.torch.recorder import Recorder
 from neurodeploy.frontend.torch.thresholds import Thresholds
 
-BRANCH = (
-    "takes a signal's value out of PyTorch and uses it, as a data-dependent branch does. A chip "
-    "runs the same graph at every step: move this out of forward."
-)
-RANDOM = (
-    "draws random numbers, so it differs from the captured network. Start from zeros, add no noise "
-    "in eval mode, and leave rate coding to --coding rate."
-)
+_SIGNED = torch.tensor([-1e30, -1e-30, 0, 1e-30, 1e30])
 _SIGNS = {"add": 1, "iadd": 1, "radd": 1, "sub": -1, "isub": -1}
 
 
@@ -58,10 +55,12 @@ class Tracer(TorchFunctionMode):
         self.escapes: dict[str, Place] = {}  # by line
         self.random: Place | None = None  # where random numbers are first drawn
         self._place = self._root = Place(kind=type(model).__name__)
+        self._entry = Place(line=_first_line(model), kind=self._root.kind)
         self._stack: list[Place] = []
         self._inside_neuron = False
         self._gates: set[Value] = set()  # spoiled comparisons, whose products are mere resets
         self._sums: dict[Value, list[tuple[Any, int]]] = {}  # the signed terms of spoiled sums
+        self._half_step: tuple[Value, Tensor, Tensor] | None = None  # result, input, and _SIGNED's
         for name, module in list(model.named_modules()):
             library, forward = libraries.library_of(module), module.forward
             if fault := library.fault(module):
@@ -88,7 +87,12 @@ class Tracer(TorchFunctionMode):
                 site, line = site or here, "" if package in libraries.PACKAGES else here
             frame = frame.f_back
         module = self._stack[-1] if self._stack else self._root
-        self._place = Place(module.layer, line, module.kind, site) if frame else module
+        self._place = Place(module.layer, line, module.kind, site)
+        return self._place
+
+    def leave(self) -> Place:
+        """The place of what concerns the whole model, once it has returned."""
+        self._place = self._entry
         return self._place
 
     def _module_call(self, forward: Any, place: Place, /, *args: Any, **named: Any) -> Any:
@@ -105,7 +109,7 @@ class Tracer(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         named = kwargs or {}
         if self._inside_neuron:
-            return func(*args, **named)
+            return on_cpu(func, args, named)
         if wrappers := [each for each in types if not issubclass(each, Tensor)]:
             with self:  # such as Brevitas' weights, which call the function again on their values
                 return wrappers[0].__torch_function__(func, types, args, named)
@@ -120,14 +124,17 @@ class Tracer(TorchFunctionMode):
         # An operation in place overwrites a constant operand, whose values are still needed.
         overwrites = name.startswith("__i") or (name.endswith("_") and not name.endswith("__"))
         kept = args[0].clone() if tracked and overwrites and not ledger.depends(args[0]) else None
-        result = func(*args, **named)
-        if name in functions.RANDOM:
-            self.random = self.random or self.locate()
-        if name.strip("_") in functions.COMPARING and not any(map(ledger.depends, tracked)):
-            self.thresholds.idle[self.locate()] += 1
-        if not tracked or name in functions.CREATING:
+        result = on_cpu(func, args, named)
+        if name == "__set__" and func.__self__.__name__ == "data":  # v.data = v.data * decay
+            ledger.twins[args[0]] = ledger.twin(args[1])
             return result
-        if name in functions.BRANCHING or name in functions.ESCAPING:
+        if name in kinds.RANDOM:
+            self.random = self.random or self.locate()
+        if name.strip("_") in kinds.COMPARING and not any(map(ledger.depends, tracked)):
+            self.thresholds.idle[self.locate()] += 1
+        if not tracked or name in kinds.CREATING:
+            return result
+        if name in kinds.BRANCHING or name in kinds.ESCAPING:
             return self._escape(name, func, args, result)
         if name in ("__setitem__", "copy_") and not any(map(ledger.depends, _tensors(args[1:-1]))):
             self._assign(func, *args[: 3 if name == "__setitem__" else 2])
@@ -142,7 +149,7 @@ class Tracer(TorchFunctionMode):
         file, _, number = place.line.rpartition(":")
         if linecache.getline(file, int(number or 0)).lstrip().startswith(("assert", "print(")):
             return result
-        if name in functions.BRANCHING:
+        if name in kinds.BRANCHING:
             self.branches.append(f"{place}: {BRANCH}")
             return result
         self.escapes.setdefault(place.line, place)
@@ -163,16 +170,16 @@ class Tracer(TorchFunctionMode):
         if name in ("squeeze_", "unsqueeze_"):
             ledger.twins[results[0]] = ledger.twin(results[0]).view(results[0].shape)
             return True
-        if name in functions.REARRANGING:
+        if name in kinds.REARRANGING:
             if any(each in ledger.twins for each in subject):
                 moved = {id(each): ledger.twin(each) for each in subject}
                 args, named = tree_map_only(Tensor, lambda t: moved.get(id(t), t), (args, named))
                 for result, twin in zip(results, _tensors(func(*args, **named)), strict=True):
                     ledger.twins[result] = twin
             return True
-        if name in functions.COPYING and (
-            results[0].is_floating_point() or results[0].dtype == subject[0].dtype
-        ):
+        if name in kinds.COPYING and results[0].shape == subject[0].shape:
+            if not results[0].is_floating_point() and results[0].dtype != subject[0].dtype:
+                return False
             if subject[0] in ledger.twins and results[0] is not subject[0]:
                 ledger.mark(results[0], ledger.held(subject[0]))
             return True
@@ -189,11 +196,18 @@ class Tracer(TorchFunctionMode):
         self.locate()
         operations = Operations(ledger, self.thresholds, results[0])
         handler = operations.handler(name)
+        is_half_step = name in kinds.HALF_STEPS and len(_tensors((args, named))) == 1
+        if is_half_step and args and self._half_step:
+            half, excess, halfway = self._half_step
+            step = func(halfway.clone(), *args[1:], **named).tolist()
+            if ledger.whole(args[0]) is half and step == (_SIGNED > 0).tolist():
+                ledger.mark(results[0], operations.on_gt(excess, 0.0))
+                return
         if ledger.is_spoiled(tracked):
             self._carry_on(name, handler is not None, args, tracked, results)
             return
         try:
-            if name in functions.POINTWISE and self._takes_spikes(args, named):
+            if name in kinds.POINTWISE and self._takes_spikes(args, named):
                 numbers = operations.of_spikes(lambda t: func(t, *args[1:], **named), args[0])
             elif handler is None or "out" in named:
                 raise _unknown(name)
@@ -203,7 +217,9 @@ class Tracer(TorchFunctionMode):
             if results[1:]:
                 self.ledger.spoil(results[1:], tracked, _unknown("argmax"))
         except Unsupported as problem:
-            self.ledger.spoil(results, tracked, problem)
+            value = self.ledger.spoil(results, tracked, problem)
+            if is_half_step and args and results[0] is not args[0]:
+                self._half_step = value, args[0], func(_SIGNED.clone(), *args[1:], **named)
 
     def _takes_spikes(self, args: Any, named: Any) -> bool:
         others = _tensors((args[1:], named))
@@ -225,12 +241,16 @@ class Tracer(TorchFunctionMode):
             if sign == 1 and not others and args[0].shape == args[1].shape:
                 ledger.mark(results[0], numbers)
                 return
-        gated = name in functions.COMPARING or not self._gates.isdisjoint(ledger.origins(tracked))
+        gated = name in kinds.COMPARING or not self._gates.isdisjoint(ledger.origins(tracked))
         problem: Unsupported | None = (
-            None if known or (gated and name in functions.POINTWISE) else _unknown(name)
+            None if known or (gated and name in kinds.POINTWISE) else _unknown(name)
         )
         if name in ("mul", "imul", "rmul", "matmul") and len(tracked) > 1 and not gated:
-            problem = Unsupported(PRODUCT)
+            # A signal times a function of itself is a reset, by spikes that we could not read.
+            origins = ledger.origins(tracked)
+            spoiled = [each for each in origins if each.operation == "problem"]
+            if spoiled != origins and set(origins) - set(behind(spoiled)):
+                problem = Unsupported(PRODUCT)
         value = self.ledger.spoil(results, tracked, problem)
         if gated:
             self._gates.add(value)
@@ -296,6 +316,13 @@ def behind(values: Sequence[Value]) -> list[Value]:
 def package_of(frame: FrameType) -> str:
     name = frame.f_globals.get("__name__", "")
     return str(__package__) if name.startswith(str(__package__)) else name.partition(".")[0]
+
+
+def _first_line(model: nn.Module) -> str:
+    forward = inspect.unwrap(type(model).forward)
+    if forward.__module__.partition(".")[0] in libraries.PACKAGES:
+        return ""
+    return f"{forward.__code__.co_filename}:{forward.__code__.co_firstlineno}"
 
 
 def _unknown(name: str) -> Foreign:

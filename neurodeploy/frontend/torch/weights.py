@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.files import PathLike, reading
+from neurodeploy.frontend.torch.messages import few
 
 _USUAL_PLACES = ("state_dict", "model_state_dict", "model", "net", "module")
 # What a run leaves behind: the states of snnTorch and Sinabs, and the counts of the profiler thop.
@@ -77,7 +78,9 @@ def load_weights(model: nn.Module, path: PathLike) -> list[str]:
         "These are no weights of the model, and were left out": chosen.left_out,
         "These are not saved, so the module's own values hold": own.keys() - chosen.weights.keys(),
     }
-    return [f"{Path(path).name}: {what}: {_some(keys)}." for what, keys in told.items() if keys]
+    return [
+        f"{Path(path).name}: {what}: {few(sorted(keys))}." for what, keys in told.items() if keys
+    ]
 
 
 def _load(file: Path) -> Any:
@@ -205,7 +208,9 @@ def _choose(matches: list[_Match], path: PathLike, model: nn.Module) -> _Match:
     if not fitting:
         nearest = max(matches, key=lambda each: (len(each.weights), -len(each.place)))
         faults = {"lacks": nearest.lacks, "adds": nearest.adds}
-        listed = " and ".join(f"{what} {_some(keys)}" for what, keys in faults.items() if keys)
+        listed = " and ".join(
+            f"{what} {few(sorted(keys))}" for what, keys in faults.items() if keys
+        )
         raise NeurodeployError(
             f"{path} does not fit {type(model).__name__}: it {listed}. Build the model as it was "
             "trained."
@@ -223,8 +228,3 @@ def _choose(matches: list[_Match], path: PathLike, model: nn.Module) -> _Match:
 
 def _last(key: str) -> str:
     return key.rpartition(".")[2]
-
-
-def _some(keys: Any) -> str:
-    listed = sorted(keys)
-    return ", ".join(listed[:6]) + f" and {len(listed) - 6} more" * (len(listed) > 6)

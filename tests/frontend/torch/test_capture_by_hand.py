@@ -108,6 +108,32 @@ def two_steps_behind(x, i, v, z):
     return 0.6 * i + x, (0.8 * v + i) * (1 - z.detach()), z
 
 
+def by_its_sign(x, i, v, z):
+    v = 0.9 * v + x
+    z = torch.relu(torch.sign(v - 1))
+    return i, v * (1 - z), z
+
+
+def through_a_rectifier(x, i, v, z):
+    v = 0.9 * v + x
+    z = torch.as_tensor(nn.functional.relu(v - 1) > 0, dtype=torch.float32)
+    return i, v - z, z
+
+
+def with_a_linear_surrogate(x, i, v, z):
+    v = 0.9 * v + x
+    z = v + ((v > 1).float() - v).detach()
+    v.data = v.data * (1 - z)
+    return i, v, z
+
+
+def on_a_named_gpu(x, i, v, z):
+    v = 0.9 * v.to("cuda:0") + x.cuda()
+    lost = torch.zeros(v.shape, device="cuda")
+    lost[v > 1] = 1
+    return i, v - lost, (v > 1).float()
+
+
 def adapting(x, i, v, z):
     i = 0.9 * i + 0.1 * z
     v = 0.8 * v + x - z
@@ -127,6 +153,9 @@ RULES = {
     from_a_script: Reset.ZERO,
     firing_before_it_charges: Reset.SUBTRACT_DELAYED,
     two_steps_behind: Reset.ZERO_REFRACTORY,
+    by_its_sign: Reset.ZERO,
+    through_a_rectifier: Reset.SUBTRACT,
+    with_a_linear_surrogate: Reset.ZERO,
 }
 
 
@@ -158,7 +187,40 @@ def test_each_way_to_write_a_neuron_gives_one_population(step):
     program = nd.compile(model, torch.zeros(8, 4, 5))
     assert_equal_over_time(model, program)
     spiking = [each for each in program.network.populations if each.threshold is not None]
-    assert len(spiking) == 2 and spiking[1].reset is RULES[step]
+    assert [each.name for each in spiking] == ["fc1.neurons", "fc2.neurons"]
+    assert spiking[1].reset is RULES[step]
+
+
+def test_a_forward_that_names_a_gpu_is_captured_on_the_cpu():
+    def on_the_cpu(x, i, v, z):
+        v = 0.9 * v + x
+        return i, v - (v > 1).float(), (v > 1).float()
+
+    program = nd.compile(two_layers(on_a_named_gpu), torch.zeros(8, 4, 5))
+    assert_equal_over_time(two_layers(on_the_cpu), program)
+
+
+class Resting(nn.Module):
+    """It keeps its membrane between calls, and rests below zero."""
+
+    def __init__(self):
+        super().__init__()
+        self.reset()
+
+    def reset(self):
+        self.v = -0.5
+
+    def forward(self, x):
+        v = self.v + x - 0.2 * (self.v + 0.5)
+        self.v = torch.where(v > 0.5, -0.5, v)
+        return (v > 0.5).float()
+
+
+@torch.no_grad()
+def test_a_neuron_that_still_holds_the_last_batch_starts_from_its_own_rest():
+    model, x = lively(nn.Sequential(nn.Linear(5, 4), Resting())), counts(7, 20, 5)
+    expected = torch.stack([model(frame) for frame in torch.from_numpy(x).unbind(1)], 1)
+    assert_float_equals(nd.compile(model, torch.zeros(4, 5)), x, [expected])
 
 
 @pytest.mark.parametrize("step", [to_zero, with_a_synaptic_current, firing_before_it_charges])
@@ -230,6 +292,11 @@ def counting(x, i, v, z):
     return i, (v := v + x - z), torch.div(v, 1, rounding_mode="floor")
 
 
+def rounding(x, i, v, z):
+    z = torch.floor(v := 0.9 * v + x)
+    return i, v * (1 - z), z
+
+
 def noisy(x, i, v, z):
     return to_zero(x + 0.1 * torch.randn_like(x), i, v, z)
 
@@ -241,6 +308,7 @@ def noisy(x, i, v, z):
         (growing, "multiplies its state by 1.1"),
         (with_a_floor, "calls relu"),
         (counting, "several spikes"),
+        (rounding, "calls floor"),
         (noisy, "random numbers"),
     ],
 )

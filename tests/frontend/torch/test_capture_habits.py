@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import snntorch as snn
 import torch
-from snn_models import Function, assert_float_equals, counts, leaky, small_fc
+from snn_models import Function, assert_float_equals, counts, leaky, lively, run_steps, small_fc
 from torch import nn
 
 import neurodeploy as nd
@@ -53,6 +53,7 @@ READOUTS = {
     "log-softmax of a mean": lambda z, x: nn.functional.log_softmax(z.mean(0) * 3, dim=-1),
     "maximum": lambda z, x: z.max(0).values,
     "log-softmax of a maximum": lambda z, x: torch.max(z, dim=0)[0].log_softmax(1),
+    "pooled over time": lambda z, x: nn.AdaptiveAvgPool1d(1)(z.permute(1, 2, 0))[..., 0],
     "running maximum": running_peak,
     "last ten": lambda z, x: z[-10:].sum(0),
     "mean of the last thirty": lambda z, x: z[-30:].mean(0),
@@ -116,6 +117,31 @@ def test_a_length_that_the_user_gives_is_checked(option):
     with pytest.raises(nd.NeurodeployError, match="differs"):
         nd.compile(late, **BY_SHAPE, **option)
     assert nd.compile(loop(), **BY_SHAPE, **option).checked_steps == 500
+
+
+@pytest.mark.parametrize("rule", ["subtract", "zero"])
+@pytest.mark.parametrize("delayed", [True, False])
+def test_a_membrane_that_is_made_anew_at_every_step_holds_nothing(rule, delayed):
+    lif = snn.Leaky(0.9, reset_mechanism=rule, reset_delay=delayed)
+    model = Function(lambda m, x: m.lif(m.fc(x), m.lif.init_leaky()), fc=small_fc(), lif=lif)
+    program, x = nd.compile(model, torch.zeros(4, 3)), 3 * counts(3, 20, 3)
+    assert_float_equals(program, x, run_steps(model, x))
+    assert "starts 'lif' from rest at every step" in program.notes[0]
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm")
+@torch.no_grad()
+def test_a_weight_that_forward_updates_is_no_state():
+    def forward(m, x):
+        m.gains = m.gains.clamp(max=1.5)
+        return m.lif(m.fc(x) * m.gains)
+
+    fc = nn.utils.weight_norm(small_fc())
+    model = lively(Function(forward, fc=fc, lif=leaky(), gains=torch.tensor([0.7, 2.0])))
+    program, x = nd.compile(model, torch.zeros(4, 3)), counts(3, 20, 3)
+    expected = torch.stack([model(frame) for frame in torch.from_numpy(x).unbind(1)], 1)
+    assert_float_equals(program, x, [expected])
+    assert not program.notes
 
 
 def test_a_sliding_window():

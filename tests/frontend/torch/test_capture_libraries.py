@@ -1,6 +1,9 @@
 """Neurons from other libraries, beside the real ones. Their equations are traced like any code."""
 
 import copy
+import importlib
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -86,7 +89,47 @@ def test_spikingjellys_layers_on_a_repeated_image(jelly, steps):
     assert_float_equals(program, images.numpy(), [model(images)])
 
 
-@pytest.mark.parametrize("backend", ["float"])
+@pytest.fixture
+def sew(jelly, monkeypatch):
+    """SpikingJelly's SEW-ResNets. Their file imports torchvision only to download weights."""
+    downloads = SimpleNamespace(load_state_dict_from_url=None)
+    monkeypatch.setitem(sys.modules, "torchvision.models.utils", downloads)
+    return importlib.import_module(f"{jelly.__name__}.model.sew_resnet")
+
+
+@torch.no_grad()
+def compile_sew(jelly, model):
+    jelly.functional.set_step_mode(lively(model, 1), "m")
+    x = counts(2, 6, 3, 16, 16)
+    frames = torch.from_numpy(x).transpose(0, 1)
+    program = nd.compile(model, frames, calibrate=x)
+    assert_float_equals(program, x, [model(frames).transpose(0, 1)])
+    assert "layer4.1.sn2" in program.network.by_name
+    return program, x
+
+
+@pytest.mark.slow
+def test_spikingjellys_sew_resnet_18(jelly, sew):
+    compile_sew(jelly, sew.sew_resnet18(cnf="ADD", spiking_neuron=jelly.neuron.IFNode))
+
+
+@pytest.mark.slow
+def test_a_narrow_one_gives_the_same_integers_on_lava(jelly, sew):
+    class Narrow(sew.SEWResNet):
+        def _make_layer(self, block, planes, *rest, **named):
+            self.inplanes = 4 if planes == 64 else self.inplanes
+            return super()._make_layer(block, planes // 16, *rest, **named)
+
+    model = Narrow(sew.BasicBlock, [2] * 4, cnf="ADD", spiking_neuron=jelly.neuron.LIFNode)
+    model.conv1, model.bn1 = jelly.layer.Conv2d(3, 4, 7, 2, 3), jelly.layer.BatchNorm2d(4)
+    model.fc = jelly.layer.Linear(32, 10)
+    program, x = compile_sew(jelly, lively(model, 2))
+    expected = program.run(x).raw
+    assert len(np.unique(expected)) > 50
+    np.testing.assert_array_equal(program.run(x, "lava").raw, expected)
+
+
+@pytest.mark.parametrize("backend", ["float", "sim"])
 def test_a_membrane_that_just_reaches_its_threshold_fires(jelly, backend):
     model = nn.Sequential(small_fc(), jelly.neuron.IFNode(v_reset=None))
     result = nd.compile(model, torch.zeros(4, 3)).run(np.ones((1, 100, 3)), backend=backend)
@@ -199,6 +242,7 @@ def fake_quantized_layer():
     [
         (lambda: brevitas_layer("QuantLinear", 3, 2, weight_bit_width=4), (3,)),
         (lambda: brevitas_layer("QuantConv2d", 1, 2, 3, weight_bit_width=4), (1, 5, 5)),
+        (fake_quantized_layer, (30,)),
     ],
 )
 @torch.no_grad()

@@ -185,6 +185,30 @@ def test_time_last_and_outputs_in_a_dictionary_of_lists():
     assert_float_equals(nd.compile(model, torch.zeros(2, 5, 7)), x, [expected])
 
 
+def fire_time_last(m, currents):
+    return torch.stack([m.lif(current) for current in currents.unbind(-1)], -1)
+
+
+TIME_LAST = {
+    "W @ x": lambda m, x: fire_time_last(m, m.fc.weight @ x.flatten(1, 3)),
+    "einsum": lambda m, x: fire_time_last(
+        m, torch.einsum("oi,bit->bot", m.fc.weight, x.flatten(1, 3))
+    ),
+    "Conv1d of length 1": lambda m, x: fire_time_last(m, m.conv1d(x.flatten(1, 3))),
+    "Conv3d": lambda m, x: nn.functional.max_pool3d(fire_time_last(m, m.conv3d(x)), (2, 2, 1)),
+    "AvgPool3d": lambda m, x: fire_time_last(m, nn.AvgPool3d((2, 2, 1))(m.conv3d(x))),
+}
+
+
+@pytest.mark.parametrize("name", TIME_LAST)
+@torch.no_grad()
+def test_layers_on_all_steps_with_time_last(name):
+    layers = {"conv1d": nn.Conv1d(32, 3, 1), "conv3d": nn.Conv3d(2, 3, (3, 3, 1), 1, (1, 1, 0))}
+    model = lively(Function(TIME_LAST[name], fc=nn.Linear(32, 3), lif=leaky(), **layers))
+    program, x = nd.compile(model, torch.zeros(2, 2, 4, 4, 7)), counts(3, 11, 2, 4, 4)
+    assert_float_equals(program, x, [model(torch.from_numpy(x).movedim(1, -1)).movedim(-1, 1)])
+
+
 @pytest.mark.parametrize("shape_only", [False, True])
 def test_a_fixed_number_of_steps_and_samples(shape_only):
     def forward(m, x):

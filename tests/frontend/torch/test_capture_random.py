@@ -1,14 +1,20 @@
 """A seeded generator of snnTorch models finds no silent difference."""
 
+import re
+
 import numpy as np
 import pytest
 import snntorch as snn
 import torch
 from random_graphs import pick
-from snn_models import Function, counts, lively, run_steps
+from snn_models import Function, assert_float_equals, counts, lively, run_steps
 from torch import nn
 
 import neurodeploy as nd
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def random_neuron(rng, shape, output=False):
@@ -91,7 +97,7 @@ def random_model(seed):
 
 
 @pytest.mark.filterwarnings("ignore:Using padding")
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", [*range(10), *(slow(seed) for seed in range(10, 80))])
 def test_the_float_back_end_gives_the_modules_outputs(seed):
     model, shape = random_model(seed)
     x = counts(3, 10, *shape, seed=seed) * np.float32(0.77)
@@ -101,3 +107,46 @@ def test_the_float_back_end_gives_the_modules_outputs(seed):
         np.testing.assert_allclose(
             ours, theirs, rtol=1e-4, atol=1e-5 * max(np.abs(theirs).max(), 10)
         )
+
+
+# Each changes the current of step t, from some step or batch size n on.
+TWISTS = {
+    "none": lambda x, t, n: x,
+    "stops": lambda x, t, n: x * (t < n),
+    "starts": lambda x, t, n: x * (t >= n),
+    "doubles": lambda x, t, n: x * (1 + (t >= n)),
+    "skips a step": lambda x, t, n: x * (t != n),
+    "pulses": lambda x, t, n: x + (t % n == n - 1),
+    "divides by the batch": lambda x, t, n: x / len(x),
+    "centres the batch": lambda x, t, n: x - x.mean(0),
+    "favours one sample": lambda x, t, n: x + (torch.arange(len(x)) == n % 4)[:, None],
+    "knows the batch": lambda x, t, n: x * (1 + (len(x) == 4)),
+}
+
+
+@pytest.mark.parametrize("seed", [0, *(slow(seed) for seed in range(1, 4))])
+@pytest.mark.parametrize("twist", TWISTS)
+def test_what_depends_on_the_step_or_the_batch_is_exact_or_refused(twist, seed):
+    torch.manual_seed(seed)
+    rng = np.random.default_rng([seed, list(TWISTS).index(twist)])
+    steps = pick(rng, 300, int(rng.integers(20, 300)))
+    n, loops = int(rng.integers(2, steps - 5)), pick(rng, True, False)
+
+    def step(m, x):
+        m.t += 1
+        return m.lif(TWISTS[twist](m.fc(x), m.t - 1, n))
+
+    def loop(m, x):
+        return tuple(map(torch.stack, zip(*(step(m, frame) for frame in x), strict=True)))
+
+    layers = {"fc": nn.Linear(7, 5), "lif": random_neuron(rng, (5,), output=True), "t": 0}
+    example = torch.zeros(steps, 4, 7) if loops else torch.zeros(4, 7)
+    try:
+        program = nd.compile(Function(loop if loops else step, **layers), example, target="cpu")
+    except nd.NeurodeployError as refusal:
+        assert twist != "none" and re.search(r"\.py:\d+, in ", str(refusal))
+        return
+    assert program.checked_steps >= steps
+    for samples in 1, 4:
+        x = counts(samples, steps, 7, seed=seed) * np.float32(0.77)
+        assert_float_equals(program, x, run_steps(Function(step, **layers), x))

@@ -38,6 +38,12 @@ def test_a_layer_in_a_sequential_is_named():
         nd.compile(nn.Sequential(nn.Linear(4, 4), nn.ReLU(), leaky()), torch.zeros(2, 4))
 
 
+def test_one_cause_in_many_layers_is_told_once():
+    model = nn.Sequential(*(each for _ in range(9) for each in (nn.Linear(4, 4), nn.Tanh())))
+    with pytest.raises(nd.NeurodeployError, match=r"^Layer '1' .* '3', '5', '7', '9' and 4 more"):
+        nd.compile(model, torch.zeros(2, 4))
+
+
 def loop(step):
     def forward(m, x):
         state, record = m.lif.init_leaky(), []
@@ -61,10 +67,9 @@ def loop(step):
         (lambda m, x: m.a(m.fc(x).long().float()), "calls long"),
         (lambda m, x: m.a(m.fc(m.a(x))), "twice|state"),
         (lambda m, x: m.lif(x, torch.ones_like(x))[0], "neither zero nor its own"),
-        (lambda m, x: m.lif(x, m.lif.init_leaky())[0], "pass its state on"),
         (lambda m, x: m.b(m.a(x).softmax(-1)), "goes on from softmax"),
         (lambda m, x: m.a(x[:, x[0].argsort()]), "argsort"),
-        (lambda m, x: None, "returns no tensor"),
+        (lambda m, x: None, r"snn_models.py:\d+, in Function: forward returns no tensor"),
         (lambda m, x: m.fc(x[:, :3]), "does not run on an input of this shape"),
     ],
 )

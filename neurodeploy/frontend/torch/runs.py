@@ -10,11 +10,13 @@ from torch import Tensor, nn
 
 from neurodeploy.frontend.torch import returned
 from neurodeploy.frontend.torch.calling import Call, kept_tensors, private_copy
+from neurodeploy.frontend.torch.messages import RANDOM, few
 from neurodeploy.frontend.torch.neurons import Neurons
 from neurodeploy.frontend.torch.provenance import (
     TIMELESS,
     Foreign,
     Mixed,
+    Place,
     Pooled,
     Unsupported,
     Value,
@@ -22,7 +24,7 @@ from neurodeploy.frontend.torch.provenance import (
 )
 from neurodeploy.frontend.torch.returned import Reading
 from neurodeploy.frontend.torch.thresholds import LATE, Threshold
-from neurodeploy.frontend.torch.tracer import RANDOM, Tracer, behind
+from neurodeploy.frontend.torch.tracer import Tracer, behind
 from neurodeploy.ir import Array
 
 
@@ -47,7 +49,7 @@ class Run:
     faults: list[Value] = field(default_factory=list)  # unsupported operations, in their order
     populations: list[Neurons] = field(default_factory=list)  # those that the outputs need
     remembers: bool = False  # whether any step depends on an earlier one
-    keeps_state: bool = False  # whether the input has left anything on the module
+    states: frozenset[str] = frozenset()  # the module's tensors that the input has reached
 
     @property
     def steps(self) -> int:
@@ -78,14 +80,20 @@ class Run:
     @property
     def problems(self) -> list[str]:
         """One for each line: what follows there is mostly a consequence."""
-        found: dict[tuple[str, str], str] = {}
+        first: dict[tuple[str, str], Value] = {}
         if self.mixes and self.tracer.random:  # which gives each sample other constants
             return [f"{self.tracer.random}: {RANDOM}"]
         for fault in self.faults:
             if not (self.is_foreign and isinstance(fault.detail, Mixed)):
-                place = fault.place
-                found.setdefault((place.layer, place.line), f"{place}: {fault.detail}.")
-        return [*found.values(), *self.tracer.branches]
+                first.setdefault((fault.place.layer, fault.place.line), fault)
+        alike: dict[tuple[str, str], list[Place]] = {}
+        for fault in first.values():
+            alike.setdefault((fault.place.line, str(fault.detail)), []).append(fault.place)
+        problems = []
+        for (_, cause), (place, *others) in alike.items():
+            also = f" The same goes for {few(repr(each.layer) for each in others)}."
+            problems.append(f"{place}: {cause}.{also if others else ''}")
+        return [*problems, *self.tracer.branches]
 
 
 class WrongLength(WrongLayout):
@@ -114,7 +122,7 @@ def run(model: nn.Module, call: Call, x: Array, lies: Mapping[str, float] | None
                 lengths = map(tracer.thresholds.steps_of, tracer.populations)
                 traced.x = x[:, :1].repeat(next((n for n in lengths if n > 1), 1), axis=1)
             ends += _read(traced, result)
-        traced.keeps_state = any(ledger.depends(tensor) for _, tensor in kept_tensors(copied))
+        traced.states = frozenset(name for name, t in kept_tensors(copied) if ledger.depends(t))
     _review(traced, ends)
     return traced
 
@@ -130,7 +138,7 @@ def _read(traced: Run, result: Any) -> list[Value]:
         last = [max((v.step for v in ledger.origins([t])), default=TIMELESS) for t in items[-2:]]
         return last[0] + 1 == last[1] and len({each.shape for each in items}) == 1
 
-    traced.tracer.locate()
+    traced.tracer.leave()
     for position, (path, parts) in enumerate(returned.leaves(result, is_sequence)):
         tensor = parts[0]
         if len(parts) > 1:
@@ -178,7 +186,8 @@ def _review(traced: Run, ends: list[Value]) -> None:
         return
     if not ends:
         raise WrongLayout(
-            f"{traced.tracer.locate()}: forward returns no tensor that depends on its input."
+            f"{traced.tracer.leave()}: forward returns no tensor that depends on its input. Return "
+            "its spikes or membranes, from a small module around it if need be."
         )
     reached = {value.detail for value in needed if isinstance(value.detail, Neurons)}
     traced.populations = [each for each in traced.tracer.populations if each in reached]
