@@ -85,7 +85,8 @@ def compile(
     network = network if output_names is None else name_outputs(network, output_names)
     settings = inputs.over(source.settings, network.input.shape)
     x = calibration_samples(network, settings, calibrate, read_options)
-    source = source.checked_at(max([settings.steps or 0, *(each.shape[1] for each in x or ())]))
+    longest = max((each.shape[1] for each in x or ()), default=0)
+    source = source.checked_at(settings.steps or 0, longest)
     program = build_program(
         replace(source, network=network, settings=settings), profile, weight_bits, x
     )

@@ -30,13 +30,12 @@ class Source:
     is_integer: bool = False  # already quantized for Loihi, and to be taken as it is
     name: str | None = None
     checked_steps: int | None = None  # the longest run in which the Network equalled its module
-    check: Callable[[int], None] | None = None  # refuses if it does not over so many steps
+    check: Callable[[int], int] | None = None  # at a further length; gives the new checked_steps
 
-    def checked_at(self, steps: int) -> Source:
-        if self.check is None or steps <= (self.checked_steps or 0):
+    def checked_at(self, *lengths: int) -> Source:
+        if self.check is None:
             return self
-        self.check(steps)
-        return replace(self, checked_steps=steps)
+        return replace(self, checked_steps=max(map(self.check, sorted(set(lengths)))))
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from torch import nn
 from neurodeploy.errors import NeurodeployError, refuse_all
 from neurodeploy.frontend.torch import runs
 from neurodeploy.frontend.torch.calling import run_plainly
-from neurodeploy.frontend.torch.check import agrees, check, outputs_of
+from neurodeploy.frontend.torch.check import check, differences, outputs_of
 from neurodeploy.frontend.torch.layouts import built_in, describe, first_run
 from neurodeploy.frontend.torch.messages import BRANCH, few
 from neurodeploy.frontend.torch.neurons import Described
@@ -25,6 +25,7 @@ GAINS = (3.0, 20.0, -20.0, 500.0)  # of the probes after the first, until every 
 LIES = (0.0, 1.0, 1e9, -1e9)  # told to a line that takes values out of PyTorch
 # Whatever lengths are known, a model is checked over LONG_STEPS, or as many as NEURON_STEPS allows.
 FEWEST_STEPS, LONG_STEPS, NEURON_STEPS = 32, 320, 6_000_000
+TRACED_VALUES = 20_000  # in a trace that nothing asks for
 
 
 class Refused(Exception):
@@ -55,14 +56,20 @@ class Capture:
     def is_static(self) -> bool:
         return self.attempt.call.layout.static
 
-    def check_length(self, steps: int) -> None:
-        if self.fixed_steps is None:
-            try:
-                self._check_steps(steps)
-            except Refused as refused:
-                raise NeurodeployError(f"The model fails on {steps} steps: {refused}") from None
-            except WrongLength as wrong:
-                raise NeurodeployError(str(wrong)) from None
+    def check_length(self, steps: int) -> int:
+        """Refuses if the model is another at this length. Gives the longest that was checked."""
+        is_covered = steps <= self.checked_steps
+        if self.fixed_steps or (is_covered and (self.attempt.call.layout.is_one_step or steps < 2)):
+            return self.checked_steps
+        try:
+            # A module with its own loop knows its length, so a longer run does not speak for it.
+            if not is_covered or self._doubted_steps(self._probe(self.attempt.samples, steps)):
+                self._check_steps(steps, steps)
+        except Refused as refused:
+            raise NeurodeployError(f"The model fails on {steps} steps: {refused}") from None
+        except WrongLength as wrong:
+            raise NeurodeployError(str(wrong)) from None
+        return self.checked_steps
 
     @property
     def notes(self) -> list[str]:
@@ -70,14 +77,15 @@ class Capture:
         notes = []
         if silent := self._silent():
             notes.append(
-                f"{few(map(repr, silent))} fired on none of the probe inputs, so the reset and the weights "
-                "that follow were not compared with the module's."
+                f"{few(map(repr, silent))} fired on none of the probe inputs, so the reset and "
+                "the weights that follow were not compared with the module's."
             )
         described = [each for each in self._first.populations if isinstance(each, Described)]
         if forgetful := [each.place.layer for each in described if not each.remembers]:
             notes.append(
-                f"The module starts {few(map(repr, forgetful))} from rest at every step, and so does the "
-                "program. If that was not meant, pass the membrane on or use init_hidden=True."
+                f"The module starts {few(map(repr, forgetful))} from rest at every step, and so "
+                "does the program. If that was not meant, pass the membrane on or use "
+                "init_hidden=True."
             )
         notes += [
             f"Output {position} of forward {why}, so the program leaves it out."
@@ -114,7 +122,7 @@ class Capture:
         for samples in {3, attempt.example_samples or 5} - {attempt.samples}:
             if samples <= 3 or samples * self._first.steps <= self._affordable_steps:
                 with suppress(Refused):
-                    self._check(samples, attempt.steps)
+                    self._check(samples, attempt.steps, attempt.steps)
 
     @property
     def _affordable_steps(self) -> int:
@@ -130,7 +138,7 @@ class Capture:
         longest = max(least, min(LONG_STEPS, self._affordable_steps))
         for steps in sorted({own, longest} - {0, 1, self._first.steps}):
             try:
-                self._check_steps(steps, may_recapture=True)
+                self._check_steps(steps, least, may_recapture=True)
             except Refused as refused:
                 if steps == own:
                     raise NeurodeployError(f"The model fails on its example: {refused}") from None
@@ -145,35 +153,42 @@ class Capture:
                 self.checked_steps = wrong.steps
                 return
 
-    def _check_steps(self, steps: int, may_recapture: bool = False) -> None:
+    def _check_steps(self, steps: int, least: int, may_recapture: bool = False) -> None:
         samples = self.attempt.samples
         if 8 * steps > self._affordable_steps and samples > 1:  # one sample is quicker, if it runs
             with suppress(Refused, NeurodeployError):
-                return self._check(1, steps)
-        return self._check(samples, steps, may_recapture)
+                return self._check(1, steps, least)
+        return self._check(samples, steps, least, may_recapture)
 
-    def _check(self, samples: int, steps: int, may_recapture: bool = False) -> None:
-        """Quickly, by the outputs alone. Only a trace can tell a difference from a float tie."""
+    def _check(self, samples: int, steps: int, least: int, may_recapture: bool = False) -> None:
+        """Quickly, by the outputs alone. Only a trace can tell a difference from a float tie.
+
+        Deep networks meet such ties soon, and trace slowly. So a trace may end after `least` steps,
+        once it is past the first difference.
+        """
         x = self._probe(samples, steps)
         x *= np.resize(np.array([3, 1, 20], np.float32), samples).reshape(-1, *[1] * (x.ndim - 1))
-        if not self._has_same_outputs(x):
-            self._compare(x, may_recapture)
+        if (doubted := self._doubted_steps(x)) is not None:
+            affordable = TRACED_VALUES * self._first.steps // len(self._first.tracer.ledger.values)
+            steps = min(steps, max(least, doubted, affordable))
+            self._compare(x[:, :steps], may_recapture)
         self.checked_steps = max(self.checked_steps, self._first.steps if self.is_static else steps)
 
-    def _has_same_outputs(self, x: Array) -> bool:
+    def _doubted_steps(self, x: Array) -> int | None:
+        """The steps up to the first difference in the outputs; 0 if silence shows nothing."""
         first, found = self._first, _outputs(self.model, self._first, x)
         if found is None:
-            return False
+            return x.shape[1]
         x = x.repeat(first.steps, axis=1) if self.is_static else x
         for ours, theirs, returned in zip(
             outputs_of(self.network, x), found, first.outputs.values(), strict=True
         ):
             each_step = first.each_step(returned)
             if theirs.shape[1] != (x.shape[1] if each_step else 1):
-                return False
-            if not agrees(ours, theirs, each_step):
-                return False
-        return any(np.ptp(each, axis=(0, 1)).any() for each in found)  # silence shows nothing
+                return x.shape[1]
+            if (wrong := differences(ours, theirs, each_step)).any():
+                return x.shape[1] - len(wrong) + int(wrong.argmax()) + 1
+        return None if any(np.ptp(each, axis=(0, 1)).any() for each in found) else 0
 
     def _compare(self, x: Array, may_recapture: bool = False) -> None:
         run = self._trace(x)

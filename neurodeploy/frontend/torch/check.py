@@ -70,7 +70,7 @@ def check(network: Graph, order: Mapping[str, int], run: Run) -> set[str]:
 
     found = outputs_of(network, run.x, follow)
     for index, (ours, returned) in enumerate(zip(found, run.outputs.values(), strict=True)):
-        if not agrees(ours, np.hstack(returned.seen), run.each_step(returned)):
+        if differences(ours, np.hstack(returned.seen), run.each_step(returned)).any():
             raise _differs(
                 run, returned.value.place, f"output {index} differs from the captured network's"
             )
@@ -85,10 +85,13 @@ def outputs_of(network: Graph, x: Array, follow: reference.Follow | None = None)
     return [output.in_model_units(signal).reshape(*x.shape[:2], -1) for output, signal in pairs]
 
 
-def agrees(ours: Array, theirs: Array, each_step: bool) -> bool:
+def differences(ours: Array, theirs: Array, each_step: bool) -> Array:
+    """For each step that the module returns, whether the two differ in it."""
     ours = ours[:, -theirs.shape[1] :] if each_step else ours[:, -1:]
     slack = 5 * TOLERANCE * max(float(np.abs(ours).max()), 1e-3)
-    return ours.shape == theirs.shape and bool(np.abs(ours - theirs).max() <= slack)
+    if ours.shape != theirs.shape:
+        return np.ones(1, bool)
+    return ~(np.abs(ours - theirs).max(axis=(0, 2)) <= slack)
 
 
 def _after_reset(node: Population, threshold: Array, excess: Array, spikes: Array) -> Array:

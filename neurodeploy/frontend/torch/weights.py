@@ -74,13 +74,12 @@ def load_weights(model: nn.Module, path: PathLike) -> list[str]:
         raise NeurodeployError(
             f"{path} does not fit: {cause} Build the model as it was trained."
         ) from error
+    unset = sorted(own.keys() - chosen.weights.keys())
     told = {
-        "These are no weights of the model, and were left out": chosen.left_out,
-        "These are not saved, so the module's own values hold": own.keys() - chosen.weights.keys(),
+        "These are no weights of the model, and were left out": sorted(chosen.left_out),
+        "These are not saved, so the module's own values hold": unset,
     }
-    return [
-        f"{Path(path).name}: {what}: {few(sorted(keys))}." for what, keys in told.items() if keys
-    ]
+    return [f"{Path(path).name}: {what}: {few(keys)}." for what, keys in told.items() if keys]
 
 
 def _load(file: Path) -> Any:
@@ -208,9 +207,7 @@ def _choose(matches: list[_Match], path: PathLike, model: nn.Module) -> _Match:
     if not fitting:
         nearest = max(matches, key=lambda each: (len(each.weights), -len(each.place)))
         faults = {"lacks": nearest.lacks, "adds": nearest.adds}
-        listed = " and ".join(
-            f"{what} {few(sorted(keys))}" for what, keys in faults.items() if keys
-        )
+        listed = " and ".join(f"{what} {few(keys)}" for what, keys in faults.items() if keys)
         raise NeurodeployError(
             f"{path} does not fit {type(model).__name__}: it {listed}. Build the model as it was "
             "trained."

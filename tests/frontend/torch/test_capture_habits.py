@@ -144,6 +144,21 @@ def test_a_weight_that_forward_updates_is_no_state():
     assert not program.notes
 
 
+def test_a_short_trace_still_reaches_the_first_difference(monkeypatch):
+    monkeypatch.setattr("neurodeploy.frontend.torch.capture.TRACED_VALUES", 0)
+    with pytest.raises(nd.NeurodeployError, match="differs"):
+        nd.compile(one_step(lambda m, t, x: m.lif(m.fc(x) * (t < 100))), **BY_SHAPE)
+    silent = one_step(lambda m, t, x: m.lif(-m.fc(x)))
+    assert nd.compile(silent, **BY_SHAPE).checked_steps == 32
+
+
+@pytest.mark.parametrize("option", [{"steps": 25}, {"calibrate": np.ones((2, 25, 3))}])
+def test_a_shorter_length_is_checked_too(option):
+    odd = loop(lambda z, x: z * (1 + len(x) % 2))
+    with pytest.raises(nd.NeurodeployError, match="differs"):
+        nd.compile(odd, **EXAMPLE, **option)
+
+
 def test_a_sliding_window():
     def windowed(m, t, x):
         m.log.append(m.lif(m.fc(x)))

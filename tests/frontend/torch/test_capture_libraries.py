@@ -120,10 +120,10 @@ def test_a_narrow_one_gives_the_same_integers_on_lava(jelly, sew):
             self.inplanes = 4 if planes == 64 else self.inplanes
             return super()._make_layer(block, planes // 16, *rest, **named)
 
-    model = Narrow(sew.BasicBlock, [2] * 4, cnf="ADD", spiking_neuron=jelly.neuron.LIFNode)
+    model = Narrow(sew.BasicBlock, [2] * 4, cnf="ADD", spiking_neuron=jelly.neuron.IFNode)
     model.conv1, model.bn1 = jelly.layer.Conv2d(3, 4, 7, 2, 3), jelly.layer.BatchNorm2d(4)
     model.fc = jelly.layer.Linear(32, 10)
-    program, x = compile_sew(jelly, lively(model, 2))
+    program, x = compile_sew(jelly, lively(model, 3))
     expected = program.run(x).raw
     assert len(np.unique(expected)) > 50
     np.testing.assert_array_equal(program.run(x, "lava").raw, expected)
