@@ -1,17 +1,24 @@
 PYTHON ?= python3
+WORKERS ?= --numprocesses auto --dist worksteal
 INSTALL = -m pip install --quiet --constraint constraints.txt
+PLATFORMS = x86_64-manylinux_2_28 aarch64-manylinux_2_28 aarch64-apple-darwin x86_64-pc-windows-msvc
 
-.PHONY: demo test test-quick lint wheel-check bench
+.PHONY: demo test test-quick test-lowest lint wheel-check platform-check bench
 
 demo: .venv-demo/installed
 	.venv-demo/bin/neurodeploy demo
 
 test: .venv/installed
-	.venv/bin/python -m pytest -q --numprocesses auto --dist worksteal
+	.venv/bin/python -m pytest -q $(WORKERS)
 
 # All but the tests that start Lava, train, or run the manual.
 test-quick: .venv/installed
-	.venv/bin/python -m pytest -q --numprocesses auto --dist worksteal -m "not slow"
+	.venv/bin/python -m pytest -q $(WORKERS) -m "not slow"
+
+# The quick tests and the demo, with every dependency at its lower bound. It needs Python 3.11.
+test-lowest: .venv-lowest/installed
+	.venv-lowest/bin/python -m pytest -q $(WORKERS) -m "not slow"
+	.venv-lowest/bin/neurodeploy demo
 
 lint: .venv/installed
 	.venv/bin/ruff check .
@@ -28,6 +35,14 @@ wheel-check: .venv/installed
 	"$$place/env/bin/python" $(INSTALL) dist/*.whl; \
 	cd "$$place"; env/bin/neurodeploy demo
 
+# Every mandatory dependency, and all that it needs, has a wheel for each platform.
+platform-check: .venv-uv/installed
+	set -e; export MACOSX_DEPLOYMENT_TARGET=14.0; \
+	for platform in $(PLATFORMS); do for python in 3.11 3.12 3.13; do \
+	.venv-uv/bin/uv pip compile --quiet pyproject.toml --only-binary :all: \
+	    --python-platform $$platform --python-version $$python > /dev/null; \
+	echo "$$platform, Python $$python: wheels for all"; done; done
+
 bench: .venv/installed
 	.venv/bin/python benchmarks/simulator.py
 	.venv/bin/python benchmarks/streaming.py
@@ -43,4 +58,19 @@ bench: .venv/installed
 	$(PYTHON) -m venv .venv
 	.venv/bin/python $(INSTALL) --editable '.[dev]'
 	.venv/bin/python $(INSTALL) --no-deps --requirement peers.txt
+	touch $@
+
+.venv-uv/installed:
+	$(PYTHON) -m venv .venv-uv
+	.venv-uv/bin/python $(INSTALL) uv
+	touch $@
+
+# Each ">=" of pyproject.toml becomes "==", so a bound that cannot be installed fails here.
+.venv-lowest/installed: pyproject.toml peers.txt .venv-uv/installed
+	.venv-uv/bin/uv venv --quiet --clear --python $(PYTHON) .venv-lowest
+	sed -nE '/^\[project\]/,$$ s/.*"([a-z0-9-]+)(\[.*\])?>=([0-9.]+)".*/\1==\3/p' pyproject.toml \
+	    > .venv-lowest/bounds.txt
+	.venv-uv/bin/uv pip install --quiet --python .venv-lowest --constraint .venv-lowest/bounds.txt \
+	    --editable '.[dev]'
+	.venv-uv/bin/uv pip install --quiet --python .venv-lowest --no-deps --requirement peers.txt
 	touch $@

@@ -1,7 +1,9 @@
 """The whole route for both reference models: snnTorch, NIR, fixed point, Lava, C and a stream."""
 
 import logging
+import sys
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -48,8 +50,9 @@ def demo(out: PathLike) -> list[Demonstrated]:
         x, y = np.array(frames, np.uint8), np.array(labels)
         with writing(folder / f"{name}-test.npz") as partial:
             np.savez_compressed(partial, x=x, y=y)
-        log.info("The %s: validating on the simulator and on Lava", name)
-        result = validate(program, x, y, backend="lava", backend_samples=2)
+        log.info("The %s: validating", name)
+        lava: Any = {"backend": "lava", "backend_samples": 2} if sys.platform != "win32" else {}
+        result = validate(program, x, y, **lava)
         events = _recording(program, name)
         with writing(folder / f"{name}-events.npy") as partial:
             np.save(partial, events)

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from neurodeploy.errors import NeurodeployError, Overflow
+from neurodeploy.support.progress import progress as _progress
 
 if TYPE_CHECKING:
     from neurodeploy.compiler import compile, to_nir
@@ -30,7 +31,8 @@ __all__ = ["NeurodeployError", "Overflow", *(name for names in _HOMES.values() f
 def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
         if name in names:
-            return getattr(importlib.import_module(f"neurodeploy.{module}"), name)
+            with _progress("Importing"):
+                return getattr(importlib.import_module(f"neurodeploy.{module}"), name)
     raise AttributeError(f"module 'neurodeploy' has no attribute '{name}'")
 
 

@@ -24,17 +24,20 @@ from neurodeploy.ir import Array, Graph
 from neurodeploy.sim.sparse import SparseFrames, is_sparse
 from neurodeploy.sim.trace import Overflows, Trace
 from neurodeploy.storage import ndp
+from neurodeploy.support.progress import progress
 from neurodeploy.targets import backends
 from neurodeploy.targets.compiled import Compiled
 from neurodeploy.targets.layers import Neurons, Record, neurons_of, record_layers
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from neurodeploy.streaming.stream import Stream
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Result:
     """Arrays of shape (samples, steps, ...), one for each tensor that the model returns."""
 
@@ -42,6 +45,12 @@ class Result:
     raws: tuple[Array, ...]  # the integers behind them; on the float back end, the floats again
     overflows: Overflows
     records: dict[str, Record] = field(default_factory=dict)  # of the layers in `record`
+    backend: str = "sim"
+
+    def __repr__(self) -> str:
+        shapes = ", ".join(str(each.shape) for each in self.outputs)
+        recorded = f"; records of {list(self.records)}" if self.records else ""
+        return f"<Result of the back end '{self.backend}': outputs {shapes}{recorded}>"
 
     @property
     def output(self) -> Array:
@@ -51,12 +60,28 @@ class Result:
     def raw(self) -> Array:
         return self.raws[0]
 
+    def plot(
+        self, against: Result | None = None, sample: int = 0, neurons: Sequence[int] | None = None
+    ) -> Figure:
+        """A raster and some membranes for each recorded layer, maybe over those of another run."""
+        if not isinstance(against, Result | None):
+            raise NeurodeployError("plot takes another Result first. Write plot(sample=...).")
+        from neurodeploy.reporting import activity
+
+        return activity.plot([self, against] if against else [self], sample, neurons)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Program(Compiled):
     def __repr__(self) -> str:
-        layers = len(self.graph.populations)
-        return f"<Program: {layers} layers for {self.target.name}, input {self.input_shape}>"
+        from neurodeploy.reporting import program_tables
+
+        return program_tables.summary(self)
+
+    def _repr_html_(self) -> str:
+        from neurodeploy.reporting import program_tables
+
+        return program_tables.as_html(self)
 
     def __getstate__(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self)}  # no engines
@@ -100,6 +125,7 @@ class Program(Compiled):
         frames, _ = self.binning.frames(as_events(events), steps, parse_size(sensor, "sensor"))
         return frames.reshape(-1, *self.input_shape)
 
+    @progress("Running")
     def run(
         self,
         x: Any,
@@ -119,7 +145,7 @@ class Program(Compiled):
 
         result = self.run_batch(x, backend, threads)
         if record:
-            names = [record] if isinstance(record, str) else record
+            names = [record] if isinstance(record, str) else list(map(str, record))
             result = replace(result, records=record_layers(self, names, floats, probed))
         for note in self.overflow_notes(result.overflows):
             log.warning("%s", note)
@@ -162,7 +188,7 @@ class Program(Compiled):
         pairs = list(zip(outputs, trace.signals, strict=True))
         values = tuple(output.in_model_units(signal) for output, signal in pairs)
         raws = tuple(signal.reshape(*signal.shape[:2], *output.shape) for output, signal in pairs)
-        return Result(values, values if floats else raws, trace.overflows)
+        return Result(values, values if floats else raws, trace.overflows, backend=backend)
 
     def trace(
         self, x: Array, watch: Sequence[str], backend: str = "sim", threads: int | None = None
@@ -194,6 +220,7 @@ class Program(Compiled):
     def save(self, path: PathLike) -> None:
         ndp.write(self, path)
 
+    @progress("Exporting")
     def export(self, format: str, path: PathLike, step: bool = False, **options: Any) -> list[str]:
         """Write the program for another tool. Returns what its user needs to know."""
         chosen = backends.choose(format, "export")
@@ -231,6 +258,7 @@ def program_task(
     )
 
 
+@progress("Loading")
 def load(path: PathLike) -> Program:
     return Program(**vars(ndp.read(path)))
 

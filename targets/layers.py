@@ -3,31 +3,39 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from neurodeploy.errors import check_choice
-from neurodeploy.ir import Array, Graph, Population, State, spread
+from neurodeploy.ir import Array, Graph, Population, Projection, Reset, Shape, Sparse, State, spread
 from neurodeploy.ir.widths import DECAY_ONE, STATE_UNIT
 from neurodeploy.targets.compiled import Compiled
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Record:
     """A layer's activity, as (samples, steps, *shape)."""
 
     spikes: Array
     membrane: Array  # at the end of each step, in the model's units
 
+    def __repr__(self) -> str:
+        return f"<Record: spikes and membrane {self.spikes.shape}, {self.spikes.sum():,} spikes>"
+
 
 @dataclass(frozen=True)
 class Weights:
     name: str  # of the user's layer, or else of the layer that it reads
-    values: Array  # integers, in PyTorch's layout
+    values: Array  # integers, in PyTorch's layout; a SciPy matrix (out, in) if they are listed
     exponent: int  # their sum is multiplied by 2**exponent
+    input_scale: Array  # so many units of what they read stand for 1; for spikes and counts, 1
 
 
 @dataclass(frozen=True)
 class Neurons:
     """A layer's integers. Each array has one value for the layer, each channel or each neuron."""
 
+    shape: Shape
+    reset: str
     weights: tuple[Weights, ...]
     scale: Array  # so many units of weight stand for 1 in the model
     threshold: Array | None  # in units of weight
@@ -36,12 +44,17 @@ class Neurons:
 
 
 def neurons_of(compiled: Compiled) -> dict[str, Neurons]:
+    def weights(p: Projection) -> Weights:
+        values = p.synapses.matrix() if isinstance(p.synapses, Sparse) else p.synapses.weight
+        spikes = isinstance(compiled.graph.origin(p.source), Population)
+        scale = np.ones(1) if spikes else compiled.scales[p.source]
+        return Weights(p.label or p.source, values.copy(), p.exponent, scale.copy())
+
     return {
         node.name: Neurons(
-            tuple(
-                Weights(p.label or p.source, p.synapses.weight.copy(), p.exponent)
-                for p in node.inputs
-            ),
+            node.shape,
+            str(node.reset),
+            tuple(map(weights, node.inputs)),
             compiled.scales[node.name].copy(),
             None if node.threshold is None else node.threshold // STATE_UNIT,
             DECAY_ONE - node.beta,
@@ -72,7 +85,7 @@ def record_layers(
     for node, probe in zip(nodes, probes, strict=True):
         spikes, membrane = signals[node.name], signals[probe.name]
         if not floats:
-            membrane = membrane / (STATE_UNIT * spread(compiled.scales[node.name], node.size))
+            spikes, membrane = _as_in_the_model(compiled, node, spikes, membrane)
         shape = (*spikes.shape[:2], *node.shape)
         records[node.name] = Record(
             spikes.astype("u1").reshape(shape), membrane.astype("f4").reshape(shape)
@@ -80,7 +93,25 @@ def record_layers(
     return records
 
 
+def _written(compiled: Compiled, node: Population) -> Population:
+    """The layer in floats, before loihi/stock.py may have restated it for the stock neuron."""
+    found = (compiled.tuned or compiled.network).by_name.get(node.name)
+    return found if isinstance(found, Population) else node
+
+
 def _probe(node: Population, compiled: Compiled, floats: bool) -> State:
-    exact = (compiled.tuned or compiled.network).by_name[node.name]
-    moved = not floats and getattr(exact, "reset", None) is not node.reset  # see loihi/stock.py
+    moved = not floats and _written(compiled, node).reset is not node.reset
     return State(f"{node.name}\0probe", node.shape, node.name, "u" if moved else "v")
+
+
+def _as_in_the_model(
+    compiled: Compiled, node: Population, spikes: Array, state: Array
+) -> tuple[Array, Array]:
+    """The spikes, and the membrane in the model's units."""
+    written = _written(compiled, node)
+    if node.threshold is not None and Reset.SUBTRACT is written.reset is not node.reset:
+        state = state - spikes * spread(node.threshold, node.size)  # u is from before the reset
+    membrane = state / (STATE_UNIT * spread(compiled.scales[node.name], node.size))
+    if node.threshold is None and written.threshold is not None:  # dropped, as nothing read them
+        spikes = membrane > spread(written.threshold, node.size)
+    return spikes, membrane

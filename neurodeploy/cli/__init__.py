@@ -28,7 +28,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for name in COMMANDS.split():  # each is a function in the file of its name
-    app.command()(resolve_name(f"neurodeploy.cli.{name}:{name}"))
+    command = resolve_name(f"neurodeploy.cli.{name}:{name}")
+    prints_as_it_runs = name == "stream"
+    app.command()(command if prints_as_it_runs else progress.progress(name)(command))
 
 
 @app.callback(invoke_without_command=True)
@@ -40,8 +42,8 @@ def _options(version: bool = typer.Option(False, "--version", help="Show the ver
 
 class _Notes(logging.StreamHandler):
     def emit(self, record: logging.LogRecord) -> None:
-        progress.erase()
-        super().emit(record)
+        with progress.paused():
+            super().emit(record)
 
 
 def main(arguments: list[str] | None = None) -> None:

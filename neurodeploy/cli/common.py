@@ -14,6 +14,7 @@ import typer
 from typer import Argument, Option
 
 from neurodeploy.errors import NeurodeployError, printable
+from neurodeploy.support import progress
 from neurodeploy.targets import backends
 
 if TYPE_CHECKING:
@@ -106,6 +107,7 @@ def check_output(path: Path | None, *inputs: Any) -> None:
         raise NeurodeployError(f"Cannot write {path}: its folder does not exist. Create it first.")
 
 
+@progress.paused()
 def show(
     as_json: bool,
     value: Any,

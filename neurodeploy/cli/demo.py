@@ -22,9 +22,9 @@ def demo(out: Annotated[Path, Option(metavar="DIR")] = Path("demo"), json: Json 
             "always the mean": f"{each.baseline:.4g}",
             "float": f"{each.validation.float_score:.4g}",
             "fixed point": f"{each.validation.fixed_score:.4g}",
-            "Lava's integers": "identical"
-            if each.validation.backend and each.validation.backend.identical
-            else "DIFFER",
+            "Lava's integers": {True: "identical", False: "DIFFER", None: "needs Linux or macOS"}[
+                each.validation.backend.identical if each.validation.backend else None
+            ],
             "the C export's": {True: "identical", False: "DIFFER", None: "no compiler"}[
                 each.c_is_identical
             ],

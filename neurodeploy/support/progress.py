@@ -124,3 +124,11 @@ def track(items: Iterable[Item], what: str, total: int | None = None) -> Iterato
 def erase() -> None:
     """Before other text goes to the terminal. The line comes back below it."""
     _line.write("")
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """The same, around text that takes a while to print."""
+    with _line.lock:
+        erase()
+        yield

@@ -1,3 +1,4 @@
+import nir
 import numpy as np
 import pytest
 import snntorch as snn
@@ -52,3 +53,58 @@ def test_a_layers_integers_give_the_models_values_back():
         1024,
         4096,
     )
+
+
+@pytest.mark.parametrize("target", ["loihi2", "loihi2-stock"])
+def test_a_membrane_is_recorded_after_its_subtraction(target):
+    weight, ones = np.arange(-10, 20).reshape(6, 5).T / 37, np.ones(5)
+    graph = nir.NIRGraph.from_list(nir.Linear(weight), nir.IF(r=ones, v_threshold=1.01 * ones))
+    program = nd.compile(graph, dt=1, reset="subtract", exporter="nir", target=target)
+    fixed = program.run(X[:, :10], record=program.layers).records["if"]
+    layer = program.layers["if"]
+    expected = np.cumsum(X[:, :10] @ weight.T - fixed.spikes * layer.threshold / layer.scale, 1)
+    assert fixed.spikes.any()
+    np.testing.assert_allclose(fixed.membrane, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("target", ["loihi2", "loihi2-stock"])
+def test_spikes_that_nothing_reads_are_recorded_too(target):
+    class Readout(Net):
+        def forward(self, x):
+            return self.lif1(self.fc1(x))[1]
+
+    model = Readout()
+    model.lif1 = snn.Leaky(0.75, reset_mechanism="none", init_hidden=True, output=True)
+    found = nd.compile(model, torch.zeros(1, 6), target=target).run(X, record="lif1").records
+    frames = torch.tensor(X, dtype=torch.float32).unbind(1)
+    expected = torch.stack([model.lif1(model.fc1(frame))[0] for frame in frames], 1).detach()
+    assert expected.any()
+    np.testing.assert_array_equal(found["lif1"].spikes, expected)
+
+
+def test_weights_on_real_input_give_the_models_values_back():
+    layer = nd.compile(model := Net(), torch.zeros(1, 6), calibrate=X / 7).layers["lif1"]
+    (weights,) = layer.weights
+    found = weights.values * 2.0**weights.exponent * weights.input_scale / layer.scale[:, None]
+    assert weights.input_scale > 1
+    np.testing.assert_allclose(found, model.fc1.weight.detach(), atol=0.01)
+
+
+def test_the_plot_holds_the_recorded_spikes_and_membranes():
+    program = nd.compile(Net(), torch.zeros(1, 6))
+    fixed, floats = (program.run(X, each, record=["lif1", "lif2"]) for each in ("sim", "float"))
+    figure, record = fixed.plot(floats, sample=1, neurons=[1]), fixed.records["lif1"]
+    raster, membrane, *others = figure.axes
+    assert len(others) == 2 and [each.get_label() for each in raster.lines] == ["float", "sim"]
+    np.testing.assert_array_equal(raster.lines[1].get_data(), record.spikes[1].nonzero())
+    np.testing.assert_array_equal(membrane.lines[1].get_ydata(), record.membrane[1, :, 1])
+    for wrong in {"sample": 2}, {"neurons": [2]}, {"against": 1}, {"against": program.run(X)}:
+        with pytest.raises(nd.NeurodeployError):
+            fixed.plot(**wrong)
+
+
+def test_a_program_prints_as_a_summary_and_as_tables_in_which_names_stay_text():
+    program = nd.compile(Net(), torch.zeros(1, 6), output_names=["<b>"])
+    assert "<b> (2)" in repr(program) and "2, with 7 neurons and 40 weights" in repr(program)
+    assert "&lt;b&gt; (2)" in program._repr_html_()
+    assert "<td>lif1</td><td>5</td><td>subtract-delayed</td>" in program._repr_html_()
