@@ -15,11 +15,12 @@ from neurodeploy.targets.compiled import Compiled
 class Record:
     """A layer's activity, as (samples, steps, *shape)."""
 
-    spikes: Array
+    spikes: Array | None  # None for a layer that has no threshold in the program
     membrane: Array  # at the end of each step, in the model's units
 
     def __repr__(self) -> str:
-        return f"<Record: spikes and membrane {self.spikes.shape}, {self.spikes.sum():,} spikes>"
+        spikes = "no threshold" if self.spikes is None else f"{self.spikes.sum():,} spikes"
+        return f"<Record of shape {self.membrane.shape}: {spikes}>"
 
 
 @dataclass(frozen=True)
@@ -85,10 +86,11 @@ def record_layers(
     for node, probe in zip(nodes, probes, strict=True):
         spikes, membrane = signals[node.name], signals[probe.name]
         if not floats:
-            spikes, membrane = _as_in_the_model(compiled, node, spikes, membrane)
+            membrane = _in_model_units(compiled, node, spikes, membrane)
         shape = (*spikes.shape[:2], *node.shape)
         records[node.name] = Record(
-            spikes.astype("u1").reshape(shape), membrane.astype("f4").reshape(shape)
+            None if node.threshold is None else spikes.astype("u1").reshape(shape),
+            membrane.astype("f4").reshape(shape),
         )
     return records
 
@@ -104,14 +106,8 @@ def _probe(node: Population, compiled: Compiled, floats: bool) -> State:
     return State(f"{node.name}\0probe", node.shape, node.name, "u" if moved else "v")
 
 
-def _as_in_the_model(
-    compiled: Compiled, node: Population, spikes: Array, state: Array
-) -> tuple[Array, Array]:
-    """The spikes, and the membrane in the model's units."""
-    written = _written(compiled, node)
-    if node.threshold is not None and Reset.SUBTRACT is written.reset is not node.reset:
-        state = state - spikes * spread(node.threshold, node.size)  # u is from before the reset
-    membrane = state / (STATE_UNIT * spread(compiled.scales[node.name], node.size))
-    if node.threshold is None and written.threshold is not None:  # dropped, as nothing read them
-        spikes = membrane > spread(written.threshold, node.size)
-    return spikes, membrane
+def _in_model_units(compiled: Compiled, node: Population, spikes: Array, state: Array) -> Array:
+    moved = Reset.SUBTRACT is _written(compiled, node).reset is not node.reset
+    if moved and node.threshold is not None:  # u holds the membrane from before its reset
+        state = state - spikes * spread(node.threshold, node.size)
+    return state / (STATE_UNIT * spread(compiled.scales[node.name], node.size))

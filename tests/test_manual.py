@@ -24,6 +24,7 @@ pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RUN_ELSEWHERE = ["camera.md"]  # by test_camera_page.py, which makes the recordings
 COMMANDS = typer.main.get_command(app).commands
 
 
@@ -60,6 +61,8 @@ def test_a_page(page, demo, cli, tmp_path):
         assert (page.parent / link).exists(), link
     shutil.copytree(demo, tmp_path / "demo")
     for language, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.M | re.S):
+        if page.name in RUN_ELSEWHERE and language != "console":
+            continue
         if file := re.match(r"# (\w+\.(?:py|toml))\n", block):
             Path(file[1]).write_text(block)
         elif language == "python":

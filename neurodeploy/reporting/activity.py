@@ -37,8 +37,10 @@ def plot(results: Sequence[Result], sample: int, neurons: Sequence[int] | None) 
         chosen = _chosen(*runs[0], neurons, name)
         for place in reversed(range(len(runs))):
             (spikes, membrane), colour = runs[place], (FIXED, FLOAT)[place]
-            raster = {"marker": "|", "markersize": 5, "alpha": 0.8, "linestyle": ""}
-            left.plot(*spikes.nonzero(), color=colour, label=results[place].backend, **raster)
+            raster = {"marker": "|", "markersize": 5, "linestyle": ""}
+            when, which = spikes.nonzero()
+            beside = when + 0.25 * place  # so that neither hides the other
+            left.plot(beside, which, color=colour, label=results[place].backend, **raster)
             for index, neuron in enumerate(chosen):
                 style = {"linestyle": ":", "color": "black"} if place else {"color": f"C{index}"}
                 label = None if place else f"neuron {neuron}"
@@ -57,10 +59,13 @@ def plot(results: Sequence[Result], sample: int, neurons: Sequence[int] | None) 
 
 def _sample(record: Record, sample: int) -> tuple[Array, Array]:
     """Its spikes and its membrane, as (steps, neurons)."""
-    samples, steps = record.spikes.shape[:2]
+    samples, steps = record.membrane.shape[:2]
     if sample not in range(-samples, samples):
         raise NeurodeployError(f"sample is {sample!r}. Choose from 0 to {samples - 1}.")
-    return record.spikes[sample].reshape(steps, -1), record.membrane[sample].reshape(steps, -1)
+    membrane = record.membrane[sample].reshape(steps, -1)
+    if record.spikes is None:
+        return np.zeros(membrane.shape, bool), membrane
+    return record.spikes[sample].reshape(steps, -1), membrane
 
 
 def _chosen(spikes: Array, membrane: Array, neurons: Sequence[int] | None, name: str) -> list[int]:

@@ -67,19 +67,17 @@ def test_a_membrane_is_recorded_after_its_subtraction(target):
     np.testing.assert_allclose(fixed.membrane, expected, atol=1e-3)
 
 
-@pytest.mark.parametrize("target", ["loihi2", "loihi2-stock"])
-def test_spikes_that_nothing_reads_are_recorded_too(target):
+def test_spikes_that_the_program_does_not_compute_are_not_given_as_zeros():
     class Readout(Net):
         def forward(self, x):
             return self.lif1(self.fc1(x))[1]
 
     model = Readout()
     model.lif1 = snn.Leaky(0.75, reset_mechanism="none", init_hidden=True, output=True)
-    found = nd.compile(model, torch.zeros(1, 6), target=target).run(X, record="lif1").records
-    frames = torch.tensor(X, dtype=torch.float32).unbind(1)
-    expected = torch.stack([model.lif1(model.fc1(frame))[0] for frame in frames], 1).detach()
-    assert expected.any()
-    np.testing.assert_array_equal(found["lif1"].spikes, expected)
+    result = nd.compile(model, torch.zeros(1, 6)).run(X, record="lif1")
+    assert result.records["lif1"].spikes is None
+    np.testing.assert_allclose(result.records["lif1"].membrane, result.output, rtol=1e-5)
+    assert len(result.plot().axes[1].lines) == 3
 
 
 def test_weights_on_real_input_give_the_models_values_back():
