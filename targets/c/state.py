@@ -2,12 +2,10 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from neurodeploy.ir import Array, Population, Reset, State
-from neurodeploy.ir.ranges import Range, input_range
-from neurodeploy.ir.widths import DECAY_ONE, STATE_UNIT
+from neurodeploy.ir import Population, Reset, State
+from neurodeploy.ir.ranges import Range
 from neurodeploy.targets.c.text import TYPES, Member
+from neurodeploy.targets.peaks import state_peaks
 
 # The rules that never look at the last step's membrane.
 IMMEDIATE = (Reset.NONE, Reset.ZERO, Reset.SUBTRACT)
@@ -66,20 +64,10 @@ class Signal:
 
 def state_widths(node: Population, taps: list[State], bounds: dict[str, Range]) -> dict[str, int]:
     """The bytes of u and of v: 0 for one that nothing needs once the neuron has been updated."""
-    u = _settled(STATE_UNIT * input_range(node.inputs, node.bias, bounds).peak, node.alpha)
-    step = u + np.abs(node.drive).max()
-    if node.threshold is not None and node.reset.startswith("subtract"):
-        step += 2 * np.abs(node.threshold).max()  # the guarded rule takes it off and puts it back
-    v = max(_settled(step, node.beta), np.abs(node.v_reset).max())
+    u, v = state_peaks(node, bounds)
     keeps_u = node.alpha.any() or any(tap.variable == "u" for tap in taps)
     keeps_v = node.beta.any() or node.reset not in IMMEDIATE
     return {
         "u": (2 if u < 2**15 else 4) if keeps_u else 0,
         "v": (2 if v < 2**15 else 4) if keeps_v else 0,
     }
-
-
-def _settled(step: float, kept: Array) -> float:
-    """The most that a leaky sum of such steps can reach."""
-    lost = 1 - int(kept.max()) / DECAY_ONE
-    return step / lost if lost else np.inf

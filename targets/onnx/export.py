@@ -1,44 +1,25 @@
-"""A Program in standard ONNX operators, with the same integers.
-
-The state is int64. Weights are applied in float32, which has fast kernels everywhere and is exact
-below 2**24; larger sums are split into digits that stay below it.
-"""
+"""A Program in standard ONNX operators, with the same integers: the file, and the back end."""
 
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper
 
 from neurodeploy.files import PathLike, writing
-from neurodeploy.ir import (
-    Array,
-    Conv,
-    Dense,
-    Graph,
-    Input,
-    Max,
-    OneToOne,
-    Population,
-    Projection,
-    Reset,
-    Shape,
-    State,
-    Sum,
-    ranges,
-    spread,
-)
-from neurodeploy.ir.widths import DECAY_ONE, STATE_MAX, STATE_SPAN, STATE_UNIT
+from neurodeploy.ir import Array, Graph, Shape, ranges
 from neurodeploy.sim.trace import Trace, encode
 from neurodeploy.targets.compiled import Compiled
+from neurodeploy.targets.onnx.builder import Builder, Value
+from neurodeploy.targets.onnx.entry import enter, first_layers
+from neurodeploy.targets.onnx.step import Entering, Step, state_shapes
 
 OPSET, IR_VERSION = 17, 8  # from 2022, so that older runtimes load it
-EXACT = 2**24
-FLOAT, INT32, INT64 = TensorProto.FLOAT, TensorProto.INT32, TensorProto.INT64
+# Frames go through in groups: enough to pay for an operator's call, and few enough for the cache.
+LAYER_VALUES, INPUT_VALUES = 2**15, 2**18
 
 
 def write_onnx(compiled: Compiled, path: PathLike, step: bool = False) -> list[str]:
@@ -71,285 +52,105 @@ class OnnxRunner:
 
     def run(self, x: Array, watch: Sequence[str], threads: int = 1) -> Trace:
         node, session = self.graph.input, self.session(tuple(watch), threads)
-        values = encode(node, x).astype(np.float32) / np.float32(node.scale or 1)
-        return Trace(session.run(None, {"x": values.reshape(*x.shape[:2], *node.shape)}))
+        if node.scale:  # rounded from the user's own precision
+            x = encode(node, x) / node.scale
+        values = np.asarray(x, np.float32).reshape(*x.shape[:2], *node.shape)
+        return Trace(session.run(None, {"x": values}))
 
 
 def to_onnx(graph: Graph, outputs: Sequence[tuple[str, Shape]], step: bool = False) -> Any:
     """All steps of any number of samples; or with `step`, one step with its state in the open."""
-    body = _Step(graph)
-    names = [f"raw{index or ''}" for index in range(len(outputs))]
-
-    def ports(prefix: str, time: list[str]) -> tuple[list[Any], ...]:
-        states = [
-            [
-                helper.make_tensor_value_info(f"{kind}{i}", INT64, ["samples", *shape])
-                for i, shape in enumerate(body.states)
-            ]
-            for kind in ("state", "next_state")
-        ]
-        x = helper.make_tensor_value_info(
-            prefix + "x", FLOAT, ["samples", *time, *graph.input.shape]
-        )
-        raws = [
-            helper.make_tensor_value_info(prefix + name, INT32, ["samples", *time, *shape])
-            for name, (_, shape) in zip(names, outputs, strict=True)
-        ]
-        return [x], raws, *states
-
-    prefix = "" if step else "step_"
-    body.build(prefix + "x")
-    for name, (source, shape) in zip(names, outputs, strict=True):
-        raw = body.op("Cast", body.signals[source], to=INT32)
-        body.op("Reshape", raw, np.array([-1, *shape]), name=prefix + name)
-    x, raws, states, next_states = ports(prefix, [])
+    build, watch = Builder(), [source for source, _ in outputs]
+    x, axes = build.value(np.float32, "x"), ["samples"] if step else ["samples", "steps"]
+    frames = build.op("Reshape", x, [-1, graph.input.size])
     if step:
-        whole = helper.make_graph(
-            body.nodes, "step", x + states, raws + next_states, body.constants
-        )
+        signals, taken, given = _one_step(build, graph, watch, frames)
     else:
-        inner = helper.make_graph(body.nodes, "step", states + x, next_states + raws)
-        body.nodes = []
-        samples = body.op("Shape", "x", end=1)
-        zero = numpy_helper.from_array(np.zeros(1, np.int64))
-        starts = [
-            body.op(
-                "ConstantOfShape", body.op("Concat", samples, np.array(shape), axis=0), value=zero
-            )
-            for shape in body.states
-        ]
-        ends = [f"last_state{index}" for index in range(len(starts))]
-        axes: dict[str, Any] = {"scan_input_axes": [1], "scan_output_axes": [1] * len(names)}
-        scan = helper.make_node(
-            "Scan", [*starts, "x"], ends + names, body=inner, num_scan_inputs=1, **axes
-        )
-        x, raws, _, _ = ports("", ["steps"])
-        whole = helper.make_graph([*body.nodes, scan], "network", x, raws, body.constants)
-    opsets = [helper.make_opsetid("", OPSET)]
+        signals, taken, given = _all_steps(build, graph, watch, x, frames), [], []
+    raws = []
+    for index, (signal, (_, shape)) in enumerate(zip(signals, outputs, strict=True)):
+        whole, name = build.cast(signal, np.int32), f"raw{index or ''}"
+        raw = build.op("Reshape", whole, [*[0] * len(axes), *shape], name=name)
+        raws.append(raw.port([*axes, *shape]))
     return helper.make_model(
-        whole, opset_imports=opsets, ir_version=IR_VERSION, producer_name="neurodeploy"
+        build.graph([x.port([*axes, *graph.input.shape]), *taken], raws + given),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
+        producer_name="neurodeploy",
     )
 
 
-class _Step:
-    """One step, on flat int64 signals of shape (samples, size)."""
-
-    def __init__(self, graph: Graph) -> None:
-        self.graph, self.bounds = graph, ranges.signal_ranges(graph)
-        self.nodes: list[Any] = []
-        self.constants: list[Any] = []
-        self.states: list[Shape] = []
-        self.signals: dict[str, str] = {}
-        self.variables: dict[tuple[str, str], str] = {}
-        self.past: dict[str, tuple[int, int]] = {}  # each signal's state, and its length
-        self._count = 0
-
-    def op(self, kind: str, *inputs: Any, name: str | None = None, **attributes: Any) -> str:
-        """Inputs are names, arrays, or integers that become int64."""
-        names = []
-        for each in inputs:
-            if not isinstance(each, str):
-                array = np.asarray(each)
-                array = array.astype(np.int64) if array.dtype.kind == "i" else array
-                self.constants.append(
-                    numpy_helper.from_array(array, each := f"c{len(self.constants)}")
-                )
-            names.append(each)
-        self._count += 1
-        name = name or f"t{self._count}"
-        self.nodes.append(helper.make_node(kind, names, [name], name, **attributes))
-        return name
-
-    def build(self, x: str) -> None:
-        for _, projection in self.graph.projections():
-            if projection.delay:
-                index, length = self.past.get(projection.source, (len(self.past), 0))
-                self.past[projection.source] = index, max(length, projection.delay)
-        self.states = [
-            (length, self.graph.by_name[name].size) for name, (_, length) in self.past.items()
-        ]
-        for node in self.graph.nodes:
-            match node:
-                case Input():
-                    signal = self._input(node, x)
-                case Sum():
-                    signal = self._synaptic(node)
-                case Population():
-                    signal = self._population(node)
-                case State():
-                    signal = self._shift(
-                        self._clamp(self.variables[node.source, node.variable]), -node.shift
-                    )
-                case Max():
-                    windows = self.op(
-                        "Gather", self.signals[node.source], node.window.places(), axis=1
-                    )
-                    signal = self.op("ReduceMax", windows, axes=[1], keepdims=0)
-            self.signals[node.name] = signal
-        for name, (index, length) in self.past.items():  # newest first
-            joined = self.op(
-                "Concat", self.op("Unsqueeze", self.signals[name], [1]), f"state{index}", axis=1
-            )
-            self.op("Slice", joined, [0], [length], [1], name=f"next_state{index}")
-
-    def _input(self, node: Input, x: str) -> str:
-        scaled = self.op("Mul", self.op("Flatten", x), np.float32(node.scale or 1))
-        whole = self.op("Round", scaled)
-        low = np.float32(self.bounds[node.name].low)
-        fitted = self.op("Clip", whole, low, np.float32(node.limit))
-        misfits = self.op("Not", self.op("Equal", fitted, whole if node.scale else scaled))
-        # ONNX cannot raise, but a runtime does on an index that is out of bounds.
-        index = self.op("ReduceMax", self.op("Cast", misfits, to=INT32), keepdims=0)
-        zero = self.op("Gather", [0], index, name="the_input_does_not_fit_this_program")
-        self.nothing = self.op(
-            "Mul", self.op("Slice", signal := self.op("Cast", whole, to=INT64), [0], [1], [1]), zero
+def _one_step(
+    build: Builder, graph: Graph, watch: list[str], frames: Value
+) -> tuple[list[Value], list[Any], list[Any]]:
+    """The watched signals, and the ports that take and give the state."""
+    bounds, shapes, node = ranges.signal_ranges(graph), state_shapes(graph), graph.input
+    ports = {key: build.value(np.int64, f"state{index}") for index, key in enumerate(shapes)}
+    entering = enter(build, node, bounds[node.name], first_layers(graph, watch), frames)
+    before = {key: build.cast(each, np.int32) for key, each in ports.items()}
+    step, taken, given = Step(build, graph, bounds, entering, before), [], []
+    for key, port in ports.items():
+        after = build.op(
+            "Identity", build.convert(step.after[key], np.int64), name=f"next_{port.name}"
         )
-        return self.op("Add", signal, zero)
+        taken.append(port.port(["samples", *shapes[key]]))
+        given.append(after.port(["samples", *shapes[key]]))
+    return [step.signals[name] for name in watch], taken, given
 
-    def _shift(self, x: str, exponent: int) -> str:
-        """Times 2**exponent, rounded down."""
-        if exponent >= 0:
-            return self.op("Mul", x, 2**exponent) if exponent else x
-        return self.op("Div", self.op("Sub", x, self.op("Mod", x, 2**-exponent)), 2**-exponent)
 
-    def _clamp(self, x: str) -> str:
-        """Also wraps to 32 bits first, as the sums that lead here do."""
-        low, high = np.array([-STATE_MAX, STATE_MAX], np.float32)
-        narrow = self.op("Cast", self.op("Cast", x, to=INT32), to=FLOAT)  # exact within the limits
-        return self.op("Cast", self.op("Clip", narrow, low, high), to=INT64)
+def _all_steps(
+    build: Builder, graph: Graph, watch: list[str], x: Value, frames: Value
+) -> list[Value]:
+    """A Scan over groups of samples, and within it one over their steps."""
+    bounds, shapes, node = ranges.signal_ranges(graph), state_shapes(graph), graph.input
+    layers = first_layers(graph, watch)
+    samples, steps = (
+        build.op("Gather", build.op("Shape", x, gives=np.int64), np.array(axis)) for axis in (0, 1)
+    )
+    ahead: Entering = {}
+    if layers:  # for all steps at once, in one product for each group of frames
+        count = build.op("Mul", samples, steps)
+        inner, rows = Builder(build.numbers), build.value(np.int64)
+        products = enter(inner, node, bounds[node.name], layers, inner.op("Gather", frames, rows))
+        groups = _groups(build, count, max(INPUT_VALUES // node.size, 16))
+        found = build.scan(groups, inner, rows, list(products.values()))
+        ahead = {
+            key: build.op("Flatten", each, axis=2)
+            for key, each in zip(products, found, strict=True)
+        }
 
-    def _synaptic(self, node: Sum | Population) -> str:
-        total = (
-            self.op("Add", self.nothing, spread(node.bias, node.size)) if not node.inputs else None
+    group, body = Builder(build.numbers), Builder(build.numbers)
+    members, rows = build.value(np.int64), build.value(np.int64)
+    entering: Entering = {key: body.op("Gather", each, rows) for key, each in ahead.items()}
+    if not layers:
+        entering = enter(body, node, bounds[node.name], [], body.op("Gather", frames, rows))
+    before = {key: build.value(np.int32) for key in shapes}
+    step = Step(body, graph, bounds, entering, before)
+
+    size, states = group.op("Shape", members, gives=np.int64), []
+    for key, shape in shapes.items():
+        rest = group.op("Expand", np.zeros(1, np.int32), group.op("Concat", size, shape, axis=0))
+        states.append((rest, before[key], step.after[key]))
+    times = group.op("Unsqueeze", group.op("Range", np.array(0), steps, 1), [1])
+    places = group.op("Add", times, group.op("Mul", members, steps))
+    signals = group.scan(places, body, rows, [step.signals[name] for name in watch], states)
+
+    largest = max(each.size for each in graph.nodes if not (layers and each is node))
+    groups, results = _groups(build, samples, max(LAYER_VALUES // largest, 1)), []
+    for each in build.scan(groups, group, members, signals):  # (groups, steps, samples, size)
+        by_sample = build.op("Transpose", each, perm=[0, 2, 1, 3])
+        shape = build.op(
+            "Concat", [-1], build.op("Shape", by_sample, start=2, gives=np.int64), axis=0
         )
-        for projection in node.inputs:
-            if projection.delay:
-                x = self.op(
-                    "Gather",
-                    f"state{self.past[projection.source][0]}",
-                    projection.delay - 1,
-                    axis=1,
-                )
-            else:
-                x = self.signals[projection.source]
-            part = self._shift(self._weighted(projection, x), projection.exponent)
-            total = self.op("Add", total, part) if total else part
-        assert total
-        return (
-            self.op("Add", total, _each(node.bias, node.size))
-            if node.inputs and node.bias.any()
-            else total
-        )
-
-    def _weighted(self, projection: Projection, x: str) -> str:
-        synapses = projection.synapses
-        if isinstance(synapses, OneToOne):
-            return self.op(
-                "Mul",
-                x,
-                synapses.weight if np.ptp(synapses.weight.astype(int)) else synapses.weight[:1],
-            )
-        if not isinstance(synapses, Dense | Conv):  # as rows of equal length
-            listed = synapses.matrix()
-            lengths = np.diff(listed.indptr)
-            used = np.arange(max(lengths.max(), 1)) < lengths[:, None]
-            columns, weights = np.zeros((2, *used.shape), np.int64)
-            columns[used], weights[used] = listed.indices, listed.data
-            return self.op(
-                "ReduceSum",
-                self.op("Mul", self.op("Gather", x, columns, axis=1), weights),
-                [2],
-                keepdims=0,
-            )
-        total, peak = None, int(self.bounds[projection.source].peak)
-        for weight, weight_place in _weight_digits(synapses):
-            base = EXACT // max(int(synapses.totals(np.abs(weight)).max()), 1)
-            place = 1
-            while place <= max(peak, 1):
-                digit = self.op("Div", x, place) if place > 1 else x
-                digit = self.op("Mod", digit, base, fmod=1) if peak // place >= base else digit
-                part = self._apply(replace(synapses, weight=weight.astype(np.float32)), digit)
-                part = (
-                    self.op("Mul", part, place * weight_place) if place * weight_place > 1 else part
-                )
-                total = self.op("Add", total, part) if total else part
-                place *= base
-        assert total
-        return total
-
-    def _apply(self, synapses: Dense | Conv, x: str) -> str:
-        x = self.op("Cast", x, to=FLOAT)
-        if isinstance(synapses, Dense):
-            return self.op("Cast", self.op("MatMul", x, synapses.weight.T), to=INT64)
-        window = synapses.window
-        pads = [*window.padding, *(max(each, 0) for each in window.padding_after)]
-        image = self.op("Reshape", x, np.array([-1, *window.image]))
-        geometry: dict[str, Any] = {"strides": window.stride, "dilations": window.dilation}
-        out = self.op("Conv", image, synapses.weight, group=synapses.groups, pads=pads, **geometry)
-        out = self.op("Slice", out, [0, 0], np.array(window.out), [2, 3])
-        return self.op("Cast", self.op("Flatten", out), to=INT64)
-
-    def _leaked(self, node: Population, kept: Array) -> tuple[str, str]:
-        """A new state variable, leaked; and the name that its next value must take."""
-        state = f"state{len(self.states)}"
-        self.states.append((node.size,))
-        if kept.min() == DECAY_ONE:
-            return state, state
-        return self.op("Div", self.op("Mul", state, _each(kept, node.size)), DECAY_ONE), state
-
-    def _population(self, node: Population) -> str:
-        op = self.op
-        u = op("Mul", self._synaptic(node), STATE_UNIT)
-        if node.alpha.any():
-            leaked, u_state = self._leaked(node, node.alpha)
-            u = op("Add", u, leaked)
-        u = op("Cast", op("Cast", u, to=INT32), to=INT64)
-        u = op(
-            "Where",
-            op("Greater", u, STATE_MAX + 1),
-            op("Sub", u, STATE_SPAN),
-            op("Where", op("Less", u, -STATE_MAX), op("Add", u, STATE_SPAN), u),
-        )
-        if node.alpha.any():
-            op("Identity", u, name="next_" + u_state)
-        leaked, v = self._leaked(node, node.beta)
-        fresh = op("Add", u, _each(node.drive, node.size))
-        w, spikes = op("Add", leaked, fresh), op("Mul", v, 0)
-        if node.threshold is None:
-            w = self._clamp(w)
-        else:
-            threshold = _each(node.threshold, node.size)
-            was_above = op("Greater", v, threshold)
-            if node.reset in (Reset.ZERO_DELAYED, Reset.ZERO_REFRACTORY):
-                w = op("Where", was_above, fresh if node.reset is Reset.ZERO_DELAYED else 0, w)
-            elif node.reset in (Reset.SUBTRACT_DELAYED, Reset.SUBTRACT_GUARDED):
-                w = op("Where", was_above, op("Sub", w, threshold), w)
-            w = self._clamp(w)
-            spikes = op("Cast", fired := op("Greater", w, threshold), to=INT64)
-            if node.reset is Reset.ZERO:
-                w = op("Where", fired, _each(node.v_reset, node.size), w)
-            elif node.reset in (Reset.SUBTRACT, Reset.SUBTRACT_GUARDED):
-                times = spikes
-                if node.reset is Reset.SUBTRACT_GUARDED:
-                    times = op("Sub", spikes, op("Cast", was_above, to=INT64))
-                w = self._clamp(op("Sub", w, op("Mul", times, threshold)))
-        op("Identity", w, name="next_" + v)
-        self.variables[node.name, "u"], self.variables[node.name, "v"] = u, w
-        return spikes
+        joined = build.op("Reshape", by_sample, shape)
+        results.append(build.op("Slice", joined, [0], build.op("Unsqueeze", samples, [0])))
+    return results
 
 
-def _each(values: Array, size: int) -> Array:
-    return values if len(values) == 1 else spread(values, size)
-
-
-def _weight_digits(synapses: Dense | Conv) -> Iterator[tuple[Array, int]]:
-    """The weights as digits, each with its place, so that no output's digits sum past 2**23."""
-    weight = synapses.weight.astype(np.int32)
-    base = max(EXACT // 2 // weight[0].size, 2)
-    if synapses.totals(np.abs(weight)).max() <= EXACT // 2:
-        base = 2**16
-    place = 1
-    while place == 1 or weight.any():
-        digit = np.fmod(weight, base)
-        yield digit, place
-        weight, place = (weight - digit) // base, place * base
+def _groups(build: Builder, count: Value, most: int) -> Value:
+    """0 to count - 1, in equal rows of up to `most`. The last number repeats to fill them."""
+    last = build.op("Sub", count, 1)
+    rows = build.op("Add", build.op("Div", last, most), 1)
+    size = build.op("Add", build.op("Div", last, rows), 1)
+    starts = build.op("Unsqueeze", build.op("Range", np.array(0), count, size), [1])
+    return build.op("Min", build.op("Add", starts, build.op("Range", np.array(0), size, 1)), last)

@@ -1,0 +1,109 @@
+"""Writing an ONNX graph, one operator at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import numpy as np
+from onnx import helper, numpy_helper
+
+from neurodeploy.ir import Array
+
+
+@dataclass(frozen=True)
+class Value:
+    name: str
+    dtype: np.dtype[Any]
+
+    def port(self, shape: Sequence[int | str] | None = None) -> Any:
+        kind = helper.np_dtype_to_tensor_dtype(self.dtype)
+        return helper.make_tensor_value_info(self.name, kind, shape)
+
+
+class Builder:
+    """One graph. One inside another can use the outer one's values."""
+
+    def __init__(self, numbers: Iterator[int] | None = None) -> None:
+        self.numbers = numbers or count()
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+        self.casts: dict[Value, dict[np.dtype[Any], Value]] = {}
+
+    def value(self, dtype: Any, name: str | None = None) -> Value:
+        return Value(name or f"t{next(self.numbers)}", np.dtype(dtype))
+
+    def constant(self, array: Array) -> Value:
+        value = self.value(array.dtype)
+        self.constants.append(numpy_helper.from_array(array, value.name))
+        return value
+
+    def op(
+        self, kind: str, *inputs: Any, gives: Any = None, name: str | None = None, **attributes: Any
+    ) -> Value:
+        """A plain number takes the first input's type, as does the result. A list is int64."""
+
+        def taken(each: Any) -> Value:
+            if isinstance(each, Value):
+                return each
+            if isinstance(each, np.ndarray):
+                return self.constant(each)
+            return self.constant(np.array(each, inputs[0].dtype if np.isscalar(each) else np.int64))
+
+        values = [taken(each) for each in inputs]
+        result = self.value(gives or values[0].dtype, name)
+        names = [each.name for each in values]
+        self.nodes.append(helper.make_node(kind, names, [result.name], result.name, **attributes))
+        return result
+
+    def cast(self, x: Value, dtype: Any) -> Value:
+        """For whole numbers that both types hold. Each type of a value is made only once."""
+        forms, dtype = self.casts.setdefault(x, {x.dtype: x}), np.dtype(dtype)
+        if dtype not in forms:
+            forms[dtype] = self.convert(x, dtype)
+            self.casts[forms[dtype]] = forms
+        return forms[dtype]
+
+    def convert(self, x: Value, dtype: Any) -> Value:
+        """To an integer type, it rounds toward zero."""
+        return self.op("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), gives=dtype)
+
+    def stored(self, array: Array) -> Value:
+        """Whole numbers in as few bytes as hold them. Runtimes cast them once, as they load."""
+        low, high = int(array.min(initial=0)), int(array.max(initial=0))
+        return self.constant(array.astype(np.min_scalar_type(min(low, -high - 1))))
+
+    def choose(self, condition: Value, *branches: Callable[[Builder], Value]) -> Value:
+        """The first branch's value if the condition holds, and else the second's."""
+        graphs: dict[str, Any] = {}
+        for key, branch in zip(("then_branch", "else_branch"), branches, strict=True):
+            result = branch(inner := Builder(self.numbers))
+            graphs[key] = inner.graph([], [result.port()])
+        return self.op("If", condition, gives=result.dtype, **graphs)
+
+    def scan(
+        self,
+        along: Value,
+        inner: Builder,
+        item: Value,
+        results: Sequence[Value],
+        states: Sequence[tuple[Value, Value, Value]] = (),
+    ) -> list[Value]:
+        """`inner`'s results, stacked, for each `item` of `along`.
+
+        A state is its first value, what `inner` reads, and what that gives for the next item.
+        """
+        given = [inner.op("Identity", each) for each in (*(new for *_, new in states), *results)]
+        taken = [*(old for _, old, _ in states), item]
+        body = inner.graph([each.port() for each in taken], [each.port() for each in given])
+        inputs = [first.name for first, *_ in states] + [along.name]
+        outputs = [self.value(each.dtype) for each in given]
+        names = [each.name for each in outputs]
+        self.nodes.append(helper.make_node("Scan", inputs, names, body=body, num_scan_inputs=1))
+        return outputs[len(states) :]
+
+    def graph(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
+        name = f"graph{next(self.numbers)}"
+        return helper.make_graph(self.nodes, name, inputs, outputs, self.constants)
