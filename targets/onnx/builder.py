@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from onnx import helper, numpy_helper
 
-from neurodeploy.ir import Array
+from neurodeploy.ir import Array, Shape
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Value:
     name: str
     dtype: np.dtype[Any]
 
-    def port(self, shape: Sequence[int | str] | None = None) -> Any:
+    def port(self, shape: Sequence[int | str | None]) -> Any:
         kind = helper.np_dtype_to_tensor_dtype(self.dtype)
         return helper.make_tensor_value_info(self.name, kind, shape)
 
@@ -76,33 +76,45 @@ class Builder:
         return self.constant(array.astype(np.min_scalar_type(min(low, -high - 1))))
 
     def choose(self, condition: Value, *branches: Callable[[Builder], Value]) -> Value:
-        """The first branch's value if the condition holds, and else the second's."""
+        """The first branch's matrix if the condition holds, and else the second's."""
         graphs: dict[str, Any] = {}
         for key, branch in zip(("then_branch", "else_branch"), branches, strict=True):
             result = branch(inner := Builder(self.numbers))
-            graphs[key] = inner.graph([], [result.port()])
+            graphs[key] = inner.graph([], [result.port([None, None])])
         return self.op("If", condition, gives=result.dtype, **graphs)
 
     def scan(
         self,
         along: Value,
         inner: Builder,
-        item: Value,
+        row: Value,
         results: Sequence[Value],
-        states: Sequence[tuple[Value, Value, Value]] = (),
+        rank: int = 2,
+        states: Sequence[tuple[Shape, Value, Value]] = (),
     ) -> list[Value]:
-        """`inner`'s results, stacked, for each `item` of `along`.
+        """`inner`'s results of this rank, stacked, for each `row` of the matrix `along`.
 
-        A state is its first value, what `inner` reads, and what that gives for the next item.
+        A state is its shape for each place in a row, what `inner` reads, and what that gives for
+        the next row. It starts at zero. Older runtimes need to be told every rank.
         """
-        given = [inner.op("Identity", each) for each in (*(new for *_, new in states), *results)]
-        taken = [*(old for _, old, _ in states), item]
-        body = inner.graph([each.port() for each in taken], [each.port() for each in given])
-        inputs = [first.name for first, *_ in states] + [along.name]
+        given, made = list[Value](), {node.output[0] for node in inner.nodes}
+        for each in *(new for *_, new in states), *results:  # Identity copies, so only if it must
+            is_own = each.name in made and each not in given
+            given.append(each if is_own else inner.op("Identity", each))
+        shapes: list[Any] = [(None, *shape) for shape, *_ in states] + [[None] * rank] * len(
+            results
+        )
+        taken = [old.port([None, *shape]) for shape, old, _ in states] + [row.port([None])]
+        body = inner.graph(taken, list(map(Value.port, given, shapes)))
+        width = self.op("Shape", along, start=1)
+        inputs = [self.zeros(width, shape).name for shape, *_ in states] + [along.name]
         outputs = [self.value(each.dtype) for each in given]
         names = [each.name for each in outputs]
         self.nodes.append(helper.make_node("Scan", inputs, names, body=body, num_scan_inputs=1))
         return outputs[len(states) :]
+
+    def zeros(self, count: Value, shape: Shape) -> Value:
+        return self.op("Expand", np.zeros(1, np.int32), self.op("Concat", count, shape, axis=0))
 
     def graph(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
         name = f"graph{next(self.numbers)}"

@@ -127,17 +127,16 @@ def _all_steps(
     before = {key: build.value(np.int32) for key in shapes}
     step = Step(body, graph, bounds, entering, before)
 
-    size, states = group.op("Shape", members, gives=np.int64), []
-    for key, shape in shapes.items():
-        rest = group.op("Expand", np.zeros(1, np.int32), group.op("Concat", size, shape, axis=0))
-        states.append((rest, before[key], step.after[key]))
+    states = [(shape, before[key], step.after[key]) for key, shape in shapes.items()]
     times = group.op("Unsqueeze", group.op("Range", np.array(0), steps, 1), [1])
     places = group.op("Add", times, group.op("Mul", members, steps))
-    signals = group.scan(places, body, rows, [step.signals[name] for name in watch], states)
+    signals = group.scan(places, body, rows, [step.signals[name] for name in watch], states=states)
 
     largest = max(each.size for each in graph.nodes if not (layers and each is node))
     groups, results = _groups(build, samples, max(LAYER_VALUES // largest, 1)), []
-    for each in build.scan(groups, group, members, signals):  # (groups, steps, samples, size)
+    for each in build.scan(
+        groups, group, members, signals, rank=3
+    ):  # (groups, steps, samples, size)
         by_sample = build.op("Transpose", each, perm=[0, 2, 1, 3])
         shape = build.op(
             "Concat", [-1], build.op("Shape", by_sample, start=2, gives=np.int64), axis=0

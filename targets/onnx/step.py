@@ -70,10 +70,6 @@ class Step:
                     past = self.op("Concat", past, older, axis=1)
                 self.after[name, kind] = past
 
-    def _zeros(self, size: int) -> Value:
-        shape = self.op("Concat", self.samples, [size], axis=0)
-        return self.op("Expand", np.zeros(1, np.int32), shape)
-
     def _shift(self, x: Value, bits: int) -> Value:
         """To the right, so it rounds down."""
         if not bits:
@@ -88,7 +84,7 @@ class Step:
         parts = [
             (self._shift(self._product(each), max(-each.exponent, 0)), 2 ** max(each.exponent, 0))
             for each in node.inputs
-        ] or [(self._zeros(node.size), 1)]
+        ] or [(self.build.zeros(self.samples, (node.size,)), 1)]
         if node.bias.any():
             parts.append((each_neuron(self.build, node.bias, node.size), 1))
         if len(parts) == 1 and parts[0][1] * unit == 1:
@@ -156,7 +152,8 @@ class Step:
         elif reset in (Reset.SUBTRACT_DELAYED, Reset.SUBTRACT_GUARDED):
             w = op("Sub", w, owed := where(test("Greater", v), threshold))
         w = clamp(w)
-        spikes = self._zeros(node.size) if node.threshold is None else test("Greater", w)
+        silent = node.threshold is None
+        spikes = self.build.zeros(self.samples, (node.size,)) if silent else test("Greater", w)
         if reset is Reset.ZERO:
             fall = op("Sub", w, each(node.v_reset)) if node.v_reset.any() else w
             w = op("Sub", w, where(spikes, fall))

@@ -8,14 +8,18 @@ from snn_models import counts, leaky, lively
 from torch import nn
 
 import neurodeploy as nd
-from neurodeploy.ir import Dense, Graph, Input, Output, Projection, Sum
+from neurodeploy.ir import Dense, Graph, Input, Max, Output, Projection, Sum, Window
 from neurodeploy.sim import reference
-from neurodeploy.targets.onnx.export import OnnxRunner
+from neurodeploy.targets.onnx import export
+from neurodeploy.targets.onnx.export import OnnxRunner, to_onnx
 
 
 @pytest.mark.parametrize("seed", range(120))
-def test_onnx_runtime_equals_the_reference(seed):
+def test_onnx_runtime_equals_the_reference(seed, monkeypatch):
     graph, x = random_program(seed, wide=8)
+    if seed % 2:  # so that the samples and the frames come in several groups, not all full
+        monkeypatch.setattr(export, "LAYER_VALUES", 2 * max(node.size for node in graph.nodes))
+        monkeypatch.setattr(export, "INPUT_VALUES", 1)
     names = watched(graph)
     found = OnnxRunner(graph).run(x, names).signals
     for name, theirs, ours in zip(
@@ -31,6 +35,67 @@ def test_sums_beyond_float32_stay_exact():
     graph, x = Graph(nodes, (Output("sum", (3,)),)), rng.integers(0, 32, (2, 2, 2000))
     (found,) = OnnxRunner(graph).run(x, ["sum"]).signals
     np.testing.assert_array_equal(found, x @ link.synapses.weight.T.astype(int))
+
+
+def dense_sum(weight, limit=1000):
+    size, link = weight.shape[:1], Projection("input", Dense(weight))
+    nodes = Input("input", weight.shape[1:], limit=limit), Sum("sum", size, (link,))
+    return Graph(nodes, (Output("sum", size),))
+
+
+@pytest.mark.parametrize("size", [64, 5000])
+@pytest.mark.parametrize("count", [0, 1, 127, 128, 255, 256, 1000])
+def test_the_largest_weights_with_counts_around_a_byte(count, size):
+    """On AVX2, MatMulInteger adds two products in 16 bits, so only counts below 128 may take it."""
+    weight = np.int16([[127], [-128]]).repeat(size, axis=1)
+    x = np.zeros((3, 23, size), int)
+    x[:2, ::2, -40:] = count
+    (found,) = OnnxRunner(dense_sum(weight)).run(x, ["sum"]).signals
+    np.testing.assert_array_equal(found, x @ weight.T.astype(int))
+
+
+@pytest.mark.parametrize("wrong", [(1, -1), (0.5, 0.5), (np.nan, 0), (np.inf, 0), (1001, 0)])
+def test_a_wide_input_hides_no_misfit_among_its_zeros(wrong):
+    x = np.zeros((1, 2, 5000), np.float32)
+    x[0, :, 77] = wrong
+    with pytest.raises(Exception, match="does_not_fit"):
+        OnnxRunner(dense_sum(np.ones((2, 5000), np.int16))).run(x, ["sum"])
+
+
+def test_a_maximum_of_values_beyond_float32_with_padding_wider_than_its_kernel():
+    graph = dense_sum(np.full((12, 1), -32767, np.int16) + np.arange(12)[:, None], limit=9999)
+    window = Window.over((1, 3, 4), (2, 2), padding=(2, 2), dilation=(3, 3))
+    graph = Graph((*graph.nodes, Max("max", (1, *window.out), "sum", window)), graph.outputs)
+    x = np.array([[[9999], [1]]])
+    (found,) = OnnxRunner(graph).run(x, ["max"]).signals
+    np.testing.assert_array_equal(found, reference.run(graph, x, ["max"]).signals[0])
+
+
+@pytest.mark.parametrize("step", [False, True])
+def test_a_weight_takes_one_byte(step):
+    torch.manual_seed(0)
+    layers = nn.Conv2d(64, 96, 3), leaky(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(96 * 81, 20)
+    for model, shape in (layers, (64, 20, 20)), ((nn.Linear(5000, 40), leaky()), (5000,)):
+        graph = nd.compile(nn.Sequential(*model), torch.zeros(1, *shape)).graph
+        weights = sum(each.synapses.weight.size for _, each in graph.projections())
+        outputs = [(each.source, each.shape) for each in graph.outputs]
+        assert weights < to_onnx(graph, outputs, step).ByteSize() < 1.05 * weights
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_single_steps_equal_the_reference(seed):
+    graph, x = random_program(seed, wide=8)
+    model = to_onnx(graph, [(each.source, each.shape) for each in graph.outputs], step=True)
+    onnx.checker.check_model(model, full_check=True)
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    state = {n.name: np.zeros((len(x), *n.shape[1:]), np.int64) for n in session.get_inputs()[1:]}
+    expected = reference.run(graph, x, watched(graph)).signals
+    for step in range(x.shape[1]):
+        frame = np.float32(x[:, step]).reshape(-1, *graph.input.shape)
+        found = session.run(None, {"x": frame, **state})
+        state = dict(zip(state, found[len(expected) :], strict=True))
+        for theirs, ours in zip(found, expected, strict=False):
+            np.testing.assert_array_equal(theirs.reshape(len(x), -1), ours[:, step])
 
 
 @pytest.fixture(scope="module")
