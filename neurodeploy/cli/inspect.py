@@ -96,5 +96,6 @@ def show_program(
     lines += [
         "The core count is an estimate; docs/loihi.md and --json give its assumptions."
     ] * bool(limits)
-    lines += found["chip"]["lines"] if found["chip"] else []
+    if found["chip"] and not program.target.board:  # a microcontroller's user needs no Loihi
+        lines += found["chip"]["lines"]
     show(json, found, [*tables, facts(title, overview)], lines)

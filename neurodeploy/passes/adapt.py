@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from neurodeploy.errors import NeurodeployError
 from neurodeploy.ir import (
     Conv,
     Graph,
@@ -41,11 +42,23 @@ def reset_to_zero(network: Graph, notes: list[str]) -> Graph:
         if node.reset is not Reset.NONE or not any(states):
             names.append(node.name)
         elif node.name in outputs or not all(states):
-            notes.append(
-                f"'{node.name}' still never resets, since its membrane is read beside its spikes. "
-                "To keep only one of the two, compile with --outputs."
-            )
+            network = _with_own_membrane(network, node, notes)
+            names.append(node.name)
     return replace_resets(network, names, notes)
+
+
+def _with_own_membrane(network: Graph, node: Population, notes: list[str]) -> Graph:
+    """A membrane that never resets moves to a copy that never fires, so that it stays as it is."""
+    copy = replace(node, name=f"{node.name}.membrane", threshold=None)
+    # Projections are told apart by identity.
+    copy = replace(copy, inputs=tuple(map(replace, node.inputs)))
+    notes.append(f"The membrane of '{node.name}' is now read from a copy that never fires.")
+    nodes = list[Node]()
+    for each in network.nodes:
+        if isinstance(each, State) and each.source == node.name:
+            each = replace(each, source=copy.name)
+        nodes += [node, copy] if each is node else [each]
+    return replace(network, nodes=tuple(nodes))
 
 
 def _back_from_u(network: Graph) -> Graph:
@@ -101,6 +114,13 @@ def pool_after_neurons(network: Graph, notes: list[str]) -> Graph:
             nodes = (moved.get(node.name, node) for node in network.nodes)
             network = replace(network, nodes=tuple(node for node in nodes if node))
             notes.append(f"The maximum '{pool.name}' now comes after its neurons.")
+        elif isinstance(network.origin(pool.name), State):
+            raise NeurodeployError(
+                f"The maximum '{pool.name}' cannot move behind its neurons: they must be all that "
+                "reads it, with no other input, parameters shared by channel, and a membrane that "
+                "is not read. Drop such a membrane with compile --outputs, or pool after the "
+                "neurons in your model."
+            )
     return network
 
 

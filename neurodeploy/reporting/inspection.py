@@ -9,7 +9,8 @@ from neurodeploy.events.arrays import ReadOptions
 from neurodeploy.events.reading import open_recording
 from neurodeploy.files import PathLike
 from neurodeploy.frontend.nir.importer import import_nir
-from neurodeploy.frontend.nir.neurons import Timing, has_snntorch_mark
+from neurodeploy.frontend.nir.libraries import LIBRARIES
+from neurodeploy.frontend.nir.questions import Options
 from neurodeploy.frontend.nir.reader import read_nir
 from neurodeploy.ir import Node, Population, ranges
 from neurodeploy.ir.widths import DECAY_ONE, STATE_MAX, STATE_UNIT
@@ -84,7 +85,7 @@ def _span(values: np.ndarray) -> list[int]:
 def describe_nir(path: PathLike) -> dict[str, Any]:
     graph, needs = read_nir(path), None
     try:
-        import_nir(graph, Timing(), None, [])
+        import_nir(graph, Options(), None, [])
     except NeurodeployError as error:
         needs = str(error)
     nodes = [
@@ -99,7 +100,7 @@ def describe_nir(path: PathLike) -> dict[str, Any]:
         }
         for node in graph.nodes.values()
     ]
-    marked = has_snntorch_mark(graph)
+    marked = LIBRARIES["snntorch"].suspect(graph, None)
     return {
         "kind": "nir",
         "nodes": nodes,

@@ -15,6 +15,7 @@ import numpy as np
 
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.ir import Array, Graph, Output
+from neurodeploy.support.progress import progress
 from neurodeploy.targets.c.header import header
 from neurodeploy.targets.c.source import Source
 from neurodeploy.targets.c.text import RUNTIME
@@ -26,7 +27,7 @@ _built: WeakKeyDictionary[Graph, dict[tuple[str, ...], ctypes.CDLL]] = WeakKeyDi
 
 def find_compiler() -> list[str] | None:
     """The command in $CC, as for make, or else the system's own."""
-    chosen = shlex.split(os.environ.get("CC", ""))
+    chosen = shlex.split(os.environ.get("CC", ""), posix=os.name == "posix")
     commands = [chosen] if chosen else [["cc"], ["gcc"], ["clang"]]
     return next((command for command in commands if shutil.which(command[0])), None)
 
@@ -55,6 +56,7 @@ class CSession(Session):
         return outputs[: len(self.watch)]
 
 
+@progress("Compiling C")
 def _build(source: Source) -> ctypes.CDLL:
     if not (compiler := find_compiler()):
         raise NeurodeployError(

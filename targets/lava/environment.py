@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from neurodeploy.errors import NeurodeployError
+from neurodeploy.support.progress import progress
 
 REQUIREMENTS = Path(__file__).with_name("requirements.txt")
 OWN_PYTHON = "NEURODEPLOY_LAVA_PYTHON"
@@ -24,6 +25,11 @@ os._exit(0)  # its native threads can crash the interpreter's shutdown
 """
 
 log = logging.getLogger(__name__)
+
+
+def can_run() -> bool:
+    """The worker needs POSIX's process groups and inherited pipes."""
+    return sys.platform != "win32"
 
 
 def cache_folder() -> Path:
@@ -61,6 +67,8 @@ def lava_python() -> Path:
 
 def state() -> str:
     """For `doctor`. It creates nothing."""
+    if not can_run():
+        return "needs Linux or macOS; on Windows, use WSL"
     if not os.environ.get(OWN_PYTHON) and not is_ready():
         return f"not set up yet; the first use will create {cache_folder()}"
     probe = "import importlib.metadata as m, lava.proc.lif.models; print(m.version('lava-nc'))"
@@ -82,6 +90,7 @@ def state() -> str:
     return f"ready: lava-nc {done.stdout.strip()} in {python}"
 
 
+@progress("Setting up Lava")
 def _create(folder: Path) -> None:
     from filelock import FileLock
 

@@ -45,7 +45,11 @@ def notes(graph: Graph, lowered: Netlist, latencies: Sequence[int], factors_in: 
         found.append("It never restarts. For samples of N steps, export with --sample-steps N.")
     for index, (output, late) in enumerate(zip(graph.outputs, latencies, strict=False)):
         node, once = graph.by_name[output.source], steps and is_read_once(output)
-        what = f"the variable {node.variable}" if isinstance(node, State) else "a port"
+        what = (
+            f"the variable {node.variable} of {node.source!r}"
+            if isinstance(node, State)
+            else "a port"
+        )
         todo = [f"Read it once a sample, after step {late + steps} from its start"] * bool(once)
         if isinstance(node, State) and node.shift:
             todo.append(f"shift it right by {node.shift}")

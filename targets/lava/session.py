@@ -1,6 +1,5 @@
 """The host's side of a running Lava network: frames go in, and outputs come back in step."""
 
-import logging
 import os
 import selectors
 import signal
@@ -17,16 +16,14 @@ import numpy as np
 
 from neurodeploy.errors import NeurodeployError, refuse_all
 from neurodeploy.ir import Array, Graph
+from neurodeploy.support.progress import progress
 from neurodeploy.targets.lava import netlist
-from neurodeploy.targets.lava.environment import lava_python
+from neurodeploy.targets.lava.environment import can_run, lava_python
 from neurodeploy.targets.loihi.lowering import lower
 from neurodeploy.targets.session import Session
 
 WORKER = Path(__file__).with_name("worker")
 PATIENCE_S = 120.0  # without a step finishing, plus a second for every million synapses
-REPORT_S = 5.0
-
-log = logging.getLogger(__name__)
 
 
 class LavaSession(Session):
@@ -35,6 +32,11 @@ class LavaSession(Session):
     padding = 0  # steps without input that follow each sample
 
     def __init__(self, graph: Graph, watch: Sequence[str], period: int) -> None:
+        if not can_run():
+            raise NeurodeployError(
+                "Running Lava needs Linux or macOS. On Windows, use WSL, or another back end; "
+                "exporting for Lava works here."
+            )
         super().__init__(graph, watch, period)
         self.wanted = [graph.by_name[name].size for name in watch]
         synapses = sum(
@@ -142,8 +144,11 @@ class LavaSession(Session):
                 for buffer, skip, size in zip(self.received, self.skip, self.sizes, strict=True)
             )
 
-        progress = _Progress(finished(), due)  # from below zero, while the pipeline fills
-        with selectors.DefaultSelector() as selector:
+        done = finished()  # from below zero, while the pipeline fills
+        with (
+            progress("Steps on Lava", max(due - done, 0)) as advance,
+            selectors.DefaultSelector() as selector,
+        ):
             for descriptor, buffer in zip(self.outputs, self.received, strict=True):
                 selector.register(descriptor, selectors.EVENT_READ, buffer)
             if unsent:
@@ -159,7 +164,8 @@ class LavaSession(Session):
                     elif data := os.read(key.fd, 2**20):
                         key.data.extend(data)
                         alive_at = time.monotonic()
-                        progress.update(finished())
+                        advance(finished() - done)
+                        done = finished()
                 if self.worker.poll() is not None:
                     raise self._failure(f"stopped with status {self.worker.returncode}")
                 if time.monotonic() - alive_at > self.patience_s:
@@ -175,22 +181,6 @@ class LavaSession(Session):
 
     def close(self) -> None:
         self._release()
-
-
-class _Progress:
-    def __init__(self, done: int, total: int) -> None:
-        self.start, self.total, self.first = done, total, (0.0, done)
-        self.reported_at = time.monotonic()
-
-    def update(self, done: int) -> None:
-        now = time.monotonic()
-        if not self.first[0]:  # Lava's start-up says nothing about its pace
-            self.first, self.reported_at = (now, done), now
-        if now - self.reported_at > REPORT_S and done > self.first[1]:
-            left_s = (now - self.first[0]) / (done - self.first[1]) * (self.total - done)
-            steps = done - self.start, self.total - self.start
-            log.info("Lava: %d of %d steps, about %.0f s left", *steps, left_s)
-            self.reported_at = now
 
 
 def _stop(worker: subprocess.Popen[bytes]) -> None:

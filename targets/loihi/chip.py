@@ -25,6 +25,7 @@ WEIGHT_MAX = 255
 EXPONENTS = (0, -1)  # what netx gives 8-bit weights
 FAN_IN = 12_000  # a core's words of synapse memory; each input takes at least one
 
+NAMED = 3  # layers in a line of the verdict
 CLEAR = "uses only processes that Intel's examples run on Loihi 2"
 SHOWN, INFERRED = "shown by Intel's sources", "inferred"
 COMPILE = "Compile with --target loihi2-stock."
@@ -89,7 +90,11 @@ class Verdict:
 
 
 def _listed(kind: str, found: dict[str, list[str]]) -> list[str]:
-    return [f"{kind} in {', '.join(map(repr, layers))}: {text}." for text, layers in found.items()]
+    def few(layers: list[str]) -> str:
+        names = ", ".join(map(repr, layers[:NAMED]))
+        return names if len(layers) <= NAMED else f"{len(layers)} layers ({names}, ...)"
+
+    return [f"{kind} in {few(layers)}: {text}." for text, layers in found.items()]
 
 
 def walk(parts: list[Part], input_range: tuple[int, int], stock: bool) -> Verdict:
@@ -114,9 +119,11 @@ def walk(parts: list[Part], input_range: tuple[int, int], stock: bool) -> Verdic
         problems += [(part.layer, *each) for each in found]
         untried += [(part.layer, text) for text in _untried(part, sources)]
     # Fine-tuning compiles again too, so one command is enough.
-    anew = FINETUNE if stock or any(each[-1] == FINETUNE for each in problems) else COMPILE
+    instead = {COMPILE: FINETUNE} if stock else {}
+    if any(each[-1] == FINETUNE for each in problems):  # its neurons can also start a stream
+        instead = {COMPILE: FINETUNE, AS_SAMPLES: FINETUNE}
     obstacles = [
-        Obstacle(layer, problem, evidence, anew if remedy == COMPILE else remedy)
+        Obstacle(layer, problem, evidence, instead.get(remedy, remedy))
         for layer, problem, evidence, remedy in dict.fromkeys(problems)
     ]
     return Verdict(obstacles, _by_text(untried), _by_text(conditions))

@@ -276,6 +276,8 @@ class _Lowering:
 
     def _split(self, node: Sum | Population) -> list[Projection]:
         """The projections that go through partial sums, as a core cannot take all their inputs."""
+        if self.form == "cpu":
+            return []
 
         def fan_in(synapses: Synapses) -> int:
             if isinstance(synapses, Conv) and self.form != "sparse":

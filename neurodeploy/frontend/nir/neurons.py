@@ -7,16 +7,10 @@ import numpy as np
 
 from neurodeploy.frontend.hdf5 import Fields
 from neurodeploy.frontend.nir.libraries import LEAKY, LIBRARIES, SPIKING, membrane_tau
-from neurodeploy.frontend.nir.questions import Options, Settled
-from neurodeploy.frontend.nir.reader import NirGraph
+from neurodeploy.frontend.nir.questions import Settled
 from neurodeploy.ir import Array, Reset, Shape
 
 NEURONS = ("I", "IF", "Threshold", *LEAKY)
-Timing = Options
-
-
-def has_snntorch_mark(graph: NirGraph) -> bool:
-    return LIBRARIES["snntorch"].suspect(graph, None)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ Output k is `latencies[k]` steps late. Feeding and reading are yours to add; run
 from __future__ import annotations
 
 import json
-import resource
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -179,8 +179,11 @@ class NetworkModel(AbstractSubProcessModel):
 
 def run_config(network: Any, config: type = Loihi2SimCfg, models: Any = None) -> Any:
     """Naming models by instance also keeps Lava from running every file beside this one."""
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # each process takes a dozen descriptors
-    resource.setrlimit(resource.RLIMIT_NOFILE, (10240 if hard < 0 else min(hard, 65536), hard))
+    if sys.platform != "win32":  # each process takes a dozen descriptors
+        import resource
+
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (10240 if hard < 0 else min(hard, 65536), hard))
     # On a chip, a tag would choose the CPU's models.
     tag = "fixed_pt" if issubclass(config, AbstractLoihiSimRunCfg) else None
     return config(select_tag=tag, exception_proc_model_map={**network.models, **(models or {})})

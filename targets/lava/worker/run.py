@@ -195,6 +195,8 @@ def main() -> int:
     arguments = parser.parse_args()
     if arguments.every < 1:
         parser.error("--every must be at least 1")
+    if sys.platform == "win32":  # the recorders inherit their files
+        parser.error("this check needs Linux or macOS. On Windows, use WSL")
 
     name, eio = arguments.config, None
     if name in (None, "Loihi2HwCfg"):

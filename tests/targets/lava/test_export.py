@@ -5,6 +5,7 @@ import re
 import subprocess
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from stock_graphs import random_stock_program
 from torch import nn
 
 import neurodeploy as nd
+from neurodeploy.targets.lava import environment
 from neurodeploy.targets.lava.environment import lava_python
 from neurodeploy.targets.lava.export import verdict
 
@@ -43,6 +45,7 @@ def recurrent(**options):
     return compiled(nn.Linear(6, 5), layer, nn.Linear(5, 2), **options)
 
 
+@pytest.mark.slow
 def test_random_graphs_meet_no_obstacle():
     for seed in range(60):
         program = random_stock_program(seed)
@@ -174,10 +177,12 @@ def test_lava_and_netx_share_their_period_and_their_factor(answer, count, tmp_pa
     assert "the host clears its spikes in flight" in notes and "Export with --format lava." in notes
 
 
-def test_export_and_inspect_give_one_verdict_whose_remedy_works(cli):
+@pytest.mark.slow
+@pytest.mark.parametrize("steps", [6, None])
+def test_export_and_inspect_give_one_verdict_whose_remedy_works(cli, steps):
     layers = nn.Conv2d(1, 2, 3), nn.MaxPool2d(2), leaky(), nn.Flatten(), nn.Linear(8, 3)
     last = snn.Leaky(torch.tensor([0.7, 0.8, 0.9]), torch.tensor([1, 1.5, 2]), init_hidden=True)
-    compiled(*layers, last, shape=(1, 6, 6), target="loihi2", steps=6).save("mine.ndp")
+    compiled(*layers, last, shape=(1, 6, 6), target="loihi2", steps=steps).save("mine.ndp")
     np.savez("DATA.npz", x=counts(8, 6, 1, 6, 6))
     exported = cli("export mine.ndp --format lava -o out --json").json["chip"]
     assert exported == cli("inspect mine.ndp --json").json["chip"]
@@ -188,6 +193,23 @@ def test_export_and_inspect_give_one_verdict_whose_remedy_works(cli):
     cli(remedy.removeprefix("Run: neurodeploy ").replace("DATA", "DATA.npz"), "--epochs", 1)
     assert CLEAR in cli("export stock.ndp --format lava -o out").out
     assert nd.load("stock.ndp").network.populations[-1].reset.startswith("subtract")
+
+
+def test_a_line_of_the_verdict_names_a_few_layers():
+    layers = [each for _ in range(5) for each in (nn.Linear(6, 6), leaky())]
+    found = verdict(compiled(*layers, target="loihi2", steps=4))
+    assert "Obstacle in 5 layers ('1', '3', '5', ...): the stock neuron" in " ".join(found.lines())
+    assert {each.layer for each in found.obstacles} == set("13579")
+
+
+def test_on_windows_only_running_lava_is_refused(tmp_path, monkeypatch):
+    program = recurrent()
+    monkeypatch.setattr(environment, "sys", SimpleNamespace(platform="win32"))
+    assert CLEAR in program.export("lava", tmp_path)
+    assert "WSL" in environment.state()
+    for backend in "lava", "netx":
+        with pytest.raises(nd.NeurodeployError, match="needs Linux or macOS"):
+            program.run(counts(1, 3, 6), backend)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,45 @@
+"""The verdict's one remedy must clear the usual kinds of model, or say why it cannot."""
+
+import numpy as np
+import pytest
+import snntorch as snn
+import torch
+from snn_models import counts, leaky, lively
+from torch import nn
+
+import neurodeploy as nd
+from neurodeploy.passes import adapt
+from neurodeploy.sim import reference
+from neurodeploy.targets.lava.export import verdict
+
+
+def compiled(*layers, shape=(6,)):
+    return nd.compile(lively(nn.Sequential(*layers)), torch.zeros(1, *shape), steps=6)
+
+
+def remedied(program):
+    x = counts(4, 6, *program.input_shape)
+    return nd.finetune(program, x, target="loihi2-stock", reset_to_zero=True, epochs=1)
+
+
+@pytest.mark.parametrize("recurrent", [False, True])
+def test_a_membrane_that_never_resets_stays_whole_beside_its_spikes(recurrent):
+    torch.manual_seed(0)
+    rule = {"reset_mechanism": "none", "init_hidden": True, "output": True}
+    last = snn.RLeaky(0.8, linear_features=3, **rule) if recurrent else snn.Leaky(0.8, **rule)
+    program, x = compiled(nn.Linear(6, 3), last), counts(4, 6, 6)
+    assert verdict(program).obstacles
+    tuned = remedied(program)
+    assert not verdict(tuned).obstacles
+    assert nd.validate(tuned, x, backend="reference").backend.identical
+    if not recurrent:
+        graph = adapt.reset_to_zero(program.network, [])
+        spikes, membrane = reference.run(graph, x, [each.source for each in graph.outputs]).signals
+        assert spikes.any()
+        np.testing.assert_allclose(membrane, program.run(x, "float").outputs[1], atol=1e-5)
+
+
+def test_a_maximum_that_cannot_move_does_not_send_the_user_in_a_circle():
+    program = compiled(nn.Conv2d(1, 2, 3), nn.MaxPool2d(2), leaky(output=True), shape=(1, 6, 6))
+    with pytest.raises(nd.NeurodeployError, match=r"'1' cannot move.*--outputs"):
+        remedied(program)
