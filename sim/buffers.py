@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from neurodeploy.ir import Array, State
-from neurodeploy.sim.packing import Packed, buffer, padded
-from neurodeploy.sim.synapse_kernels import WORD
+from neurodeploy.sim.memory import buffer
+from neurodeploy.sim.neuron_kernels import LANES
+from neurodeploy.sim.packing import Packed
+from neurodeploy.sim.signal_kernels import padded
 
 
 class Buffers:
@@ -26,17 +28,17 @@ class Buffers:
         }
         self.states, self.notes, self.traces = {}, {}, {}
         notes_type = np.int64 if graph.is_fixed_point else np.float32
-        self.all_notes = buffer((len(graph.populations), threads, 4 * WORD), notes_type)
+        self.all_notes = buffer((len(graph.populations), threads, 4 * LANES), notes_type)
         for node, notes in zip(graph.populations, self.all_notes, strict=True):
             self.states[node.name] = buffer((3, samples, padded(node.size)), packed.sum_type)
             self.notes[node.name] = notes
-        self.strayed = np.zeros(1, bool)  # whether a membrane has saturated since the last rest
         for tap in graph.nodes:
             if isinstance(tap, State):
                 shape = (steps, samples, padded(tap.size))
                 self.traces[tap.source, tap.variable] = buffer(shape, packed.sum_type)
-        # Whether this block starts from `states`, and whether a later one will need them.
-        self.resume, self.keep = np.zeros(1, bool), np.ones(1, bool)
+        # Whether this block starts from `states`, whether a later one will need them, and whether
+        # a membrane has saturated since the last rest.
+        self.flags = np.zeros(3, bool)
         self._scratch: dict[tuple[Any, ...], Array] = {}
 
     def frames(self, name: str, start: int, stop: int) -> Array:
@@ -44,14 +46,19 @@ class Buffers:
         signal, offset = self.signals[name], self.history[name]
         return signal[offset + start : offset + stop].reshape(-1, signal.shape[2])
 
-    def room(self, key: Any, shape: tuple[int, ...], dtype: Any) -> Array:
+    def room(self, key: tuple[Any, ...], shape: tuple[int, ...], dtype: Any) -> Array:
         """Scratch memory, shared by all who ask with the same key and about the same size."""
-        size = prod(shape)
+        size = int(prod(shape))
         slot = (key, np.dtype(dtype), max(size, 2**14).bit_length())
         if slot not in self._scratch:
             self._scratch[slot] = buffer((2 ** slot[2],), dtype)
         return self._scratch[slot][:size].reshape(shape)
 
-    def clear_scratch(self) -> None:
-        for each in self._scratch.values():
-            each.fill(0)
+    def currents(self, key: Any, frames: int, size: int, dtype: Any) -> Array:
+        """Zeros: whatever reads currents also clears them."""
+        return self.room(("currents", key), (frames, padded(size)), dtype)
+
+    def clear_currents(self) -> None:
+        for (key, *_), each in self._scratch.items():
+            if key[0] == "currents":
+                each.fill(0)

@@ -7,10 +7,9 @@ multiplied one by one, like any other type.
 from typing import Any
 
 from llvmlite import ir
-from numba import config, types
-from numba.core.codegen import get_host_cpu_features
+from numba import types
 
-from neurodeploy.sim.lanes import Lanes, as_lanes, call, intrinsic, vector_of
+from neurodeploy.sim.lanes import FEATURES, Lanes, as_lanes, call, intrinsic, vector_of
 
 _PAIRS = "llvm.x86.avx2.pmadd.ub.sw"  # it leaves two sums of 16 bits in each lane
 _INSTRUCTIONS = {
@@ -18,16 +17,10 @@ _INSTRUCTIONS = {
     "+avxvnni": (8, "llvm.x86.avx512.vpdpbusd.256"),
     "+avx2": (8, _PAIRS),
 }
-_FEATURES = getattr(config, "CPU_FEATURES", None)
-_FEATURES = (get_host_cpu_features() if _FEATURES is None else _FEATURES).split(",")
-LANES, _NAME = next((_INSTRUCTIONS[key] for key in _INSTRUCTIONS if key in _FEATURES), (0, ""))
+LANES, _NAME = next((_INSTRUCTIONS[key] for key in _INSTRUCTIONS if key in FEATURES), (0, ""))
 BLOCK_LANES = 64 if LANES == 16 else 16  # six sets of sums this wide fill the registers
-MAX_INPUT = 127
-
-
-def budget(largest_product: float) -> int:
-    """How many calls of `dot` may add up before `dot_total`."""
-    return int(32767 // (2 * largest_product)) if _NAME == _PAIRS else 2**31
+SUMS_IN_16_BITS = _NAME == _PAIRS  # until `dot_total`
+MAX_INPUT = 127 if SUMS_IN_16_BITS else 255
 
 
 @intrinsic
@@ -70,7 +63,7 @@ def dot(_: Any, sums: Any, inputs: Any, offset: Any, weights: Any) -> Any:
 
 
 def _accumulate(builder: Any, total: Any, inputs: Any, weights: Any) -> Any:
-    if _NAME != _PAIRS:
+    if not SUMS_IN_16_BITS:
         return call(builder, _NAME, total.type, total, inputs, weights)
     halves, octets = (ir.VectorType(ir.IntType(bits), LANES * 32 // bits) for bits in (16, 8))
     pairs = call(builder, _NAME, halves, *(builder.bitcast(x, octets) for x in (inputs, weights)))
@@ -82,7 +75,7 @@ def dot_total(_: Any, sums: Lanes) -> Any:
     """What `dot` has added up, as one int32 in each lane."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if _NAME != _PAIRS:
+        if not SUMS_IN_16_BITS:
             return args[0]
         half = vector_of(args[0].type, 16)
         low = builder.ashr(builder.shl(args[0], half), half)

@@ -12,7 +12,8 @@ import numpy as np
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.ir import Array, Graph
 from neurodeploy.sim.machine import Machine
-from neurodeploy.sim.packing import Packed, padded
+from neurodeploy.sim.packing import Packed
+from neurodeploy.sim.signal_kernels import padded
 from neurodeploy.sim.trace import Trace, encode
 
 BLOCK_BYTES = 2**20  # of one layer's currents or signal
@@ -20,6 +21,7 @@ MIN_FRAMES = 8  # in a block, so that even a large layer's weights serve several
 MAX_FRAMES = 4096
 THREAD_WORK = 2**18  # values, below which waking a thread costs more than it saves
 CYCLE_SAMPLES = 32  # side by side, to spread the cost of a call for each step
+CYCLE_STEPS = 64  # in a block, since each has calls of its own to be made
 
 
 class Engine:
@@ -32,6 +34,7 @@ class Engine:
             padded(graph.input.size) // 2, *(4 * padded(n.size) for n in graph.nodes[1:]), 1
         )
         self.frames = min(max(BLOCK_BYTES // widest, MIN_FRAMES), MAX_FRAMES)
+        self.most_steps = CYCLE_STEPS if graph.feedback() else MAX_FRAMES
         self.values = graph.input.size // 8 + sum(padded(node.size) for node in graph.nodes[1:])
         self._idle: dict[tuple[int, ...], list[Machine]] = {}
 
@@ -50,7 +53,7 @@ class Engine:
         if workers == 1 and block_values < THREAD_WORK * len(self.graph.nodes) // 2:
             workers = threads = min(samples, threads)
         group = min(wanted, samples // workers)
-        blocks = -(-steps // max(self.frames // group, 1))
+        blocks = -(-steps // min(max(self.frames // group, 1), self.most_steps))
         starts = deque(range(0, samples, group))
 
         def work() -> list[Machine]:

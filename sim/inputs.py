@@ -7,9 +7,10 @@ from neurodeploy.ir.ranges import signal_range
 from neurodeploy.ir.widths import MAX_INPUT
 from neurodeploy.sim.jit import kernel
 from neurodeploy.sim.lanes import bits, like, load, load_first, lowest_bit, store
-from neurodeploy.sim.packing import Packed, memory_places, same_layout
+from neurodeploy.sim.memory import memory_places, same_layout
+from neurodeploy.sim.packing import Packed
+from neurodeploy.sim.signal_kernels import WORD
 from neurodeploy.sim.sparse import SparseFrames
-from neurodeploy.sim.synapse_kernels import WORD
 
 _EXACT_IN_FLOAT32 = frozenset(map(np.dtype, ["u1", "i1", "u2", "i2", "f4"]))
 _KERNEL_TYPES = _EXACT_IN_FLOAT32 | frozenset(map(np.dtype, ["i4", "i8", "f8"]))

@@ -13,3 +13,13 @@ _OPTIONS: Any = {"error_model": "numpy", "_nrt": False}
 INLINED: Any = {"forceinline": True, **_OPTIONS}
 kernel: Any = partial(jit, **_OPTIONS)
 helper: Any = numba.njit(**INLINED)
+
+
+def variant(*settings: int) -> Any:
+    """For a kernel that a function makes. Its name gets the settings, so its symbol is its own."""
+
+    def compiled(function: Any) -> Any:
+        function.__qualname__ += "".join(f"_{int(each)}" for each in settings)
+        return kernel(function)
+
+    return compiled

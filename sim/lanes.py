@@ -7,14 +7,20 @@ C-contiguous array, and are not checked.
 
 import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
-from numba import extending, types
+from numba import config, extending, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import models, overload, register_model
 
 intrinsic: Any = extending.intrinsic  # callers leave out the first argument
+_CHOSEN = getattr(config, "CPU_FEATURES", None)
+FEATURES = (get_host_cpu_features() if _CHOSEN is None else _CHOSEN).split(",")
+REGISTER_BYTES = 64 if "+avx512bw" in FEATURES else 32 if "+avx2" in FEATURES else 16
+COMPRESSES = "+avx512vbmi2" in FEATURES
 
 
 class Lanes(types.Type):
@@ -151,6 +157,38 @@ def peek(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def publish(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """For `peek`: whoever sees the value also sees all that this thread wrote before it."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = context.make_array(array)(context, builder, args[0]).data
+        builder.atomic_rmw("xchg", builder.gep(data, [args[1]]), args[2], "release")
+
+    return types.void(array, types.intp, types.int64), generate
+
+
+def _cut(builder: Any, vector: Any, parts: int) -> list[Any]:
+    count = vector.type.count // parts
+    indices = ir.VectorType(ir.IntType(32), count)
+    starts = range(0, vector.type.count, count)
+    return [builder.shuffle_vector(vector, vector, indices([*range(i, i + count)])) for i in starts]
+
+
+@intrinsic
+def compressed(_: Any, octets: Any, mask: Any) -> Any:
+    """Of 64 bytes, those whose bit is set, moved to the front. They come in four quarters."""
+    quarters = types.UniTuple(Lanes(octets.dtype, 16), 4)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind, chosen = args[0].type, builder.bitcast(args[1], ir.VectorType(ir.IntType(1), 64))
+        name = "llvm.x86.avx512.mask.compress.v64i8"
+        whole = call(builder, name, kind, args[0], args[0], chosen)
+        return context.make_tuple(builder, quarters, _cut(builder, whole, 4))
+
+    return quarters(octets, types.int64), generate
+
+
+@intrinsic
 def extremes(_: Any, vector: Any) -> Any:
     """The lowest and the highest lane."""
     pair = types.UniTuple(vector.dtype, 2)
@@ -199,27 +237,28 @@ def where(_: Any, mask: Any, yes: Any, no: Any) -> Any:
 
 @intrinsic
 def bits(_: Any, mask: Any) -> Any:
-    """A mask of 64 lanes as an integer, lane 0 in the lowest bit."""
+    """A mask of up to 64 lanes as an integer, lane 0 in the lowest bit."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.bitcast(args[0], ir.IntType(64))
+        return builder.zext(builder.bitcast(args[0], ir.IntType(mask.count)), ir.IntType(64))
 
     return types.int64(mask), generate
 
 
 @intrinsic
-def exceeds(_: Any, vector: Any, limit: Any) -> Any:
-    """Whether any lane's magnitude is above `limit`, which is one less than a power of two."""
+def excess(_: Any, vector: Any, limit: Any) -> Any:
+    """One register, all zeros unless a magnitude is above `limit`: one less than a power of two."""
+    folded = Lanes(vector.dtype, REGISTER_BYTES * 8 // vector.dtype.bitwidth)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind, lane = args[0].type, args[0].type.element
-        suffix = f"v{kind.count}{lane.intrinsic_name}"
-        sizes = call(builder, f"llvm.abs.{suffix}", kind, args[0], cgutils.false_bit)
-        joined = call(builder, f"llvm.vector.reduce.or.{suffix}", lane, sizes)
-        above = builder.not_(context.cast(builder, args[1], limit, vector.dtype))
-        return builder.icmp_unsigned("!=", builder.and_(joined, above), lane(0))
+        name = f"llvm.abs.v{vector.count}{args[0].type.element.intrinsic_name}"
+        sizes = call(builder, name, args[0].type, args[0], cgutils.false_bit)
+        joined = reduce(builder.or_, _cut(builder, sizes, vector.count // folded.count))
+        return builder.and_(
+            joined, builder.not_(as_lanes(context, builder, args[1], limit, folded))
+        )
 
-    return types.boolean(vector, limit), generate
+    return folded(vector, limit), generate
 
 
 @intrinsic

@@ -4,12 +4,13 @@
 per-channel value needs no copy for each neuron.
 """
 
+from functools import cache
 from typing import Any
 
 from numba import types
 from numba.extending import overload
 
-from neurodeploy.ir import Array, Reset
+from neurodeploy.ir import Array, Population, Reset
 from neurodeploy.ir.widths import (
     CHIP_SUM_MAX,
     DECAY_BITS,
@@ -19,9 +20,9 @@ from neurodeploy.ir.widths import (
     STATE_UNIT,
     WIDE_MAX,
 )
-from neurodeploy.sim.jit import INLINED, helper, kernel
-from neurodeploy.sim.lanes import bits, count_bits, exceeds, like, load, store, where
-from neurodeploy.sim.synapse_kernels import WORD
+from neurodeploy.sim.jit import INLINED, helper, kernel, variant
+from neurodeploy.sim.lanes import REGISTER_BYTES, bits, count_bits, excess, like, load, store, where
+from neurodeploy.sim.signal_kernels import WORD
 
 RULES = (
     Reset.NONE,
@@ -35,6 +36,8 @@ RULES = (
 NONE, ZERO, ZERO_DELAYED, ZERO_REFRACTORY, SUBTRACT, SUBTRACT_DELAYED, SUBTRACT_GUARDED = range(7)
 PARAMETERS = ("alpha", "beta", "bias", "drive", "threshold", "v_reset")
 COUNTS = ("wraps", "changes", "saturations", "wide_sums")  # the start of a Program's notes
+LANES = max(REGISTER_BYTES, 32)  # neurons at once
+RESUME, KEEP, STRAYED = range(3)  # the flags of `advance`
 
 
 def _by_arithmetic(real: Any, fixed: Any) -> Any:
@@ -48,6 +51,11 @@ def _by_arithmetic(real: Any, fixed: Any) -> Any:
         return lambda *args: chosen(*args)
 
     return function
+
+
+@helper
+def _any(vector: Any) -> bool:
+    return bits(vector != 0) != 0
 
 
 def _leak_fixed(x: Any, kept: Any) -> Any:
@@ -64,7 +72,7 @@ def _charge_real(u: Any, synaptic: Any, notes: Array) -> Any:
 
 def _charge_fixed(u: Any, synaptic: Any, notes: Array) -> Any:
     u = u + synaptic * STATE_UNIT
-    if exceeds(u, STATE_MAX) | exceeds(synaptic, CHIP_SUM_MAX):
+    if _any(excess(u, STATE_MAX) | excess(synaptic, CHIP_SUM_MAX)):
         notes[3] += count_bits(bits((synaptic > CHIP_SUM_MAX) | (synaptic < -CHIP_SUM_MAX - 1)))
         above, below = u > STATE_MAX + 1, u < -STATE_MAX
         huge = (synaptic > STATE_SPAN - 1) | (synaptic < 1 - STATE_SPAN)
@@ -80,14 +88,14 @@ def _clip(x: Any, top: int) -> Any:
 
 
 def _clamp_real(v: Any, top: int, notes: Array) -> Any:
-    _note_extremes(v, notes, 2 * WORD)
+    _note_extremes(v, notes, 2 * LANES)
     return v
 
 
 def _clamp_fixed(v: Any, top: int, notes: Array) -> Any:
     if top != STATE_MAX:
-        return _clip(v, top)
-    if not exceeds(v, STATE_MAX):
+        return _clip(v, top) if top else v
+    if not _any(excess(v, STATE_MAX)):
         return v
     clamped = _clip(v, top)
     notes[2] += count_bits(bits(clamped != v))
@@ -96,9 +104,9 @@ def _clamp_fixed(v: Any, top: int, notes: Array) -> Any:
 
 @helper
 def _note_extremes(x: Any, notes: Array, at: int) -> None:
-    highest, lowest = load(notes, at, WORD), load(notes, at + WORD, WORD)
+    highest, lowest = load(notes, at, LANES), load(notes, at + LANES, LANES)
     store(notes, at, where(x > highest, x, highest))
-    store(notes, at + WORD, where(x < lowest, x, lowest))
+    store(notes, at + LANES, where(x < lowest, x, lowest))
 
 
 _leak = _by_arithmetic(lambda x, kept: x * kept, _leak_fixed)
@@ -109,14 +117,22 @@ _saturations = _by_arithmetic(lambda notes: 0, lambda notes: notes[2])
 
 
 @helper
+def _constants(parameters: Array, at: int) -> Any:
+    """The PARAMETERS of the neurons from `at` on."""
+
+    def row(index: int) -> Any:
+        return load(parameters, index * parameters.shape[1] + at, LANES)
+
+    return row(0), row(1), row(2), row(3), row(4), row(5)
+
+
+@helper
 def _membrane(
-    v: Any, u: Any, parameters: Array, at: int, leaks: bool, rule: int, top: int, notes: Array
+    v: Any, u: Any, constants: Any, leaks: bool, rule: int, top: int, notes: Array
 ) -> Any:
-    """Its next value within +/-top, and the spikes. Parameters are loaded where they are used."""
-    period = parameters.shape[1]
-    drive = load(parameters, 3 * period + at, WORD)
-    threshold = load(parameters, 4 * period + at, WORD)
-    w = (_leak(v, load(parameters, period + at, WORD)) if leaks else v) + u + drive
+    """Its next value within +/-top, the spikes, and its value before any clamp or reset."""
+    _, beta, _, drive, threshold, v_reset = constants
+    w = (_leak(v, beta) if leaks else v) + (u + drive)
     was_above = v > threshold
     if rule == ZERO_DELAYED:
         w = where(was_above, u + drive, w)
@@ -127,13 +143,13 @@ def _membrane(
     v = _clamp(w, top, notes)
     fired = v > threshold
     if rule == ZERO:
-        v = where(fired, load(parameters, 5 * period + at, WORD), v)
+        v = where(fired, v_reset, v)
     elif rule == SUBTRACT:
         v = _clamp(where(fired, v - threshold, v), top, notes)
     elif rule == SUBTRACT_GUARDED:
         v = where(fired, v - threshold, v)
         v = _clamp(where(was_above, v + threshold, v), top, notes)
-    return v, fired
+    return v, fired, w
 
 
 @kernel
@@ -141,64 +157,136 @@ def advance(
     currents: Array,
     first: int,
     parameters: Array,
-    rule: int,
     state: Array,
-    resume: Array,
-    keep: Array,
-    strayed: Array,
+    flags: Array,
+    opens: int,
+    closes: int,
     spikes: Array,
-    u_trace: Array,
     v_trace: Array,
     notes: Array,
+    begins: Array,
+    rule: int,
+    u_trace: Array,
 ) -> None:
-    """Run neurons through frames ordered (step, sample).
+    """Run neurons through frames ordered (step, sample). `begins` has the step at which each vector
+    of each sample starts; without it, all start at 0.
 
-    `state` is (3, samples, padded size). Its u and v are read only if `resume[0]`, and written only
-    if `keep[0]`. The third is what saturation has taken from v: zeros, until `strayed[0]` is set.
-    A trace without rows is not recorded. `notes` gets a Program's COUNTS, or the extremes of a
-    Network's u and v.
+    `state` is (3, samples, padded size). Where the frames open a block, its u and v are read only
+    with the flag RESUME; where they close it, they are written only with KEEP. The third is what
+    saturation has taken from v: zeros, until STRAYED is set. A trace without rows is not recorded.
+    `notes` gets a Program's COUNTS, or the extremes of a Network's u and v.
     """
     period, samples, size = parameters.shape[1], state.shape[1], state.shape[2]
     steps, phase = len(currents) // samples, first % period
-    for base in range(0, currents.shape[1], WORD):
-        bias = load(parameters, 2 * period + phase, WORD)
-        keeps_current = bits(load(parameters, phase, WORD) != 0) != 0
-        leaks = bits(load(parameters, period + phase, WORD) != DECAY_ONE) != 0
-        zero = like(bias, 0)
+    for base in range(0, currents.shape[1], LANES):
+        constants = _constants(parameters, phase)
+        alpha, beta, bias, _, threshold, _ = constants
+        keeps_current, leaks, zero = _any(alpha), bits(beta != DECAY_ONE) != 0, like(bias, 0)
         for sample in range(samples):
+            begin = begins[base // LANES * samples + sample] if len(begins) else 0
+            if begin == steps:
+                continue
             u_at = sample * size + first + base
             v_at, lost_at = u_at + samples * size, u_at + 2 * samples * size
-            u = load(state, u_at, WORD) if resume[0] and keeps_current else zero
-            v = load(state, v_at, WORD) if resume[0] else zero
-            apart = strayed[0] and bits(load(state, lost_at, WORD) != 0) != 0
-            for step in range(steps):
+            resume = begin or flags[RESUME] or not opens
+            u = load(state, u_at, LANES) if resume and keeps_current else zero
+            v = load(state, v_at, LANES) if resume else zero
+            apart = flags[STRAYED] and _any(load(state, lost_at, LANES))
+            for step in range(begin, steps):
                 frame = step * samples + sample
                 at = frame * currents.shape[1] + base
-                synaptic = load(currents, at, WORD) + bias
+                synaptic = load(currents, at, LANES) + bias
                 store(currents, at, zero)
-                u = _leak(u, load(parameters, phase, WORD)) if keeps_current else zero
-                u = _charge(u, synaptic, notes)
+                u = _charge(_leak(u, alpha) if keeps_current else zero, synaptic, notes)
                 before, count = v, _saturations(notes)
-                v, fired = _membrane(v, u, parameters, phase, leaks, rule, STATE_MAX, notes)
+                v, fired, _ = _membrane(v, u, constants, leaks, rule, STATE_MAX, notes)
                 if apart or _saturations(notes) != count:  # the same step, with room
-                    wide = before + load(state, lost_at, WORD)
-                    wide, due = _membrane(wide, u, parameters, phase, leaks, rule, WIDE_MAX, notes)
+                    wide = before + load(state, lost_at, LANES)
+                    wide, due, _ = _membrane(wide, u, constants, leaks, rule, WIDE_MAX, notes)
                     store(state, lost_at, wide - v)
-                    can_fire = bits(load(parameters, 4 * period + phase, WORD) < STATE_MAX)
-                    changed = (bits(due) ^ bits(fired)) & can_fire
+                    changed = (bits(due) ^ bits(fired)) & bits(threshold < STATE_MAX)
                     notes[1] += count_bits(changed | bits(wide != v) if len(v_trace) else changed)
-                    apart, strayed[0] = bits(wide != v) != 0, True
+                    apart, flags[STRAYED] = bits(wide != v) != 0, True
                 at = frame * size + first + base
                 store(spikes, at, fired)
                 if len(u_trace):
                     store(u_trace, at, _emit(u))
                 if len(v_trace):
                     store(v_trace, at, v)
-            if keep[0]:
+            if flags[KEEP] or not closes:
                 store(state, v_at, v)
                 if keeps_current:
                     store(state, u_at, u)
-        phase = phase + WORD if phase + WORD < period else 0
+        phase = phase + LANES if phase + LANES < period else 0
+
+
+def can_hurry(node: Population) -> bool:
+    """A threshold that is subtracted shares the room with the membrane, half and half."""
+    if RULES.index(node.reset) < SUBTRACT or node.threshold is None:
+        return True
+    return bool(abs(node.threshold).max() <= STATE_MAX // 2)
+
+
+@cache
+def quick_kernel(rule: int, leaks: bool, keeps_current: bool) -> Any:
+    """`advance` for a Program, for as long as nothing is near an overflow.
+
+    It notes in `begins` where each vector had to stop, and returns whether any did.
+    """
+    top = STATE_MAX // 2 if rule >= SUBTRACT else STATE_MAX
+
+    @variant(rule, leaks, keeps_current)
+    def advance_quickly(
+        currents: Array,
+        first: int,
+        parameters: Array,
+        state: Array,
+        flags: Array,
+        opens: int,
+        closes: int,
+        spikes: Array,
+        v_trace: Array,
+        notes: Array,
+        begins: Array,
+    ) -> int:
+        period, samples, size = parameters.shape[1], state.shape[1], state.shape[2]
+        steps, phase, width = len(currents) // samples, first % period, currents.shape[1]
+        resume, keep, stopped = flags[RESUME] or not opens, flags[KEEP] or not closes, 0
+        for base in range(0, width, LANES):
+            constants = _constants(parameters, phase)
+            alpha, bias, zero = constants[0], constants[2], like(constants[2], 0)
+            for sample in range(samples):
+                u_at = at = sample * size + first + base
+                v_at, lost_at = u_at + samples * size, u_at + 2 * samples * size
+                u = load(state, u_at, LANES) if resume and keeps_current else zero
+                v = load(state, v_at, LANES) if resume else zero
+                last = 0 if flags[STRAYED] and _any(load(state, lost_at, LANES)) else steps
+                step, now = 0, sample * width + base
+                while step < last:
+                    synaptic = load(currents, now, LANES) + bias
+                    next_u, risk = synaptic * STATE_UNIT, excess(synaptic, CHIP_SUM_MAX)
+                    if keeps_current:
+                        next_u = next_u + _leak(u, alpha)
+                        risk = risk | excess(next_u, STATE_MAX)
+                    next_v, fired, w = _membrane(v, next_u, constants, leaks, rule, 0, notes)
+                    if _any(risk | excess(w, top)):
+                        break
+                    u, v = next_u, next_v
+                    store(currents, now, zero)
+                    store(spikes, at, fired)
+                    if len(v_trace):
+                        store(v_trace, at, v)
+                    step, now, at = step + 1, now + samples * width, at + samples * size
+                begins[base // LANES * samples + sample] = step
+                stopped |= step < steps
+                if keep or step < steps:
+                    store(state, v_at, v)
+                    if keeps_current:
+                        store(state, u_at, u)
+            phase = phase + LANES if phase + LANES < period else 0
+        return stopped
+
+    return advance_quickly
 
 
 @kernel

@@ -4,8 +4,7 @@ A block runs layer by layer, so that each layer's weights are fetched once for a
 only the nodes on a cycle run step by step.
 """
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from itertools import pairwise
 from math import gcd
 from typing import Any
@@ -13,23 +12,30 @@ from typing import Any
 import numpy as np
 
 from neurodeploy.ir import Array, Max, Node, Population, State, Sum
-from neurodeploy.sim import neuron_kernels, synapse_kernels
+from neurodeploy.ir.widths import DECAY_ONE
+from neurodeploy.sim import neuron_kernels, signal_kernels
 from neurodeploy.sim.buffers import Buffers
-from neurodeploy.sim.packing import Link, Packed, memory_places, padded, same_layout
-from neurodeploy.sim.synapse_kernels import WORD, Tile
-from neurodeploy.sim.windows import WindowSums
+from neurodeploy.sim.geometry import Image, Tile
+from neurodeploy.sim.memory import memory_places, same_layout
+from neurodeploy.sim.packing import SLIDE_LANES, Link, Packed
+from neurodeploy.sim.product_kernels import slide_kernel
+from neurodeploy.sim.script import Call, Script, call, meeting
+from neurodeploy.sim.signal_kernels import WORD, padded
 
-Call = Callable[[], Any]
 Stage = list[list[Call]]  # for each thread, calls that wait for no other thread's
 
-TILE_BYTES = 2**19  # of currents, which share the level-2 cache with weights and inputs
+TILE_BYTES = 2**18  # of currents, which share the level-2 cache with weights and inputs
 SHARED_WORK = 2**14  # values in a layer's block, below which sharing it costs too much
-_ALWAYS = np.ones(1, bool)
 
 
-def plan_block(packed: Packed, buffers: Buffers, steps: int) -> list[Stage]:
-    """With one thread there is one stage."""
-    return _Planner(packed, buffers, steps).stages()
+def plan_block(packed: Packed, buffers: Buffers, steps: int, reached: Array) -> list[Script]:
+    """One for each thread. They meet before each stage, and count their meetings in `reached`."""
+    threads: list[list[Call]] = [[] for _ in reached]
+    for count, stage in enumerate(_Planner(packed, buffers, steps).stages(), 1):
+        for thread, calls in enumerate(threads):
+            calls += [meeting(reached, thread, count)] if len(threads) > 1 else []
+            calls += stage[thread] if thread < len(stage) else []
+    return [Script(calls) for calls in threads]
 
 
 def shares(count: int, threads: int) -> list[tuple[int, int]]:
@@ -63,13 +69,13 @@ class _Planner:
                 index += 1
             stages += self._cycle(nodes[start:index])
         keep: list[Call] = [
-            partial(np.copyto, signal[:length], signal[steps : steps + length])
+            call(signal_kernels.copy, signal[steps : steps + length], signal[:length])
             for name, signal in self.buffers.signals.items()
             if (length := self.buffers.history[name])
         ]
         merged: list[Stage] = []
         for stage in [*stages, [keep]]:
-            if merged and not any(stage):
+            if not any(stage):
                 continue
             if merged and len(stage) == len(merged[-1]) == 1:
                 merged[-1][0].extend(stage[0])
@@ -119,8 +125,8 @@ class _Planner:
         pairs = [(total if index else first, other) for index, other in enumerate(others)]
         threads = self.threads if total.size >= 4 * SHARED_WORK else 1
         return [
-            [partial(np.add, one[:, a:b], other[:, a:b], total[:, a:b]) for one, other in pairs]
-            for a, b in shares(total.shape[1], threads)
+            [call(signal_kernels.add_signals, *pair, a * WORD, b * WORD, total) for pair in pairs]
+            for a, b in shares(total.shape[1] // WORD, threads)
         ]
 
     def _cycle(self, nodes: Sequence[Node]) -> list[Stage]:
@@ -168,25 +174,24 @@ class _Planner:
     def _tiles(self, node: Node) -> list[tuple[int, int]]:
         """Ranges of neurons, in whole rows, whose currents stay in the cache."""
         channels = self.packed.channels[node.name]
-        unit = WORD
+        unit, reused = WORD, [0]
         for link in self.packed.links[node.name]:
             if link.kind == "scatter" or link.channels != channels:
                 return [(0, node.size)]
             if link.window:
                 row = node.size // link.window.out[0]
                 unit = unit * row // gcd(unit, row)
+            if link.weights:  # each tile fetches them anew
+                reused.append(min(link.weights.values.nbytes, 2 * TILE_BYTES))
         units = -(-node.size // unit)
         values = node.size * self.steps * self.samples
-        count = -(-values * 4 // TILE_BYTES)
+        count = -(-values * 4 // max(TILE_BYTES, *reused))
         count = min(padded(count, self.threads) if values >= SHARED_WORK else count, units)
         edges = [min(units * tile // count * unit, node.size) for tile in range(count + 1)]
         return list(pairwise(edges))
 
     def _currents(self, key: Any, size: int) -> Array:
-        """Zeros: whatever reads currents also clears them."""
-        return self.buffers.room(
-            key, (self.steps * self.samples, padded(size)), self.packed.sum_type
-        )
+        return self.buffers.currents(key, self.steps * self.samples, size, self.packed.sum_type)
 
     def _source(self, link: Link, start: int, stop: int, calls: list[Call]) -> Array:
         """A link's input frames, with a call to reorder them if it reads another layout."""
@@ -196,7 +201,7 @@ class _Planner:
             return frames
         reordered = self.buffers.room(("source", id(link)), frames.shape, frames.dtype)
         order = _reordering(size, have, link.source_channels)
-        calls.append(partial(np.take, frames, order, 1, reordered[:, :size]))
+        calls.append(call(signal_kernels.reorder, frames, order, 0, reordered))
         return reordered
 
     def _add(
@@ -213,18 +218,15 @@ class _Planner:
         channels = self.packed.channels[node.name]
         reorder = not same_layout(link.channels, channels, node.size)
         if not reorder and link.exponent >= 0:
-            return [self._kernel(node, link, source, currents, thread, first, last)]
-        sums = self.buffers.room(("sums", thread), currents.shape, currents.dtype)
-        calls = [self._kernel(node, link, source, sums, thread, first, last)]
+            return self._kernel(node, link, source, currents, thread, first, last)
+        sums = self.buffers.currents(("sums", thread), *currents.shape, currents.dtype)
+        calls = self._kernel(node, link, source, sums, thread, first, last)
         if reorder:
-            order = _reordering(node.size, link.channels, channels)
-            calls.append(partial(np.take, sums, order, 1, sums[:, : node.size]))
-        if self.graph.is_fixed_point:
-            return [
-                *calls,
-                partial(synapse_kernels.add_shifted, sums, max(-link.exponent, 0), currents),
-            ]
-        return [*calls, partial(np.add, currents, sums, currents), partial(sums.fill, 0)]
+            order, mixed = _reordering(node.size, link.channels, channels), sums
+            sums = self.buffers.currents(("ordered", thread), *currents.shape, currents.dtype)
+            calls.append(call(signal_kernels.reorder, mixed, order, 1, sums))
+        drain = signal_kernels.drain_kernel(self.graph.is_fixed_point)
+        return [*calls, call(drain, sums, max(-link.exponent, 0), currents)]
 
     def _kernel(
         self,
@@ -235,61 +237,62 @@ class _Planner:
         thread: int,
         first: int,
         last: int,
-    ) -> Call:
+    ) -> list[Call]:
         if link.kind == "one-to-one":
-            return partial(synapse_kernels.add_scaled, source, first, *link.arrays, currents)
+            return [call(signal_kernels.add_scaled, source, first, *link.arrays, currents)]
         if link.window is None:
-            return partial(synapse_kernels.scatter, source, *link.arrays, currents)
-        window = link.window
-        row = node.size // window.out[0]
-        geometry = window.image + window.kernel + window.stride + window.padding + window.dilation
-        tile = Tile._make(
-            (*geometry, row // window.out[1], window.out[1], first // row, last // row)
-        )
-        if link.kind != "gather":
-            lanes = synapse_kernels.SLIDE_LANES if tile.channels % WORD else WORD
-            slide = synapse_kernels.slide_kernel(lanes, link.kind == "maximum")
-            gain = 2 ** max(link.exponent, 0)
-            return partial(slide, source, np.array(tile), *link.arrays, gain, currents)
+            return [call(signal_kernels.scatter, source, *link.arrays, currents)]
 
         def room(name: str, shape: tuple[int, ...], dtype: Any) -> Array:
             return self.buffers.room((name, thread), shape, dtype)
 
-        return WindowSums(link, source, tile, currents, room)
+        window, row = link.window, node.size // link.window.out[0]
+        tile = Tile(window, row // window.out[1], first // row, last // row, source, currents, room)
+        return link.weights.calls(tile) if link.weights else _slide(link, tile)
 
     def _finish(
         self, node: Node, currents: Array, start: int, stop: int, thread: int = 0, first: int = 0
     ) -> Call:
-        signal, parameters = (
-            self.buffers.frames(node.name, start, stop),
-            self.packed.parameters[node.name],
-        )
+        buffers, parameters = self.buffers, self.packed.parameters[node.name]
+        signal = buffers.frames(node.name, start, stop)
         if isinstance(node, Sum | Max):
-            return partial(neuron_kernels.settle, currents, first, parameters[0], signal)
+            return call(neuron_kernels.settle, currents, first, parameters[0], signal)
         assert isinstance(node, Population)
-        traces = [
+        u_trace, v_trace = (
             trace[start:stop].reshape(signal.shape)
-            if (trace := self.buffers.traces.get((node.name, variable))) is not None
+            if (trace := buffers.traces.get((node.name, variable))) is not None
             else currents[:0]
             for variable in ("u", "v")
-        ]
-        rule = neuron_kernels.RULES.index(node.reset)
-        buffers = self.buffers
-        resume = buffers.resume if start == 0 else _ALWAYS
-        keep = buffers.keep if stop == self.steps else _ALWAYS
-        state, notes = (
-            (buffers.states[node.name], resume, keep, buffers.strayed),
-            buffers.notes[node.name][thread],
         )
-        arguments = currents, first, parameters, rule, *state, signal, *traces, notes
-        return partial(neuron_kernels.advance, *arguments)
+        rule = neuron_kernels.RULES.index(node.reset)
+        state = buffers.states[node.name], buffers.flags, start == 0, stop == self.steps
+        shared = (currents, first, parameters, *state, signal, v_trace)
+        shared += (buffers.notes[node.name][thread],)
+        vectors = currents.shape[1] // neuron_kernels.LANES * self.samples
+        begins = buffers.room(("begins", thread), (vectors,), np.int32)
+        if not self.graph.is_fixed_point or len(u_trace) or not neuron_kernels.can_hurry(node):
+            return call(neuron_kernels.advance, *shared, begins[:0], rule, u_trace)
+        leaks, keeps_current = bool((node.beta != DECAY_ONE).any()), bool(node.alpha.any())
+        rest = call(neuron_kernels.advance, *shared, begins, rule, u_trace)
+        quick = neuron_kernels.quick_kernel(rule, leaks, keeps_current)
+        return Call(quick, (*shared, begins), lambda _: [rest])
 
     def _tap(self, node: State, start: int, stop: int) -> Call:
         signal = self.buffers.frames(node.name, start, stop)
         trace = self.buffers.traces[node.source, node.variable][start:stop].reshape(signal.shape)
         if node.shift:
-            return partial(np.right_shift, trace, node.shift, signal)
-        return partial(np.copyto, signal, trace)
+            return call(signal_kernels.shift_right, trace, node.shift, signal)
+        return call(signal_kernels.copy, trace, signal)
+
+
+def _slide(link: Link, tile: Tile) -> list[Call]:
+    window, (weights,), is_maximum = tile.window, link.arrays, link.kind == "maximum"
+    limits: Any = np.finfo if tile.source.dtype.kind == "f" else np.iinfo
+    image = Image(tile, window.out[1], limits(tile.source.dtype).min if is_maximum else 0)
+    spots = image.spots(np.arange(window.kernel[1]) * window.dilation[1] * window.image[0])
+    slide = slide_kernel(SLIDE_LANES if weights.shape[1] % WORD else WORD, is_maximum)
+    windows = image.windows(1, weights.shape[1])
+    return [*image.calls, call(slide, image.x, windows, spots, weights, tile.currents)]
 
 
 def _reordering(size: int, have: int, want: int) -> Array:

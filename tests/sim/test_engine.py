@@ -9,7 +9,7 @@ from random_graphs import random_program, watched
 
 from neurodeploy import NeurodeployError
 from neurodeploy.ir import Conv, Dense, Graph, Input, OneToOne, Output, Projection, Sum, Window
-from neurodeploy.sim import dots, engine, plan, reference, windows
+from neurodeploy.sim import dots, engine, methods, plan, reference
 from neurodeploy.sim.engine import Engine
 
 
@@ -47,11 +47,21 @@ def test_the_random_programs_do_overflow():
     assert sum(not overflows.wraps for overflows in found) >= 5
 
 
-@pytest.fixture(params=["events", "products"])
-def path(request, monkeypatch):
-    """Takes the choice of kernel away from the cost model."""
-    from_count = 0 if request.param == "products" else np.inf
-    monkeypatch.setattr(windows.WindowSums, "_break_even", lambda self, group: from_count)
+def prefer(kind, monkeypatch):
+    """Takes the choice away from the costs, wherever that method takes the input."""
+    for each in methods.Products, methods.Tables, methods.WideEvents:
+
+        def costs(self, windows, size, true=each.costs):
+            return tuple(
+                cost * (1e-9 if type(self) is kind else 1) for cost in true(self, windows, size)
+            )
+
+        monkeypatch.setattr(each, "costs", costs)
+
+
+@pytest.fixture(params=["Products", "Dots", "Tables", "WideEvents", "Counts", "Spikes"])
+def method(request, monkeypatch):
+    prefer(getattr(methods, request.param), monkeypatch)
 
 
 def summing(synapses, limit=255):
@@ -63,17 +73,21 @@ def summing(synapses, limit=255):
 
 
 @pytest.mark.parametrize("seed", range(400, 440))
-def test_either_path_gives_the_reference(seed, path, monkeypatch):
-    monkeypatch.setattr(windows, "NARROW_PLACES", 2 ** (24 * (seed % 2)))
-    for name, value in {"PART_BYTES": 100, "PART_EVENTS": 0.5, "MIN_REUSE": 0}.items():
-        monkeypatch.setattr(windows, name, value)
+def test_each_method_gives_the_reference(seed, method, monkeypatch):
+    for name, value in {
+        "PART_BYTES": 100,
+        "PART_EVENTS": 0.5,
+        "MIN_REUSE": 0,
+        "TABLE_BYTES": 3072,
+    }.items():
+        monkeypatch.setattr(methods, name, value)
     graph, x = random_program(seed)
     names = watched(graph)
     assert_same(Engine(graph).run(x, names), reference.run(graph, x, names), names)
 
 
 @pytest.mark.parametrize("level", [1, 2, 31, 127, 128, 255])
-def test_either_path_widens_its_sums_in_time(level, path):
+def test_each_method_widens_its_sums_in_time(level, method):
     """Every weight is extreme, and every input is on."""
     weight = np.tile(np.array([[127], [-128]], np.int8), (65, 3001))
     x = np.full((1, 7, 3001), level)
@@ -82,12 +96,27 @@ def test_either_path_widens_its_sums_in_time(level, path):
 
 
 @pytest.mark.parametrize("channels", [1, 7, 8, 16, 17, 64, 65])
-def test_either_path_takes_any_number_of_channels(channels, path):
+def test_each_method_takes_any_number_of_channels(channels, method):
     rng = np.random.default_rng(channels)
     weight = rng.integers(-128, 128, (131 - channels, channels, 3, 2)).astype(np.int8)
     graph = summing(Conv(weight, Window.over((channels, 5, 70), (3, 2), (2, 3), (1, 2))))
-    x = rng.integers(0, 3, (2, 3, graph.input.size))
-    assert_same(Engine(graph).run(x, ["sum"]), reference.run(graph, x, ["sum"]), ["sum"])
+    fast = Engine(graph)
+    for top in 1, 2:
+        x = rng.integers(0, top + 1, (2, 3, graph.input.size))
+        assert_same(fast.run(x, ["sum"]), reference.run(graph, x, ["sum"]), ["sum"])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_each_method_takes_few_outputs_at_several_places_at_once(seed, method):
+    rng = np.random.default_rng(seed)
+    outputs, channels, width = rng.integers([1, 1, 9], [24, 9, 40]).tolist()
+    kernel, stride, padding = map(tuple, rng.integers([[1], [1], [0]], 4, (3, 2)).tolist())
+    weight = rng.integers(-128, 128, (outputs + (outputs == channels), channels, *kernel), np.int8)
+    graph = summing(Conv(weight, Window.over((channels, 6, width), kernel, stride, padding)))
+    fast = Engine(graph)
+    for density in 0.01, 0.5:
+        x = rng.random((2, 3, graph.input.size)) < density
+        assert_same(fast.run(x, ["sum"]), reference.run(graph, x * 1, ["sum"]), ["sum"])
 
 
 @pytest.mark.parametrize("limit, weight", [(1, 1), (1, 2), (127, 1), (255, 1), (2**14 - 1, 1)])
@@ -107,7 +136,15 @@ def test_a_residual_sum_has_room_for_both_terms(limit, weight, monkeypatch):
 @pytest.mark.slow
 def test_other_cpus_give_the_same_integers(cpu, features):
     chosen = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
-    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "widens or channels"]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        __file__,
+        "-k",
+        "widens or channels or few_outputs or (kernels_equal and 7)",
+    ]
     done = subprocess.run(command, env=os.environ | chosen, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
 
@@ -130,9 +167,10 @@ def test_input_that_does_not_fit_is_refused_on_any_thread(bad, place, monkeypatc
         Engine(summing(Dense(np.ones((2, 70), np.int8)))).run(x, ["sum"], threads=2)
 
 
-def test_floats_round_alike_on_either_path(tracker, monkeypatch):
+def test_floats_round_alike_by_either_method(tracker, monkeypatch):
     x, found = np.random.default_rng(0).normal(size=(3, 9, 96)).clip(0), []
-    for count in 0, np.inf:
-        monkeypatch.setattr(windows.WindowSums, "_break_even", lambda *_, count=count: count)
-        found.append(Engine(tracker.network).run(x, list(tracker.network.by_name)).signals)
+    for kind in methods.Products, methods.WideEvents:
+        with monkeypatch.context() as patch:
+            prefer(kind, patch)
+            found.append(Engine(tracker.network).run(x, list(tracker.network.by_name)).signals)
     np.testing.assert_equal(*found)

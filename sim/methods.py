@@ -1,0 +1,287 @@
+"""The six methods that apply dense or convolution weights. The input that really came chooses.
+
+Each says what it would cost, in cycles of a core that loads 64 bytes and adds 128 in a cycle.
+A poor estimate costs only time, since all give the same sums.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from neurodeploy.ir import Array, Window
+from neurodeploy.sim import dots, event_kernels, product_kernels
+from neurodeploy.sim.event_kernels import COPIED, EVENTS_AT_ONCE
+from neurodeploy.sim.geometry import Image, Tile
+from neurodeploy.sim.memory import aligned
+from neurodeploy.sim.product_kernels import ENTRY_UNIT, GROUP, WINDOWS_AT_ONCE
+from neurodeploy.sim.script import Call, call
+from neurodeploy.sim.signal_kernels import WORD, copy, padded
+
+USUAL_DENSITY = 0.08  # for which the event methods choose their shape
+MOST_OUTPUTS = 128  # of neighbouring windows that are taken as one
+MOST_LISTED = 2**27  # events that the lists of a tile may have to hold
+TABLE_BYTES = 24 * 1024  # most of a level-1 cache
+PART_BYTES = 48 * 1024  # of weights: about a level-1 cache
+PART_EVENTS = 24  # of a window in each part, below which storing its sums costs too much
+MIN_REUSE = 4  # uses of a weight row, below which keeping it near gains nothing
+MIN_BUDGET = 8  # terms in a 16-bit sum, below which 32 bits are faster
+SUM_MAX, NO_LIMIT = 2**15 - 1, 2**62
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """`values` is (outputs, kernel y, kernel x, channels). Dense weights have a 1x1 kernel."""
+
+    values: Array
+    window: Window
+    gain: int
+
+    @classmethod
+    def of(cls, values: Array, window: Window, gain: int, fixed: bool) -> "Weights":
+        is_bytes = fixed and values.min() >= -128 and values.max() < 128
+        return cls(values.astype("i1" if is_bytes else "i2" if fixed else "f4"), window, gain)
+
+    @cached_property
+    def peak(self) -> float:
+        return max(float(self.values.max()), -float(self.values.min()), 1)
+
+    @cached_property
+    def methods(self) -> "list[Method]":
+        """Those that take these weights, each in its best shape."""
+        kinds: list[type[Method]] = [Products, WideEvents]
+        if self.values.dtype == np.int8:
+            kinds += [Spikes, Counts, Tables, *[Dots] * bool(dots.LANES)]
+        most = max(min(MOST_OUTPUTS // len(self.values), self.window.out[1]), 1)
+        return [
+            min(
+                (kind(self, across + 1, lanes) for across in range(most) for lanes in kind.widths),
+                key=lambda each: each.columns * each.usual_cost(),
+            )
+            for kind in kinds
+        ]
+
+    def calls(self, tile: Tile) -> list[Call]:
+        """They add the tile's sums to its currents."""
+        image = Image(tile, max(each.columns * each.across for each in self.methods))
+        rows, size = len(tile.source) * (tile.bottom - tile.top), len(image.x)
+        methods = [each for each in self.methods if each.fits(rows * each.columns, size)]
+        offers = [(*each.takes, *each.costs(rows * each.columns, size)) for each in methods]
+        index = tile.room("index", (size // WORD + 1, 2), np.int64)
+        found = tile.room("found", (3,), np.int64)
+        scan = Call(
+            event_kernels.scan,
+            (image.x, np.array(offers), index, found),
+            lambda choice: methods[choice - 1].calls(image, index, found),
+        )
+        return [*image.calls, scan]
+
+
+class Method:
+    """It takes `across` neighbouring windows as one, so that few channels still fill its vectors,
+    and their outputs in blocks of `lanes`."""
+
+    widths: ClassVar[tuple[int, ...]]
+    group = 1  # inputs that it reads at once
+
+    def __init__(self, weights: Weights, across: int, lanes: int) -> None:
+        self.weights, self.across, self.lanes = weights, across, lanes
+        outputs, self.rows, kernel_x, channels = weights.values.shape
+        self.columns = -(-weights.window.out[1] // across)  # of its wider windows
+        self.written = padded(across * outputs, lanes)
+        self.blocks = self.written // lanes
+        self.wide = kernel_x + (across - 1) * weights.window.stride[1]
+        self.run = padded(self.wide * channels, self.group)  # inputs in a row of a window
+        self.inputs = self.rows * self.run
+
+    @property
+    def takes(self) -> tuple[float, float]:
+        """The lowest and the highest input."""
+        return -np.inf, np.inf
+
+    def fits(self, windows: int, size: int) -> bool:
+        return True
+
+    def costs(self, windows: int, size: int) -> tuple[float, float]:
+        """For so many windows on an image of this size: the fixed cost, and that of each event."""
+        raise NotImplementedError
+
+    def usual_cost(self) -> float:
+        """Of one window among many."""
+        fixed, each = self.costs(600, 1)
+        return (fixed + each * USUAL_DENSITY) / 600
+
+    def calls(self, image: Image, index: Array, found: Array) -> list[Call]:
+        raise NotImplementedError
+
+    def blocked(self, spare_rows: int = 0) -> Array:
+        """The weights as (blocks, inputs, lanes)."""
+        values, stride = self.weights.values, self.weights.window.stride[1]
+        outputs, _, kernel_x, channels = values.shape
+        wide = np.zeros((self.written, self.inputs + spare_rows), values.dtype)
+        for neighbour in range(self.across):
+            own = wide[neighbour * outputs :][:outputs]
+            for row in range(self.rows):
+                start = row * self.run + neighbour * stride * channels
+                own[:, start : start + kernel_x * channels] = values[:, row].reshape(outputs, -1)
+        return wide.reshape(self.blocks, self.lanes, -1).swapaxes(1, 2)
+
+    @cached_property
+    def gains(self) -> Array:
+        """For each output of a whole window, and then for those of the last in a row."""
+        weights, gains = self.weights, np.zeros((2, self.written))
+        left = weights.window.out[1] - (self.columns - 1) * self.across
+        gains[0], gains[1, : left * len(weights.values)] = weights.gain, weights.gain
+        return aligned(gains, np.float32 if weights.values.dtype.kind == "f" else np.int32)
+
+    def places(self, image: Image, step: int) -> tuple[Array, Array]:
+        """Its windows, and a spot at every `step` inputs."""
+        return image.windows(self.across, self.written), image.spots(np.arange(0, self.run, step))
+
+
+class Products(Method):
+    """Every product, one by one."""
+
+    widths = (16, 32) if dots.BLOCK_LANES > 16 else (8, 16)
+
+    def costs(self, windows: int, size: int) -> tuple[float, float]:
+        each = self.inputs / self.group * (0.2 + self.lanes / 16) + 4 + self.lanes / 6
+        return padded(windows, WINDOWS_AT_ONCE) * self.blocks * each, 0
+
+    @cached_property
+    def packed(self) -> Array:
+        rows = self.blocked()
+        return aligned(rows, np.float32 if rows.dtype.kind == "f" else np.int16)
+
+    def calls(self, image: Image, index: Array, found: Array) -> list[Call]:
+        return [self.multiply(image, image.x, NO_LIMIT, found)]
+
+    def multiply(self, image: Image, x: Array, room: int, found: Array) -> Call:
+        kernel, places = product_kernels.multiply_kernel, self.places(image, self.group)
+        sums = self.packed, self.gains, room, found, image.tile.currents
+        return call(kernel(self.lanes, self.group), x, *places, *sums)
+
+
+class Dots(Products):
+    """Every product, four bytes at a time."""
+
+    widths, group = (16, 32, 48, 64) if dots.BLOCK_LANES > 16 else (8, 16), GROUP
+    takes = 0, dots.MAX_INPUT
+
+    @cached_property
+    def packed(self) -> Array:
+        quads = np.ascontiguousarray(self.blocked().swapaxes(1, 2)).view(np.int32)
+        return aligned(quads.swapaxes(1, 2), np.int32).view(np.int8)
+
+    def calls(self, image: Image, index: Array, found: Array) -> list[Call]:
+        x, calls = image.x, []
+        if x.dtype != np.uint8:
+            x = image.tile.room("bytes", x.shape, np.uint8)
+            calls = [call(copy, image.x, x)]
+        room = SUM_MAX // int(2 * self.weights.peak) if dots.SUMS_IN_16_BITS else NO_LIMIT
+        return [*calls, self.multiply(image, x, room, found)]
+
+
+class Tables(Method):
+    """Spikes alone, four at a time, by looking up their sum."""
+
+    widths, group = (16, 32), GROUP
+    takes = 0, 1
+
+    @property
+    def table_spots(self) -> int:
+        """In equal parts, none larger than the cache allows. At most 64 keep a sum in 16 bits."""
+        spots, most = self.inputs // GROUP, min(TABLE_BYTES // (2**GROUP * 2 * self.lanes), 64)
+        return -(-spots // -(-spots // most))
+
+    def costs(self, windows: int, size: int) -> tuple[float, float]:
+        spots = self.inputs // GROUP
+        each = spots * (0.55 + self.lanes / 50) - -spots // self.table_spots * (4 + self.lanes / 6)
+        making = spots * (10 + self.lanes)
+        return self.blocks * (padded(windows, WINDOWS_AT_ONCE) * each + making) + size / 8, 0
+
+    @cached_property
+    def packed(self) -> Array:
+        return aligned(self.blocked(), np.int8)
+
+    def calls(self, image: Image, index: Array, found: Array) -> list[Call]:
+        tile = image.tile
+        patterns = tile.room("bytes", image.x.shape, np.uint8)
+        tables = tile.room("tables", (self.table_spots, 2**GROUP, self.lanes), np.int16)
+        sums = *self.places(image, GROUP), self.packed, self.gains, tables, tile.currents
+        return [
+            call(product_kernels.number_patterns, image.x, 2 * self.lanes // ENTRY_UNIT, patterns),
+            call(product_kernels.look_up_kernel(self.lanes), patterns, *sums),
+        ]
+
+
+class WideEvents(Method):
+    """Event by event, in 32 bits. More lanes, and a large block outgrows the level-2 cache."""
+
+    widths: ClassVar[tuple[int, ...]] = (16, 32)
+    paired, graded, lanes_a_cycle = False, True, 12
+
+    def fits(self, windows: int, size: int) -> bool:
+        return max(windows * self.inputs, size) < MOST_LISTED
+
+    def costs(self, windows: int, size: int) -> tuple[float, float]:
+        each_window = 10 * self.rows + self.blocks * (20 + self.lanes / 6)
+        each_use = self.blocks * max(self.lanes / self.lanes_a_cycle, 1) + 0.2
+        listing = 0.3 + 1.5 * self.graded
+        return windows * each_window + size / 12, each_use * self.inputs * windows / size + listing
+
+    @cached_property
+    def packed(self) -> Array:
+        rows = self.blocked(spare_rows=1)
+        if not self.paired:
+            return aligned(rows, np.float32 if rows.dtype.kind == "f" else np.int16)
+        low, high = np.split(rows, 2, axis=2)
+        return aligned(256 * high.astype(np.int16) + (low.view(np.uint8) ^ 128), np.int16)
+
+    def calls(self, image: Image, index: Array, found: Array) -> list[Call]:
+        room, currents, size = image.tile.room, image.tile.currents, len(image.x)
+        (windows, spots), lanes = self.places(image, self.run), self.packed.shape[2]
+        cuts = self._cuts(len(windows), size)
+        ends = room("ends", (len(windows) * cuts[2],), np.int32)
+        listed = len(windows) * self.inputs + len(ends) * EVENTS_AT_ONCE + 4 * COPIED
+        amount: Any = np.int16 if self.paired else currents.dtype
+        places, values = room("places", (size,), np.int32), room("values", (size,), amount)
+        lists = ends, room("lists", (listed,), np.int32), room("amounts", (listed,), amount)
+        shape = self.inputs, lanes.bit_length() - 1, cuts, found
+        budget = SUM_MAX // int(self.weights.peak) if self.paired else NO_LIMIT
+        share = event_kernels.share_kernel(self.graded)
+        gather = event_kernels.gather_kernel(lanes, self.paired, self.graded)
+        return [
+            call(event_kernels.list_events, index, places),
+            *[call(event_kernels.list_values, image.x, places, found, values)] * self.graded,
+            call(share, index, places, values, windows, spots, *shape, *lists),
+            call(gather, *lists, windows, self.packed, self.gains, budget, found, currents),
+        ]
+
+    def _cuts(self, windows: int, size: int) -> Array:
+        """The events that are worth a part, those worth cutting at all, and the most parts."""
+        most = min(-(-self.packed[0].nbytes // PART_BYTES), self.inputs)
+        if self.packed.dtype.kind == "f":  # floats must add up in one order
+            most = 1
+        worth = max(PART_EVENTS * size // self.inputs, 1)
+        return np.array([worth, MIN_REUSE * size // windows, most], np.int64)
+
+
+class Counts(WideEvents):
+    """Event by event, in 16 bits, where the values leave room for enough terms."""
+
+    widths = (32, 64, 128)
+    paired, lanes_a_cycle = True, 22
+
+    @property
+    def takes(self) -> tuple[float, float]:
+        most = SUM_MAX // self.weights.peak // MIN_BUDGET
+        return -most, most
+
+
+class Spikes(Counts):
+    """The same without the products."""
+
+    graded, lanes_a_cycle = False, 34
+    takes = 0, 1

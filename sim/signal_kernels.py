@@ -1,0 +1,123 @@
+"""Kernels that move, scale and add signals value by value.
+
+Signals and currents are (frames, padded size), each frame with its channels last. Vectors may run
+past the last channel: the weights there are zero, and every buffer has slack behind it.
+"""
+
+from functools import cache
+from typing import Any
+
+from neurodeploy.ir import Array
+from neurodeploy.sim.jit import helper, kernel, variant
+from neurodeploy.sim.lanes import like, load, store
+
+WORD = 64  # elements scanned at once; frames are padded to a multiple of it
+
+
+def padded(size: int, multiple: int = WORD) -> int:
+    return -(-size // multiple) * multiple
+
+
+@helper
+def _fill(target: Array, start: int, stop: int, value: Any) -> None:
+    for at in range(start, stop, WORD):
+        store(target, at, value)
+
+
+@kernel
+def pad(
+    x: Array,
+    first: int,
+    rows: int,
+    height: int,
+    line: int,
+    left: int,
+    pitch: int,
+    fill: Array,
+    image: Array,
+) -> None:
+    """Copy so many rows of each frame, from the `first`, with `fill` for what lies outside it.
+
+    A row is `line` values long, and becomes `pitch` long, beginning with `left` of the fill.
+    """
+    outside, at = like(load(x, 0, WORD), fill[0]), 0
+    kept = min(line, pitch - left)
+    for frame in range(len(x)):
+        for y in range(first, first + rows):
+            done = at
+            if 0 <= y < height:
+                _fill(image, at, at + left, outside)
+                for base in range(0, kept, WORD):
+                    values = load(x, frame * x.shape[1] + y * line + base, WORD)
+                    store(image, at + left + base, values)
+                done += left + kept
+            at += pitch
+            _fill(image, done, at, outside)
+    store(image, at, like(outside, 0))
+
+
+@kernel
+def copy(source: Array, target: Array) -> None:
+    """In the target's type. The target may overlap the source, if it begins earlier."""
+    for base in range(0, target.size, WORD):
+        store(target, base, load(source, base, WORD))
+
+
+@kernel
+def shift_right(source: Array, shift: int, target: Array) -> None:
+    for base in range(0, target.size, WORD):
+        store(target, base, load(source, base, WORD) >> shift)
+
+
+@kernel
+def reorder(source: Array, order: Array, clear: int, target: Array) -> None:
+    for frame in range(len(source)):
+        for place in range(len(order)):
+            target[frame, place] = source[frame, order[place]]
+    if clear:
+        _fill(source, 0, source.size, like(load(source, 0, WORD), 0))
+
+
+@kernel
+def add_signals(one: Array, other: Array, start: int, stop: int, total: Array) -> None:
+    """Of each frame, the values from `start` to `stop`."""
+    for first in range(0, total.size, total.shape[1]):
+        for at in range(first + start, first + stop, WORD):
+            store(total, at, load(one, at, WORD) + load(other, at, WORD))
+
+
+@kernel
+def add_scaled(x: Array, first: int, weights: Array, currents: Array) -> None:
+    """One to one: currents += x[first:] * weights, with `weights` repeating."""
+    for frame in range(len(currents)):
+        source, target = x[frame], currents[frame]
+        phase = first % len(weights)
+        for base in range(0, len(target), WORD):
+            term = load(weights, phase, WORD) * load(source, first + base, WORD)
+            store(target, base, load(target, base, WORD) + term)
+            phase = phase + WORD if phase + WORD < len(weights) else 0
+
+
+@kernel
+def scatter(x: Array, starts: Array, targets: Array, weights: Array, currents: Array) -> None:
+    """Listed synapses, sorted by source: `starts` gives each source's first."""
+    for frame in range(len(currents)):
+        for source in range(len(starts) - 1):
+            value = x[frame, source]
+            if value != 0:
+                for synapse in range(starts[source], starts[source + 1]):
+                    currents[frame, targets[synapse]] += weights[synapse] * value
+
+
+@cache
+def drain_kernel(shifts: bool) -> Any:
+    """currents += sums >> shift, and clear `sums`."""
+
+    @variant(shifts)
+    def drain(sums: Array, shift: int, currents: Array) -> None:
+        for base in range(0, currents.size, WORD):
+            term = load(sums, base, WORD)
+            store(currents, base, load(currents, base, WORD) + (term >> shift if shifts else term))
+            store(sums, base, like(term, 0))
+
+    return drain
