@@ -57,4 +57,8 @@ def _generated(recipe: Recipe, part: int, count: int) -> Samples:
 
     if recipe.coding:
         return coded(recipe, count, picture)
-    return Samples(count, get_ball if recipe.data == "ball" else get_scene)
+    return (
+        Samples(count, get_ball, listed=ball)
+        if recipe.data == "ball"
+        else Samples(count, get_scene)
+    )

@@ -1,26 +1,20 @@
-"""snnTorch's Leaky neuron with reset to zero, over all of its steps as one operation.
+"""The reference models' neurons for training, each over all of its steps as one operation.
 
-It serves training. snnTorch records some twenty small operations a step, which take longer than
-the layers between them. Here the way back is one scan, and gives snnTorch's gradients.
+snnTorch records some twenty small operations a step, which take longer than the layers between
+them. Here the way back is one scan, and gives snnTorch's gradients. Currents are (steps, ...).
 """
 
-from collections.abc import Callable
 from math import pi
 from typing import Any
 
 import torch
 from torch import Tensor
 
-Slope = Callable[[Tensor], Tensor]  # one over the surrogate's slope, at v - 1, which it overwrites
-
-
-def arctangent(excess: Tensor) -> Tensor:
-    """Of surrogate.atan(alpha=2)."""
-    return torch.addcmul(excess.new_ones(()), excess, excess, value=pi**2, out=excess)
+SIGMOID_SLOPE = 5
 
 
 class Integrating(torch.autograd.Function):
-    """IF neurons of threshold 1, on currents (steps, ...). Their reset passes no gradient."""
+    """Leaky(beta=1, reset_mechanism="zero"), with the arctangent as its surrogate."""
 
     @staticmethod
     def forward(context: Any, currents: Tensor) -> Tensor:
@@ -37,8 +31,49 @@ class Integrating(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, of_spikes: Tensor) -> Tensor:
         v, quiet = context.saved_tensors
-        of_v = arctangent(v - 1)
+        of_v = v - 1
+        torch.addcmul(v.new_ones(()), of_v, of_v, value=pi**2, out=of_v)
         torch.div(of_spikes, of_v, out=of_v)
         for step in reversed(range(len(v) - 1)):
             of_v[step].addcmul_(of_v[step + 1], quiet[step])
         return of_v
+
+
+class Leaking(torch.autograd.Function):
+    """Leaky, or with `loop` RLeaky, reset to zero without delay, and with the fast sigmoid.
+
+    It gives the spikes and the membranes. With an infinite threshold it is a readout.
+    """
+
+    @staticmethod
+    def forward(
+        context: Any, currents: Tensor, beta: Tensor, threshold: float, loop: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        charged = currents.clone(memory_format=torch.contiguous_format)
+        spikes, v = torch.empty_like(charged), torch.empty_like(charged)
+        before = None
+        for w, fired, kept in zip(charged, spikes, v, strict=True):
+            if before:
+                w.addcmul_(before[1], beta)
+                if loop is not None:
+                    w.addmm_(before[0], loop.T)
+            torch.addcmul(w, w, torch.gt(w, threshold, out=fired), value=-1, out=kept)
+            before = fired, kept
+        context.threshold = threshold
+        context.save_for_backward(charged, spikes, v, beta, loop)
+        return spikes, v
+
+    @staticmethod
+    def backward(context: Any, of_spikes: Tensor, of_v: Tensor) -> Any:
+        charged, spikes, v, beta, loop = context.saved_tensors
+        slope = (charged - context.threshold).abs_().mul_(SIGMOID_SLOPE).add_(1).pow_(-2)
+        through_reset = (1 - spikes).addcmul_(charged, slope, value=-1)
+        of_w = (slope * of_spikes).addcmul_(through_reset, of_v)
+        steps, leaks = of_w.unbind(), (through_reset * beta).unbind()
+        for step in reversed(range(len(steps) - 1)):
+            steps[step].addcmul_(steps[step + 1], leaks[step])
+            if loop is not None:
+                steps[step].addcmul_(steps[step + 1] @ loop, slope[step])
+        of_beta = (of_w[1:] * v[:-1]).sum_to_size(beta.shape)
+        of_loop = None if loop is None else of_w[1:].flatten(0, 1).T @ spikes[:-1].flatten(0, 1)
+        return of_w, of_beta, None, of_loop

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 
 from neurodeploy.data.scenes import saccade, scene
 from neurodeploy.events.arrays import EVENT, Size
 from neurodeploy.ir import Array
+from neurodeploy.support.jit import jit
 
 BALL_SENSOR = (640, 480)
 SACCADES_US = 300_000  # three of 100 ms, as N-MNIST and N-Caltech101 were recorded
@@ -62,7 +62,7 @@ class Camera:
         return events.take(np.argsort(events["t"], kind="stable"))
 
 
-@numba.njit(cache=True)
+@jit
 def _sense(
     patches: Array, corners: Array, width: int, height: int, thresholds: Array, response: float
 ) -> Array:
@@ -130,7 +130,7 @@ def bouncing_ball(seed: int | tuple[int, ...], steps: int = 100) -> tuple[Array,
     return events[np.searchsorted(events["t"], 0) :], (middle / size).astype(np.float32)
 
 
-@numba.njit(cache=True)
+@jit
 def _draw_ball(centres: Array, side: int, radius: float, contrast: float, shading: float) -> Array:
     patches = np.zeros((len(centres), side, side), np.float32)
     for step, (cx, cy) in enumerate(centres):

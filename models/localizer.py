@@ -31,7 +31,7 @@ class Spiking(nn.Module):
     def forward(self, currents: Tensor, steps: Steps) -> Tensor:
         if steps is None:
             return nn.functional.hardtanh(currents, 0, FULL_RATE) / FULL_RATE
-        if self.training:
+        if self.training and torch.is_grad_enabled():
             by_step = currents.unflatten(0, (1 if self.stateless else steps, -1))
             return Integrating.apply(by_step).flatten(0, 1)
         self.neurons.reset_mem()
@@ -114,7 +114,7 @@ class Localizer(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         steps = x.shape[1]
-        if self.training or self.as_rates:
+        if (self.training and torch.is_grad_enabled()) or self.as_rates:
             return self._quickly(x[:, :1] if self.trainable_coding else x, steps)
         features = self.pool(self.stem(x.transpose(0, 1).flatten(0, 1), steps))
         for block in self.blocks:

@@ -1,10 +1,15 @@
 """The position regressor of Guerrero, Quintana and Guerrero-Lebrero, "Event-based Regression
 with Spiking Networks": two hidden layers of LIF or RLIF neurons, and two membranes as x and y."""
 
+from math import inf
+from typing import Any
+
 import snntorch as snn
 import torch
 from snntorch import surrogate
 from torch import Tensor, nn
+
+from neurodeploy.models.firing import SIGMOID_SLOPE, Leaking
 
 
 class Regressor(nn.Module):
@@ -29,7 +34,7 @@ class Regressor(nn.Module):
             settings = {
                 "beta": beta,
                 "learn_beta": True,
-                "spike_grad": surrogate.fast_sigmoid(slope=5),
+                "spike_grad": surrogate.fast_sigmoid(slope=SIGMOID_SLOPE),
                 "reset_mechanism": "zero",
                 "reset_delay": False,
             }
@@ -55,8 +60,14 @@ class Regressor(nn.Module):
         return _over_time(self.position, self.fc3(spikes))[1]
 
 
-def _over_time(neurons: nn.Module, currents: Tensor) -> tuple[Tensor, Tensor]:
-    neurons.reset_mem()  # type: ignore[operator]
+def _over_time(neurons: Any, currents: Tensor) -> tuple[Tensor, Tensor]:
+    if neurons.training and torch.is_grad_enabled():
+        loop = getattr(neurons, "recurrent", None)
+        currents = (currents + loop.bias if loop else currents).transpose(0, 1)
+        threshold = inf if neurons.reset_mechanism == "none" else 1
+        found = Leaking.apply(currents, neurons.beta.clamp(0, 1), threshold, loop and loop.weight)
+        return found[0].transpose(0, 1), found[1].transpose(0, 1)
+    neurons.reset_mem()
     spikes, membranes = zip(*(neurons(current) for current in currents.unbind(1)), strict=True)
     return torch.stack(spikes, 1), torch.stack(membranes, 1)
 

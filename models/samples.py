@@ -18,6 +18,8 @@ class Samples:
     count: int
     get: Callable[[int, int], Sample]
     image: Callable[[int], Sample] | None = None  # for images: the picture before its coding
+    # For the regressor, quicker than `get`: its frames' nonzero places and counts, and its label.
+    listed: Callable[[int], tuple[Array, Array, Array]] | None = None
     notes: tuple[str, ...] = ()  # on what was left out
     sensor: Size | None = None  # if all of the user's recordings have the same
 

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import starmap
 from pathlib import Path
 
 import numpy as np
@@ -209,7 +210,8 @@ def _collate(
         frames, labels = zip(*pairs, strict=True)
         x = torch.from_numpy(np.stack(frames).astype(np.float32))
     else:
-        places, counts, labels = zip(*(_listed(*pair) for pair in pairs), strict=True)
+        listed = map(samples.listed, indices) if samples.listed else starmap(_listed, pairs)
+        places, counts, labels = zip(*listed, strict=True)
         pixels = math.prod(recipe.frame)
         sample = np.repeat(np.arange(len(places)), [len(each) for each in places])
         x = torch.sparse_coo_tensor(

@@ -105,7 +105,7 @@ def _train(
     model: Trainable, loss: _Loss, data: Data, epochs: int, batch: int, rate: float, seed: int
 ) -> Graph:
     """The graph after its best epoch, which may be none."""
-    optimizer = torch.optim.Adam(model.parameters(), rate, eps=1e-16)
+    optimizer = torch.optim.Adam(model.parameters(), rate, eps=1e-16, fused=True)
     updates = epochs * -(-len(data) // batch)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, updates)
     rng = np.random.default_rng(seed)

@@ -13,7 +13,9 @@ from neurodeploy.sim.signal_kernels import padded
 
 
 class Buffers:
-    def __init__(self, packed: Packed, samples: int, steps: int, threads: int) -> None:
+    def __init__(
+        self, packed: Packed, samples: int, steps: int, threads: int, for_gradients: bool
+    ) -> None:
         graph = packed.graph
         self.samples, self.threads = samples, threads
         self.history = dict.fromkeys(graph.by_name, 0)  # the steps that are kept for delays
@@ -32,10 +34,13 @@ class Buffers:
         for node, notes in zip(graph.populations, self.all_notes, strict=True):
             self.states[node.name] = buffer((3, samples, padded(node.size)), packed.sum_type)
             self.notes[node.name] = notes
-        for tap in graph.nodes:
-            if isinstance(tap, State):
-                shape = (steps, samples, padded(tap.size))
-                self.traces[tap.source, tap.variable] = buffer(shape, packed.sum_type)
+        traced: set[tuple[str, str]] = {
+            (node.name, "w") for node in graph.populations if for_gradients
+        }
+        traced |= {(tap.source, tap.variable) for tap in graph.nodes if isinstance(tap, State)}
+        for name, variable in traced:
+            shape = (steps, samples, padded(graph.by_name[name].size))
+            self.traces[name, variable] = buffer(shape, packed.sum_type)
         # Whether this block starts from `states`, whether a later one will need them, and whether
         # a membrane has saturated since the last rest.
         self.flags = np.zeros(3, bool)

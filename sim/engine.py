@@ -2,16 +2,12 @@
 
 from collections import deque
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
-from os import getpid
-from threading import get_ident
 
 import numpy as np
 
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.ir import Array, Graph
-from neurodeploy.sim.machine import Machine
+from neurodeploy.sim.machine import Machine, helpers
 from neurodeploy.sim.packing import Packed
 from neurodeploy.sim.signal_kernels import padded
 from neurodeploy.sim.trace import Trace, encode
@@ -71,7 +67,7 @@ class Engine:
                 signals = [signal[part] for signal in trace.signals]
                 self.advance(machines[count], x[part], watch, signals, start, ends=True)
 
-        others = [_pool(threads, getpid(), get_ident()).submit(work) for _ in range(workers - 1)]
+        others = [helpers(threads).submit(work) for _ in range(workers - 1)]
         try:
             used = work()
         finally:  # after an error or Ctrl-C, leave the others nothing more to do
@@ -112,14 +108,6 @@ class Engine:
 
     def _machine(self, samples: int, steps: int, threads: int) -> Machine:
         try:
-            machine = self._idle[samples, steps, threads].pop()
+            return self._idle[samples, steps, threads].pop()
         except (KeyError, IndexError):
-            machine = Machine(self.packed, samples, steps, threads)
-        machine.pool = _pool(threads, getpid(), get_ident()) if threads > 1 else None
-        return machine
-
-
-@lru_cache(16)
-def _pool(threads: int, process: int, caller: int) -> ThreadPoolExecutor:
-    """Threads do not survive a fork; and two callers would wait for each other's helpers."""
-    return ThreadPoolExecutor(threads - 1)
+            return Machine(self.packed, samples, steps, threads)

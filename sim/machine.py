@@ -1,6 +1,9 @@
 """The state of a few samples, advanced block by block on one thread or several."""
 
-from concurrent.futures import Executor
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from os import getpid
+from threading import get_ident
 
 import numpy as np
 
@@ -17,11 +20,18 @@ ENDED = 2**62
 
 
 class Machine:
-    def __init__(self, packed: Packed, samples: int, steps: int, threads: int = 1) -> None:
+    def __init__(
+        self,
+        packed: Packed,
+        samples: int,
+        steps: int,
+        threads: int = 1,
+        for_gradients: bool = False,
+    ) -> None:
         self.packed, self.graph = packed, packed.graph
         self.samples, self.steps, self.threads = samples, steps, threads
-        self.pool: Executor | None = None  # lends the threads after the first
-        self.buffers, self._converter = Buffers(packed, samples, steps, threads), Converter(packed)
+        self.buffers = Buffers(packed, samples, steps, threads, for_gradients)
+        self._converter = Converter(packed)
         self._scripts: dict[int, list[Script]] = {}  # by the block's steps; one for each thread
         self._reached = np.zeros(threads, np.int64)  # meetings, by thread
         self._unfinished = False
@@ -53,8 +63,8 @@ class Machine:
             self._scripts[steps] = plan_block(self.packed, buffers, steps, self._reached)
         buffers.flags[KEEP], signal = not last, buffers.signals[name][buffers.history[name] :]
         self._unfinished = True
-        if self.pool:
-            if not self._run_together(x, signal, self.pool):
+        if self.threads > 1:
+            if not self._run_together(x, signal):
                 return False
         elif self._converter.take(x, signal):
             self._scripts[steps][0].run()
@@ -90,7 +100,7 @@ class Machine:
             found[name] = np.array([max(u_high, u_low), v_high, v_low])
         return found
 
-    def _run_together(self, x: Array, signal: Array, pool: Executor) -> bool:
+    def _run_together(self, x: Array, signal: Array) -> bool:
         parts, scripts = shares(x.shape[1], self.threads), self._scripts[x.shape[1]]
         self._reached.fill(0)
 
@@ -103,5 +113,16 @@ class Machine:
             finally:  # after an error or Ctrl-C, the others wait no longer
                 self._reached[thread] = ENDED
 
-        others = [pool.submit(work, thread) for thread in range(1, self.threads)]
+        others = [helpers(self.threads).submit(work, thread) for thread in range(1, self.threads)]
         return all([work(0), *(other.result() for other in others)])
+
+
+def helpers(threads: int) -> ThreadPoolExecutor:
+    """The threads after the first."""
+    return _pool(threads, getpid(), get_ident())
+
+
+@lru_cache(16)
+def _pool(threads: int, process: int, caller: int) -> ThreadPoolExecutor:
+    """Threads do not survive a fork; and two callers would wait for each other's helpers."""
+    return ThreadPoolExecutor(threads - 1)

@@ -6,6 +6,7 @@ A poor estimate costs only time, since all give the same sums.
 
 from dataclasses import dataclass
 from functools import cached_property
+from math import ceil
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,7 +15,7 @@ from neurodeploy.ir import Array, Window
 from neurodeploy.sim import dots, event_kernels, product_kernels
 from neurodeploy.sim.event_kernels import COPIED, EVENTS_AT_ONCE
 from neurodeploy.sim.geometry import Image, Tile
-from neurodeploy.sim.memory import aligned
+from neurodeploy.sim.memory import aligned, buffer
 from neurodeploy.sim.product_kernels import ENTRY_UNIT, GROUP, WINDOWS_AT_ONCE
 from neurodeploy.sim.script import Call, call
 from neurodeploy.sim.signal_kernels import WORD, copy, padded
@@ -30,22 +31,31 @@ MIN_BUDGET = 8  # terms in a 16-bit sum, below which 32 bits are faster
 SUM_MAX, NO_LIMIT = 2**15 - 1, 2**62
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Weights:
     """`values` is (outputs, kernel y, kernel x, channels). Dense weights have a 1x1 kernel."""
 
     values: Array
     window: Window
     gain: int
+    peak: int  # a power of two, which leaves trained weights some room
 
     @classmethod
     def of(cls, values: Array, window: Window, gain: int, fixed: bool) -> "Weights":
-        is_bytes = fixed and values.min() >= -128 and values.max() < 128
-        return cls(values.astype("i1" if is_bytes else "i2" if fixed else "f4"), window, gain)
+        low, high = float(values.min()), float(values.max())
+        dtype = "f4" if not fixed else "i1" if low >= -128 and high < 128 else "i2"
+        peak = 2 ** (ceil(max(high, -low, 1)) - 1).bit_length()
+        return cls(values.astype(dtype, copy=False), window, gain, peak)
 
-    @cached_property
-    def peak(self) -> float:
-        return max(float(self.values.max()), -float(self.values.min()), 1)
+    def renew(self, other: "Weights") -> bool:
+        """Take over other values, in the arrays that calls are bound to. Says if they fit there."""
+        if other.values.dtype != self.values.dtype or other.peak > self.peak:
+            return False
+        self.values = other.values
+        for method in self.methods:
+            if "packed" in vars(method):
+                method.pack(method.packed)
+        return True
 
     @cached_property
     def methods(self) -> "list[Method]":
@@ -84,6 +94,7 @@ class Method:
 
     widths: ClassVar[tuple[int, ...]]
     group = 1  # inputs that it reads at once
+    spare_rows = 0  # of zeros, behind the weights
 
     def __init__(self, weights: Weights, across: int, lanes: int) -> None:
         self.weights, self.across, self.lanes = weights, across, lanes
@@ -115,17 +126,26 @@ class Method:
     def calls(self, image: Image, index: Array, found: Array) -> list[Call]:
         raise NotImplementedError
 
-    def blocked(self, spare_rows: int = 0) -> Array:
-        """The weights as (blocks, inputs, lanes)."""
+    @cached_property
+    def packed(self) -> Array:
+        return self.pack()
+
+    def pack(self, into: Array | None = None) -> Array:
+        """The weights as its kernel reads them."""
+        laid_out = self.laid_out()
+        into = buffer(laid_out.shape, laid_out.dtype) if into is None else into
+        into[...] = laid_out
+        return into
+
+    def laid_out(self) -> Array:
+        """(blocks, inputs, lanes)"""
         values, stride = self.weights.values, self.weights.window.stride[1]
         outputs, _, kernel_x, channels = values.shape
-        wide = np.zeros((self.written, self.inputs + spare_rows), values.dtype)
-        for neighbour in range(self.across):
-            own = wide[neighbour * outputs :][:outputs]
-            for row in range(self.rows):
-                start = row * self.run + neighbour * stride * channels
-                own[:, start : start + kernel_x * channels] = values[:, row].reshape(outputs, -1)
-        return wide.reshape(self.blocks, self.lanes, -1).swapaxes(1, 2)
+        wide = np.zeros((self.inputs + self.spare_rows, self.written), values.dtype)
+        for neighbour, row in np.ndindex(self.across, self.rows):
+            own = wide[row * self.run + neighbour * stride * channels :, neighbour * outputs :]
+            own[: kernel_x * channels, :outputs] = values[:, row].reshape(outputs, -1).T
+        return wide.reshape(-1, self.blocks, self.lanes).swapaxes(0, 1)
 
     @cached_property
     def gains(self) -> Array:
@@ -149,11 +169,6 @@ class Products(Method):
         each = self.inputs / self.group * (0.2 + self.lanes / 16) + 4 + self.lanes / 6
         return padded(windows, WINDOWS_AT_ONCE) * self.blocks * each, 0
 
-    @cached_property
-    def packed(self) -> Array:
-        rows = self.blocked()
-        return aligned(rows, np.float32 if rows.dtype.kind == "f" else np.int16)
-
     def calls(self, image: Image, index: Array, found: Array) -> list[Call]:
         return [self.multiply(image, image.x, NO_LIMIT, found)]
 
@@ -169,17 +184,17 @@ class Dots(Products):
     widths, group = (16, 32, 48, 64) if dots.BLOCK_LANES > 16 else (8, 16), GROUP
     takes = 0, dots.MAX_INPUT
 
-    @cached_property
-    def packed(self) -> Array:
-        quads = np.ascontiguousarray(self.blocked().swapaxes(1, 2)).view(np.int32)
-        return aligned(quads.swapaxes(1, 2), np.int32).view(np.int8)
+    def laid_out(self) -> Array:
+        groups = super().laid_out().reshape(self.blocks, -1, GROUP, self.lanes)
+        quads = np.stack([groups[:, :, each] for each in range(GROUP)], axis=3)
+        return quads.reshape(self.blocks, -1, GROUP * self.lanes)
 
     def calls(self, image: Image, index: Array, found: Array) -> list[Call]:
         x, calls = image.x, []
         if x.dtype != np.uint8:
             x = image.tile.room("bytes", x.shape, np.uint8)
             calls = [call(copy, image.x, x)]
-        room = SUM_MAX // int(2 * self.weights.peak) if dots.SUMS_IN_16_BITS else NO_LIMIT
+        room = SUM_MAX // (2 * self.weights.peak) if dots.SUMS_IN_16_BITS else NO_LIMIT
         return [*calls, self.multiply(image, x, room, found)]
 
 
@@ -201,10 +216,6 @@ class Tables(Method):
         making = spots * (10 + self.lanes)
         return self.blocks * (padded(windows, WINDOWS_AT_ONCE) * each + making) + size / 8, 0
 
-    @cached_property
-    def packed(self) -> Array:
-        return aligned(self.blocked(), np.int8)
-
     def calls(self, image: Image, index: Array, found: Array) -> list[Call]:
         tile = image.tile
         patterns = tile.room("bytes", image.x.shape, np.uint8)
@@ -220,7 +231,7 @@ class WideEvents(Method):
     """Event by event, in 32 bits. More lanes, and a large block outgrows the level-2 cache."""
 
     widths: ClassVar[tuple[int, ...]] = (16, 32)
-    paired, graded, lanes_a_cycle = False, True, 12
+    paired, graded, lanes_a_cycle, spare_rows = False, True, 12, 1
 
     def fits(self, windows: int, size: int) -> bool:
         return max(windows * self.inputs, size) < MOST_LISTED
@@ -230,14 +241,6 @@ class WideEvents(Method):
         each_use = self.blocks * max(self.lanes / self.lanes_a_cycle, 1) + 0.2
         listing = 0.3 + 1.5 * self.graded
         return windows * each_window + size / 12, each_use * self.inputs * windows / size + listing
-
-    @cached_property
-    def packed(self) -> Array:
-        rows = self.blocked(spare_rows=1)
-        if not self.paired:
-            return aligned(rows, np.float32 if rows.dtype.kind == "f" else np.int16)
-        low, high = np.split(rows, 2, axis=2)
-        return aligned(256 * high.astype(np.int16) + (low.view(np.uint8) ^ 128), np.int16)
 
     def calls(self, image: Image, index: Array, found: Array) -> list[Call]:
         room, currents, size = image.tile.room, image.tile.currents, len(image.x)
@@ -249,7 +252,7 @@ class WideEvents(Method):
         places, values = room("places", (size,), np.int32), room("values", (size,), amount)
         lists = ends, room("lists", (listed,), np.int32), room("amounts", (listed,), amount)
         shape = self.inputs, lanes.bit_length() - 1, cuts, found
-        budget = SUM_MAX // int(self.weights.peak) if self.paired else NO_LIMIT
+        budget = SUM_MAX // self.weights.peak if self.paired else NO_LIMIT
         share = event_kernels.share_kernel(self.graded)
         gather = event_kernels.gather_kernel(lanes, self.paired, self.graded)
         return [
@@ -278,6 +281,11 @@ class Counts(WideEvents):
     def takes(self) -> tuple[float, float]:
         most = SUM_MAX // self.weights.peak // MIN_BUDGET
         return -most, most
+
+    def laid_out(self) -> Array:
+        """Each lane gets a byte from either half of the block."""
+        low, high = np.split(super().laid_out(), 2, axis=2)
+        return high.astype(np.int16) << 8 | low.view(np.uint8) ^ 128
 
 
 class Spikes(Counts):

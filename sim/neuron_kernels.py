@@ -163,6 +163,7 @@ def advance(
     closes: int,
     spikes: Array,
     v_trace: Array,
+    w_trace: Array,
     notes: Array,
     begins: Array,
     rule: int,
@@ -173,8 +174,9 @@ def advance(
 
     `state` is (3, samples, padded size). Where the frames open a block, its u and v are read only
     with the flag RESUME; where they close it, they are written only with KEEP. The third is what
-    saturation has taken from v: zeros, until STRAYED is set. A trace without rows is not recorded.
-    `notes` gets a Program's COUNTS, or the extremes of a Network's u and v.
+    saturation has taken from v: zeros, until STRAYED is set. A trace without rows is not recorded;
+    w is the membrane that meets the threshold. `notes` gets a Program's COUNTS, or the extremes
+    of a Network's u and v.
     """
     period, samples, size = parameters.shape[1], state.shape[1], state.shape[2]
     steps, phase = len(currents) // samples, first % period
@@ -199,7 +201,7 @@ def advance(
                 store(currents, at, zero)
                 u = _charge(_leak(u, alpha) if keeps_current else zero, synaptic, notes)
                 before, count = v, _saturations(notes)
-                v, fired, _ = _membrane(v, u, constants, leaks, rule, STATE_MAX, notes)
+                v, fired, w = _membrane(v, u, constants, leaks, rule, STATE_MAX, notes)
                 if apart or _saturations(notes) != count:  # the same step, with room
                     wide = before + load(state, lost_at, LANES)
                     wide, due, _ = _membrane(wide, u, constants, leaks, rule, WIDE_MAX, notes)
@@ -213,6 +215,8 @@ def advance(
                     store(u_trace, at, _emit(u))
                 if len(v_trace):
                     store(v_trace, at, v)
+                if len(w_trace):
+                    store(w_trace, at, w)
             if flags[KEEP] or not closes:
                 store(state, v_at, v)
                 if keeps_current:
@@ -246,6 +250,7 @@ def quick_kernel(rule: int, leaks: bool, keeps_current: bool) -> Any:
         closes: int,
         spikes: Array,
         v_trace: Array,
+        w_trace: Array,
         notes: Array,
         begins: Array,
     ) -> int:
@@ -276,6 +281,8 @@ def quick_kernel(rule: int, leaks: bool, keeps_current: bool) -> Any:
                     store(spikes, at, fired)
                     if len(v_trace):
                         store(v_trace, at, v)
+                    if len(w_trace):
+                        store(w_trace, at, w)
                     step, now, at = step + 1, now + samples * width, at + samples * size
                 begins[base // LANES * samples + sample] = step
                 stopped |= step < steps

@@ -80,6 +80,22 @@ class Packed:
                 self.links[node.name] = [link]
                 self.parameters[node.name] = buffer((1, WORD), self.sum_type)
 
+    def renew(self, graph: Graph) -> bool:
+        """Take over the weights and biases of a graph that is otherwise the same, in place.
+
+        Says whether they fitted. If not, this is left half renewed.
+        """
+        for node in graph.populations:
+            arrays = [(self.parameters[node.name], self._repeating(node, _parameters(node, graph)))]
+            for link, projection in zip(self.links[node.name], node.inputs, strict=True):
+                new = self._link(node, projection)
+                arrays += zip(link.arrays, new.arrays, strict=True)
+                if link.weights and new.weights and not link.weights.renew(new.weights):
+                    return False
+            for ours, theirs in arrays:
+                ours[...] = theirs
+        return True
+
     def _signal_types(self) -> dict[str, Any]:
         if not self.graph.is_fixed_point:
             spikes = {node.name: np.uint8 for node in self.graph.populations}

@@ -258,15 +258,15 @@ class _Planner:
         if isinstance(node, Sum | Max):
             return call(neuron_kernels.settle, currents, first, parameters[0], signal)
         assert isinstance(node, Population)
-        u_trace, v_trace = (
+        u_trace, *traces = (
             trace[start:stop].reshape(signal.shape)
             if (trace := buffers.traces.get((node.name, variable))) is not None
             else currents[:0]
-            for variable in ("u", "v")
+            for variable in "uvw"
         )
         rule = neuron_kernels.RULES.index(node.reset)
         state = buffers.states[node.name], buffers.flags, start == 0, stop == self.steps
-        shared = (currents, first, parameters, *state, signal, v_trace)
+        shared = (currents, first, parameters, *state, signal, *traces)
         shared += (buffers.notes[node.name][thread],)
         vectors = currents.shape[1] // neuron_kernels.LANES * self.samples
         begins = buffers.room(("begins", thread), (vectors,), np.int32)

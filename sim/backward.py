@@ -1,0 +1,238 @@
+"""Gradients from a Program's outputs back to its weights, through the buffers of one run.
+
+Every tensor here is (steps * samples, size), in the order that the simulator keeps in memory.
+"""
+
+from collections.abc import Callable, Sequence
+from math import pi
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from neurodeploy.ir import (
+    Array,
+    Conv,
+    Dense,
+    Graph,
+    Max,
+    OneToOne,
+    Population,
+    Projection,
+    Reset,
+    State,
+    Sum,
+    Window,
+    spread,
+)
+from neurodeploy.ir.widths import DECAY_ONE, STATE_UNIT
+from neurodeploy.sim.jit import kernel
+from neurodeploy.sim.lanes import bits, load, lowest_bit
+from neurodeploy.sim.machine import Machine
+from neurodeploy.sim.memory import in_memory_order
+from neurodeploy.sim.signal_kernels import WORD
+
+SPARSE = 0.2  # of a dense layer's input, below which its gradient is added event by event
+
+
+class Backward:
+    def __init__(self, graph: Graph, machine: Machine, trained: set[Projection]) -> None:
+        self.graph, self.machine, self.trained = graph, machine, trained
+        self.channels, self.samples = machine.packed.channels, machine.samples
+        self.reached: dict[tuple[str, str], Tensor] = {}  # by node, and "signal", "u" or "v"
+
+    def run(
+        self, of_outputs: Sequence[Tensor]
+    ) -> tuple[dict[Projection, Tensor], dict[str, Tensor]]:
+        """The gradients of the trained weights, and of each population's bias by channel."""
+        for output, gradient in zip(self.graph.outputs, of_outputs, strict=True):
+            self._reach(output.source, gradient.transpose(0, 1).flatten(0, 1).clone())
+        of_weights, of_biases, earlier = {}, {}, set(self.graph.by_name) - {self.graph.input.name}
+        for node in reversed(self.graph.nodes[1:]):
+            earlier.remove(node.name)  # what feeds back from a later node passes no gradient
+            if not any(name == node.name for name, _ in self.reached):
+                continue
+            gradient = self._neurons(node) if isinstance(node, Population) else self._taken(node)
+            gradient = self._by_channel(node.name, gradient)
+            if isinstance(node, State):
+                self._reach(node.source, gradient / 2**node.shift, node.variable)
+            elif isinstance(node, Max) and node.source in earlier:
+                self._reach(
+                    node.source, _to_maxima(self._signal(node.source), node.window, gradient)
+                )
+            elif isinstance(node, Sum | Population):
+                of_biases[node.name] = gradient.sum(0).reshape(node.shape[0], -1).sum(1)
+                for projection in node.inputs:
+                    late = gradient[projection.delay * self.samples :]
+                    if len(late) and projection in self.trained:
+                        of_weights[projection] = self._to_weights(projection, late)
+                    if len(late) and projection.source in earlier:
+                        self._reach(projection.source, _to_source(projection)(late))
+        return of_weights, of_biases
+
+    def _by_channel(self, name: str, values: Tensor) -> Tensor:
+        """A view (frames, channels, places), which `reshape` turns into PyTorch's order."""
+        return values.unflatten(1, (-1, self.channels[name])).transpose(1, 2)
+
+    def _frames(self, name: str) -> Array:
+        return self.machine.buffers.frames(name, 0, self.machine.steps)
+
+    def _signal(self, name: str) -> Tensor:
+        frames = torch.from_numpy(self._frames(name))[:, : self.graph.by_name[name].size]
+        return self._by_channel(name, frames.float())
+
+    def _in_memory(self, name: str, values: Tensor) -> Tensor:
+        by_channel = values.reshape(len(values), self.channels[name], -1)
+        return by_channel.transpose(1, 2).flatten(1).contiguous()
+
+    def _reach(self, name: str, gradient: Tensor, variable: str = "signal") -> None:
+        """It takes over a gradient of the first frames, which is in PyTorch's order."""
+        gradient, key = self._in_memory(name, gradient), (name, variable)
+        if key in self.reached:
+            self.reached[key][: len(gradient)] += gradient
+        else:
+            lacking = self.samples * self.machine.steps - len(gradient)
+            self.reached[key] = (
+                functional.pad(gradient, (0, 0, 0, lacking)) if lacking else gradient
+            )
+
+    def _taken(self, node: Sum | Population | State | Max, variable: str = "signal") -> Tensor:
+        found = self.reached.pop((node.name, variable), None)
+        frames = self.samples * self.machine.steps * (variable == "signal")
+        return torch.zeros(frames, node.size, dtype=torch.float32) if found is None else found
+
+    def _neurons(self, node: Population) -> Tensor:
+        """The gradient of their synaptic input."""
+        gradient, of_u, of_v = (self._taken(node, each) for each in ("signal", "u", "v"))
+        threshold = np.zeros(1) if node.threshold is None else node.threshold
+        slope = (node.threshold is not None) / np.maximum(np.abs(threshold), STATE_UNIT)
+        rows = node.alpha / DECAY_ONE, node.beta / DECAY_ONE, threshold, slope
+        constants = np.stack([spread(row, node.size) for row in rows], dtype=np.float32)
+        refractory = node.reset is Reset.ZERO_REFRACTORY
+        cuts = node.reset is Reset.ZERO, refractory, refractory or node.reset is Reset.ZERO_DELAYED
+        frames = self._frames(node.name)
+        arguments = (
+            self.machine.buffers.traces[node.name, "w"].reshape(frames.shape),
+            frames,
+            np.ascontiguousarray(in_memory_order(constants, self.channels[node.name])),
+            np.array(cuts, np.float32),
+            np.zeros((2, self.samples, node.size), np.float32),
+            *(each.numpy() for each in (of_u, of_v, gradient)),
+        )
+        loops = [(p.delay, _to_source(p)) for p in node.inputs if p.source == node.name]
+        if not loops:
+            _through_neurons(0, self.machine.steps, *arguments)
+        by_step = gradient.unflatten(0, (-1, self.samples))
+        for step in reversed(range(self.machine.steps if loops else 0)):
+            _through_neurons(step, step + 1, *arguments)
+            for delay, to_source in loops:
+                if step >= delay:
+                    back = to_source(self._by_channel(node.name, by_step[step]))
+                    by_step[step - delay] += self._in_memory(node.name, back)
+        return gradient
+
+    def _to_weights(self, projection: Projection, gradient: Tensor) -> Tensor:
+        synapses, name, gain = projection.synapses, projection.source, 2.0**projection.exponent
+        if isinstance(synapses, Conv):
+            x, window = self._signal(name)[: len(gradient)], synapses.window
+            x, gradient = _padded(x, window, 0), gradient.reshape(-1, *synapses.out_image)
+            geometry = window.stride, 0, window.dilation, synapses.groups
+            found = torch.nn.grad.conv2d_weight(x, synapses.weight.shape, gradient, *geometry)
+            return found.mul_(gain)
+        frames, gradient = self._frames(name)[: len(gradient)], gradient.flatten(1) * gain
+        if np.count_nonzero(frames) > SPARSE * frames.size:
+            return (self._signal(name)[: len(gradient)].flatten(1).T @ gradient).T
+        found = torch.zeros(synapses.size_in, synapses.size_out, dtype=torch.float32)
+        rows = in_memory_order(np.arange(synapses.size_in), self.channels[name])
+        _add_for_events(frames, rows, gradient.contiguous().numpy(), found.numpy())
+        return found.T
+
+
+def _to_source(projection: Projection) -> Callable[[Tensor], Tensor]:
+    """The transposed map."""
+    synapses = projection.synapses
+    weight = torch.from_numpy(synapses.weight.astype(np.float32)).mul_(2.0**projection.exponent)
+
+    def transposed(gradient: Tensor) -> Tensor:
+        if isinstance(synapses, Dense):
+            return gradient.flatten(1) @ weight
+        if isinstance(synapses, OneToOne):
+            return gradient * weight.reshape(gradient.shape[1:])
+        if isinstance(synapses, Conv):
+            window, image = synapses.window, gradient.reshape(-1, *synapses.out_image)
+            geometry = window.stride, 0, 0, synapses.groups, window.dilation
+            return _padded(functional.conv_transpose2d(image, weight, None, *geometry), window)
+        terms = gradient.flatten(1)[:, torch.from_numpy(synapses.rows).long()] * weight
+        found = terms.new_zeros(len(terms), synapses.size_in)
+        return found.index_add_(1, torch.from_numpy(synapses.columns).long(), terms)
+
+    return transposed
+
+
+def _padded(x: Tensor, window: Window, fill: float | None = None) -> Tensor:
+    """The image with its padding; or without a `fill`, a padded image without it."""
+    (top, left), (bottom, right) = window.padding, window.padding_after
+    edges = [left, right, top, bottom]
+    if fill is None:
+        return functional.pad(x, [-edge for edge in edges])
+    return functional.pad(x.reshape(-1, *window.image), edges, value=fill)
+
+
+def _to_maxima(x: Tensor, window: Window, gradient: Tensor) -> Tensor:
+    with torch.enable_grad():
+        image = _padded(x, window, -np.inf).requires_grad_()
+        pooled = functional.max_pool2d(image, window.kernel, window.stride, 0, window.dilation)
+    return _padded(torch.autograd.grad(pooled, image, gradient.reshape(pooled.shape))[0], window)
+
+
+@kernel
+def _through_neurons(
+    start: int,
+    stop: int,
+    membranes: Array,
+    spikes: Array,
+    constants: Array,
+    cuts: Array,
+    carried: Array,
+    of_u: Array,
+    of_v: Array,
+    gradient: Array,
+) -> None:
+    """Turn the `gradient` of the spikes into that of the synaptic input, from `stop` to `start`.
+
+    `cuts` says whether a spike cuts off the membrane that it resets, the next step's current, and
+    the next step's leak. As in snnTorch, a reset passes no gradient to its spike, and the
+    surrogate is the arctangent.
+    """
+    alpha, beta, threshold, slope = constants[0], constants[1], constants[2], constants[3]
+    one, samples = np.float32(1), carried.shape[1]
+    for frame in range(stop * samples - 1, start * samples - 1, -1):
+        u, v = carried[0, frame % samples], carried[1, frame % samples]
+        for neuron in range(len(u) if len(of_u) else 0):
+            u[neuron] += of_u[frame, neuron]
+        for neuron in range(len(v) if len(of_v) else 0):
+            v[neuron] += of_v[frame, neuron]
+        w, fired, own = membranes[frame], spikes[frame], gradient[frame]
+        before, has_past = spikes[max(frame - samples, 0)], np.float32(frame >= samples)
+        of_reset, of_current, of_leak = cuts[0], cuts[1] * has_past, cuts[2] * has_past
+        for n in range(len(own)):
+            distance = np.float32(pi) * (np.float32(w[n]) - threshold[n]) * slope[n]
+            of_w = v[n] * (one - of_reset * fired[n]) + own[n] * slope[n] / (one + distance**2)
+            total = u[n] + of_w * (one - of_current * before[n])
+            u[n], v[n] = total * alpha[n], of_w * beta[n] * (one - of_leak * before[n])
+            own[n] = total * np.float32(STATE_UNIT)
+
+
+@kernel
+def _add_for_events(x: Array, rows: Array, gradient: Array, total: Array) -> None:
+    for frame in range(len(x)):
+        own = gradient[frame]
+        for base in range(0, x.shape[1], WORD):
+            events = bits(load(x[frame], base, WORD) != 0)
+            while events:
+                place = base + lowest_bit(events)
+                value, row = np.float32(x[frame, place]), total[rows[place]]
+                for output in range(len(row)):
+                    row[output] += value * own[output]
+                events &= events - 1
