@@ -24,7 +24,7 @@ class Cameras:
 
 
 CLEAN = Cameras((0.12, 0.3), 0.4, 3)
-ATIS_LIKE = Cameras((0.12, 0.35), 1.5, 8)
+ATIS_LIKE = Cameras((0.06, 0.2), 0.8, 8)  # its frames are about as full as N-Caltech101's
 
 
 @dataclass(frozen=True)
