@@ -48,7 +48,7 @@ def save_model(model: nn.Module, recipe: Recipe, path: PathLike) -> None:
 
 
 def load_model(name: PathLike) -> tuple[nn.Module, Recipe]:
-    """The shipped "regressor" or "localizer", or a file that `neurodeploy train` wrote."""
+    """One that is shipped, by its name, or a file that `neurodeploy train` wrote."""
     path = SHIPPED / f"{name}.safetensors" if name in SHIPPED_NAMES else name
     with reading(path, "a trained model"), safetensors.safe_open(path, "pt") as file:
         if "recipe" not in (file.metadata() or {}):

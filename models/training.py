@@ -168,7 +168,8 @@ def baseline(recipe: Recipe) -> float:
 
 
 def _score_of_mean(recipe: Recipe, samples: Samples, held_out: Samples) -> float:
-    known = np.stack([samples[index][1] for index in range(min(len(samples), 500))])
+    plain = samples.image or samples.__getitem__  # without the crops
+    known = np.stack([plain(index)[1] for index in range(min(len(samples), 500))])
     y = np.stack([label for _, label in held_out])
     mean = np.broadcast_to(known.reshape(-1, y.shape[-1]).mean(axis=0), y.shape)
     metric = METRICS[recipe.metric]
