@@ -107,8 +107,13 @@ class Step:
         image, pads = self.op("Reshape", x, [-1, *window.image]), padding(window)
         if any(pads):  # MaxPool's own padding must be smaller than its kernel
             image = self.op("Pad", image, [0, 0, *pads[:2], 0, 0, *pads[2:]], -(2.0**31))
-        geometry = {"strides": window.stride, "dilations": window.dilation}
-        pooled = self.op("MaxPool", image, kernel_shape=window.kernel, **geometry)
+        pooled = self.op(
+            "MaxPool",
+            image,
+            kernel_shape=window.kernel,
+            strides=window.stride,
+            dilations=window.dilation,
+        )
         return flattened(self.build, pooled, window)
 
     def _leak(self, x: Value, kept: Array, size: int) -> Value:

@@ -61,7 +61,9 @@ def weights(*shape, peak=127, seed=0):
     return np.random.default_rng(seed).integers(-peak - 1, peak + 1, shape).astype(np.int16)
 
 
-@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.parametrize(
+    "seed", [pytest.param(each, marks=[pytest.mark.slow] * (each > 3)) for each in range(18)]
+)
 def test_a_random_graph(seed, tmp_path):
     tool = list(TOOLS)[seed % 3]
     assert_same(*random_program(seed), tmp_path, tool, *["-DND_PORTABLE"] * (seed % 4 == 3))

@@ -55,6 +55,7 @@ def dense():
     return nd.compile(lively(model), torch.zeros(1, 2, 6, 8), bin="1ms", sensor="16x12")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [

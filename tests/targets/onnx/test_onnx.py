@@ -14,7 +14,9 @@ from neurodeploy.targets.onnx import export
 from neurodeploy.targets.onnx.export import OnnxRunner, to_onnx
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize(
+    "seed", [pytest.param(each, marks=[pytest.mark.slow] * (each >= 30)) for each in range(120)]
+)
 def test_onnx_runtime_equals_the_reference(seed, monkeypatch):
     graph, x = random_program(seed, wide=8)
     if seed % 2:  # so that the samples and the frames come in several groups, not all full
