@@ -1,7 +1,6 @@
 """The whole route for both reference models: snnTorch, NIR, fixed point, Lava, C and a stream."""
 
 import logging
-import sys
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +18,7 @@ from neurodeploy.models.training import baseline
 from neurodeploy.program import Program
 from neurodeploy.streaming.pacing import Runner
 from neurodeploy.targets.c.session import find_compiler
+from neurodeploy.targets.lava.environment import can_run
 
 SAMPLES = {"regressor": 64, "localizer": 500}
 CALIBRATION = {"regressor": 32, "localizer": 128}
@@ -51,7 +51,7 @@ def demo(out: PathLike) -> list[Demonstrated]:
         with writing(folder / f"{name}-test.npz") as partial:
             np.savez_compressed(partial, x=x, y=y)
         log.info("The %s: validating", name)
-        lava: Any = {"backend": "lava", "backend_samples": 2} if sys.platform != "win32" else {}
+        lava: Any = {"backend": "lava", "backend_samples": 2} if can_run() else {}
         result = validate(program, x, y, **lava)
         events = _recording(program, name)
         with writing(folder / f"{name}-events.npy") as partial:
