@@ -1,6 +1,7 @@
 """Small seeded recordings, and a plain way to bin them."""
 
 import logging
+import signal
 import socket
 import struct
 from contextlib import contextmanager
@@ -52,3 +53,8 @@ def sending(packets):
         yield
     finally:
         log.removeFilter(send)
+
+
+def heed_ctrl_c():
+    """For Popen's preexec_fn: under a background job, a child would ignore the signal."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -8,6 +8,7 @@ import nir
 import numpy as np
 import pytest
 import torch
+from recordings import random_events
 from snn_models import leaky
 from torch import nn
 
@@ -66,6 +67,7 @@ def contents():
     [
         *(f"export small.ndp --format {name} -o out" for name in backends.names("export")),
         "compile small.nir -o out",
+        "stream tracker.ndp events.npy -o out",
         "simulate net.ndp data.npz -o out",
         "finetune net.ndp data.npz --epochs 1 --limit 4 -o out",
         "validate net.ndp data.npz --tolerance 9 --report out",
@@ -78,6 +80,7 @@ def test_a_full_disk_leaves_earlier_files_whole(cli, files, line):
     small = nd.compile(model, torch.zeros(1, 3), target="loihi2-stock")
     small.save("small.ndp")
     small.export("nir", "small.nir")
+    np.save("events.npy", random_events())
     cli(line)
     earlier = contents()
     with full_disk():

@@ -39,6 +39,7 @@ def simulate(
     from neurodeploy.program import data_for, load
     from neurodeploy.reporting.tables import counted, facts
     from neurodeploy.sim.trace import Overflows
+    from neurodeploy.support.progress import progress
 
     check_output(out, net, data)
     program = load(net)
@@ -48,7 +49,7 @@ def simulate(
         samples = samples.part(samples.indices[:limit])
     samples = samples.limited(limit)
     results, overflows, steps = [], Overflows(), 0
-    with samples.locating(program.graph.input):
+    with progress("Simulating"), samples.locating(program.graph.input):
         for x, _ in samples.batches():
             result = program.run_batch(x, backend, threads)
             overflows.add(result.overflows)

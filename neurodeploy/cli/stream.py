@@ -1,5 +1,6 @@
 """neurodeploy stream"""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -36,6 +37,9 @@ def stream(
     jsonl: Annotated[
         bool, Option("--jsonl", help="JSON lines, as an output named .jsonl also gives.")
     ] = False,
+    pixels: Annotated[
+        bool, Option("--pixels", help="Give a point or a box in the sensor's pixels, not 0 to 1.")
+    ] = False,
     render: Annotated[
         Path | None, Option(metavar="FILE.gif", help="Draw the events and the prediction.")
     ] = None,
@@ -52,24 +56,30 @@ def stream(
     from neurodeploy.program import load
     from neurodeploy.reporting.film import Film
     from neurodeploy.reporting.stream_tables import about_udp, streamed
+    from neurodeploy.streaming.columns import Columns
     from neurodeploy.streaming.pacing import Runner
     from neurodeploy.streaming.readout_file import ReadoutFile
+    from neurodeploy.support.progress import progress
 
     for path in out, render:
         check_output(path, net, source)
     if live := is_live(source):
         taken_options({"realtime": realtime}, (), "a live source")
     program, title = load(net), "Streamed"
+    columns = Columns(program, pixels)
     with (
         program.stream(backend, live=live, allow_overflow=allow_overflow) as running,
-        ReadoutFile(out, program.graph, jsonl) as file,
+        ReadoutFile(out, columns, jsonl, watched=live or realtime) as file,
+        progress("Rows") if out else nullcontext(None) as advance,  # or else the rows show
     ):
         runner = Runner(running, realtime)
         film = Film(running) if render else None
         runner.on_frames = film.add_frames if film else None
         try:
             for readouts in runner.run(open_source(source, options, running.losses, idle).chunks):
-                file.write(readouts)
+                file.write(readouts, running.sensor_in_use)
+                if advance:
+                    advance(len(readouts.t_us))
                 if film:
                     film.add_readouts(readouts)
             file.append("")

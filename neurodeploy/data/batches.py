@@ -17,6 +17,7 @@ from neurodeploy.events.arrays import Size
 from neurodeploy.events.binning import Tally
 from neurodeploy.ir import Array, Input
 from neurodeploy.sim.trace import Misfit, encode
+from neurodeploy.support.progress import progress, track
 
 BATCH_BYTES = 2**25
 Batch = tuple[Array, Array | None]
@@ -52,7 +53,7 @@ class Data:
         kept = {key: getattr(self, key) for key in ("indices", "tally_before", "metric", "remarks")}
         return _carried, (pairs, self.intake, names), kept
 
-    def limited(self, limit: int | None, spread: bool = True) -> Data:
+    def limited(self, limit: int | None) -> Data:
         """So many samples from all over the set, the same ones each time."""
         return self.part(scattered(self.indices, limit))
 
@@ -81,6 +82,12 @@ class Data:
 
     def batches(self) -> Iterator[Batch]:
         """In order. A batch ends where the length changes, so that no sample is padded."""
+        with progress("Samples", len(self)) as advance:
+            for x, y in self._batches():
+                yield x, y
+                advance(len(x))
+
+    def _batches(self) -> Iterator[Batch]:
         self.tally = replace(self.tally_before)
         pairs: list[Pair] = []
         for x, y in map(self.sample, self.indices):
@@ -93,7 +100,7 @@ class Data:
     def groups(self) -> list[Batch]:
         """All at once, for a few samples: one batch for each length."""
         by_length: dict[int, list[Pair]] = {}
-        for x, y in map(self.sample, self.indices):
+        for x, y in map(self.sample, track(self.indices, "Reading samples")):
             by_length.setdefault(len(x), []).append((x, y))
         return [_stacked(pairs) for pairs in by_length.values()]
 
@@ -139,11 +146,11 @@ class ArrayData(Data):
         super().__init__(len(x), lambda index: (x[index], None if y is None else y[index]), intake)
         self.x, self.y, self.is_array = x, y, True
 
-    def batches(self) -> Iterator[Batch]:
+    def _batches(self) -> Iterator[Batch]:
         intake, indices = self.intake, self.indices
         changed = intake.settings.coding or intake.corrupt_frames or intake.corrupt_image
         if changed or intake.cut_to or not isinstance(indices, range):
-            yield from super().batches()
+            yield from super()._batches()
             return
         size = max(BATCH_BYTES // max(self.x[0].nbytes, 1), 2)
         for start in range(indices.start, indices.stop, size):

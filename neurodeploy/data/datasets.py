@@ -15,6 +15,7 @@ from neurodeploy.data.settings import as_numbers
 from neurodeploy.data.usercode import users_code
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.events.arrays import Size, with_sensor
+from neurodeploy.support.progress import track
 
 INPUT_KEYS = ("x", "input", "inputs", "data", "events", "frames", "spikes", "image")
 LABEL_KEYS = ("y", "label", "labels", "target", "targets")
@@ -101,4 +102,5 @@ class Meaning:
         is_changed = any(getattr(whole, key, None) for key in ("target_transform", "transforms"))
         if len(listed) and isinstance(listed[0], str) and not is_changed:
             return listed
-        return (as_pair(whole[i])[1] for i in range(len(whole) if is_indexed(whole) else 0))
+        indices = range(len(whole) if is_indexed(whole) else 0)
+        return (as_pair(whole[index])[1] for index in track(indices, "Finding the classes"))

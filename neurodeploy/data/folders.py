@@ -7,7 +7,7 @@ from typing import Any
 
 from neurodeploy.data import images
 from neurodeploy.data.batches import Data
-from neurodeploy.data.classes import numbered
+from neurodeploy.data.classes import is_number, numbered
 from neurodeploy.data.intake import EventFile, Intake
 from neurodeploy.data.labels import is_labels_file
 from neurodeploy.errors import NeurodeployError
@@ -42,9 +42,12 @@ def from_folder(folder: Path, intake: Intake) -> Data:
         inner = [path for path in _listed(folder) if path.is_dir()]
         if len(inner) == 1 and not samples(folder) and not samples(inner[0]):
             return from_folder(inner[0], intake)  # such as Train/
-        numbers = numbered((each.name for each in inner), remarks)
-        for each in sorted(inner, key=lambda each: numbers[each.name]):
-            found += [(path, numbers[each.name]) for path in samples(each)]
+        classes = {each.name: samples(each) for each in inner}
+        filled = [name for name, paths in classes.items() if paths]
+        # An empty folder keeps its place among names, but beside numbers it is no class.
+        numbers = numbered(filled if all(map(is_number, filled)) else classes, remarks)
+        for name in sorted(filled, key=numbers.__getitem__):
+            found += [(path, numbers[name]) for path in classes[name]]
     if not found:
         found, remarks = [(path, None) for path in samples(folder)], []
     if not found:

@@ -13,7 +13,7 @@ import numpy as np
 
 from neurodeploy.data import images
 from neurodeploy.data.codings import encode_image
-from neurodeploy.data.settings import Settings, as_numbers, as_samples, same_shape
+from neurodeploy.data.settings import Settings, as_numbers, as_samples, flat_shape, same_shape
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.events.arrays import Packer, ReadOptions, as_events
 from neurodeploy.events.binning import Binning, Tally
@@ -71,9 +71,12 @@ class Intake:
         """A flat input has one too, if the program was compiled with --frame."""
         return self.settings.binning.frame if self.settings.binning else self.shape
 
+    def flat(self, shape: Shape) -> Shape:
+        return flat_shape(tuple(shape), self.shape, self.settings)
+
     def is_still(self, shape: Shape) -> bool:
         """Whether this is the shape of one image, to which the program gives the steps."""
-        takes = self.settings.coding or self.settings.static
+        takes, shape = self.settings.coding or self.settings.static, self.flat(shape)
         return bool(takes) and len(shape) <= len(self.shape) and same_shape(shape, self.shape)
 
     def samples(self, x: Any) -> Array:
@@ -89,7 +92,8 @@ class Intake:
             return
         as_samples(np.broadcast_to(np.uint8(0), x.shape), self.shape, self.settings)
         steps, samples = self.settings.time_first or (None, None)
-        if (len(x) == steps or x.shape[1] == samples) and x.shape[1] != steps:
+        like = len(x) == steps, x.shape[1] == samples
+        if all(like) or (any(like) and x.shape[1] != steps):
             log.warning(
                 f"The input of shape {x.shape} is taken as {len(x)} samples of {x.shape[1]} steps, "
                 "though the module's example had time first. Arrays are always (samples, steps, "

@@ -1,5 +1,6 @@
 """The samples that a labels file names. `train` and every other command take them from here."""
 
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from neurodeploy.errors import NeurodeployError
 from neurodeploy.events.arrays import Size, with_sensor
 from neurodeploy.events.reading import open_recording, options_for, read_recording
 from neurodeploy.ir import Array
+from neurodeploy.support.progress import track
 
 MARGIN = 0.05  # of the width or height: an object may be labelled as it leaves the picture
 Files = dict[Path, list[Row]]
@@ -34,7 +36,8 @@ def from_labels(labels: Labels, intake: Intake, split: str, insist: bool = False
     if labels.metric == "accuracy":
         data = _classes(labels, files, intake)
     else:
-        sizes = [_size(given, intake) for given in as_given(list(files), intake)]
+        opened = track(as_given(list(files), intake), "Opening the labelled files")
+        sizes = [_size(given, intake) for given in opened]
         for rows, size in zip(files.values(), sizes, strict=True):
             _check_inside(labels, rows, size)
         _check_pixels(labels, [row for rows in files.values() for row in rows])
@@ -71,12 +74,25 @@ def _only_rows(labels: Labels, files: Files) -> list[Row]:
 
 
 def _classes(labels: Labels, files: Files, intake: Intake) -> Data:
+    _check_spelling(labels)
     remarks = list[str]()
     numbers = numbered((rows[0].values[0] for rows in labels.rows.values()), remarks)
     ys = [numbers[row.values[0]] for row in _only_rows(labels, files)]
     data = from_files(list(files), ys, intake)
     data.remarks = remarks
     return data
+
+
+def _check_spelling(labels: Labels) -> None:
+    """A slip such as Cat for cat would add a class, and so change the others' numbers."""
+    firsts: dict[str, Row] = {}
+    for row, *_ in labels.rows.values():
+        plain = unicodedata.normalize("NFKC", name := row.values[0]).rstrip(".")
+        first = firsts.setdefault(plain.casefold() if len(plain) > 1 else plain, row)
+        if first.values != row.values:
+            raise labels.refusal(
+                row, f"'{name}' is '{first.values[0]}' in line {first.line}. Spell it in one way."
+            )
 
 
 def _boxes(labels: Labels, files: Files, sizes: list[Size], intake: Intake) -> Data:
@@ -105,7 +121,8 @@ def _windows(
         )
     spool, names, cutter = Spool(), [], tracks.Cutter(labels, bin_us, steps, split)
     options = options_for(list(files), intake.options)
-    for (path, rows), size, own in zip(files.items(), sizes, options, strict=True):
+    recordings = track(files.items(), "Cutting recordings into windows")
+    for (path, rows), size, own in zip(recordings, sizes, options, strict=True):
         events = with_sensor(read_recording(path, own), size)
         for excerpt, places in cutter.windows(path, events, rows):
             y = (places / size).astype(np.float32)

@@ -3,12 +3,14 @@
 import math
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from neurodeploy.errors import NeurodeployError
-from neurodeploy.events.delimited import cells, is_ambiguous, is_comment, number
+from neurodeploy.events.delimited import cells, decimal_mark, is_comment, number, number_with
 from neurodeploy.files import reading
 
 COLUMNS = {  # beside `file`, by the metric that judges them
@@ -16,10 +18,12 @@ COLUMNS = {  # beside `file`, by the metric that judges them
     "miou": ("xmin", "ymin", "xmax", "ymax"),
     "accuracy": ("label",),
 }
+OTHER_NAMES = {"filename": "file", "filepath": "file", "class": "label"}
 SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")
 SEPARATORS = (";", "\t", "|", ",", None)
 HEAD_BYTES = 2**14  # in which the header lies
+_QUOTED = re.compile(r'(?<![^\n;\t|,])"[^"]*(?:""[^"]*)*"(?![^\n;\t|,])')
 
 
 class Row(NamedTuple):
@@ -63,35 +67,64 @@ def is_labels_file(path: Path) -> bool:
 def read_labels(path: Path, metric: str | None = None) -> Labels:
     """`metric` chooses, where the table has the columns of several kinds of label."""
     with reading(path, "a CSV of labels in UTF-8"):
-        lines = path.read_text("utf-8-sig").split("\n")
+        whole = path.read_text("utf-8-sig")
+    # A quoted cell may have several lines. As \r they stay in their row, and can be counted.
+    lines = _QUOTED.sub(lambda cell: cell[0].replace("\n", "\r"), whole).split("\n")
     first, separator, metric = _header(path, lines, metric)
-    names, keys = _names(lines[first], separator), COLUMNS[metric]
-    labels = Labels(path, metric, {})
-    for line, text in enumerate(lines[first + 1 :], first + 2):
-        row = cells(text, separator)
-        if not any(row) or is_comment(text) or _names(text, separator) == names:
-            continue
-        found = dict.fromkeys(names, "") | dict(zip(names, row, strict=False))
-        texts = [found[_bare(key)] for key in keys]
-        if not labels.rows and metric != "accuracy" and not re.search(r"\d", text):
+    names, labels = _names(lines[first], separator), Labels(path, metric, {})
+    places = [names.index(_bare(key)) for key in COLUMNS[metric]]
+
+    def rows() -> Iterator[tuple[int, list[str]]]:
+        numbers = accumulate((1 + text.count("\r") for text in lines), initial=1)
+        for line, text in islice(zip(numbers, lines, strict=False), first + 1, None):
+            row = cells(text, separator)
+            is_header = "file" in text.lower() and _names(text, separator) == names
+            if any(row) and not is_comment(text) and not is_header:
+                yield line, row + [""] * (len(names) - len(row))
+
+    decimal = next(filter(None, (decimal_mark(row[i]) for _, row in rows() for i in places)), None)
+    for line, row in rows():
+        if not labels.rows and metric != "accuracy" and not re.search(r"\d", "".join(row)):
             continue  # a row of units, or the rule under a header
-        values = tuple(texts if metric == "accuracy" else map(_finite, texts))
-        parsed = Row(line, values, SPLITS.get(found.get("split", "").lower()))
-        if not found["file"] or None in values or "" in values:
-            raise labels.refusal(parsed, f"'{text[:60]}' lacks its file, or its {', '.join(keys)}.")
-        if any(map(_is_unclear, keys, texts)) or any(row[len(names) :]):
-            raise labels.refusal(
-                parsed,
-                f"a mark in '{text[:60]}' may stand for thousands or a fraction. Save with "
-                "decimal points, and without thousands marks.",
-            )
-        if "split" in found and not parsed.split:
-            raise labels.refusal(parsed, f"split is '{found['split']}'. Write train, val or test.")
-        name = os.path.normpath(found["file"].replace("\\", "/"))
-        labels.rows.setdefault(name, []).append(parsed)
+        try:
+            name, values, split = _parsed(row, names, COLUMNS[metric], decimal)
+        except ValueError as error:
+            raise NeurodeployError(f"{path}, line {line}: {error}") from None
+        labels.rows.setdefault(name, []).append(Row(line, values, split))
     if not labels.rows:
         raise NeurodeployError(f"{path} has no rows under its header.")
     return labels
+
+
+def _parsed(
+    row: list[str], names: list[str], keys: tuple[str, ...], decimal: str | None
+) -> tuple[str, tuple[Any, ...], str | None]:
+    """A row's file, values and split."""
+    found = dict(zip(names, row, strict=False))
+    if lacking := [key for key in ("file", *keys) if not found[_bare(key)]]:
+        raise ValueError(f"the row lacks its {lacking[0]}. Fill it in, or remove the row.")
+    if any(row[len(names) :]):
+        raise ValueError("the row has more cells than the header. Quote any that holds a comma.")
+    split = SPLITS.get(found.get("split", "").lower())
+    if "split" in found and not split:
+        raise ValueError(f"split is '{found['split'][:60]}'. Write train, val or test.")
+    values = tuple(_value(key, found[_bare(key)], decimal) for key in keys)
+    return os.path.normpath(found["file"].replace("\\", "/")), values, split
+
+
+def _value(key: str, cell: str, decimal: str | None) -> float | str:
+    if key == "label":
+        return cell
+    is_fraction = key != "t_us" and "," not in cell  # 300.125 is no number of pixels otherwise
+    value = number_with(cell, decimal or ("." if is_fraction else None))
+    if value is None and number(cell) is not None:
+        raise ValueError(
+            f"the mark in '{cell}' may stand for thousands or a fraction. Save with decimal "
+            "points, and without thousands marks."
+        )
+    if value is None or not math.isfinite(value):
+        raise ValueError(f"{key} is '{cell[:60]}'. Give a number, or remove the row.")
+    return value
 
 
 def _header(path: Path, lines: list[str], preferred: str | None) -> tuple[int, str | None, str]:
@@ -108,17 +141,10 @@ def _header(path: Path, lines: list[str], preferred: str | None) -> tuple[int, s
 
 
 def _names(line: str, separator: str | None) -> list[str]:
-    return [_bare(name) for name in cells(line, separator)]
+    names = [_bare(name) for name in cells(line, separator)]
+    others = {other: name for other, name in OTHER_NAMES.items() if name not in names}
+    return [others.get(name, name) for name in names]
 
 
 def _bare(name: str) -> str:
     return "".join(filter(str.isalnum, name.casefold().replace("\u03bc", "u")))
-
-
-def _finite(cell: str) -> float | None:
-    value = number(cell)
-    return value if value is not None and math.isfinite(value) else None
-
-
-def _is_unclear(key: str, cell: str) -> bool:
-    return is_ambiguous(cell) and ("," in cell or key == "t_us")

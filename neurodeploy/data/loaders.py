@@ -16,6 +16,7 @@ from neurodeploy.data.settings import same_shape
 from neurodeploy.data.spool import Spool
 from neurodeploy.data.usercode import users_code
 from neurodeploy.errors import NeurodeployError
+from neurodeploy.support.progress import track
 
 MAX_SAMPLES = 10**6  # of an iterable, which may have no end
 Axes = tuple[int, int]  # along which a batch's inputs and its labels hold the samples
@@ -84,7 +85,7 @@ class _Unread(Data):
         self.remarks = self._read(None).remarks
         return self._read(None).indices
 
-    def limited(self, limit: int | None, spread: bool = True) -> Data:
+    def limited(self, limit: int | None) -> Data:
         if "indices" in vars(self):
             return super().limited(limit)
         return self._read(limit).with_intake(self.intake).limited(limit)
@@ -127,7 +128,7 @@ def is_batch(x: Any, y: Any, intake: Intake) -> bool:
     if not shape or intake.is_still(shape):
         return False
     if not intake.is_still(shape[1:]):
-        return len(shape) > 2 and not same_shape(shape[1:], intake.shape)
+        return len(shape) > 2 and not same_shape(intake.flat(shape)[1:], intake.shape)
     if len(shape) > len(intake.shape) and _shape(y)[:1] == shape[:1] == (intake.settings.steps,):
         raise _ambiguous(x, y)  # images, or the frames of one
     return shape[0] != intake.settings.steps if y is None else _shape(y)[:1] == shape[:1]
@@ -194,7 +195,7 @@ def _seeded() -> Iterator[None]:
 def _spooled(pairs: Iterable[Pair], meaning: Meaning) -> Data:
     spool = Spool()
     with users_code(meaning.place):
-        for x, y in pairs:
+        for x, y in track(pairs, "Reading samples"):
             if len(spool) == MAX_SAMPLES:
                 raise NeurodeployError(
                     f"{meaning.place} gives over {MAX_SAMPLES:,} samples, and may never end. Take "

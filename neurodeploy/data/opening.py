@@ -25,6 +25,8 @@ def open_data(source: Any, intake: Intake, y: Any = None, split: str = "test") -
     """Any DATA. Of a labels file with the column `split`, only that part."""
     place = str(source) if is_reference(source) else "The data set"
     source = load_object(place) if is_reference(source) else source
+    if y is None and _is_x_and_y(source, intake):
+        source, y = datasets.as_pair(source)
     if isinstance(source, list | tuple) and source and hasattr(source[0], "shape"):
         if y is not None or not loaders.is_batch(source[0], None, intake):
             return _from_list(source, y, intake)
@@ -38,13 +40,23 @@ def open_data(source: Any, intake: Intake, y: Any = None, split: str = "test") -
         return _from_path(as_path(source), intake, split)
     if is_events(source):
         return _one_recording(source, intake, "The recording")
-    if isinstance(source, Mapping) and "x" in source:
-        return arrays.from_array(source["x"], source.get("y"), intake)
     if (torch := sys.modules.get("torch")) and isinstance(source, torch.utils.data.DataLoader):
         return loaders.from_loader(source, intake, place)
     if datasets.is_indexed(source) and not isinstance(source, list | tuple):
         return datasets.from_dataset(source, intake, place)
     return loaders.from_iterable(source, intake, place)
+
+
+def _is_x_and_y(source: Any, intake: Intake) -> bool:
+    """All the samples and all their labels, as in one batch of a DataLoader."""
+    if isinstance(source, Mapping):
+        return any(key in source for key in datasets.INPUT_KEYS)
+    if not isinstance(source, list | tuple) or len(source) != 2:
+        return False
+    x, y = source
+    if not hasattr(x, "shape") or getattr(y, "ndim", 1) == x.ndim:  # two samples, or two batches
+        return False
+    return loaders.is_batch(x, y, intake)
 
 
 def _is_array(source: Any) -> bool:

@@ -123,16 +123,29 @@ def same_shape(one: Shape, other: Shape) -> bool:
     return [n for n in one if n != 1] == [n for n in other if n != 1]
 
 
+def flat_shape(given: Shape, shape: Shape, settings: Settings) -> Shape:
+    """With its last axes as one, if they are the frame that a flat input stands for."""
+    if settings.binning and len(shape) == 1 and given[-1:] != shape:
+        for frame in settings.binning.frame, settings.binning.frame[1:]:
+            if given[-len(frame) :] == frame and prod(frame) == shape[0]:
+                return (*given[: -len(frame)], *shape)
+    return given
+
+
 def as_samples(x: Any, shape: Shape, settings: Settings) -> Array:
     """(samples, steps, size), from (samples, steps, *shape)."""
     x = as_numbers(x, "The input")
+    x = x.reshape(flat_shape(x.shape, shape, settings))
     if settings.static and x.ndim == 1 + len(shape) and same_shape(x.shape[1:], shape):
         x = np.broadcast_to(x[:, None], (len(x), settings.steps or 1, *x.shape[1:]))
     if x.ndim < 3 or not same_shape(x.shape[2:], shape) or not x.size:
         wanted = ", ".join(map(str, shape))
+        remedy = "Check the order of the axes."
+        if x.ndim > 3 and shape in ((prod(x.shape[-2:]),), (prod(x.shape[-3:]),)):
+            remedy = f"Flatten it, or compile with --frame {x.shape[-1]}x{x.shape[-2]}."
         raise NeurodeployError(
             f"The input has shape {x.shape}, but the program takes (samples, steps, {wanted}), "
-            "with at least one sample and step. Check the order of the axes."
+            f"with at least one sample and step. {remedy}"
         )
     if settings.fixed_steps and x.shape[1] != settings.steps:
         raise NeurodeployError(

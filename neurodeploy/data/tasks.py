@@ -1,6 +1,6 @@
 """What labels mean for an output (classes, boxes or values), and which output they judge."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -143,10 +143,14 @@ def output_label(graph: Graph, index: int) -> str:
 def pieces(batches: Iterable[tuple[Array, Any]], graph: Graph) -> Iterator[tuple[Array, Any]]:
     """Batches are cut to the input's size, and a small input may give a very large output."""
     values = sum(prod(output.shape) for output in graph.outputs)
-    for x, y in batches:
-        size = max(PIECE_VALUES // (values * x.shape[1]), 2)
-        for start in range(0, len(x), size):
-            yield x[start : start + size], None if y is None else y[start : start + size]
+    try:
+        for x, y in batches:
+            size = max(PIECE_VALUES // (values * x.shape[1]), 2)
+            for start in range(0, len(x), size):
+                yield x[start : start + size], None if y is None else y[start : start + size]
+    finally:
+        if isinstance(batches, Generator):  # a traceback may keep it, and its progress line, alive
+            batches.close()
 
 
 def choose_task(

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numba
 import numpy as np
 
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.events.arrays import EVENT, ReadOptions, Recording, joined
 from neurodeploy.events.binary import CHUNK, cut_off, records
 from neurodeploy.ir import Array
+from neurodeploy.support.jit import jit
 
 _ES_HEADER = struct.Struct("<15xBHH")  # after the name and version: the kind, width and height
 _DVS, _ATIS = 1, 2
@@ -58,7 +58,7 @@ def read_es(path: Path, options: ReadOptions) -> Recording:
     return Recording(chunks(), (width, height))
 
 
-@numba.njit(cache=True, nogil=True)
+@jit
 def _es(data: Array, kind: int, height: int, t_us: int, events: Array) -> tuple[int, int, int]:
     """Returns the bytes used, the events found, and the clock.
 

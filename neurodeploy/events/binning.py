@@ -5,15 +5,16 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any, Literal
 
-import numba
 import numpy as np
 
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.events.arrays import MAX_COORDINATE, MAX_TIME_US, Events, Size
 from neurodeploy.ir import Array, Shape
+from neurodeploy.support.jit import jit
 
 MAX_GAP_STEPS = 10**7  # a longer silence is a broken timestamp
 MAX_LATE_US = 10**6  # an event that is later than this shows a clock that has restarted
+MAX_LATE_BINS, FEW_LATE = 5, 32  # on average, unless so few events are late
 MAX_BYTES = 2**32  # of the frames of one recording
 
 
@@ -90,6 +91,8 @@ class Binning:
             used, _, late, lost = self.count(events, sensor, frames, (start, span, parts), 0)
             if self.binary or not lost:
                 break
+        if self.bin_us and (late or used < len(events)):
+            _check_order(events, self.bin_us)
         return frames.reshape(steps, *self.frame), Tally(len(events), late, len(events) - used)
 
     def count(
@@ -173,6 +176,8 @@ class Framer:
             used, step, late, full = self.binning.count(
                 events, sensor, self.frames, clock, 0, self.most
             )
+            if late and not self.most:
+                _check_order(events[:used], self.bin_us)
             if full and self.most and not self.binning.binary:
                 self.burst_events, self._has_burst = self.burst_events + full, True
             self.tally.events += used
@@ -204,6 +209,19 @@ class Framer:
             self.frames[1 : steps + 1] = 0
 
 
+def _check_order(events: Array, bin_us: int) -> None:
+    """Jitter moves an event by a bin or two. Unsorted events would all end up in the last bins."""
+    t = events["t"].astype(float)
+    late_us = np.maximum.accumulate(t) - t
+    too_late = late_us.mean() > max(MAX_LATE_BINS * bin_us, np.ptp(t) / 10)
+    if late_us.max() > MAX_LATE_US + bin_us or (too_late and np.count_nonzero(late_us) > FEW_LATE):
+        worst = late_us.argmax()
+        raise NeurodeployError(
+            f"The events are not in order of time, which falls from {t[:worst].max():.0f} to "
+            f"{t[worst]:.0f} us. Sort them, or split the recording where its clock restarts."
+        )
+
+
 def _first(events: Array) -> int:
     return _checked(events[0]["t"]) if len(events) else 0
 
@@ -214,7 +232,7 @@ def _checked(t_us: int) -> int:
     return int(t_us)
 
 
-@numba.njit(cache=True, nogil=True)
+@jit
 def _count(
     events: Array,
     sensor: Size,

@@ -9,8 +9,8 @@ import numpy as np
 from neurodeploy.errors import NeurodeployError, missing_extra, taken_options
 from neurodeploy.events.arrays import Columns, Packer, ReadOptions, Recording
 from neurodeploy.events.binary import CHUNK, cut_off, records
+from neurodeploy.events.column_order import infer_order, places_in
 from neurodeploy.events.names import field_of, match_fields, stated_size, unit_of
-from neurodeploy.events.order import infer_order, places_in
 from neurodeploy.files import hdf5_member, npy_header
 from neurodeploy.ir import Array
 

@@ -48,6 +48,19 @@ def number(cell: str) -> float | None:
         return None
 
 
+def number_with(cell: str, decimal: str | None) -> float | None:
+    """In a file with this decimal mark. If that is unknown, 1,234 is no number."""
+    if cell.isdecimal() and len(cell) < 20:
+        return int(cell)
+    if is_ambiguous(cell):
+        if not decimal:
+            return None
+        return number(cell) if decimal in cell else int(cell[:-4] + cell[-3:])
+    if decimal and cell.count(decimal) > 1:  # thousands, after all
+        return None
+    return number(cell)
+
+
 def decimal_mark(cell: str) -> str | None:
     """The decimal mark of whoever wrote this number, if it shows."""
     if is_ambiguous(cell) or number(cell) is None:

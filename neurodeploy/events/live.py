@@ -11,7 +11,7 @@ from neurodeploy.events.binning import MAX_GAP_STEPS
 from neurodeploy.ir import Array
 
 JUMP_US = 100_000  # a smaller step of the clock is an ordinary silence, or a late event
-MAX_WILD_EVENTS = 5041  # what one UDP packet can hold
+MAX_WILD_EVENTS, MAX_WILD_US = 5041, 1_000_000  # in one UDP packet; more confirm one another
 MAX_LAST_GAP_US = 10_000_000  # before a stream's last event, which nothing can confirm
 
 log = logging.getLogger(__name__)
@@ -78,7 +78,7 @@ class ClockGuard:
             follows = (
                 len(run) > 1 if self.now_us is None else abs(start_us - self.now_us) <= self.jump_us
             )
-            if follows or len(run) > MAX_WILD_EVENTS:
+            if follows or len(run) > MAX_WILD_EVENTS or run["t"][-1] - start_us > MAX_WILD_US:
                 yield from self._release(run, wild=False)
             else:
                 self.held = run.copy()  # the caller may use its array again

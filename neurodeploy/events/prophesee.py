@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numba
 import numpy as np
 
 from neurodeploy.errors import NeurodeployError
@@ -13,6 +12,7 @@ from neurodeploy.events.arrays import EVENT, MAX_COORDINATE, ReadOptions, Record
 from neurodeploy.events.binary import records, text_header, unwrapper
 from neurodeploy.events.names import stated_size
 from neurodeploy.ir import Array
+from neurodeploy.support.jit import jit
 
 UNKNOWN = -1  # the clock, until its high part has come. Events before that have no time.
 
@@ -57,14 +57,14 @@ def read_raw(path: Path, options: ReadOptions) -> Recording:
     return Recording(chunks(), stated_size(header))
 
 
-@numba.njit(cache=True, nogil=True)
+@jit
 def _unwrapped(high: Any, before: int, bits: int, least_fall: int) -> int:
     """A clock of so many bits has wrapped if it falls that far. Less is an event out of order."""
     high += max(before, 0) >> bits << bits
     return high + (1 << bits) if before - high >= least_fall else high
 
 
-@numba.njit(cache=True, nogil=True)
+@jit
 def _evt2(words: Array, state: Array, events: Array) -> int:
     """A word's top 4 bits give its kind: 0 and 1 are OFF and ON, and 8 is the clock's high part."""
     high, count = state[0], 0
@@ -82,7 +82,7 @@ def _evt2(words: Array, state: Array, events: Array) -> int:
     return count
 
 
-@numba.njit(cache=True, nogil=True)
+@jit
 def _evt3(words: Array, state: Array, events: Array) -> int:
     """A word's top 4 bits give its kind. Most set a part of the state, which events then share."""
     high, low, y, next_x, on = state[0], state[1], state[2], state[3], state[4]

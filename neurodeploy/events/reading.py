@@ -11,6 +11,7 @@ import numpy as np
 from neurodeploy.errors import NeurodeployError, taken_options
 from neurodeploy.events.arrays import EVENT, Events, ReadOptions, Recording, with_sensor
 from neurodeploy.files import PathLike, reading
+from neurodeploy.support.progress import progress
 
 MAX_EVENTS = 2**28  # in memory at once
 
@@ -40,7 +41,6 @@ FORMATS = {
     "text": Format((".csv", ".tsv", ".txt"), "text:read_text", TABLE),
 }
 ENDINGS = tuple(dict.fromkeys(ending for each in FORMATS.values() for ending in each.endings))
-READERS = ENDINGS
 
 
 def format_of(path: PathLike) -> str:
@@ -88,12 +88,14 @@ def open_recording(path: PathLike, options: ReadOptions | None = None) -> Record
 
 def read_recording(path: PathLike, options: ReadOptions | None = None) -> Events:
     recording, chunks, count = open_recording(path, options), [np.empty(0, EVENT)], 0
-    for chunk in recording.chunks:
-        chunks.append(np.ascontiguousarray(chunk))
-        if (count := count + len(chunk)) > MAX_EVENTS:
-            raise NeurodeployError(
-                f"{Path(path)} has over {MAX_EVENTS:,} events. Stream it, or use nd.iter_events."
-            )
+    with progress(f"Reading the events of {Path(path).name}") as advance:
+        for chunk in recording.chunks:
+            chunks.append(np.ascontiguousarray(chunk))
+            advance(len(chunk))
+            if (count := count + len(chunk)) > MAX_EVENTS:
+                raise NeurodeployError(
+                    f"{path} has over {MAX_EVENTS:,} events. Stream it, or use nd.iter_events."
+                )
     whole = np.concatenate([chunk.view(np.uint8) for chunk in chunks])  # faster than by field
     return with_sensor(whole.view(EVENT), recording.sensor)
 

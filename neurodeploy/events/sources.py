@@ -1,9 +1,13 @@
 """Where a stream's events come from: a file, standard input, UDP or a camera."""
 
 import logging
+import math
+import os
+import queue
 import select
 import socket
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -50,11 +54,25 @@ def open_source(
 
 
 def _standard_input(idle_s: float | None) -> Iterator[bytes]:
+    """A thread waits for `idle_s`, since Windows cannot wait on a pipe with a time limit."""
     file: Any = sys.stdin.buffer
-    while data := file.read1(BLOCK_BYTES):
-        yield data
-        if idle_s and not select.select([file], [], [], idle_s)[0]:
-            return
+    if not idle_s:
+        yield from iter(lambda: file.read1(BLOCK_BYTES), b"")
+        return
+    pieces: queue.Queue[bytes] = queue.Queue(1)
+
+    def read(descriptor: int) -> None:
+        with suppress(OSError):  # past the buffer, whose lock would stop Python from exiting
+            while data := os.read(descriptor, BLOCK_BYTES):
+                pieces.put(data)
+        pieces.put(b"")
+
+    threading.Thread(target=read, args=[file.fileno()], daemon=True).start()
+    data = pieces.get()
+    with suppress(queue.Empty):
+        while data:
+            yield data
+            data = pieces.get(timeout=idle_s)
 
 
 def _address(source: str) -> tuple[str, int]:
@@ -90,7 +108,7 @@ def _receive(receiver: socket.socket, losses: Losses, idle_s: float | None) -> I
     packer, wait_s = Packer("A UDP packet", "us", drop=losses.drop), None  # for the sender to start
     with receiver:
         receiver.setblocking(False)
-        while select.select([receiver], [], [], wait_s)[0]:
+        while _has_packet(receiver, wait_s):
             packets, wait_s = [], idle_s
             with suppress(BlockingIOError):
                 for _ in range(UDP_PACKETS):
@@ -104,6 +122,15 @@ def _receive(receiver: socket.socket, losses: Losses, idle_s: float | None) -> I
                     losses.add("bad_packets", 1, cause)
             _count_lost(receiver, losses)
             yield as_events(np.frombuffer(b"".join(packets), UDP_RECORD), packer=packer)
+
+
+def _has_packet(receiver: socket.socket, wait_s: float | None) -> bool:
+    """It waits in slices, since on Windows Ctrl-C does not end a wait."""
+    deadline = time.monotonic() + (wait_s or math.inf)
+    while not select.select([receiver], [], [], min(wait_s or 1, 0.25))[0]:
+        if time.monotonic() >= deadline:
+            return False
+    return True
 
 
 def _count_lost(receiver: socket.socket, losses: Losses) -> None:

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.events.arrays import Drop, Packer, ReadOptions, Recording
+from neurodeploy.events.column_order import places_in
 from neurodeploy.events.delimited import cells, is_comment, number, separator_of
-from neurodeploy.events.header import names_columns, read_header
-from neurodeploy.events.order import places_in
-from neurodeploy.events.rows import Rows
+from neurodeploy.events.text_header import names_columns, read_header
+from neurodeploy.events.text_rows import Rows
 from neurodeploy.ir import Array
 
 MAX_PREAMBLE = 1000  # lines

@@ -9,6 +9,7 @@ import numpy as np
 from neurodeploy.ir.synapses import Array, Shape
 
 Memory = dict[int, Any]  # what the readouts over time keep of earlier steps
+POINT, BOX = ("x", "y"), ("xmin", "ymin", "xmax", "ymax")  # names of values
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ class Output:
     name: str | None = None  # a dictionary's key, or the user's choice
     position: int | None = None  # among all that the model returns, if some were dropped
     gains: tuple[float, ...] = ()  # a further factor for each channel, if their units differ
+    value_names: tuple[str, ...] = ()  # one for each value, such as x and y
 
     @property
     def factor(self) -> float | list[float]:

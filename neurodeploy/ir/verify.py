@@ -80,6 +80,8 @@ def _rules(graph: Graph) -> Iterator[tuple[str, str, bool]]:
         gains = output.gains or (1.0,)
         fits = math.prod(output.shape) % len(gains) == 0 and all(map(math.isfinite, gains))
         yield output.source, "a finite gain for each channel", fits
+        named = len(output.value_names) in (0, math.prod(output.shape))
+        yield output.source, "a name for each value, or for none", named
         spans = [each.steps for each in output.host]
         yield output.source, "readouts over 0 steps or more", min(spans, default=0) >= 0
     yield "output", "outputs of distinct names", len(set(graph.output_names)) == len(graph.outputs)

@@ -5,6 +5,7 @@ import numpy as np
 from neurodeploy.files import PathLike, writing
 from neurodeploy.ir import Array
 from neurodeploy.streaming.stream import Readouts, Stream
+from neurodeploy.support.progress import progress
 
 
 class Film:
@@ -35,6 +36,7 @@ class Film:
                 self.answers[index:] = [answer.ravel()]
             self.answered += 1
 
+    @progress("Drawing the film")
     def save(self, path: PathLike) -> list[str]:
         from PIL import Image, ImageDraw
 

@@ -6,7 +6,7 @@ from typing import Any
 # The keys that version 2 added to each record, with what they mean for a file that lacks them.
 ADDED_IN_2: dict[str, dict[str, Any]] = {
     "Program": {"name": None, "calibrated": None, "checked_steps": None},
-    "Output": {"host": [], "name": None, "position": None, "gains": []},
+    "Output": {"host": [], "name": None, "position": None, "gains": [], "value_names": []},
     "Cores": {"axons": 16_000, "synapse_words": 12_000},
     "Graph": {"layers": None},
     "Settings": {"fixed_steps": False, "time_first": None},

@@ -29,7 +29,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     ),
     "State": (ir.State, "name shape source variable shift"),
     "Max": (ir.Max, "name shape source window"),
-    "Output": (ir.Output, "source shape scale answer host name position gains"),
+    "Output": (ir.Output, "source shape scale answer host name position gains value_names"),
     "Host": (ir.Host, "kind steps"),
     "Projection": (ir.Projection, "source synapses delay exponent label"),
     "Dense": (ir.Dense, "weight"),

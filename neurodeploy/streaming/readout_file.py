@@ -4,71 +4,91 @@ import csv
 import io
 import json
 import sys
-from contextlib import suppress
-from math import prod
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self, TextIO
 
 import numpy as np
 
-from neurodeploy.errors import NeurodeployError
+from neurodeploy.events.arrays import Size
 from neurodeploy.events.delimited import as_text
-from neurodeploy.ir import Graph
+from neurodeploy.files import cannot_write, writing
+from neurodeploy.ir import Array
+from neurodeploy.streaming.columns import Columns
 from neurodeploy.streaming.stream import Readouts
 
 
 class ReadoutFile:
-    """It is opened at the first readout, so that bad input leaves an old file as it was."""
+    """It is opened at the first readout, so that bad input leaves an old file as it was.
 
-    def __init__(self, path: Path | None, graph: Graph, as_json: bool) -> None:
+    Nor does a full disk cost an old file, unless the rows are `watched` as they come.
+    """
+
+    def __init__(self, path: Path | None, columns: Columns, as_json: bool, watched: bool) -> None:
         """Without a path, it writes to standard output."""
-        self.path = path
-        self.file: TextIO | None = None
+        self.path, self.columns, self.watched = path, columns, watched
         self.as_json = as_json or bool(path and path.suffix in (".jsonl", ".ndjson"))
-        self.names = [name + "_" * (name == "t_us") for name in graph.output_names]
-        self.columns = [
-            f"{name}_{index}"
-            for name, output in zip(self.names, graph.outputs, strict=True)
-            for index in range(prod(output.shape))
-        ]
+        self.file: TextIO | None = None
+        self.replacing = ExitStack()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: Any) -> None:
-        if self.path and self.file:
-            with suppress(OSError):  # all is flushed, or else `append` has raised already
-                self.file.close()
+        """The rows so far are kept, whatever has ended the stream."""
+        self._close()
+        self.replacing.close()
 
-    def write(self, readouts: Readouts) -> None:
-        times = readouts.t_us.tolist()
-        if not times:
-            return
-        if self.as_json:
-            rows = zip(times, *(each.tolist() for each in readouts.outputs), strict=True)
-            lines = (json.dumps(dict(zip(["t_us", *self.names], row, strict=True))) for row in rows)
-        else:
-            table = np.hstack([each.reshape(len(times), -1) for each in readouts.outputs]).tolist()
-            form = "%d" + ",%.9g" * len(self.columns)  # nine digits give a float32 back exactly
-            lines = (form % (t_us, *row) for t_us, row in zip(times, table, strict=True))
-        self.append("\n".join(lines) + "\n")
+    def write(self, readouts: Readouts, sensor: Size) -> None:
+        if times := readouts.t_us.tolist():
+            lines = self._json_lines if self.as_json else self._csv_lines
+            self.append("".join(lines(times, self.columns.scaled(readouts.outputs, sensor))))
 
     def append(self, text: str) -> None:
         try:
             if self.file is None:
-                self.file = self.path.open("w") if self.path else sys.stdout
-                text = text if self.as_json else _csv_line(["t_us", *self.columns]) + text
+                self.file = self._opened()
+                text = text if self.as_json else self._header() + text
             self.file.write(text)
             self.file.flush()
         except BrokenPipeError:
             raise
         except OSError as error:
-            raise NeurodeployError(
-                f"Cannot write {self.path or 'the rows'}: {error.strerror}. Choose another path."
-            ) from error
+            self._close()
+            with self.replacing:  # which the error passes through, so that it replaces nothing
+                raise cannot_write(self.path or "the rows", error) from error
 
+    def _opened(self) -> TextIO:
+        if not (path := self.path):
+            return sys.stdout
+        if path.is_file() and not self.watched:
+            path = self.replacing.enter_context(writing(path))
+        return path.open("w", encoding="utf-8")
 
-def _csv_line(names: list[str]) -> str:
-    line = io.StringIO()
-    csv.writer(line, lineterminator="\n").writerow(map(as_text, names))
-    return line.getvalue()
+    def _close(self) -> None:
+        if self.path and self.file:
+            with suppress(OSError):  # all is flushed, or else `append` raises
+                self.file.close()
+
+    def _header(self) -> str:
+        line = io.StringIO()
+        names = ["t_us", *chain(*self.columns.values)]
+        csv.writer(line, lineterminator="\n").writerow(map(as_text, names))
+        return line.getvalue()
+
+    def _csv_lines(self, times: list[int], outputs: list[Array]) -> Iterator[str]:
+        table = np.hstack([each.reshape(len(times), -1) for each in outputs])
+        form = "%d" + ",%.9g" * table.shape[1] + "\n"  # nine digits give a float32 back exactly
+        return (form % (t_us, *row) for t_us, row in zip(times, table.tolist(), strict=True))
+
+    def _json_lines(self, times: list[int], outputs: list[Array]) -> Iterator[str]:
+        """Each output whole, and then each value that has a name."""
+        found = {"t_us": times}
+        found |= zip(self.columns.outputs, (each.tolist() for each in outputs), strict=True)
+        for names, each in zip(self.columns.named, outputs, strict=True):
+            if names:
+                found |= zip(names, each.reshape(len(times), -1).T.tolist(), strict=True)
+        rows = zip(*found.values(), strict=True)
+        return (json.dumps(dict(zip(found, row, strict=True))) + "\n" for row in rows)

@@ -43,6 +43,7 @@ class Stream:
         allow_overflow: bool = False,
     ) -> None:
         self.program, self.sensor, self.live = program, sensor, live
+        self.sensor_in_use: Size = (1, 1)  # known once an event has come
         self.stepper = Stepper(program, backend, allow_overflow)
         self.read_every = program.period if program.graph.answers_last and program.period else 1
         self.on_block: Callable[[Array, float], None] | None = None  # given its frames and seconds
@@ -111,13 +112,13 @@ class Stream:
         """`push`, block by block. No later event will be older than `until_us`."""
         framer = self._framer or self._start()
         if len(events := as_events(events, packer=self._packer)):
-            self._size = framer.binning.sensor_of(events, self.sensor)
+            self.sensor_in_use = framer.binning.sensor_of(events, self.sensor)
             events = np.asarray(events)
             if self._guard:
-                believed = self._guard.push(on_sensor(events, self._size, self.losses))
+                believed = self._guard.push(on_sensor(events, self.sensor_in_use, self.losses))
                 yield from self._read_live(framer, believed)
             else:
-                yield from self._readouts(framer.push(events, self._size))
+                yield from self._readouts(framer.push(events, self.sensor_in_use))
         if until_us is not None:
             yield from self._readouts(framer.until(until_us))
 
@@ -151,7 +152,7 @@ class Stream:
                 yield from self._end_sequence()
                 self.stepper.restart()
                 framer.open_us = None
-            yield from self._readouts(framer.push(events, self._size))
+            yield from self._readouts(framer.push(events, self.sensor_in_use))
 
     def _end_sequence(self) -> Iterator[Readouts]:
         if (framer := self._framer) and framer.open_us is not None:

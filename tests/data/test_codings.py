@@ -50,6 +50,7 @@ def test_saccades_fire_only_where_an_edge_moves():
     assert not encode_image(GREY, "saccades", 9).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("coding", CODINGS)
 def test_a_coding_travels_in_the_program_and_runs_on_lava(cli, coding, tmp_path):
     torch.manual_seed(0)

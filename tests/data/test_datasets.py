@@ -268,3 +268,36 @@ def test_images_come_in_batches_too(pair):
     stacked = DataLoader(images, 3, collate_fn=lambda items: torch_data.default_collate(items))
     for source in images, iter(images), stacked, list(DataLoader(images, 2)):
         assert pairs(coded, source) == wanted
+
+
+def test_all_the_samples_and_labels_as_one_pair(pair):
+    for source in (X, Y), next(iter(DataLoader(SET, 6))), {"data": X, "labels": Y}:
+        assert pairs(pair, source) == expected()
+    assert len(data_for(pair, [X[0], X[1, :2]])) == 2  # two samples, and no labels
+
+
+@pytest.mark.parametrize("options", [{}, {"coding": "phase", "steps": 3}])
+def test_a_flat_input_takes_the_frames_that_it_stands_for(echo, options):
+    model, rng = nn.Sequential(*echo(6)), np.random.default_rng(0)
+    x = rng.integers(2, size=(4, 1, 2, 3) if options else (4, 5, 1, 2, 3)).astype("f4")
+    with pytest.raises(nd.NeurodeployError, match="--frame 3x2"):
+        nd.compile(model, torch.zeros(1, 6), **options).run(x)
+    program = nd.compile(model, torch.zeros(1, 6), frame="3x2", **options)
+    flat, dataset = x.reshape(*x.shape[:-3], 6), TensorDataset(torch.tensor(x), Y[:4])
+    np.testing.assert_array_equal(program.run(x).raw, program.run(flat).raw)
+    for source in dataset, iter(dataset), iter(DataLoader(dataset, 2)), (x, Y[:4]):
+        assert pairs(program, source) == pairs(program, flat, Y[:4])
+    with pytest.raises(nd.NeurodeployError, match="shape"):
+        program.run(x.swapaxes(-1, -2))
+
+
+def test_a_folder_without_samples_moves_no_class(square, tmp_path):
+    def labels(*names):
+        for name in names:
+            (tmp_path / names[0] / name).mkdir(parents=True)
+            if name != "cache":
+                np.save(tmp_path / names[0] / name / "a.npy", OneEvent((1, 1))[0][0])
+        return data_for(square, tmp_path / names[0]).whole()[1].tolist()
+
+    assert labels("2", "10", "cache") == [2, 10]
+    assert labels("bee", "cache", "dog") == [0, 2]

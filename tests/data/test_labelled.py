@@ -86,6 +86,8 @@ def test_windows_from_before_the_recording_are_left_out_and_counted():
         (["file;t_us;x;y", "r0.csv;1,000;1;2"], "line 2: .* thousands"),
         (["file;t_us;x;y", "r0.csv;1.000;1;2"], "line 2: .* thousands"),
         (["file;t_us;x;y", "r0.csv;1000;1;2;3"], "line 2"),
+        ([f"{TRACK},note", 'r0.csv,0,1,1,"two', 'lines"', "r0.csv,1,n/a,1"], "line 4: x is 'n/a'"),
+        (["file,label", "r0.csv,cat", "r1.csv,Cat"], "line 3: 'Cat' is 'cat' in line 2"),
     ],
 )
 def test_bad_labels_are_refused_with_their_row(rows, said):
@@ -99,6 +101,8 @@ def test_bad_labels_are_refused_with_their_row(rows, said):
         "file,t_us,x,y\na.csv,1000,1.5,2\n",
         "\ufeffMy labels\r\n\r\nY;X;T (\u00b5s);File\r\n2;1,5;1000;a.csv\r\n;;;\r\n",
         'note\tfile\tt_us\tx\ty\n"a, b"\ta.csv\t1e3\t1.5\t2',
+        'filename,t_us,x,y,note\na.csv,"1,000",1.5,2,"it ""rolls"",\r\nb.csv,0,0,0"\n',
+        "file;t_us;x;y\na.csv;1.000;1,500;2,0\n",
         "# file,t_us,x,y\r,us,px,px\ra.csv, 1000, 1.5, 2\r",
     ],
 )
@@ -143,6 +147,8 @@ def test_classes_keep_their_numbers_in_each_split():
     path = saved("file,label,split", "r0.csv,dog,test", "r1.csv,cat,train", "r2.csv,dog,train")
     assert open_data(path, EVENTS).whole()[1].tolist() == [1]
     assert open_data(saved("file,label", "r0.csv,7"), EVENTS).whole()[1].tolist() == [7]
+    path = saved("file,class", "r0.csv,10.0", "r1.csv,2.0")
+    assert open_data(path, EVENTS).whole()[1].tolist() == [10, 2]
 
 
 def test_a_program_without_a_length_is_asked_for_one():

@@ -13,7 +13,7 @@ import time
 import numpy as np
 import psutil
 import pytest
-from recordings import as_csv, as_packet, random_events, sending
+from recordings import as_csv, as_packet, heed_ctrl_c, random_events, sending
 
 from neurodeploy.events.arrays import EVENT, ReadOptions
 from neurodeploy.events.live import Losses
@@ -113,6 +113,12 @@ def test_a_whole_packet_from_another_time_is_dropped(run):
     assert (len(readouts), nonzero(summary["losses"])) == (3, {"wild_events": 100})
 
 
+def test_a_long_run_after_a_restart_waits_for_no_more_events(echo):
+    stream = echo.stream(live=True)
+    stream.push(np.array(at(5_000_000, 5_001_000), EVENT))
+    assert len(stream.push(np.array(at(*range(0, 1_100_001, 50_000)), EVENT))) == 1 + 1100
+
+
 @pytest.mark.parametrize("count", [32_768, 70_000])
 def test_of_a_burst_one_event_is_kept(run, count):
     summary, readouts = run("-", at(*[10] * count, 1000, *[2000] * count))
@@ -184,7 +190,7 @@ def test_ten_minutes_over_udp_with_bad_packets_and_two_restarts(echo, tmp_path):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": tmp_path}
     rng, injected, sizes, rows = np.random.default_rng(0), Losses(restarts=2, lost_packets=0), [], 0
     with (
-        subprocess.Popen(command, **pipes) as process,
+        subprocess.Popen(command, preexec_fn=heed_ctrl_c, **pipes) as process,
         socket.socket(type=socket.SOCK_DGRAM) as udp,
     ):
         try:

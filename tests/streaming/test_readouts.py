@@ -100,3 +100,35 @@ def test_the_outputs_names_are_the_columns_and_stay_text(cli, tracker, name):
     assert header == ["t_us", f"{NAMES[name]}_0", f"{NAMES[name]}_1"]
     row = json.loads(cli("stream a.ndp a.npy --jsonl").out.splitlines()[0])
     assert list(row) == ["t_us", name + "_" * (name == "t_us")]
+
+
+def rows_of(cli, program, options=""):
+    program.save("a.ndp")
+    np.save("a.npy", random_events())
+    header, *rows = cli(f"stream a.ndp a.npy --sensor 32x20 {options}").out.splitlines()
+    return header, np.loadtxt(rows, delimiter=",")[:, 1:]
+
+
+def test_values_have_their_names_and_may_be_in_the_sensors_pixels(cli, tracker, accumulator):
+    turned = with_output(tracker, value_names=("y", "x"))
+    header, plain = rows_of(cli, turned)
+    assert header == "t_us,y,x" and plain.any()
+    for program, names, wanted in [
+        (turned, "y,x", plain * (20, 32)),
+        (with_output(tracker, value_names=("x", "yaw")), "x,yaw", plain * (32, 1)),
+        (accumulator, "xmin,ymin,xmax,ymax", rows_of(cli, accumulator)[1] * (32, 20, 32, 20)),
+        (tracker, "x,y", plain * (32, 20)),
+    ]:
+        header, found = rows_of(cli, program, "--pixels")
+        assert header == f"t_us,{names}"
+        np.testing.assert_allclose(found, wanted, 1e-6)
+    last = json.loads(
+        cli("stream a.ndp a.npy --sensor 32x20 --pixels --jsonl").out.splitlines()[-1]
+    )
+    assert [last["x"], last["y"]] == last["output"] == pytest.approx(found[-1])
+
+
+def test_pixels_are_refused_where_nothing_says_what_is_a_place(cli, echo, tracker):
+    for program in echo, with_output(tracker, {"metric": "accuracy"}):
+        program.save("a.ndp")
+        assert "--output-names x,y" in cli("stream a.ndp a.npy --pixels", status=2).err

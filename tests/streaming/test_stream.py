@@ -11,7 +11,7 @@ import faery
 import numpy as np
 import pytest
 from PIL import Image
-from recordings import as_csv, random_events
+from recordings import as_csv, heed_ctrl_c, random_events
 
 import neurodeploy as nd
 from neurodeploy.events.sources import capture_chunks
@@ -133,10 +133,11 @@ def test_a_cut_file_is_streamed_up_to_the_cut(cli, files, tracker):
     np.testing.assert_array_equal(found, batch(tracker, EVENTS[:-1]))
 
 
+@pytest.mark.slow
 def test_standard_input_is_answered_as_it_comes_and_ctrl_c_keeps_that(files, tracker):
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "cwd": files}
     out, deadline = files / "out.csv", time.monotonic() + 120
-    with subprocess.Popen([*COMMAND, "-", "-o", out], **pipes) as process:
+    with subprocess.Popen([*COMMAND, "-", "-o", out], preexec_fn=heed_ctrl_c, **pipes) as process:
         process.stdin.write(as_csv(EVENTS))
         process.stdin.flush()
         while not (out.exists() and out.read_text().count("\n") == 71):
@@ -147,6 +148,7 @@ def test_standard_input_is_answered_as_it_comes_and_ctrl_c_keeps_that(files, tra
     np.testing.assert_array_equal(read_csv(out.read_text())[1], batch(tracker)[:70])
 
 
+@pytest.mark.slow
 def test_udp_from_faery_on_loopback(files, tracker):
     events = np.empty(len(EVENTS), faery.EVENTS_DTYPE)
     for key in "txyp":
@@ -170,3 +172,12 @@ def test_the_camera_path_on_dv_processings_file_reader(tracker, tmp_path):
     chunks = capture_chunks(dv.io.MonoCameraRecording(path), idle_s=5)
     np.testing.assert_array_equal(streamed(tracker.stream(), chunks), batch(tracker))
     np.testing.assert_array_equal(nd.read_events(path), EVENTS)
+
+
+@pytest.mark.parametrize("order", ["shuffled", "by polarity"])
+def test_unsorted_events_are_refused_by_every_route(tracker, order):
+    keys = np.random.default_rng(0).random(len(EVENTS)) if order == "shuffled" else EVENTS["p"]
+    events = EVENTS[np.argsort(keys, kind="stable")]
+    for route in tracker.frames, tracker.stream().push, lambda e: tracker.binning.frames(e, 10):
+        with pytest.raises(nd.NeurodeployError, match="not in order of time"):
+            route(events)

@@ -9,9 +9,16 @@ import numpy as np
 
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.events.arrays import Columns, Drop
-from neurodeploy.events.delimited import cells, decimal_mark, is_ambiguous, is_comment, number
-from neurodeploy.events.header import Header
-from neurodeploy.events.order import infer_order, places_in
+from neurodeploy.events.column_order import infer_order, places_in
+from neurodeploy.events.delimited import (
+    cells,
+    decimal_mark,
+    is_ambiguous,
+    is_comment,
+    number,
+    number_with,
+)
+from neurodeploy.events.text_header import Header
 from neurodeploy.ir import Array
 
 
@@ -104,11 +111,12 @@ class Rows:
             if is_comment(text) or not any(row):
                 continue
             texts = [row[place] if place < len(row) else "" for place in used]
-            values = [self._number(cell) for cell in texts]
+            values = [number_with(cell, self.decimal) for cell in texts]
             if None not in values and not any(row[self.named_width :]):
                 rows.append(values)
                 continue
-            unclear = [c for c in texts if self._number(c) is None and number(c) is not None]
+            pairs = zip(texts, values, strict=True)
+            unclear = [cell for cell, value in pairs if value is None and number(cell) is not None]
             problem = f"{self.place}, line {line}: " + (
                 f"{unclear[0]!r} may be thousands or a fraction. Save with commas between the "
                 "columns, with decimal points, and without thousands marks."
@@ -120,18 +128,6 @@ class Rows:
                 break
             self.drop(1, problem)
         return [_column(each) for each in zip(*rows, strict=True)] or [np.empty(0)], error
-
-    def _number(self, cell: str) -> float | None:
-        """Whole numbers stay exact."""
-        if cell.isdecimal() and len(cell) < 20:
-            return int(cell)
-        if is_ambiguous(cell):
-            if not self.decimal:
-                return None
-            return number(cell) if self.decimal in cell else int(cell[:-4] + cell[-3:])
-        if self.decimal and cell.count(self.decimal) > 1:  # thousands, after all
-            return None
-        return number(cell)
 
 
 def _column(values: tuple[float, ...]) -> Array:
