@@ -36,6 +36,7 @@ MAX_NODES = 10_000
 MAX_NEURONS = 2**26  # in one layer
 MAX_SYNAPSES = 2**28  # stored for one projection
 MAX_DELAY = 10_000  # steps
+MAX_PADDED_WINDOW = 2**12  # positions, of a pooling window that is mostly padding
 
 
 def check_size(name: str, shape: Shape) -> None:
@@ -114,6 +115,8 @@ def _node_rules(node: Node, graph: Graph) -> Iterator[tuple[str, bool]]:
     elif isinstance(node, Max):
         window = node.window
         yield "a window that fits its source", _fits(window, graph.by_name[node.source].size)
+        most = max(4 * math.prod(window.image[1:]), MAX_PADDED_WINDOW)
+        yield "a window that is not far larger than its image", math.prod(window.kernel) <= most
         yield "a value for each window", node.size == window.image[0] * math.prod(window.out)
         yield "no window lies wholly in the padding", _always_reads(window)
     else:

@@ -86,6 +86,14 @@ def test_a_tampered_file_is_refused_or_runs_as_the_reference_does(tmp_path):
     assert 300 < refused < 600
 
 
+def test_a_pooling_window_that_would_take_minutes_is_refused(tmp_path):
+    manifest, arrays = tampering.parts()
+    manifest["graph"]["nodes"][3]["window"]["kernel"][1] = 2**20
+    tampering.save(tmp_path / "net.ndp", manifest, arrays)
+    with pytest.raises(nd.NeurodeployError, match="far larger than its image"):
+        nd.load(tmp_path / "net.ndp")
+
+
 def test_a_process_killed_while_saving_leaves_the_old_file(tmp_path):
     (path := tmp_path / "net.ndp").write_bytes(b"earlier")
     script = f"""

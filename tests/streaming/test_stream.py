@@ -17,6 +17,7 @@ import neurodeploy as nd
 from neurodeploy.events.sources import capture_chunks
 
 EVENTS = random_events(2000, 70_000)
+BACKENDS = ["sim", pytest.param("lava", marks=pytest.mark.slow)]
 COMMAND = [sys.executable, "-m", "neurodeploy", "stream", "tracker.ndp"]
 
 
@@ -62,7 +63,7 @@ def test_a_bad_frame_leaves_the_state_as_it_was(tracker):
     np.testing.assert_array_equal(stream.feed(frames[9:]), batch(tracker)[9:])
 
 
-@pytest.mark.parametrize("backend", ["sim", "lava"])
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_an_accumulator_is_read_and_cleared_every_period(accumulator, backend):
     frames = accumulator.frames(EVENTS)
     samples = np.pad(frames, [(0, -len(frames) % 4), (0, 0), (0, 0), (0, 0)]).reshape(
@@ -101,7 +102,7 @@ def test_memory_does_not_grow(tracker):
     assert peaks[-1] - peaks[4] < 20_000
 
 
-@pytest.mark.parametrize("backend", ["sim", "lava"])
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_a_file_gives_a_row_for_each_bin(cli, files, tracker, backend):
     np.save("events.npy", EVENTS)
     summary = cli(f"stream tracker.ndp events.npy -o out.csv --json --backend {backend}").json
