@@ -93,7 +93,6 @@ class Data:
         for x, y in map(self.sample, self.indices):
             if pairs and (x.shape != pairs[0][0].shape or len(pairs) * x.nbytes >= BATCH_BYTES):
                 yield _stacked(pairs)
-                pairs = []
             pairs.append((x, y))
         yield _stacked(pairs)
 
@@ -189,7 +188,9 @@ def _carried(pairs: dict[int, bytes], intake: Intake, names: dict[int, str]) -> 
 
 
 def _stacked(pairs: list[Pair]) -> Batch:
+    """It empties the list, so that the samples are not in memory twice while they run."""
     xs, ys = zip(*pairs, strict=True)
+    pairs.clear()
     if all(y is None for y in ys):
         return np.stack(xs), None
     labels = [as_numbers(y, "A label") for y in ys]

@@ -1,7 +1,9 @@
 """Data sets whose samples can be asked for by number, such as PyTorch's and tonic's."""
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +14,8 @@ from neurodeploy.data.classes import numbered
 from neurodeploy.data.intake import Intake, is_events
 from neurodeploy.data.sensors import sensor_of
 from neurodeploy.data.settings import as_numbers
-from neurodeploy.data.usercode import users_code
+from neurodeploy.data.spool import Spool, packed
+from neurodeploy.data.usercode import seeded, users_code
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.events.arrays import Size, with_sensor
 from neurodeploy.support.progress import track
@@ -29,22 +32,53 @@ def is_indexed(source: Any) -> bool:
 
 
 def from_dataset(
-    dataset: Any, intake: Intake, place: str, order: Sequence[Any] | None = None
+    dataset: Any,
+    intake: Intake,
+    place: str,
+    order: Sequence[Any] | None = None,
+    steady: bool = False,
 ) -> Data:
-    """`order` holds the keys that a sampler chose."""
+    """`order` holds the keys that a sampler chose. A `steady` sample is the same each time."""
     with users_code(place):
         keys = range(len(dataset)) if order is None else order
     if not keys:
         raise no_samples(dataset, place)
     meaning = Meaning(dataset, intake, place)
 
-    def get(index: int) -> Pair:
-        with users_code(place):
-            return meaning.of(*as_pair(dataset[keys[index]]))
+    def read(index: int) -> Pair:
+        """Copied, since a data set may fill the same buffer for its next sample."""
+        with users_code(place), seeded(index) if steady else nullcontext():
+            x, y = as_pair(dataset[keys[index]])
+        return (x.copy() if isinstance(x, np.ndarray) else x), copy(y)
 
-    data = Data(len(keys), get, intake)
+    get = _Steady(read) if steady else read
+
+    def understood(index: int) -> Pair:
+        with users_code(place):
+            return meaning.of(*get(index))
+
+    data = Data(len(keys), understood, intake)
     data.remarks = meaning.remarks
     return data
+
+
+class _Steady:
+    """No seed reaches a data set's own generator, so the samples of such a set are kept."""
+
+    def __init__(self, read: Callable[[int], Pair]) -> None:
+        self.read, self.places = read, dict[int, int]()
+
+    @cached_property
+    def spool(self) -> Spool | None:
+        return None if packed(*self.read(0)) == packed(*self.read(0)) else Spool()
+
+    def __call__(self, index: int) -> Pair:
+        if self.spool is None:
+            return self.read(index)
+        if index not in self.places:
+            self.spool.append(*self.read(index))
+            self.places[index] = len(self.spool) - 1
+        return self.spool[self.places[index]]
 
 
 def no_samples(source: Any, place: str) -> NeurodeployError:
@@ -82,16 +116,18 @@ class Meaning:
     def of(self, x: Any, y: Any) -> Pair:
         if is_events(x) and not self.intake.options.sensor:
             if x.dtype not in self._sensors:
-                usual = self.intake.binning(self.place).sensor
-                self._sensors[x.dtype] = sensor_of(self.dataset, usual, x.dtype, y)
+                binning = self.intake.binning(self.place)
+                self._sensors[x.dtype] = sensor_of(self.dataset, binning, x.dtype, y)
             x = with_sensor(x, size) if (size := self._sensors[x.dtype]) else x
         return x, self._numbers[y] if isinstance(y, str) else y
 
     @cached_property
     def _numbers(self) -> dict[str, int]:
         with users_code(self.place):
-            names = {each for each in self._all_labels() if isinstance(each, str)}
-        return numbered(names | self.names, self.remarks)
+            names = {each if isinstance(each, str) else None for each in self._all_labels()}
+        if None in names and len(names) > 1:
+            raise NeurodeployError(f"{self.place} names only some of its classes. Name all.")
+        return numbered(self.names | {each for each in names if each is not None}, self.remarks)
 
     def _all_labels(self) -> Iterable[Any]:
         """Of the whole set, since a part that lacks a class must not move the others' numbers."""

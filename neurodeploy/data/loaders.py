@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import cache, cached_property
 from itertools import chain
 from typing import Any
@@ -14,7 +13,7 @@ from neurodeploy.data.datasets import Meaning, as_pair, from_dataset, is_indexed
 from neurodeploy.data.intake import Intake, is_events
 from neurodeploy.data.settings import same_shape
 from neurodeploy.data.spool import Spool
-from neurodeploy.data.usercode import users_code
+from neurodeploy.data.usercode import seeded, users_code
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.support.progress import track
 
@@ -39,12 +38,12 @@ def from_iterable(source: Any, intake: Intake, place: str) -> Data:
     return _spooled(pairs(), Meaning(source, intake, place))
 
 
-def from_loader(loader: Any, intake: Intake, place: str) -> Data:
+def from_loader(loader: Any, intake: Intake, place: str, steady: bool) -> Data:
     """Its sampler chooses the samples, and its collate function has its say on them."""
-    from torch.utils.data import DataLoader, default_collate
+    from torch.utils.data import DataLoader, Dataset, default_collate
 
     if type(loader).__iter__ is not DataLoader.__iter__ or loader.batch_sampler is None:
-        with _seeded():
+        with seeded(0):
             return from_iterable(loader, intake, place)
     own = None if loader.collate_fn is default_collate else loader.collate_fn
 
@@ -52,16 +51,17 @@ def from_loader(loader: Any, intake: Intake, place: str) -> Data:
         twin = copy.copy(loader)
         vars(twin).update(collate_fn=_Uncollate(own, intake), _iterator=None, pin_memory=False)
         vars(twin).update({} if plan is None else {"batch_sampler": plan})
-        with _seeded():
+        with seeded(0):
             return _spooled(chain.from_iterable(twin), Meaning(loader.dataset, intake, place))
 
     if not is_indexed(loader.dataset):
         return read(None)
-    with _seeded(), users_code(place):
+    with seeded(0), users_code(place):
         plan = [list(batch) for batch in loader.batch_sampler]
     order = list(chain.from_iterable(plan))
-    if not order or not (own or loader.worker_init_fn):  # stacking changes no sample
-        return from_dataset(loader.dataset, intake, place, order)
+    in_batches_only = getattr(type(loader.dataset), "__getitem__", None) is Dataset.__getitem__
+    if not order or not (own or loader.worker_init_fn or in_batches_only):  # stacking changes none
+        return from_dataset(loader.dataset, intake, place, order, steady)
 
     @cache
     def read_some(limit: int | None) -> Data:
@@ -180,16 +180,6 @@ def _ambiguous(x: Any, y: Any) -> NeurodeployError:
         "and which the steps. Choose a batch_size other than the number of steps, give the "
         "DataLoader itself, or give one sample at a time."
     )
-
-
-@contextmanager
-def _seeded() -> Iterator[None]:
-    """The same shuffle each time, and the user's random numbers left as they were."""
-    import torch
-
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(0)
-        yield
 
 
 def _spooled(pairs: Iterable[Pair], meaning: Meaning) -> Data:

@@ -22,7 +22,11 @@ from neurodeploy.ir import Array
 
 
 def open_data(source: Any, intake: Intake, y: Any = None, split: str = "test") -> Data:
-    """Any DATA. Of a labels file with the column `split`, only that part."""
+    """Any DATA. Of a labels file with the column `split`, only that part.
+
+    Training may draw a random transform anew. A comparison must see the same samples in each pass.
+    """
+    steady = split != "train"
     place = str(source) if is_reference(source) else "The data set"
     source = load_object(place) if is_reference(source) else source
     if y is None and _is_x_and_y(source, intake):
@@ -41,22 +45,25 @@ def open_data(source: Any, intake: Intake, y: Any = None, split: str = "test") -
     if is_events(source):
         return _one_recording(source, intake, "The recording")
     if (torch := sys.modules.get("torch")) and isinstance(source, torch.utils.data.DataLoader):
-        return loaders.from_loader(source, intake, place)
+        return loaders.from_loader(source, intake, place, steady)
     if datasets.is_indexed(source) and not isinstance(source, list | tuple):
-        return datasets.from_dataset(source, intake, place)
+        return datasets.from_dataset(source, intake, place, steady=steady)
     return loaders.from_iterable(source, intake, place)
 
 
 def _is_x_and_y(source: Any, intake: Intake) -> bool:
     """All the samples and all their labels, as in one batch of a DataLoader."""
     if isinstance(source, Mapping):
-        return any(key in source for key in datasets.INPUT_KEYS)
+        return 0 not in source  # with which it would be a data set
     if not isinstance(source, list | tuple) or len(source) != 2:
         return False
     x, y = source
-    if not hasattr(x, "shape") or getattr(y, "ndim", 1) == x.ndim:  # two samples, or two batches
+    shape = getattr(y, "shape", (len(y),) if isinstance(y, list) else ())
+    if isinstance(x, list) and x and hasattr(x[0], "shape"):  # samples of any lengths
+        return shape[:1] == (len(x),) and np.ndim(y[0]) < x[0].ndim + is_events(x[0])
+    if not hasattr(x, "shape") or shape[1:] == x.shape[1:]:  # two samples, or two batches
         return False
-    return loaders.is_batch(x, y, intake)
+    return (len(shape) < x.ndim or shape[0] == len(x)) and loaders.is_batch(x, y, intake)
 
 
 def _is_array(source: Any) -> bool:

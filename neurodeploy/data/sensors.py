@@ -7,42 +7,49 @@ import numpy as np
 from neurodeploy.data.intake import is_events
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.events.arrays import Size, parse_size
+from neurodeploy.events.binning import Binning
 
 PROBES = 8  # a random transform may leave the events alone in one
 
 
-def sensor_of(dataset: Any, usual: Size | None, dtype: Any, label: Any) -> Size | None:
-    """None if nothing states it. `usual` is the program's; the rest describes a typical sample."""
+def sensor_of(dataset: Any, binning: Binning, dtype: Any, label: Any) -> Size | None:
+    """None if nothing states it. `binning` is the program's; the rest describes a typical sample."""
     size = parse_size(getattr(dataset, "sensor_size", None), "The data set's sensor_size")
     inner = getattr(dataset, "datasets", None) or [getattr(dataset, "dataset", None)]
     inner = [each for each in inner if hasattr(each, "__getitem__")] if type(inner) is list else []
     passed_on = [parse_size(getattr(each, "sensor_size", None), "sensor_size") for each in inner]
     if inner and size in (None, *passed_on):
-        sizes = {sensor_of(each, usual, dtype, label) for each in inner}
+        sizes = {sensor_of(each, binning, dtype, label) for each in inner}
         is_plain = size or _is_from(type(dataset).__getitem__, "torch", "tonic")
-        if len(sizes) > 1 or not (is_plain or sizes <= {None, usual}):
+        if len(sizes) > 1 or not (is_plain or sizes <= {None, binning.sensor}):
             raise _unknown(f"what {type(dataset).__name__} wraps", "its sensor_size")
         size = sizes.pop()
     for name in "transform", "transforms":  # the second takes the label as well
         transform = getattr(dataset, name, None)
         is_inner = any(transform is getattr(each, name, None) for each in inner)
         if callable(transform) and not (is_inner and hasattr(dataset, "__getattr__")):
-            size = _after(transform, size, usual, dtype, (label,) * (name == "transforms"))
+            size = _after(transform, size, binning, dtype, (label,) * (name == "transforms"))
     return size
 
 
 def _after(
-    transform: Any, size: Size | None, usual: Size | None, dtype: Any, more: tuple[Any, ...]
+    transform: Any, size: Size | None, binning: Binning, dtype: Any, more: tuple[Any, ...]
 ) -> Size | None:
     name = getattr(transform, "__name__", type(transform).__name__)
+    factor = getattr(transform, "time_factor", 1)
+    if name == "Downsample" and factor < 0.01 and (binning.bin_us or 0) * factor >= 1:
+        raise NeurodeployError(
+            f"Downsample's time_factor of {factor:g} changes the unit of time, but the program's "
+            f"bins are {binning.bin_us} microseconds. Drop time_factor: the bins do its work."
+        )
     if getattr(transform, "target_size", None) is not None:
         return parse_size(transform.target_size, f"The target_size of {name}")
     if name == "Compose":
         for each in transform.transforms:
-            size = _after(each, size, usual, dtype, more)
+            size = _after(each, size, binning, dtype, more)
         return size
     if not _is_from(type(transform), "tonic"):
-        if (known := size or usual) and not _keeps(transform, known, dtype, more):
+        if (known := size or binning.sensor) and not _keeps(transform, known, dtype, more):
             raise _unknown(f"the transform {name}", "its target_size")
         return size
     if name == "CenterCrop":

@@ -1,12 +1,15 @@
 """`file.py:name`: an object from the user's own Python file, which is run as an import would."""
 
 import importlib.util
+import random
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from neurodeploy.errors import NeurodeployError
 
@@ -32,6 +35,20 @@ def users_code(reference: str) -> Iterator[None]:
         raise NeurodeployError(
             f"{reference}{where} raised {type(error).__name__}: {error}"
         ) from error
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """The same shuffles and random transforms each time. The user's generators are put back."""
+    with ExitStack() as restore:
+        restore.callback(random.setstate, random.getstate())
+        restore.callback(np.random.set_state, np.random.get_state())
+        random.seed(seed)
+        np.random.seed(seed)
+        if torch := sys.modules.get("torch"):
+            restore.callback(torch.set_rng_state, torch.get_rng_state())
+            torch.default_generator.manual_seed(seed)
+        yield
 
 
 def load_object(reference: str, call: bool = True) -> Any:

@@ -14,10 +14,13 @@ from neurodeploy.errors import NeurodeployError
 from neurodeploy.events.arrays import EVENT, Packer, Size, as_events
 from neurodeploy.events.binning import Framer, Tally
 from neurodeploy.events.live import ClockGuard, Losses, on_sensor
-from neurodeploy.ir import Array
+from neurodeploy.ir import Array, Graph
+from neurodeploy.ir.widths import STATE_MAX, STATE_UNIT
 from neurodeploy.program import Program
 from neurodeploy.sim.trace import Overflows, encode
 from neurodeploy.streaming.stepper import Stepper, join
+
+USUAL_EVENTS = 255  # on one pixel in one bin: so many are no burst, whatever the weights
 
 
 @dataclass(frozen=True)
@@ -140,8 +143,7 @@ class Stream:
         return self.stepper.advance(flat)[0]
 
     def _start(self) -> Framer:
-        node = self.program.graph.input
-        most = max(int(node.limit / (node.scale or 1)), 1) if self.live else None
+        most = _most_events(self.program.graph) if self.live else None
         self._framer = Framer(self.program.binning, self.stepper.block, most)
         self._guard = ClockGuard(self._framer.bin_us, self.losses) if self.live else None
         return self._framer
@@ -193,3 +195,15 @@ class Stream:
             self.last = Readouts(times, join([part.outputs for part in found]))
         self.stepper.raise_overflow(self.last.outputs[0])
         return self.last.outputs[0]
+
+
+def _most_events(graph: Graph) -> int:
+    """On one pixel in one bin: what the input takes, unless that alone would wrap a current."""
+    node, links = graph.input, (link for each in graph.populations for link in each.inputs)
+    weights = (
+        np.abs(link.synapses.weight, dtype=np.float32).max(initial=0) * 2.0**link.exponent
+        for link in links
+        if link.source == node.name
+    )
+    bearable = STATE_MAX / (STATE_UNIT * max([1.0, *weights])) / (node.scale or 1)
+    return max(int(min(node.limit / (node.scale or 1), max(bearable, USUAL_EVENTS))), 1)

@@ -1,6 +1,7 @@
 """Data sets and DataLoaders, as their owners hold them."""
 
 import itertools
+import random
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -169,6 +170,9 @@ def test_classes_with_names_are_numbered_in_sorted_order(pair):
         assert pairs(pair, dogs) == expected([2, 3])
     assert pairs(pair, X, ["2", "2", "10", "10", "2", "10"]) == expected(y=2 + 8 * Y)
     assert "cat is 0, dog is 1" in data_for(pair, X, names).notes()[0]
+    assert data_for(pair, X, ["\x1b]0;a\x07"] * 6).notes()[0].isprintable()
+    with pytest.raises(nd.NeurodeployError, match="only some of its classes"):
+        pairs(pair, Subset([*named, (X[0], 0)], range(7)))
 
 
 @dataclass
@@ -270,9 +274,26 @@ def test_images_come_in_batches_too(pair):
         assert pairs(coded, source) == wanted
 
 
+def test_a_set_that_reuses_its_buffer_or_gives_only_batches(pair):
+    class Reusing(TensorDataset):
+        buffer = torch.zeros(3, 2)
+
+        def __getitem__(self, index):
+            return self.buffer.copy_(X[index]), Y[index]
+
+    class InBatches(torch_data.Dataset):
+        def __getitems__(self, indices):
+            return [SET[index] for index in indices]
+
+    for dataset in Reusing(X), InBatches():
+        assert pairs(pair, DataLoader(dataset, sampler=range(6))) == expected()
+
+
 def test_all_the_samples_and_labels_as_one_pair(pair):
-    for source in (X, Y), next(iter(DataLoader(SET, 6))), {"data": X, "labels": Y}:
+    for source in (X, Y), next(iter(DataLoader(SET, 6))), {"data": X, "labels": Y}, (list(X), Y):
         assert pairs(pair, source) == expected()
+    assert pairs(pair, (X, X[..., :1])) == expected(y=X[..., :1])
+    assert pairs(pair, [[X[0], Y[0]], [X[1], Y[1]]]) == expected([0, 1])
     assert len(data_for(pair, [X[0], X[1, :2]])) == 2  # two samples, and no labels
 
 
@@ -301,3 +322,30 @@ def test_a_folder_without_samples_moves_no_class(square, tmp_path):
 
     assert labels("2", "10", "cache") == [2, 10]
     assert labels("bee", "cache", "dog") == [0, 2]
+
+
+@pytest.mark.parametrize("generator", ["torch", "numpy", "random", "its own"])
+def test_a_random_transform_gives_the_same_samples_in_every_pass(pair, generator):
+    draw = {
+        "torch": lambda: torch.rand(()).item(),
+        "numpy": np.random.rand,
+        "random": random.random,
+        "its own": np.random.default_rng(0).random,
+    }[generator]
+
+    class Augmented(TensorDataset):
+        def __getitem__(self, index):
+            return X[index, : 1 + int(3 * draw())] * draw(), Y[index]
+
+    before = random.getstate(), torch.get_rng_state().tolist()
+    data = data_for(pair, DataLoader(Augmented(X)))
+    assert pairs(pair, data) == pairs(pair, data)
+    assert len({x[0][1] / X[i, 0, 1].item() for i, (x, _) in enumerate(pairs(pair, data))}) == 6
+    assert before == (random.getstate(), torch.get_rng_state().tolist())
+    training = data_for(pair, Augmented(X), split="train")
+    assert pairs(pair, training) != pairs(pair, training)
+
+
+def test_a_transform_that_changes_the_unit_of_time_is_refused(square):
+    with pytest.raises(nd.NeurodeployError, match="Drop time_factor"):
+        pixel(square, OneEvent((3, 3), transforms.Downsample(time_factor=1e-3)))

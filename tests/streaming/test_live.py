@@ -119,7 +119,7 @@ def test_a_long_run_after_a_restart_waits_for_no_more_events(echo):
     assert len(stream.push(np.array(at(*range(0, 1_100_001, 50_000)), EVENT))) == 1 + 1100
 
 
-@pytest.mark.parametrize("count", [32_768, 70_000])
+@pytest.mark.parametrize("count", [3000, 32_768, 70_000])
 def test_of_a_burst_one_event_is_kept(run, count):
     summary, readouts = run("-", at(*[10] * count, 1000, *[2000] * count))
     assert nonzero(summary["losses"]) == {"burst_events": 2 * (count - 1)}
