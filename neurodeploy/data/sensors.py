@@ -13,7 +13,7 @@ PROBES = 8  # a random transform may leave the events alone in one
 
 
 def sensor_of(dataset: Any, binning: Binning, dtype: Any, label: Any) -> Size | None:
-    """None if nothing states it. `binning` is the program's; the rest describes a typical sample."""
+    """None if nothing states it. `binning` is the program's; the rest describes one sample."""
     size = parse_size(getattr(dataset, "sensor_size", None), "The data set's sensor_size")
     inner = getattr(dataset, "datasets", None) or [getattr(dataset, "dataset", None)]
     inner = [each for each in inner if hasattr(each, "__getitem__")] if type(inner) is list else []
