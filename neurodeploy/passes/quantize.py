@@ -25,10 +25,11 @@ from neurodeploy.ir import (
     spread,
 )
 from neurodeploy.ir.widths import STATE_UNIT
-from neurodeploy.passes.quantizer import fitting, sums
+from neurodeploy.passes.quantizer import fitting, remarks, sums
 from neurodeploy.passes.quantizer.calibration import Calibration
 from neurodeploy.passes.quantizer.layer import Feed, Layer
 from neurodeploy.passes.quantizer.populations import Outcome, Populations
+from neurodeploy.support.progress import progress, track
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Quantized:
     notes: list[str]
 
 
+@progress("Quantizing")
 def quantize(
     network: Graph, options: Options, batches: Sequence[Array] | None = None, threads: int = 1
 ) -> Quantized:
@@ -81,8 +83,8 @@ class _Attempt:
         self.scales: dict[str, Array] = {}
         self.bounds = {node.name: ranges.SPIKES for node in network.populations}
         self.outcomes: dict[str, Outcome] = {}
-        self.notes: list[str] = []
-        self.nodes = tuple(map(self._node, network.nodes))
+        self.nodes = tuple(map(self._node, track(network.nodes, "layer")))
+        self.notes = remarks.shortened(n for each in self.outcomes.values() for n in each.notes)
         self.excess = max((each.excess for each in self.outcomes.values()), default=0)
 
     def result(self) -> Quantized:
@@ -152,13 +154,15 @@ class _Attempt:
             node = replace(node, bias=np.zeros(1), drive=compact(drive, node.shape))
         feeds = tuple(self._feed(node, projection) for projection in node.inputs)
         passes_state = any(self.network.readers(each.name) for each in states)
-        layer = Layer(node, feeds, self.options.stock, read, passes_state)
+        is_heard = len(self.network.readers(node.name)) > len(states) or any(
+            output.source == node.name for output in self.network.outputs
+        )
+        layer = Layer(node, feeds, self.options.stock, read, passes_state, is_heard)
         if self.options.as_is:
             outcome = Outcome(fitting.as_is(layer))
         else:
             outcome = self.populations.quantize(layer)
         self.outcomes[node.name] = outcome
-        self.notes += outcome.notes
         return outcome.fit.node, outcome.fit.scale
 
     def _feed(self, node: Population, projection: Projection) -> Feed:

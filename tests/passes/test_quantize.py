@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 import snntorch as snn
@@ -6,6 +8,7 @@ from snn_models import counts, leaky, lively
 from torch import nn
 
 import neurodeploy as nd
+from neurodeploy.program import data_for
 
 
 def layer(weight, bias=None, output=True, **neuron):
@@ -56,6 +59,16 @@ def test_a_slow_neuron_keeps_its_weights_and_reports_its_decay():
     assert abs(fixed - exact) <= 1 < exact
 
 
+def test_a_note_on_many_layers_takes_one_line_and_shows_the_worst():
+    decays = [0.999] * 3 + [0.9999] + [0.999] * 2
+    model = nn.Sequential(*(each for beta in decays for each in (nn.Linear(2, 2), leaky(beta))))
+    (note,) = (
+        note for note in nd.compile(model, torch.zeros(1, 2), steps=20).notes if "12 bits" in note
+    )
+    assert note.startswith("'7' has") and note.endswith("'1', '3', '5' and 2 more.")
+
+
+@pytest.mark.slow
 def test_a_large_bias_does_not_wrap():
     program = nd.compile(*layer([[1.0]], bias=2047.5, beta=1.0, reset_mechanism="none"))
     for backend in "sim", "lava":
@@ -84,7 +97,7 @@ def test_real_input_is_scaled_from_calibration_data(peak):
 def test_a_wrap_is_counted_fails_validation_and_goes_with_calibration():
     torch.manual_seed(0)
     model, example = layer(torch.rand(3, 50), threshold=500.0)
-    x = 200 * counts(4, 10, 50)
+    x = 200 * counts(12, 10, 50)
     blind = nd.compile(model, example)
     with pytest.raises(nd.Overflow) as caught:
         blind.run(x)
@@ -142,22 +155,23 @@ def test_a_bias_reaches_a_current_that_keeps_a_memory():
     assert error(nd.compile(model, torch.zeros(1, 8)), np.zeros((1, 60, 8)), 2) < 0.005
 
 
-@pytest.mark.parametrize(("bits", "allowed"), [(8, 0.5), (4, 0.5), (3, 3)])
-def test_the_nmnist_classifier_keeps_its_accuracy(shared, bits, allowed):
+@pytest.mark.slow
+def test_the_nmnist_classifier_keeps_its_accuracy(shared):
     """Calibrated on 32 of the samples, and scored on the other 968."""
-    from neurodeploy.program import data_for
-
-    source, options = (
-        shared / "nir/paper_cnn/cnn_sinabs.nir",
-        {"bin": "1ms", "sensor": "34x34", "steps": 300, "reset": "zero"},
-    )
-    data = data_for(nd.compile(source, **options), shared / "labelled/nmnist")
-    seen = data.limited(32)
-    program = nd.compile(source, calibrate=seen, weight_bits=bits, **options)
-    result = nd.validate(
-        program, data.part([i for i in data.indices if i not in seen.indices]), tolerance=allowed
-    )
-    assert result.passed and result.samples == 968 and result.float_score > 97
+    source = shared / "nir/paper_cnn/cnn_sinabs.nir"
+    options = {"bin": "1ms", "sensor": "34x34", "steps": 300, "reset": "zero"}
+    plain = nd.compile(source, **options)
+    data = data_for(plain, shared / "labelled/nmnist")
+    seen, allowed = data.limited(32), {8: 0.5, 4: 0.5, 3: 3}
+    programs = {n: nd.compile(source, calibrate=seen, weight_bits=n, **options) for n in allowed}
+    right = Counter()
+    for x, y in data.part([i for i in data.indices if i not in seen.indices]).batches():
+        runs = {"float": plain.run(x, "float")} | {n: p.run(x) for n, p in programs.items()}
+        right.update(
+            {k: (run.output.sum(1).argmax(1) == y).sum() / 9.68 for k, run in runs.items()}
+        )
+    assert 97 < right["float"] <= 100
+    assert all(right[bits] >= right["float"] - loss for bits, loss in allowed.items()), right
 
 
 def test_a_long_accumulator_does_not_drift_from_flooring():

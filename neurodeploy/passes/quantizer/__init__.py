@@ -11,7 +11,7 @@ scales       the choice of a scale for all other weights
 rounding     weights to integers, with errors that cancel
 fitting      the integer layer at a scale
 excerpts     a few of the layer's neurons, with calibration data or probes as their input
-checking     the integer excerpt against the float one
+self_check   the integer excerpt against the float one
 mending      other scales, where the check fails
 remarks      the notes, and the cause of a refusal
 populations  all of that in turn, for one layer

@@ -74,13 +74,25 @@ def whole(values: Array) -> Array:
 
 def _rounded(feed: Feed, scale: Array, exponent: int) -> Array:
     wanted = feed.weight * by_output(feed.projection, scale / 2.0**exponent).astype(np.float32)
-    if feed.evidence and exponent < 0:
+    if feed.evidence and exponent < 0 and not feed.evidence.is_centred:
         wanted = rounding.offset_floor(wanted, feed.evidence, feed.source_scale, exponent)
     if feed.evidence:
         wanted = rounding.round_compensated(wanted, feed.evidence, feed.top)
     elif isinstance(feed.projection.synapses, Dense | Conv):
         wanted = rounding.round_balanced(wanted)
     return np.clip(wanted, -feed.top - 1, feed.top)
+
+
+def _floored_away(layer: Layer, inputs: list[Projection]) -> Array:
+    """What each neuron loses in a step from sums of centred input, in units of weight. No change
+    of the weights can give that back, so the bias does."""
+    lost = np.zeros(layer.node.size)
+    centred = {f.projection.source for f in layer.feeds if f.evidence and f.evidence.is_centred}
+    for each in inputs:
+        if each.exponent < 0 and each.source in centred:
+            is_fed = each.synapses.totals(each.synapses.weight != 0) > 0
+            lost += (1 - 2.0**each.exponent) / 2 * spread(is_fed, len(lost))
+    return lost
 
 
 def _population(layer: Layer, inputs: list[Projection], scale: Array, exact: bool) -> Population:
@@ -94,7 +106,9 @@ def _population(layer: Layer, inputs: list[Projection], scale: Array, exact: boo
         return compact(spread(whole(values), node.size), node.shape)
 
     bias, drive = scaled(node.bias), scaled(node.drive) * STATE_UNIT
-    if node.bias.any():  # what whole units miss goes to v, at the gain that u would give it
+    if not exact and (lost := _floored_away(layer, inputs)).any():
+        bias = spread(bias, node.size) + lost
+    if bias.any():  # what whole units miss goes to v, at the gain that u would give it
         kept = np.minimum(spread(node.alpha, node.size), SLOW)
         missed = spread(bias - np.rint(bias), node.size) * STATE_UNIT
         drive = spread(drive, node.size) + np.where(kept < SLOW, missed / (1 - kept), 0)

@@ -87,6 +87,7 @@ class Layer:
     stock: bool
     read: dict[str, int]  # "u" and "v" if a State reads them, each with the bits that it drops
     passes_state: bool  # to other layers, and not only to an output
+    is_heard: bool  # whether a layer or an output takes its spikes
 
     @cached_property
     def channels(self) -> int:

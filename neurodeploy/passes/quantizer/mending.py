@@ -13,10 +13,10 @@ import numpy as np
 from neurodeploy.ir import Array
 from neurodeploy.ir.widths import BYTE_MAX
 from neurodeploy.passes.quantizer import fitting, scales
-from neurodeploy.passes.quantizer.checking import Comparison, Score
 from neurodeploy.passes.quantizer.fitting import Fit
 from neurodeploy.passes.quantizer.headroom import Room
 from neurodeploy.passes.quantizer.layer import Layer
+from neurodeploy.passes.quantizer.self_check import Comparison, Score
 
 Way = Callable[[Room], Fit | None]
 Rooms = Callable[[int], Room]  # the closest limits that are known, for so many channels
@@ -56,6 +56,10 @@ def mend(first: Fit, steps: Array | None, rooms: Rooms, comparison: Comparison) 
     if not best.is_good:
         channels = layer.channels if layer.may_scale_channels else 1
         best = _choose(best, _descend(_ways(layer, channels), rooms(channels), comparison))
+    if best.score.is_notable and layer.read and not (layer.stock or layer.passes_state):
+        # The last resort, since the output's integers then differ in unit from channel to channel.
+        ways = _ways(layer, layer.channels)
+        best = _choose(best, _descend(ways, rooms(layer.channels), comparison))
     return best
 
 

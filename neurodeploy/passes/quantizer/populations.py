@@ -11,10 +11,10 @@ from neurodeploy.ir import Array, Graph, State
 from neurodeploy.ir.widths import BYTE_MAX
 from neurodeploy.passes.quantizer import excerpts, grids, headroom, mending, remarks
 from neurodeploy.passes.quantizer.calibration import Calibration
-from neurodeploy.passes.quantizer.checking import Comparison
 from neurodeploy.passes.quantizer.fitting import Fit
 from neurodeploy.passes.quantizer.layer import Layer, largest
 from neurodeploy.passes.quantizer.reach import Reach, estimate_reach
+from neurodeploy.passes.quantizer.self_check import Comparison
 
 STRONG = 32  # without calibration, the count on every input that spare bits leave room for
 
@@ -23,7 +23,7 @@ STRONG = 32  # without calibration, the count on every input that spare bits lea
 class Outcome:
     fit: Fit
     excess: float = 0.0  # its error, over what would be good
-    notes: tuple[str, ...] = ()
+    notes: tuple[remarks.Note, ...] = ()
     refusal: str | None = None
 
 

@@ -1,6 +1,8 @@
 """What the user is told about a layer: the notes, and the cause of a refusal."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -8,36 +10,61 @@ from neurodeploy.ir import Input
 from neurodeploy.ir.widths import DECAY_ONE, NEVER
 from neurodeploy.passes.quantizer import grids
 from neurodeploy.passes.quantizer.calibration import Calibration
-from neurodeploy.passes.quantizer.checking import Score
 from neurodeploy.passes.quantizer.fitting import Fit
 from neurodeploy.passes.quantizer.headroom import HEADROOM
 from neurodeploy.passes.quantizer.layer import Layer
 from neurodeploy.passes.quantizer.reach import Reach
+from neurodeploy.passes.quantizer.self_check import Score
+from neurodeploy.support.wording import first_few
 
 OUTPUTS = {"spikes": "spike counts", "u": "currents", "v": "membranes"}
 FEW_LEVELS = 64  # of a real-valued signal
-NOTABLE = 0.02  # an error
 
 
-def on_parameters(fit: Fit, may_fire: bool) -> Iterator[str]:
+@dataclass(frozen=True)
+class Note:
+    kind: str
+    layer: str
+    text: str
+    size: float = 0.0  # of the notes of one kind, the largest is the one to show
+
+
+def shortened(notes: Iterable[Note]) -> list[str]:
+    """One line for each kind, however many layers have it."""
+    by_kind, lines = defaultdict(list), []
+    for note in notes:
+        by_kind[note.kind].append(note)
+    for alike in by_kind.values():
+        worst = max(alike, key=lambda note: note.size)
+        others = list(dict.fromkeys(f"'{n.layer}'" for n in alike if n.layer != worst.layer))
+        lines.append(worst.text + f" The like holds for {first_few(others)}." * bool(others))
+    return lines
+
+
+def on_parameters(fit: Fit, may_fire: bool) -> Iterator[Note]:
     node = fit.layer.node
     if not may_fire and fit.node.threshold is not None and fit.node.threshold.max() == NEVER:
-        yield (
+        yield Note(
+            "threshold",
+            node.name,
             f"'{node.name}' has a threshold far beyond what its inputs reach. Its membrane would "
-            "saturate first, which a run counts."
+            "saturate first, which a run counts.",
         )
     for name in "alpha", "beta":
         wanted, kept = getattr(node, name).astype(float), getattr(fit.node, name) / DECAY_ONE
         error = np.abs(kept - wanted) / np.maximum(1 - wanted, 1e-12)
         if error[worst := error.argmax()] > 0.01:
-            yield (
+            yield Note(
+                "decay",
+                node.name,
                 f"'{node.name}' has the decay {name} = {wanted[worst]:.7g}, which 12 bits cannot "
                 f"hold: it becomes {kept[worst]:.7g}, and the leak is {error[worst]:.0%} off. A "
-                "longer time step would help."
+                "longer time step would help.",
+                error[worst],
             )
 
 
-def on_grid(layer: Layer, fit: Fit) -> Iterator[str]:
+def on_grid(layer: Layer, fit: Fit) -> Iterator[Note]:
     """Whoever trained for quantization expects exact weights."""
     if fit.is_exact or not grids.is_trained(layer):
         return
@@ -49,18 +76,24 @@ def on_grid(layer: Layer, fit: Fit) -> Iterator[str]:
         cause = "each channel has its own step, which needs --target loihi2"
     else:
         cause = "each channel has its own step, and other layers read its state at one scale"
-    yield f"The weights into '{layer.node.name}' lie on a grid, but are rounded again: {cause}."
+    name = layer.node.name
+    yield Note(
+        cause, name, f"The weights into '{name}' lie on a grid, but are rounded again: {cause}."
+    )
 
 
-def on_check(fit: Fit, score: Score, mended: bool) -> Iterator[str]:
+def on_check(fit: Fit, score: Score, mended: bool) -> Iterator[Note]:
     name = fit.node.name
-    if score.excess > 1 and score.error > NOTABLE:
-        yield f"'{name}' is coarser than its bits allow: its {_distance(score)}."
+    if score.is_notable:
+        text = f"'{name}' is coarser than its bits allow: its {_distance(score)}."
+        yield Note("coarse", name, text, score.error)
     if mended and score.spoiled > 1:
-        yield (
+        yield Note(
+            "range",
+            name,
             f"To stay precise on weak input, '{name}' holds states only up to "
             f"{HEADROOM / fit.scale.min():.3g}, so strong input may overflow, which a run reports. "
-            "With --calibrate it gets the range that your data needs."
+            "With --calibrate it gets the range that your data needs.",
         )
 
 

@@ -7,6 +7,7 @@ with it and are still to be rounded (GPTQ: Frantar et al., arXiv:2210.17323).
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -29,6 +30,11 @@ class Evidence:
     @property
     def power(self) -> Array:
         return np.einsum("rgi,rgi->gi", self.rows, self.rows) / len(self.rows)
+
+    @cached_property
+    def is_centred(self) -> bool:
+        """Whether the inputs take both signs, so that they have little mean."""
+        return bool(np.abs(self.rows.sum(axis=0)).sum() < np.abs(self.rows).sum() / 2)
 
 
 def window_steps(node: Population) -> int:

@@ -21,6 +21,7 @@ from neurodeploy.sim import reference
 
 # An error may be so many times the yardstick's, plus a share of the output, plus a few spikes.
 GOOD, TOLERABLE = (1.2, 0.005, 1), (3, 0.03, 4)
+NOTABLE = 0.02  # an error that is worth a last resort, or else a note
 NUDGE = 1 / 512  # of a threshold. Where a tie decides, floats fall on either side by chance
 FAINT = 8  # a channel whose weights are so many times smaller deserves its own scale
 LIVELY = 32  # spikes
@@ -39,12 +40,16 @@ class Score:
     explained: float = 0.0  # the yardstick's
     spoiled: int = 0  # strengths of probe that overflow even without outliers, and were not judged
 
+    @property
+    def is_notable(self) -> bool:
+        return self.excess > 1 and (self.error > NOTABLE or not self.tolerable)
+
 
 class Comparison:
     def __init__(self, layer: Layer, excerpt: Excerpt, on_grid: bool, probes: bool) -> None:
         self.layer, self.excerpt, self.probes = layer, excerpt, probes
         self.exact, *rounded = self._float_runs(on_grid)
-        judged = [*layer.read, *["spikes"] * (layer.node.threshold is not None)]
+        judged = [*layer.read, *["spikes"] * (layer.is_heard and layer.node.threshold is not None)]
         self.explained = {
             output: np.max([self._error(run, output) for run in rounded], axis=0)
             for output in judged

@@ -136,6 +136,24 @@ def test_a_membrane_that_another_layer_reads_keeps_its_low_bits():
     assert np.abs(ours - theirs).mean() < 0.03 * np.abs(theirs).mean()
 
 
+def test_flooring_does_not_drag_on_input_of_both_signs():
+    rng = np.random.default_rng(0)
+    case = Case(rng.uniform(-0.2, 0.2, (16, 50)), rng.normal(size=(4, 300, 50)), 0.9, 0.99)
+    off, explained, total = case.errors(calibrated(case).compile())
+    assert off <= explained + 0.005 * total
+
+
+def test_an_outlier_does_not_blur_the_other_membranes_of_a_readout():
+    rng = np.random.default_rng(0)
+    model = Case(rng.uniform(-0.1, 0.1, (6, 20)), None, 0.99, 0.95, reset="none").model()
+    model[0].weight.data[0, 0], model[1].output = 100, True
+    x = np.float32(rng.normal(size=(4, 100, 20)))
+    program = nd.compile(model, x[:, 0], calibrate=x, outputs=[2])
+    ours, theirs = program.run(x).output, run_steps(model, x)[2]
+    assert (np.abs(ours - theirs).sum((0, 1)) < 0.05 * np.abs(theirs).sum((0, 1))).all()
+    assert not any("coarser" in note for note in program.notes)
+
+
 @pytest.mark.parametrize(("seen", "words"), [(False, "probe input"), (True, "calibration data")])
 def test_a_layer_that_cannot_fit_is_refused_with_the_cause(seen, words):
     with pytest.raises(nd.NeurodeployError, match=rf"'1' does not fit 24 bits.*1e\+06.*{words}"):
