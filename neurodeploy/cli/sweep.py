@@ -13,11 +13,13 @@ from neurodeploy.cli.common import (
     Scheduler,
     check_output,
     integers,
+    reads_recordings,
     show,
 )
 from neurodeploy.errors import NeurodeployError, Overflow
 
 
+@reads_recordings
 def sweep(
     inputs: Annotated[
         list[str],
@@ -33,18 +35,20 @@ def sweep(
     corrupt: Annotated[
         list[str] | None, Option(help="Such as hot-pixels,background-activity.")
     ] = None,
-    severity: Annotated[str, Option()] = "1,2,3,4,5",
+    severity: Annotated[str, Option(help="Of each corruption.")] = "1,2,3,4,5",
     with_float: Annotated[bool, Option("--float", help="Add the float model.")] = False,
     ann: Annotated[list[Path] | None, Option(help="Add an ANN twin from `train`.")] = None,
     calibrate: Annotated[
         str | None, Option(metavar="DATA", help="For every width; by default, the data's inputs.")
     ] = None,
     output: JudgedOutput = None,
+    metric: Annotated[str | None, Option(help="accuracy, rmse or miou.")] = None,
     seed: Annotated[int, Option(min=0)] = 0,
     limit: Limit = None,
     scheduler: Scheduler = None,
     allow_overflow: AllowOverflow = False,
     json: Json = False,
+    options: Any = None,
 ) -> None:
     """Score a grid of programs, weight widths, step counts and corruptions. It resumes."""
     from neurodeploy.evaluation import sweeps
@@ -69,9 +73,11 @@ def sweep(
             out,
             calibrate=calibrate,
             output=output,
+            metric=metric,
             limit=limit,
             scheduler=scheduler,
             allow_overflow=allow_overflow,
+            read_options=options,
         )
     except Overflow as overflow:
         _present(overflow.result, out, json)
@@ -83,7 +89,8 @@ def _present(rows: list[dict[str, Any]], out: Path, json: bool) -> None:
     from neurodeploy.reporting import plots, tables
 
     plots.save(plots.plot_sweep(rows), out.with_suffix(".png"))
-    hidden = ("samples", "metric", "paper_pj", "ann_pj")
+    hidden = {"samples", "metric", "paper_pj", "ann_pj"}
+    hidden |= {key for key in rows[0] if key != "score" and not any(row[key] for row in rows)}
     shown = [{key: each for key, each in row.items() if key not in hidden} for row in rows]
     show(json, rows, [tables.of_rows(f"Wrote {out}", shown)])
 

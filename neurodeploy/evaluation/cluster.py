@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from neurodeploy.data.batches import BATCH_BYTES, Data
 from neurodeploy.data.usercode import USER_MODULES
 from neurodeploy.errors import NeurodeployError, missing_extra
+from neurodeploy.support.progress import track
 
 Result = TypeVar("Result")
 CONNECT_S, ANSWER_S, WORKERS_S = 10, 30, 60  # docs/data.md states them
@@ -25,7 +26,7 @@ def over_parts(
     fitting = BATCH_BYTES // data.sample(data.indices[0])[0].nbytes
     size = max(min(-(-len(data) // PARTS), fitting), 1)
     parts = [data.part(data.indices[start : start + size]) for start in range(0, len(data), size)]
-    found = dict(spread_out(function, shared, parts, scheduler))
+    found = dict(track(spread_out(function, shared, parts, scheduler), "part", len(parts)))
     return [found[index] for index in range(len(parts))]
 
 

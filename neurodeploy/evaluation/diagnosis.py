@@ -15,6 +15,7 @@ from neurodeploy.passes.quantize import signal_scale
 from neurodeploy.program import Program
 from neurodeploy.sim import reference
 from neurodeploy.sim.engine import Engine
+from neurodeploy.support.progress import track
 
 CAUSES = ("weight rounding", "clipping", "decay rounding", "bias", "saturation", "state rounding")
 
@@ -75,9 +76,8 @@ def diagnose(program: Program, batches: Sequence[Array]) -> list[LayerError]:
     engine = Engine(network) if program.tuned else program.runner("float")
     watch = list(dict.fromkeys(projection.source for _, projection in network.projections()))
     signals = dict(zip(watch, engine.run(x, watch).signals, strict=True))
-    return [
-        _Layer(program, network, node, signals, is_real).report() for node in network.populations
-    ]
+    layers = track(network.populations, "Tracing the error in layer")
+    return [_Layer(program, network, node, signals, is_real).report() for node in layers]
 
 
 class _Layer:

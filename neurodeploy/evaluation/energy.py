@@ -9,6 +9,7 @@ from neurodeploy.errors import NeurodeployError, Overflow
 from neurodeploy.evaluation.energy_counts import Tally
 from neurodeploy.program import Program, data_for
 from neurodeploy.sim.trace import Overflows
+from neurodeploy.support.progress import progress
 from neurodeploy.targets.profiles.profile import Prices
 
 # 45 nm, from Horowitz (ISSCC 2014). A neuron update is one multiply-accumulate on the state.
@@ -69,6 +70,7 @@ class Energy:
         return energy_tables.as_html(self)
 
 
+@progress("Counting operations")
 def energy(
     program: Program,
     x: Any,

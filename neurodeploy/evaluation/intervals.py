@@ -56,18 +56,19 @@ class Graded:
         return max(self.interval(samples)[1], self.loss + unseen * self.worth)
 
 
-def paired(metric: Metric, before: Array, after: Array) -> YesOrNo | Graded:
-    """The loss from one model's value for each sample to the other's."""
+def paired(metric: Metric, before: Array, after: Array, size: float = 0) -> YesOrNo | Graded:
+    """The loss from one model's value for each sample to the other's. `size` stands in for the
+    first one's score, if that is 0."""
     levels = np.unique([before, after])
-    if metric is ACCURACY or (len(levels) == 2 and not metric.root):
+    if metric == ACCURACY or (len(levels) == 2 and not metric.root):
         gains = metric.gain(before, after)
-        worth = 100.0 if metric is ACCURACY else float(np.ptp(levels))
+        worth = 100.0 if metric == ACCURACY else float(np.ptp(levels))
         return YesOrNo(float(np.mean(gains < 0)), float(np.mean(gains > 0)), worth)
     first, second = (float(metric.score(each)) for each in (before, after))
     if metric.root:  # through the slope of the square root
         before, after = before / max(2 * first, 1e-30), after / max(2 * second, 1e-30)
     deviation = float(np.std(after - before, ddof=1)) if len(before) > 1 else 0.0
-    return Graded(-metric.gain(first, second), deviation, abs(first))
+    return Graded(-metric.gain(first, second), deviation, abs(first) or size)
 
 
 def samples_needed(settles: Callable[[int], bool], samples: int) -> int | None:

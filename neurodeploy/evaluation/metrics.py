@@ -76,7 +76,10 @@ def best_guess(task: Task, outputs: Sequence[Array], labels: Sequence[Array]) ->
 
     # All that is known of the user's own metric is that it takes outputs like the model's.
     answers = [each for output in outputs for each in output]
-    tried = np.random.default_rng(0).permutation(len(answers))[:TRIED_GUESSES]
+    some = np.random.default_rng(0).permutation(len(answers))[:TRIED_GUESSES]
+    # A metric such as recall is at its best for always naming a rare class.
+    tops = np.unique([each.sum(axis=0).argmax() for each in answers], return_index=True)[1]
+    tried = np.union1d(some, tops[:TRIED_GUESSES])
     return max((answers[index] for index in tried), key=merit).copy()
 
 

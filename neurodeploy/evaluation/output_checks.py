@@ -96,7 +96,7 @@ def judge_output(
 
 def _ruined_class(parts: Array, normal: float) -> str | None:
     every = np.ones(len(parts), bool)
-    worst = next(ruined_classes(parts["top"], every, ~parts["changed"], normal / 100), None)
+    worst = ruined_classes(parts["top"], every, ~parts["changed"], normal / 100)
     return worst and f"class {worst} that the float model gives it"
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from neurodeploy.data import tasks
 from neurodeploy.data.batches import Data
 from neurodeploy.data.tasks import Task
-from neurodeploy.evaluation.comparison import Probe, Yardstick
+from neurodeploy.evaluation.comparison import FEW_VALUES, Probe, Yardstick
 from neurodeploy.evaluation.metrics import best_guess, repeated
 from neurodeploy.events.binning import Tally
 from neurodeploy.ir import Array
@@ -39,7 +39,7 @@ class Plan:
             behind = network.upstream(network.outputs[task.output])
             layers = [network.layer_of(output).name for output in network.outputs]
             vouched = {index for index, name in enumerate(layers) if name in behind}
-            if task.metric is not tasks.ACCURACY:
+            if task.metric != tasks.ACCURACY:
                 guess = best_guess(task, probe.outputs[task.output], probe.labels)
         return cls(probe.program, task, guess, probe.yardsticks, vouched, probe.threads)
 
@@ -50,6 +50,7 @@ class Scores:
 
     An output's number gives its comparison.PARTS. "float", "tuned", "fixed" and "guess" give the
     metric's values, "class" the label, "apart" the answers' disagreement, and "steps" the length.
+    `by_value` names those that hold the squared error of each of a regressor's few values.
     """
 
     columns: dict[int | str, list[Array]] = field(default_factory=lambda: defaultdict(list))
@@ -66,6 +67,10 @@ class Scores:
         self.responds |= other.responds
         self.overflows.add(other.overflows)
         self.tally.add(other.tally)
+
+
+def by_value(model: str) -> str:
+    return f"{model} by value"
 
 
 def score(plan: Plan, data: Data) -> Scores:
@@ -107,11 +112,15 @@ def _columns(
         yield from ((model, task.values(output, y)) for model, output in judged.items())
         if task.metric.in_points:
             yield "apart", apart(task, judged["fixed"], judged["float"])
+        elif task.metric == tasks.RMSE and 1 < (size := judged["float"][0, 0].size) <= FEW_VALUES:
+            for model, output in judged.items():
+                errors = np.square(tasks.regressed(output, y).astype(float) - y)
+                yield by_value(model), errors.reshape(len(y), -1, size).mean(axis=1)
 
 
 def apart(task: Task, ours: Array, theirs: Array) -> Array:
     """For each sample, in percent: whether two classes differ, or two boxes' lack of overlap."""
-    if task.metric is tasks.ACCURACY:
+    if task.metric == tasks.ACCURACY:
         one, other = (tasks.answer(each, task.last).argmax(axis=1) for each in (ours, theirs))
         return 100.0 * (one != other)
     one, other = tasks.answer(ours, True), tasks.answer(theirs, True)

@@ -25,12 +25,14 @@ from neurodeploy.evaluation.cluster import spread_out
 from neurodeploy.evaluation.corruptions import IMAGE_LEVELS, Corruption, relative_drop
 from neurodeploy.evaluation.energy import energy
 from neurodeploy.evaluation.metrics import task_for
+from neurodeploy.events.arrays import ReadOptions
 from neurodeploy.events.delimited import as_text
 from neurodeploy.files import PathLike, make_folder, reading, writing
 from neurodeploy.frontend.sources import Source
 from neurodeploy.ir import Array, Shape
 from neurodeploy.program import Program, data_for, load
 from neurodeploy.sim.trace import Overflows
+from neurodeploy.support.progress import progress, track
 from neurodeploy.targets.loihi.cores import map_cores
 
 Row = dict[str, Any]
@@ -100,10 +102,15 @@ class _Work:
     calibration: Any
     limit: int | None
     seed: int
+    options: ReadOptions | None
     tasks: dict[str, Task] = field(default_factory=dict)  # one for all of a program's cells
     compiled: dict[Any, Program] = field(default_factory=dict)
 
+    def open(self, program: Program) -> Data:
+        return data_for(program, self.data, None, self.options).limited(self.limit)
 
+
+@progress("Sweeping")
 def sweep(
     grid: Grid,
     data: Any,
@@ -111,9 +118,11 @@ def sweep(
     *,
     calibrate: Any = None,
     output: int | str | None = None,
+    metric: str | None = None,
     limit: int | None = None,
     scheduler: str | None = None,
     allow_overflow: bool = False,
+    read_options: ReadOptions | None = None,
 ) -> list[Row]:
     """Writes `out` (CSV), and beside it .json. Finished cells are kept in a .cells folder.
 
@@ -125,9 +134,9 @@ def sweep(
         raise NeurodeployError(f"-o is {out}. Name the table FILE.csv; the rest go beside it.")
     programs = {str(each): load(each) for each in grid.programs}
     twins = {str(each.path): each for each in grid.anns}
-    work = _Work(programs, twins, data, calibrate, limit, grid.seed)
+    work = _Work(programs, twins, data, calibrate, limit, grid.seed, read_options)
     cells = _cells(grid, work)
-    _rehearse(work, cells, output)
+    _rehearse(work, cells, output, metric)
     folder = make_folder(out.with_suffix(".cells"))
     fingerprint = cache(lambda name: _fingerprint(work, name))
     paths = [
@@ -141,7 +150,9 @@ def sweep(
     results = spread_out(
         _measure, work, [cells[index] for index in missing], scheduler if missing else None
     )
-    for done, (index, row) in enumerate(results, len(cells) - len(missing) + 1):
+    for done, (index, row) in enumerate(
+        track(results, "cell", len(missing)), len(cells) - len(missing) + 1
+    ):
         with writing(paths[missing[index]]) as partial:
             partial.write_text(json.dumps(row))
         log.info("Cell %d of %d: %s %.4g", done, len(cells), row["metric"], row["score"])
@@ -179,15 +190,20 @@ def _cells(grid: Grid, work: _Work) -> list[Cell]:
     )
 
 
-def _rehearse(work: _Work, cells: list[Cell], output: int | str | None) -> None:
+def _rehearse(work: _Work, cells: list[Cell], output: int | str | None, metric: str | None) -> None:
     """Choose each program's task, and refuse now what a later cell would."""
     for name, program in work.programs.items():
-        data = data_for(program, work.data).limited(work.limit)
+        data = work.open(program)
         with data.locating(program.graph.input):
-            task = task_for(program, data, output=output)
+            task = task_for(program, data, metric, output=output)
         if task is None:
             raise NeurodeployError("A sweep scores the task metric, so its data needs labels.")
         work.tasks[name] = task
+    if len(metrics := {task.metric.name for task in work.tasks.values()}) > 1:
+        raise NeurodeployError(
+            f"The programs are scored by {' and '.join(sorted(metrics))}, which cannot be "
+            "compared. Give --metric, or sweep them apart."
+        )
     for name, twin in work.twins.items():
         if np.prod(twin.frame) != (program := _program_for(work, name)).graph.input.size:
             raise NeurodeployError(
@@ -214,11 +230,13 @@ def _fingerprint(work: _Work, name: str) -> str:
     choices = __version__, COLUMNS, work.seed, task.output, task.metric.name
     with reading(name, "a program or a trained model") as path:
         digest = hashlib.sha256(path.read_bytes() + repr(choices).encode())
-    for source, limit in (work.data, work.limit), (work.calibration, None):
-        if source is not None:
-            for x, y in data_for(_program_for(work, name), source).limited(limit).batches():
-                digest.update(np.ascontiguousarray(x).data)
-                digest.update(b"" if y is None else y.tobytes())
+    program = _program_for(work, name)
+    sets = [work.open(program)]
+    if work.calibration is not None:
+        sets.append(data_for(program, work.calibration, None, work.options, "train"))
+    for x, y in (batch for data in sets for batch in data.batches()):
+        digest.update(np.ascontiguousarray(x).data)
+        digest.update(b"" if y is None else y.tobytes())
     return digest.hexdigest()
 
 
@@ -256,7 +274,7 @@ def _at_width(work: _Work, cell: Cell) -> Program:
     if (key := (cell.program, cell.weight_bits or program.weight_bits)) not in work.compiled:
         source = Source(program.tuned or program.network, program.settings)
         given = work.data if work.calibration is None else work.calibration
-        x = calibration_samples(source.network, source.settings, given)
+        x = calibration_samples(source.network, source.settings, given, work.options)
         work.compiled = {key: build_program(source, program.target, key[1], x)}
     return work.compiled[key]
 
@@ -284,7 +302,7 @@ def _data(work: _Work, cell: Cell) -> Data:
     elif settings.fixed_steps and steps not in (None, settings.steps):
         raise NeurodeployError(f"{cell.program} always runs {settings.steps} steps. Drop --steps.")
     settings = replace(settings, steps=steps or settings.steps)
-    data = data_for(replace(program, settings=settings), work.data).limited(work.limit)
+    data = work.open(replace(program, settings=settings))
     data.intake = replace(data.intake, cut_to=steps)
     if cell.corruption:
         binning = settings.binning

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import prod
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,8 @@ import numpy as np
 
 from neurodeploy import __version__
 from neurodeploy.data.batches import Data
-from neurodeploy.data.tasks import Task, output_label
-from neurodeploy.errors import NeurodeployError, check_count
+from neurodeploy.data.tasks import ACCURACY, Task, output_label
+from neurodeploy.errors import NeurodeployError, check_count, printable
 from neurodeploy.evaluation import scoring, verdicts
 from neurodeploy.evaluation.cluster import over_parts
 from neurodeploy.evaluation.comparison import Probe
@@ -31,11 +32,14 @@ from neurodeploy.evaluation.verdicts import PERCENT, Figures, Findings, Verdict
 from neurodeploy.files import PathLike
 from neurodeploy.program import Program, data_for
 from neurodeploy.serialization import to_plain
+from neurodeploy.support.progress import progress
+from neurodeploy.support.wording import first_few
 from neurodeploy.targets import backends
 
 BACKEND_SAMPLES = 3
 DIAGNOSED_SAMPLES = 32
 DIAGNOSED_VALUES = 2**23  # neurons times steps times samples
+DIAGNOSED_STEPS = 512, 8192  # a longer sample is cut, to between these as its values allow
 HEADLINES = {"pass": "passed", "fail": "failed", "inconclusive": "inconclusive"}
 
 
@@ -66,13 +70,27 @@ class Validation(Figures):
     def headline(self) -> str:
         return f"Parity {HEADLINES[self.verdict]}"
 
+    @property
+    def summary(self) -> str:
+        """The main figures in one sentence."""
+        found = f"the outputs differ by {self.disagreement:.3g}%"
+        if self.metric:
+            of = f" of {self.output_name!r}" * bool(self.outputs)
+            tuned = "" if self.tuned_score is None else f"{self.tuned_score:.4g} fine-tuned, "
+            found = (
+                f"{self.metric}{of} is {self.float_score:.4g} in float, "
+                f"{tuned}{self.fixed_score:.4g} in fixed point"
+            )
+        return f"{self.headline} on {verdicts.samples(self.samples)}: {found}."
+
     @cached_property
     def layers(self) -> list[LayerError]:
         """On a few samples, and only when asked for: it is the slow part."""
         graph = self._program.graph
         values = DIAGNOSED_VALUES * graph.input.size // sum(node.size for node in graph.nodes)
+        steps = np.clip(values // graph.input.size, *DIAGNOSED_STEPS)
         batches = self._data.few(DIAGNOSED_SAMPLES, values).groups()
-        return diagnose(self._program, [x for x, _ in batches])
+        return diagnose(self._program, [x[:, :steps] for x, _ in batches])
 
     def to_dict(self) -> dict[str, Any]:
         verdict = {"verdict": self.verdict, "passed": self.passed}
@@ -89,15 +107,7 @@ class Validation(Figures):
         return self.passed
 
     def __repr__(self) -> str:
-        found = f"the outputs differ by {self.disagreement:.3g}%"
-        if self.metric:
-            tuned = "" if self.tuned_score is None else f"{self.tuned_score:.4g} fine-tuned, "
-            found = (
-                f"{self.metric} of {self.output_name!r} is {self.float_score:.4g} in float, "
-                f"{tuned}{self.fixed_score:.4g} in fixed point"
-            )
-        summary = f"{self.headline} on {verdicts.samples(self.samples)}: {found}."
-        return "\n- ".join([summary, *self.failures, *self.notes])
+        return printable("\n- ".join([self.summary, *self.failures, *self.notes]))
 
     def _repr_html_(self) -> str:
         from neurodeploy.reporting.html_report import summary
@@ -105,6 +115,7 @@ class Validation(Figures):
         return summary(self)
 
 
+@progress("Validating")
 def validate(
     program: Program,
     x: Any,
@@ -203,6 +214,12 @@ def _judge(
         on = f" on {output_label(graph, task.output)}" * (len(graph.outputs) > 1)
         figures = verdicts.judge_labels(task.metric, scores, tolerance, task.output, on, found)
         allowed = max(tolerance or 0, PERCENT)
+        if task.metric == ACCURACY:
+            shown, size = len(np.unique(scores["class"])), prod(graph.outputs[task.output].shape)
+            if 1 < shown < size:
+                found.notes.append(
+                    f"The labels show {shown:,} of the {size:,} classes; the rest were not tested."
+                )
     else:
         found.notes.append("There are no labels, so the outputs were compared, and no task metric.")
         figures = Figures(tolerance=(allowed := PERCENT if tolerance is None else tolerance))
@@ -213,12 +230,13 @@ def _judge(
     ]
     if not task:
         judge_evidence(checks, scores, probe, found)
-    found.notes += [
-        f"In the float model, {output_label(graph, check.output)} is constant or next to silent "
-        "on this data, so little of it was tested."
-        for check in checks
-        if check.idle and len(graph.outputs) > 1
-    ]
+    idle = [output_label(graph, check.output) for check in checks if check.idle]
+    if idle and len(graph.outputs) > 1:
+        are, them = ("is", "it") if len(idle) == 1 else ("are", "them")
+        found.notes.append(
+            f"In the float model, {first_few(idle)} {are} constant or next to silent on this data, "
+            f"so little of {them} was tested."
+        )
     return figures, checks
 
 
@@ -285,10 +303,11 @@ def _advice(program: Program, result: Validation, spoiled: list[int]) -> list[st
 
 def _about(program: Program, x: Any) -> dict[str, str]:
     layers = program.network.populations
-    size = f"{len(layers):,} layers, {sum(each.size for each in layers):,} neurons"
+    counts = {"layer": len(layers), "neuron": sum(each.size for each in layers)}
+    size = ", ".join(f"{count:,} {what}{'s' * (count != 1)}" for what, count in counts.items())
     steps = {"calibrated": program.calibrated, "fine-tuned": program.tuned}
     target = [program.target.name, f"{program.weight_bits}-bit weights"]
-    data = f"{type(x).__name__} of shape {tuple(x.shape)}" if hasattr(x, "shape") else None
+    data = f"an array of shape {tuple(x.shape)}" if hasattr(x, "shape") else None
     return {
         "model": f"{program.name} ({size})" if program.name else size,
         "target": ", ".join([*target, *(step for step, taken in steps.items() if taken)]),

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
-from neurodeploy.data.tasks import ACCURACY, Metric
+from neurodeploy.data.tasks import ACCURACY, METRICS, Metric
 from neurodeploy.evaluation.intervals import Graded, YesOrNo, paired, samples_needed
-from neurodeploy.evaluation.scoring import Scores
+from neurodeploy.evaluation.scoring import Scores, by_value
 from neurodeploy.ir import Array
+from neurodeploy.support.wording import first_few
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 POINTS = 1.0  # the usual tolerance of accuracy or mIoU
@@ -60,11 +60,13 @@ def judge_labels(
     models = [model for model in ("float", "tuned", "fixed") if model in scores.columns]
     score = {model: float(metric.score(scores[model])) for model in models}
     exact, fixed, tuned = score["float"], score["fixed"], score.get("tuned")
-    usual, unit = (POINTS, 1.0) if metric.in_points else (PERCENT, abs(exact) / 100)
+    guess, what = _guess_score(metric, scores), metric.name + on
+    # An error of 0 gives no size to take a share of, and would let any few samples pass.
+    size = abs(exact) or abs(guess)
+    usual, unit = (POINTS, 1.0) if metric.in_points else (PERCENT, size / 100)
     allowed = unit * (usual if tolerance is None else tolerance)
     margin = MARGIN * (tolerance or usual)  # no number of samples can exclude a loss of nothing
-    guess, what = _guess_score(metric, scores), metric.name + on
-    count, change = len(scores["fixed"]), paired(metric, scores["float"], scores["fixed"])
+    count, change = len(scores["fixed"]), paired(metric, scores["float"], scores["fixed"], size)
     if not all(np.isfinite(each) for each in score.values()):
         where = next(model for model in models if not np.isfinite(score[model]))
         (found.failures if where == "fixed" else found.doubts).append(
@@ -78,17 +80,16 @@ def judge_labels(
     else:
         # Each is held against the better float model, lest training's gain hide a loss.
         model = max(models[:-1], key=lambda each: metric.gain(0, score[each]))
-        _judge_loss(metric, scores, model, allowed, margin * unit, output, what, found)
-        lead = metric.gain(guess, score[model])
-        if not found.failures and 0 < lead < 2 * metric.gain(fixed, score[model]):
-            (found.failures if tolerance is None else found.notes).append(
-                f"In fixed point, {what} is {fixed:.4g}. That is within the tolerance of the float "
-                f"model's {score[model]:.4g}, but nearer to guessing, which scores {guess:.4g}."
-            )
-        if metric is ACCURACY:
+        _judge_loss(metric, scores, model, size, allowed, margin * unit, output, what, found)
+        if metric == ACCURACY:
             right = scores[model] > 0, scores["fixed"] > 0
-            for text in ruined_classes(scores["class"], *right, margin / 100):
+            if text := ruined_classes(scores["class"], *right, margin / 100):
                 found.fail(output, f"Class {text} that the float model gets right{on}.")
+        if not found.failures and (text := _lost_lead(metric, scores, model, guess, what)):
+            if tolerance is None:
+                found.fail(output, text)
+            else:
+                found.notes.append(text)
     low, high = change.interval(count)
     return Figures(
         metric=metric.name,
@@ -108,6 +109,7 @@ def _judge_loss(
     metric: Metric,
     scores: Scores,
     model: str,
+    size: float,
     allowed: float,
     margin: float,
     output: int,
@@ -115,7 +117,7 @@ def _judge_loss(
     found: Findings,
 ) -> None:
     before, after = scores[model], scores["fixed"]
-    change, count = paired(metric, before, after), len(after)
+    change, count = paired(metric, before, after, size), len(after)
     if change.loss <= allowed * (1 + 1e-9):
         found.doubts += _too_few(change, count, margin, what)
         return
@@ -129,6 +131,31 @@ def _judge_loss(
     else:
         needed = samples_needed(lambda more: change.interval(more)[0] > 0, count)
         found.doubts.append(f"{text} On {samples(count)} that may be chance. {how_many(needed)}")
+
+
+def _lost_lead(metric: Metric, scores: Scores, model: str, guess: float, what: str) -> str | None:
+    """A share of the score means little where the model is weak or the metric has an offset. And
+    one value of an output can be ruined unseen, beside another in larger units."""
+    parts = [(what, scores[model], scores["fixed"], guess)]
+    if by_value("guess") in scores.columns:
+        columns = (scores[by_value(each)].T for each in (model, "fixed", "guess"))
+        parts += [
+            (f"{what} of value {index} alone", before, after, float(metric.score(guessed)))
+            for index, (before, after, guessed) in enumerate(zip(*columns, strict=True))
+            if _is_gain(metric.gain(guessed, before))
+            and metric.score(after) > (1 + MARGIN * PERCENT / 100) * metric.score(before)
+        ]
+    # Of the user's own metric, the lead over guessing is the only scale that is known.
+    share = 0.5 if metric in METRICS.values() else MARGIN * PERCENT / 100
+    for name, before, after, guessed in parts:
+        exact, change = float(metric.score(before)), paired(metric, before, after)
+        lead = metric.gain(guessed, exact)
+        if 0 < share * lead < change.loss and change.interval(len(after))[0] > 0:
+            return (
+                f"{name} goes from {exact:.4g} in float to {metric.score(after):.4g} in fixed "
+                f"point. That is much nearer to guessing, which scores {guessed:.4g}."
+            )
+    return None
 
 
 def _too_few(change: YesOrNo | Graded, count: int, margin: float, what: str) -> list[str]:
@@ -150,17 +177,15 @@ def samples(count: int) -> str:
 
 
 def _guess_score(metric: Metric, scores: Scores) -> float:
-    if metric is ACCURACY:
+    if metric == ACCURACY:
         return float(100 * np.bincount(scores["class"]).max() / len(scores["class"]))
     return float(metric.score(scores["guess"]))
 
 
 def _beats_guessing(metric: Metric, scores: Scores, model: str) -> bool:
     values = scores[model]
-    if metric is not ACCURACY:
-        gains = metric.gain(scores["guess"], values)
-        gains = gains[np.isfinite(gains)]
-        return len(gains) > 1 and gains.mean() > SURE * gains.std(ddof=1) / np.sqrt(len(gains))
+    if metric != ACCURACY:
+        return _is_gain(metric.gain(scores["guess"], values))
     # Where one class is rare, a useful model may score less than always naming the other.
     _, classes, counts = np.unique(scores["class"], return_inverse=True, return_counts=True)
     right = np.bincount(classes, values / 100)
@@ -172,13 +197,22 @@ def _beats_guessing(metric: Metric, scores: Scores, model: str) -> bool:
     )
 
 
+def _is_gain(gains: Array) -> bool:
+    gains = gains[np.isfinite(gains)]
+    return len(gains) > 1 and gains.mean() > SURE * gains.std(ddof=1) / np.sqrt(len(gains))
+
+
 def _guessing(metric: Metric, scores: Scores, what: str, exact: float, guess: float) -> list[str]:
-    if metric is ACCURACY and np.ptp(scores["class"]) == 0:
+    if metric == ACCURACY and np.ptp(scores["class"]) == 0:
         return ["All the labels are of one class, so a constant answer would do. Add the others."]
     checks = "the labels (their order, numbering and units), the input's layout and the readout"
-    checks += ", and the metric's direction" * (not metric.in_points and not metric.root)
     clearly = "no" if metric.gain(guess, exact) <= 0 else "not clearly"
     more = ", or give more samples" * (clearly != "no")
+    if metric not in METRICS.values():
+        more += (
+            ". Check your metric's direction too, and that it suits one sample at a time, which "
+            "F1 or precision does not"
+        )
     return [
         f"The float model is {clearly} better than guessing: {what} is {exact:.4g}, and always "
         f"giving the same answer scores {guess:.4g}. So agreement shows nothing. Check {checks} "
@@ -186,15 +220,22 @@ def _guessing(metric: Metric, scores: Scores, what: str, exact: float, guess: fl
     ]
 
 
-def ruined_classes(classes: Array, before: Array, after: Array, normal: float) -> Iterator[str]:
+def ruined_classes(classes: Array, before: Array, after: Array, normal: float) -> str | None:
     """A rare class can be lost whole while the total hardly moves. `before` and `after` say which
     samples are right, and `normal` is a share of them that any class may lose."""
     from scipy.special import bdtrc
 
     right, kept, lost = (np.bincount(classes, each) for each in (before, after, before & ~after))
     elsewhere = (lost.sum() - lost) / np.maximum(right.sum() - right, 1)
-    net = right - kept
-    for index in np.flatnonzero((net >= right / 2) & (net > 0)):
-        rate = min(max(normal, 3 * elsewhere[index]), 1)
-        if bdtrc(int(net[index]) - 1, int(right[index]), rate) < 0.01 / np.count_nonzero(right):
-            yield f"{index} is ruined: it loses {lost[index]:.0f} of the {right[index]:.0f} samples"
+    net, rates = right - kept, np.clip(3 * elsewhere, min(normal, 1), 1)
+    ruined = [
+        index
+        for index in np.flatnonzero((net >= right / 2) & (net > 0))
+        if bdtrc(int(net[index]) - 1, int(right[index]), rates[index])
+        < 0.01 / np.count_nonzero(right)
+    ]
+    if not ruined:
+        return None
+    first, *others = ruined
+    also = f" (like {first_few(map(str, others))})" if others else ""
+    return f"{first} is ruined{also}: it loses {lost[first]:.0f} of the {right[first]:.0f} samples"

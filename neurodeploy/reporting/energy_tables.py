@@ -18,14 +18,14 @@ def layer_energy(used: Energy) -> Table:
         for layer in used.layers
     ]
     header = ["layer", "adds", "multiply-adds", "neuron updates", "counted", "paper", "ANN twin"]
-    return Table("Energy of one sample", header, rows)
+    return Table("Energy of each layer", header, rows)
 
 
 def total_energy(used: Energy) -> Table:
     synaptic = joules(used.counted_pj - used.neuron_pj)
     ratio = f" ({used.ratio:.3g} times the paper model)" if used.ratio else ""
     return facts(
-        "In total",
+        "Energy of one sample",
         {
             "synaptic operations": f"{used.synaptic_ops:,.0f} ({synaptic} with pools and sums)",
             "neuron updates": f"{used.neuron_updates:,.0f} ({joules(used.neuron_pj)})",
@@ -38,7 +38,7 @@ def total_energy(used: Energy) -> Table:
 
 
 def as_html(used: Energy) -> str:
-    both = layer_energy(used), total_energy(used)
+    both = total_energy(used), layer_energy(used)
     return "".join(f"<b>{table.title}</b>{table.html()}" for table in both)
 
 

@@ -18,7 +18,8 @@ from neurodeploy.evaluation.validation import Validation
 from neurodeploy.files import PathLike, writing
 from neurodeploy.ir import Array
 from neurodeploy.program import Program
-from neurodeploy.reporting import energy_tables, plots, tables
+from neurodeploy.reporting import energy_tables, report_plots, tables
+from neurodeploy.support.progress import progress
 from neurodeploy.targets.loihi import cores
 
 SHOWN_LAYERS, SHOWN_SAMPLES, SHOWN_STEPS, ENERGY_SAMPLES = 5, 3, 300, 16
@@ -27,7 +28,7 @@ PAGE = """<!doctype html>
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy"
       content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-<title>neurodeploy parity report</title>
+<title>TITLE</title>
 <style>
 body { font: 15px/1.5 system-ui, sans-serif; color: #222 }
 body { max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
@@ -46,8 +47,11 @@ CONTENT
 """
 
 
+@progress("Writing the report")
 def write_report(result: Validation, program: Program, data: Data, path: PathLike) -> None:
-    page = PAGE.replace("CONTENT", "\n".join(_sections(result, program, data)))
+    head, foot = PAGE.split("CONTENT")
+    head = head.replace("TITLE", escape(f"{result.headline}: {result.about['model']}"))
+    page = head + "\n".join(_sections(result, program, data)) + foot
     with writing(path) as partial:
         partial.write_text(page, "utf-8")
 
@@ -55,18 +59,18 @@ def write_report(result: Validation, program: Program, data: Data, path: PathLik
 def summary(result: Validation) -> str:
     """For a notebook."""
     shown = "".join(table.html() for table in reversed(tables.parity(result)))
-    return f"<h3>{result.headline}</h3>{_list([*result.failures, *result.notes])}{shown}"
+    return f"<b>{escape(result.summary)}</b>{_list([*result.failures, *result.notes])}{shown}"
 
 
 def _sections(result: Validation, program: Program, data: Data) -> Iterator[str]:
     yield f'<h1 class="{result.verdict}">{result.headline}</h1>'
-    yield _list(result.failures)
+    yield f"<p>{escape(result.summary)}</p>" + _list(result.failures)
     yield _table(tables.facts("What was validated", result.about))
     yield from map(_table, reversed(tables.parity(result)))
     if notes := [*result.notes, *program.notes]:
         yield "<h2>Notes</h2>" + _list(notes)
     yield "<h2>The network</h2>" + _image(
-        plots.plot_graph(program.graph), "The layers and their connections"
+        report_plots.plot_graph(program.graph), "The layers and their connections"
     )
     x, y = data.limited(SHOWN_SAMPLES).groups()[0]
     if result.layers:
@@ -91,7 +95,7 @@ def _layers(result: Validation, program: Program, x: Array) -> Iterator[str]:
     yield _table(tables.layer_errors(result))
     parts = {cause: [100 * each.error * each.shares[cause] for each in layers] for cause in CAUSES}
     if parts := {cause: values for cause, values in parts.items() if any(values)}:
-        bars = plots.plot_bars([each.name for each in layers], parts, "error (%)")
+        bars = report_plots.plot_bars([each.name for each in layers], parts, "error (%)")
         yield _image(bars, "Each layer's error by cause")
     worst = sorted(layers, key=lambda each: -each.error)[:SHOWN_LAYERS]
     names = [each.name for each in layers if each in worst]
@@ -107,7 +111,7 @@ def _layers(result: Validation, program: Program, x: Array) -> Iterator[str]:
     }
     if activity := {name: each for name, each in activity.items() if any(map(np.any, each))}:
         yield "<h2>Spikes and membranes of one sample</h2>"
-        yield _image(plots.plot_activity(activity), "Rasters and membrane traces")
+        yield _image(report_plots.plot_activity(activity), "Rasters and membrane traces")
 
 
 def _predictions(program: Program, result: Validation, x: Array, y: Array | None) -> Figure | None:
@@ -124,7 +128,7 @@ def _predictions(program: Program, result: Validation, x: Array, y: Array | None
     if y is not None:
         answers["label"] = y.reshape(len(y), *((4,) if metric == "miou" else (-1, 2)))
     pictures = x.reshape(len(x), -1, *frame[-2:]).sum(axis=1, dtype=np.float32)
-    return plots.plot_predictions(
+    return report_plots.plot_predictions(
         list(pictures), {label: list(each) for label, each in answers.items()}
     )
 

@@ -1,6 +1,8 @@
-"""Figures. They use no global state of matplotlib's, and never read a name as mathematics."""
+"""A sweep as one figure, and what all figures share.
 
-from collections import defaultdict
+They use no global state of matplotlib's, and never read a name as mathematics.
+"""
+
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,12 +10,18 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from neurodeploy.data.tasks import METRICS
+from neurodeploy.evaluation.sweeps import Row
 from neurodeploy.files import PathLike, writing
-from neurodeploy.ir import Array, Graph, Population
-from neurodeploy.ir.graph import sources
+from neurodeploy.reporting.tables import joules
 
 FLOAT, FIXED, TRUTH = "#0072b2", "#d55e00", "#009e73"
 Lines = Mapping[str, Sequence[tuple[float, float]]]
+Values = Mapping[tuple[str, str], float | None]  # by the names of their row and column
+ROW_INCHES, COLUMN_INCHES, LETTER_INCHES = 0.27, 0.62, 0.07
+COST_INCHES = 4.2, 3.4
+COSTS = {"counted_pj": "counted energy of one sample", "cores": "cores"}
+LABEL_GAP = 0.06  # of the plot's height
 
 
 def literal(name: Any) -> str:
@@ -41,140 +49,120 @@ def draw_lines(axes: Any, lines: Lines, x: str, y: str, title: str = "") -> None
         )
 
 
-def plot_sweep(rows: list[dict[str, Any]]) -> Figure:
-    by_steps, by_severity = defaultdict(list), defaultdict(list)
-    several = len({row["steps"] for row in rows}) > 1
-    for row in rows:
-        model = (
-            f"{row['program']} {row['weight_bits']}-bit"
-            if row["kind"] == "fixed"
-            else f"{row['program']} {row['kind']}"
-        )
-        if not row["corruption"]:
-            by_steps[model].append((row["steps"], row["score"]))
-        elif row["drop"] is not None:
-            model += f" T={row['steps']}" * several
-            by_severity[f"{model} {row['corruption']}"].append((row["severity"], row["drop"]))
-    metric = rows[0]["metric"]
-    lines = [(by_steps, "steps", metric), (by_severity, "severity", "relative drop (%)")]
-    lines = [panel for panel in lines if panel[0]]
-    labels = {"counted_pj": "counted energy (pJ a sample)", "cores": "cores"}
-    costs = [key for key in labels if any(row[key] for row in rows)]
-    count = len(lines) + len(costs)
-    made, axes = figure(2, 2, 5.5, 4) if count == 4 else figure(count, 1, 5.5, 4)
-    for each, panel in zip(axes, lines, strict=False):
-        draw_lines(each, *panel)
-    for each, key in zip(axes[len(lines) :], costs, strict=True):
-        for row in rows:
-            if row[key] and not row["corruption"]:
-                each.plot(row[key], row["score"], "o", color=FIXED if row["pareto"] else "grey")
-                each.annotate(
-                    f" {row['weight_bits']}-bit, T={row['steps']}",
-                    (row[key], row["score"]),
-                    fontsize=7,
-                )
-        each.set(xlabel=labels[key], ylabel=metric, title="The Pareto front is orange")
-        each.margins(0.15)
-    return made
-
-
-def plot_graph(graph: Graph) -> Figure:
-    """Layers from top to bottom. Skips bow to the left, and feedback to the right."""
-    made, (axes,) = figure(1, 1, 9, 0.28 * len(graph.nodes) + 0.4)
-    place = {node.name: index for index, node in enumerate(graph.nodes)}
-    for index, node in enumerate(graph.nodes):
-        kind = type(node).__name__.lower()
-        if isinstance(node, Population):
-            kind = "non-spiking" if node.threshold is None else f"spiking, reset {node.reset}"
-        axes.plot(0, index, "o", color=FLOAT if isinstance(node, Population) else "grey", zorder=3)
-        axes.text(
-            0.08,
-            index,
-            f"{literal(node.name)}   {'x'.join(map(str, node.shape))}, {kind}",
-            va="center",
-            fontsize=9,
-        )
-        for source, _ in sources(node):
-            start, turn = place[source], np.linspace(0, np.pi, 24)
-            bow = 0.03 if start >= index else -0.02 * (index - start - 1) ** 0.5
-            ends = (start + 0.25, index - 0.25) if start >= index else (start, index)
-            axes.plot(
-                bow * np.sin(turn),
-                np.interp(-np.cos(turn), (-1, 1), ends),
-                color="grey",
-                linewidth=1,
-            )
-    axes.set(xlim=(-0.15, 1), ylim=(len(graph.nodes) - 0.5, -0.5))
-    axes.axis("off")
-    return made
-
-
-def plot_activity(layers: Mapping[str, Sequence[Array]]) -> Figure:
-    """For each layer: spikes and membranes (steps, neurons), in float and then in fixed point."""
-    made = Figure((10, 1.9 * len(layers)), layout="constrained")
-    grid = made.add_gridspec(len(layers), 2)
-    for row, (name, (spikes, v, fixed_spikes, fixed_v)) in enumerate(layers.items()):
-        # A neuron that always fires shows as little as one that never does.
-        either = spikes | fixed_spikes
-        varied = np.argsort(-(either if either.any() else v).std(axis=0), kind="stable")
-        shown, neuron = np.sort(varied[:40]), int(varied[0])
-        if either.any():
-            raster = made.add_subplot(grid[row, 0])
-            for each, colour, marker in (spikes, FLOAT, "|"), (fixed_spikes, FIXED, "_"):
-                raster.plot(*np.nonzero(each[:, shown]), marker, color=colour, markersize=4)
-            raster.set(xlim=(-0.5, len(v) - 0.5), ylim=(-0.5, len(shown) - 0.5), ylabel="neuron")
-            raster.yaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
-            raster.set_title(f"{literal(name)}: its most varied neurons", fontsize=9)
-        trace = made.add_subplot(grid[row, 1] if either.any() else grid[row, :])
-        trace.plot(v[:, neuron], ".-", markersize=2, color=FLOAT, label="float")
-        trace.plot(fixed_v[:, neuron], "--", color=FIXED, label="fixed point")
-        trace.set_title(f"{literal(name)}: membrane of neuron {neuron}", fontsize=9)
-    trace.legend(fontsize=7, frameon=False)
-    for axes in made.axes:
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    made.supxlabel("step", fontsize=10)
-    return made
-
-
-def plot_predictions(pictures: Sequence[Array], answers: Mapping[str, Sequence[Array]]) -> Figure:
-    """Boxes (4,) or tracks (steps, 2), from 0 to 1, over each sample's summed input."""
-    made, axes = figure(len(pictures), 1, 3, 3)
-    styles = (FLOAT, "-"), (FIXED, "--"), (TRUTH, ":")
-    for index, (each, picture) in enumerate(zip(axes, pictures, strict=True)):
-        each.imshow(
-            np.sqrt(np.abs(picture)),
-            "Greys",
-            extent=(0, 1, 1, 0),
-            aspect=picture.shape[0] / picture.shape[1],
-        )
-        for (label, found), (colour, dashes) in zip(answers.items(), styles, strict=False):
-            points = found[index]
-            if points.ndim == 1:  # around the box
-                points = points[[[0, 1], [2, 1], [2, 3], [0, 3], [0, 1]]]
-            each.plot(*points.T, color=colour, linestyle=dashes, linewidth=1.4, label=label)
-        each.set(xticks=[], yticks=[], xlim=(0, 1), ylim=(1, 0))
-        each.spines[:].set_visible(True)
-    axes[0].legend(fontsize=7)
-    return made
-
-
-def plot_bars(names: Sequence[str], parts: Mapping[str, Sequence[float]], label: str) -> Figure:
-    made, (axes,) = figure(1, 1, 9, 0.26 * len(names) + 1)
-    left = np.zeros(len(names))
-    for part, values in parts.items():
-        axes.barh(range(len(names)), values, left=left, label=part)
-        left += values
-    axes.set(
-        xlabel=label,
-        yticks=range(len(names)),
-        yticklabels=list(map(literal, names)),
-        ylim=(len(names) - 0.5, -0.5),
-    )
-    axes.legend(fontsize=8, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
-    return made
-
-
 def save(made: Figure, path: PathLike) -> None:
     with writing(path) as partial:
         made.savefig(partial, dpi=110)
+
+
+def plot_sweep(rows: list[Row]) -> Figure:
+    """From the top: the clean scores, what they cost, and the drop under each corruption."""
+    names, clean = _Names(rows), [row for row in rows if not row["corruption"]]
+    scores = {(names.model(row), f"{row['steps']} steps"): row["score"] for row in clean}
+    tables = [_Table(f"{rows[0]['metric']} without corruption", scores, "Blues")]
+    drops = {
+        (f"{row['corruption']} {row['severity']}", names.cell(row)): row["drop"]
+        for row in rows
+        if row["corruption"]
+    }
+    tables += [_Table("relative drop (%) at each severity", drops, "Oranges")] if drops else []
+    fixed = [row for row in clean if row["kind"] == "fixed"]
+    costs = [key for key in COSTS if len({row[key] for row in fixed} - {None}) > 1]
+
+    heights = [table.inches[1] for table in tables]
+    heights[1:1] = COST_INCHES[1:] if costs else []
+    width = max(COST_INCHES[0] * max(len(costs), 1.5), *(table.inches[0] for table in tables))
+    made = Figure((width, sum(heights)), layout="constrained")
+    parts = list(made.subfigures(len(heights), 1, False, height_ratios=heights).ravel())
+    if costs:
+        for axes, key in zip(
+            parts.pop(1).subplots(1, len(costs), squeeze=False)[0], costs, strict=True
+        ):
+            _draw_costs(axes, [row for row in fixed if row[key]], key, names)
+    for part, table in zip(parts, tables, strict=True):
+        table.draw(part.subplots())
+    return made
+
+
+class _Names:
+    """Short, since they say only what differs between the cells."""
+
+    def __init__(self, rows: list[Row]) -> None:
+        self.varies = {key: len({row[key] for row in rows}) > 1 for key in ("program", "steps")}
+
+    def model(self, row: Row) -> str:
+        kind = f"{row['weight_bits']}-bit" if row["kind"] == "fixed" else row["kind"]
+        return f"{row['program']} " * self.varies["program"] + kind
+
+    def cell(self, row: Row) -> str:
+        return self.model(row) + f", {row['steps']} steps" * self.varies["steps"]
+
+
+class _Table:
+    def __init__(self, title: str, values: Values, colours: str) -> None:
+        self.title, self.colours = title, colours
+        self.rows, self.columns = (list(dict.fromkeys(each)) for each in zip(*values, strict=True))
+        self.values = np.array(
+            [[values.get((r, c)) for c in self.columns] for r in self.rows], float
+        )
+        if len(self.columns) > max(len(self.rows), 10):  # a page grows downward
+            self.rows, self.columns, self.values = self.columns, self.rows, self.values.T
+        self.is_slanted = max(map(len, self.columns)) * LETTER_INCHES > COLUMN_INCHES
+
+    @property
+    def inches(self) -> tuple[float, float]:
+        left, below = (
+            max(len(literal(name)) for name in each) for each in (self.rows, self.columns)
+        )
+        return (
+            COLUMN_INCHES * len(self.columns) + LETTER_INCHES * left + 0.5,
+            ROW_INCHES * len(self.rows) + 0.7 + 0.5 * LETTER_INCHES * below * self.is_slanted,
+        )
+
+    def draw(self, axes: Any) -> None:
+        shades = axes.imshow(self.values, self.colours, aspect="auto")
+        low, high = shades.get_clim()
+        shades.set_clim(low, 2 * high - low)  # the lighter half, on which black can be read
+        for (row, column), value in np.ndenumerate(self.values):
+            text = f"{value:.4g}" if np.isfinite(value) else ""
+            axes.text(column, row, text, ha="center", va="center", fontsize=8)
+        slant = {"rotation": 30, "ha": "right"} if self.is_slanted else {}
+        axes.set_xticks(range(len(self.columns)), map(literal, self.columns), fontsize=8, **slant)
+        axes.set_yticks(range(len(self.rows)), map(literal, self.rows), fontsize=8)
+        axes.set_title(self.title, fontsize=10)
+        axes.tick_params(length=0)
+        axes.spines[:].set_visible(False)
+
+
+def _draw_costs(axes: Any, rows: list[Row], key: str, names: _Names) -> None:
+    """The front is of the cells that no cheaper one beats. Its names keep clear of one another."""
+    sign = 1 if METRICS[rows[0]["metric"]].higher_is_better else -1
+    front: list[Row] = []
+    for row in sorted(rows, key=lambda each: (each[key], -sign * each["score"])):
+        if not row["overflow"] and (not front or sign * (row["score"] - front[-1]["score"]) > 0):
+            front.append(row)
+    for some, style, colour in (rows, "o", "silver"), (front, "o-", FIXED):
+        points = [row[key] for row in some], [row["score"] for row in some]
+        axes.plot(*points, style, color=colour, markersize=4, drawstyle="steps-post")
+    axes.margins(0.08, 0.1)
+    middle, gap = np.mean(axes.get_xlim()), LABEL_GAP * np.ptp(axes.get_ylim())
+    last = np.inf
+    for row in reversed(front):
+        if abs(row["score"] - last) > gap:
+            side, last = 1 if row[key] < middle else -1, row["score"]
+            axes.annotate(
+                literal(names.cell(row)),
+                (row[key], row["score"]),
+                (5 * side, 4),
+                textcoords="offset points",
+                ha="left" if side > 0 else "right",
+                fontsize=7,
+                bbox={"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 0.5},
+            )
+    if key == "cores":
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    else:
+        axes.xaxis.set_major_formatter(lambda pj, _: joules(pj))
+        axes.xaxis.set_major_locator(MaxNLocator(5))
+    axes.set(xlabel=COSTS[key], ylabel=rows[0]["metric"])
+    axes.set_title("the best for its cost is orange", fontsize=10)
+    axes.spines[["top", "right"]].set_visible(False)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from html import escape
 from typing import TYPE_CHECKING, Any
 
+from neurodeploy.support.wording import first_few
 from neurodeploy.targets.loihi import cores
 
 if TYPE_CHECKING:
@@ -33,8 +34,8 @@ def share(value: float | None) -> str:
 
 
 def joules(picojoules: float) -> str:
-    power = sum(picojoules >= 1000**each for each in (1, 2, 3))
-    return f"{picojoules / 1000**power:.3g} {'pnum'[power]}J"
+    power = sum(picojoules >= 0.9995 * 1000**each for each in (1, 2, 3, 4))
+    return f"{picojoules / 1000**power:.3g} {('pJ', 'nJ', 'uJ', 'mJ', 'J')[power]}"
 
 
 def facts(title: str, values: dict[str, Any]) -> Table:
@@ -44,7 +45,7 @@ def facts(title: str, values: dict[str, Any]) -> Table:
 
 
 def counted(counts: dict[str, int]) -> str:
-    return ", ".join(f"{name}: {count:,}" for name, count in counts.items()) or "none"
+    return first_few(f"{name}: {count:,}" for name, count in counts.items()) or "none"
 
 
 def parity(result: Validation) -> list[Table]:

@@ -145,6 +145,7 @@ def test_layers_count_as_the_user_wrote_them():
     assert estimate(readout, np.ones((1, 10, 3))).synaptic_ops == 90
 
 
+@pytest.mark.slow
 def test_a_transposed_convolution_does_not_count_its_zeros():
     from torch.utils.flop_counter import FlopCounterMode
 
@@ -242,6 +243,7 @@ def test_recurrent_spikes_count_once_they_arrive():
     )
 
 
+@pytest.mark.slow
 def test_an_images_ann_twin_runs_once():
     model, macs = lively(Localizer(10, 4, 32, 1, 3), 1), []
     program = nd.compile(model, torch.zeros(1, 3, 1, 32, 32), coding="rate", steps=3)

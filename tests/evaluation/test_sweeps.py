@@ -1,4 +1,5 @@
 import csv
+import itertools
 import json
 import re
 import subprocess
@@ -16,6 +17,7 @@ from toy_models import UNTRAINED, X, Y, hidden_first, linear, net, ruined, sound
 
 import neurodeploy as nd
 from neurodeploy.evaluation import sweeps
+from neurodeploy.reporting import plots
 
 GRID = "sweep net.ndp data.npz --weight-bits 8,3 --steps 10,30 --corrupt hot-pixels --float --json"
 
@@ -70,6 +72,42 @@ def test_it_scores_the_output_that_the_labels_judge(cli):
     assert swept(cli, sound(hidden_first()), "--output 0").json[0]["score"] == 0
 
 
+def test_a_metric_settles_what_the_labels_mean(cli):
+    boxes = np.array([[0, 0, 0.5, 0.5], [0.25, 0, 0.5, 1], [0.5, 0.5, 1, 1]])
+    program = sound(nn.Sequential(linear(boxes.T)))
+    assert "--metric" in swept(cli, program, "", y=boxes[Y], status=2).err
+    assert swept(cli, program, "--metric miou", y=boxes[Y]).json[0]["score"] == 100
+
+
+def made_up_rows(programs, widths, lengths, corruptions):
+    noises, rows = [(None, 0), *itertools.product(corruptions, range(1, 6))], []
+    for name, bits, steps, noise in itertools.product(programs, widths, lengths, noises):
+        score = 99 - 90 / bits**2 - 80 / steps - 3 * noise[1] - len(rows) % 7 / 3
+        row = vars(sweeps.Cell(name, "fixed", bits, steps, *noise))
+        row = row | {"metric": "accuracy", "score": score, "higher": True, "overflow": False}
+        rows.append(row | {"cores": 10 + bits, "counted_pj": 1e5 * steps + 1e3 * len(rows)})
+    return sweeps._compared(rows)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "grid",
+    [
+        (["a.ndp"], [8, 6, 4, 3, 2], range(4, 44, 4), []),
+        ([f"runs/$model_{n}/program.ndp" for n in range(25)], [8, 4], [8], []),
+        (["a.ndp"], [8, 4], [4, 8, 16], ["hot-pixels", "background-activity"]),
+    ],
+)
+def test_in_a_plot_of_fifty_cells_no_text_covers_another(grid):
+    rows = made_up_rows(*grid)
+    made = plots.plot_sweep(rows)
+    made.draw_without_rendering()
+    assert sum(len(axes.texts) for axes in made.axes if axes.images) == len(rows) >= 50
+    for axes in made.axes:
+        boxes = [text.get_window_extent() for text in (*axes.texts, *axes.get_yticklabels())]
+        assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
+
+
 @pytest.mark.parametrize(
     "options", ["--weight-bits 8,7,9", "--steps 5,21", "--corrupt hot-pixels,jpeg", "--output 3"]
 )
@@ -96,6 +134,7 @@ def test_an_overflow_ends_in_status_1_with_the_table_kept(cli, tmp_path):
     assert swept(cli, program, "--allow-overflow", strong, [0]).json[0]["wraps"] > 0
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_resumes_without_redoing_cells(cli, files, monkeypatch):
     whole = cli(f"{GRID} -o whole.csv").json
     (files / "out.csv").write_text("earlier")
@@ -142,6 +181,7 @@ def cluster(files):
         yield address, workers
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_same_results_though_a_worker_dies(cli, files, cluster):
     address, workers = cluster
     validating = "validate net.ndp data.npz --tolerance 5 --json"

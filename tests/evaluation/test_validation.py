@@ -131,9 +131,14 @@ def test_it_says_where_the_data_is_longer_than_was_checked():
 
 def test_a_result_prints_as_a_summary_and_as_a_table():
     result = nd.validate(sound(hidden_first(), output_names=["<b>", "digit"]), X, Y)
+    assert "accuracy is 100 in float" in str(nd.validate(sound(net(W)), X, Y))
     first = "Parity passed on 300 samples: accuracy of 'digit' is 100 in float, 100 in fixed point."
     assert str(result).splitlines()[0] == first
     assert "<td>&lt;b&gt;</td>" in result._repr_html_()
+    assert (
+        "<b>"
+        not in nd.validate(sound(hidden_first(), output_names=["h", "<b>"]), X, Y)._repr_html_()[3:]
+    )
 
 
 def test_the_command_gives_three_verdicts(cli):
@@ -187,10 +192,9 @@ def test_too_little_headroom_is_traced():
 
 @pytest.mark.slow
 def test_a_decay_that_12_bits_cannot_hold_is_traced():
-    x = counts(1, 8000, 20)
-    program = nd.compile(three_layers(0.99995), torch.zeros(1, 20), readout="membrane", calibrate=x)
-    layer = worst(program, x)
-    assert (layer.name, layer.cause) == ("5", "decay rounding")
+    model, x = net([[0.5, 0.25]], beta=0.99988, reset_mechanism="none"), counts(1, 2000, 2)
+    layer = worst(sound(model, 2, readout="membrane", calibrate=x), x)
+    assert (layer.name, layer.cause) == ("1", "decay rounding")
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")

@@ -236,10 +236,61 @@ def test_with_one_common_class_a_useful_model_may_score_below_always_naming_it(g
 
 def test_a_weak_model_may_not_fall_to_guessing_within_the_tolerance():
     y = np.float32([0, 1, 2])[np.tile(Y, 8)] + np.random.default_rng(0).normal(0, 3, 2400)
-    program = impostor(*(nn.Sequential(linear([row])) for row in ([0.01, 1, 2], [1, 1, 1])))
+    program = impostor(*(nn.Sequential(linear([row])) for row in ([0.01, 1, 2], [1, 1, 1.01])))
     result = nd.validate(program, np.tile(X[:, :1], (8, 1, 1)), y)
     assert result.difference < result.tolerance
     assert result.verdict == "fail" and "nearer to guessing" in said(result)
+
+
+def test_an_offset_in_a_metric_hides_no_loss(good):
+    def shifted(outputs, labels):
+        return 100 + accuracy(outputs, labels)
+
+    y = np.where(np.arange(300) < 240, np.arange(300) % 2, 2)  # a fifth is lost, of a lead of 0.6
+    options = {"metric": shifted, "higher_is_better": True}
+    program = impostor(net(0.6 * np.eye(3)), net(np.diag([0.6, 0.6, 0.01])))
+    assert nd.validate(program, X[y], y, **options).verdict == "fail"
+    assert nd.validate(good, X[y], y, **options).passed
+
+
+def test_an_error_of_zero_does_not_make_few_samples_enough(good):
+    options = {"metric": lambda o, y: 1 - accuracy(o, y), "higher_is_better": False}
+    assert "would settle it" in said(nd.validate(good, X[:9], Y[:9], **options))
+    assert nd.validate(good, X, Y, **options).passed
+
+
+def test_a_metric_that_needs_many_samples_at_once_passes_nothing():
+    """On one sample, F1 is blind to false alarms, and this program raises one for every sample."""
+
+    def f1(outputs, labels):
+        raised = outputs.sum(1).argmax(1) == 1
+        return 2 * np.sum(raised & (labels == 1)) / max(raised.sum() + labels.sum(), 1)
+
+    program = impostor(net(0.6 * np.eye(3)), net([[0, 0, 0], [0.6, 0.6, 0.6], [0, 0, 0]]))
+    for first in range(4):
+        y = np.int64(np.arange(100) % 25 == first)
+        result = nd.validate(program, X[y], y, metric=f1, higher_is_better=True)
+        assert result.verdict == "inconclusive" and "one sample at a time" in said(result)
+
+
+def test_a_value_in_large_units_does_not_hide_a_ruined_one():
+    """A place in pixels, and an angle."""
+    weight, rng = np.array([[100, 300, 500], [-1, 0.1, 1]]), np.random.default_rng(0)
+    y = weight.T[Y] + rng.normal(0, [20, 0.1], (300, 2))
+    model, other = (nn.Sequential(linear(weight * [[1], [kept]])) for kept in (1, 0.01))
+    result = nd.validate(impostor(model, other), X, y)
+    assert abs(result.difference) < result.tolerance
+    assert result.verdict == "fail" and "value 1 alone" in result.failures[0]
+    assert nd.validate(sound(model, target="cpu"), X, y).passed
+
+
+def test_many_ruined_classes_take_one_line():
+    y = np.arange(400) % 20
+    x = np.eye(20, dtype=np.uint8)[y][:, None]
+    program = impostor(net(2 * np.eye(20)), net(2 * np.diag(np.arange(20) < 15)), 20)
+    result = nd.validate(program, x, y)
+    assert "15 is ruined (like 16, 17, 18 and 1 more)" in said(result) and len(result.failures) < 4
+    assert "15 of the 20 classes" in nd.validate(program, x[y < 15], y[y < 15]).notes[0]
 
 
 def test_a_huge_tolerance_is_honoured_with_a_note_and_excuses_no_other_model(bad):
@@ -285,17 +336,19 @@ def test_sound_random_models_pass_without_labels(seed):
 
 
 MEMORY = """
-import resource, sys, numpy as np, torch, neurodeploy as nd
+import re, sys, numpy as np, torch, neurodeploy as nd
 from snn_models import leaky
 torch.manual_seed(0)
 program = nd.compile(torch.nn.Sequential(torch.nn.Linear(4, 1000), leaky()), torch.zeros(1, 4))
 x = np.random.default_rng(0).integers(2, size=(int(sys.argv[1]), 100, 4), dtype=np.uint8)
 assert nd.validate(program, x).passed
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+# getrusage would give the peak of the process that started this one.
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 """
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_memory_does_not_grow_with_the_outputs_of_all_samples():
     """Of these samples, one run's output alone would take 0.8 GB."""
     command = [sys.executable, "-c", MEMORY, "2000"]
