@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
+from math import prod
 
 import numpy as np
 
@@ -21,11 +23,22 @@ def keep_outputs(network: Graph, wanted: Sequence[int | str] | int | str) -> Gra
 
 
 def name_outputs(network: Graph, names: Sequence[str] | str) -> Graph:
+    """One name for each output, or else one for each of their values, such as x and y."""
     names = [names] if isinstance(names, str) else list(names)
-    count = len(network.outputs)
-    if len(names) != count or len({n for n in names if n and isinstance(n, str)}) != count:
-        raise NeurodeployError(f"--output-names is {names}. Give {count}, one for each output.")
-    named = (replace(each, name=name) for each, name in zip(network.outputs, names, strict=True))
+    count, values = len(network.outputs), sum(prod(each.shape) for each in network.outputs)
+    distinct = {name for name in names if name and isinstance(name, str)}
+    if len(names) not in (count, values) or len(distinct) != len(names):
+        raise NeurodeployError(
+            f"--output-names is {names}. Give {count}, one for each output, or {values:,}, one for "
+            "each of their values."
+        )
+    rest = iter(names)
+    named = (
+        replace(each, name=next(rest))
+        if len(names) == count
+        else replace(each, value_names=tuple(islice(rest, prod(each.shape))))
+        for each in network.outputs
+    )
     return replace(network, outputs=tuple(named))
 
 
@@ -38,9 +51,9 @@ def choose_readout(network: Graph, readout: str) -> Graph:
     outputs = []
     for first, *others in by_layer.values():
         network, output = _read(network, first, readout)
-        same = [each for each in (first, *others) if each.source == output.source]
+        like = next((each for each in (first, *others) if each.source == output.source), first)
         outputs.append(
-            replace(output, name=(same or [first])[0].name, position=(same or [first])[0].position)
+            replace(output, name=like.name, position=like.position, value_names=like.value_names)
         )
     return _with_outputs(network, outputs)
 

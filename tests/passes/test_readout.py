@@ -55,3 +55,11 @@ def test_a_readout_applies_to_every_layer_that_is_returned(model):
     np.testing.assert_array_equal(membranes[1], whole[2])
     for total, index in zip(floats(model, readout="accumulate"), (0, 1, 3), strict=True):
         np.testing.assert_array_equal(total, whole[index].cumsum(1))
+
+
+def test_names_may_be_those_of_the_values(model, tmp_path):
+    nd.compile(model, EXAMPLE, outputs=[3], output_names=["x", "y"]).save(tmp_path / "net.ndp")
+    program = nd.load(tmp_path / "net.ndp")
+    assert program.graph.outputs[0].value_names == ("x", "y") and len(program.output_names) == 1
+    with pytest.raises(nd.NeurodeployError, match="Give 1, one for each output, or 2"):
+        nd.compile(model, EXAMPLE, outputs=[3], output_names=["x", "y", "z"])
