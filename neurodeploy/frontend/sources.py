@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from neurodeploy.data.settings import Settings
     from neurodeploy.ir import Graph
 
-SHIPPED_NAMES = ("regressor", "localizer")
+SHIPPED_NAMES = ("regressor", "localizer", "pet-localizer")
 
 
 @dataclass

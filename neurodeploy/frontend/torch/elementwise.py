@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from neurodeploy.frontend.torch.provenance import (
+    CONSTANT,
     TIMELESS,
     Foreign,
     Frame,
@@ -93,6 +94,8 @@ class Elementwise:
         if self._tracked(input):
             input, other, gain = other, input, np.ones(1)
             input = alpha * as_array(input)
+        if np.isneginf(as_array(input)).all():  # less an infinite threshold, which nothing reaches
+            return np.full(self.result.shape, CONSTANT)
         biases = self._picker(input)
 
         def compute(frame: Frame) -> Value:
@@ -198,6 +201,8 @@ class Elementwise:
         if not self._tracked(input):
             input, other, below = other, input, not below
         excess = self._then(self.on_sub(input, other))
+        if not self._tracked(excess):
+            return self.ledger.held(excess)
         seen = np.broadcast_to(as_array(input) - as_array(other), excess.shape).astype(np.float32)
 
         def compute(frame: Frame) -> Value:

@@ -47,6 +47,7 @@ REARRANGING = {
     "pixel_unshuffle",
     "channel_shuffle",
     "detach",
+    "rename",
     "data",
 }
 COPYING = {

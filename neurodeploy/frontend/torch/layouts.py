@@ -207,7 +207,13 @@ class _Search:
         model, layout = self.model, attempt.call.layout
         x = attempt.probe(self.rng, attempt.samples, attempt.steps)
         call = study(model, attempt.call, x, any_name)
-        run = runs.run(model, call, x)
+        try:
+            run = runs.run(model, call, x)
+        except WrongLength:
+            raise
+        except WrongLayout:
+            run_plainly(model, call, x, lambda result: None)  # its own error would explain more
+            raise
         if call.cleared - run.states and not run.problems:  # a weight that each call works out anew
             call = replace(call, cleared=call.cleared & run.states)
             run = runs.run(model, call, x)

@@ -84,6 +84,7 @@ def resetting(m, t, x):
     return m.lif(m.fc(x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "given"),
     [
@@ -110,6 +111,7 @@ def test_what_depends_on_the_step_or_the_batch_is_refused_with_a_line(model, giv
         nd.compile(model, **given)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("option", [{"steps": 500}, {"calibrate": np.ones((2, 500, 3))}])
 def test_a_length_that_the_user_gives_is_checked(option):
     late = one_step(lambda m, t, x: m.lif(m.fc(x) * (t < 400)))

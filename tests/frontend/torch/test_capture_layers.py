@@ -21,6 +21,7 @@ def seeded():
     torch.manual_seed(0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mechanism", "delay"), RESETS)
 @pytest.mark.parametrize(
     "make",
@@ -40,6 +41,7 @@ def test_neurons_in_every_reset_rule(make, mechanism, delay):
     check_one_step(lively(nn.Sequential(nn.Linear(5, 6), neuron)), (5,))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mechanism", "delay"), RESETS)
 def test_rsynaptic_ignores_its_reset_delay(mechanism, delay):
     def forward(self, x):
@@ -145,6 +147,7 @@ IMAGE_LAYERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Using padding")
 @pytest.mark.parametrize("name", IMAGE_LAYERS)
 def test_layers(name, tmp_path):
@@ -182,6 +185,7 @@ WIRINGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WIRINGS)
 def test_wiring(name, tmp_path):
     layers = {

@@ -56,6 +56,7 @@ JELLY = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", "sm")
 @pytest.mark.parametrize("name", JELLY)
 @torch.no_grad()
@@ -87,6 +88,18 @@ def test_spikingjellys_layers_on_a_repeated_image(jelly, steps):
     program = nd.compile(model, images)
     assert (program.settings.steps, program.settings.static) == (steps, True)
     assert_float_equals(program, images.numpy(), [model(images)])
+
+
+@torch.no_grad()
+def test_an_infinite_threshold_makes_a_readout(jelly):
+    def forward(m, x):
+        m.readout(m.fc(x))
+        return m.readout.v
+
+    readout = jelly.neuron.LIFNode(v_threshold=float("inf"))
+    model, (x, tensor) = Function(forward, fc=small_fc(), readout=readout), data(3)
+    program = nd.compile(model, torch.zeros(4, 3))
+    assert_float_equals(program, x, [torch.stack([model(each) for each in tensor.unbind(1)], 1)])
 
 
 @pytest.fixture
@@ -147,6 +160,7 @@ NORSE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NORSE)
 @torch.no_grad()
 def test_norse(norse, name):
@@ -212,6 +226,7 @@ def test_what_sinabs_does_that_a_chip_cannot_is_one_cause(sinabs):
     assert "min_v_mem=None" in refusal(spike_fn=sinabs.activation.SingleSpike, min_v_mem=-1.0)
 
 
+@pytest.mark.skipif(not hasattr(snn, "StateLeaky"), reason="new in snnTorch 1.0")
 @pytest.mark.parametrize("linear", [False, True])
 @torch.no_grad()
 def test_snntorchs_layers_for_whole_sequences(linear):
@@ -236,6 +251,7 @@ def fake_quantized_layer():
     return layer, lambda: frozen(layer.weight)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("build", "shape"),

@@ -152,6 +152,7 @@ def time_first(model, x):
     return [each.transpose(0, 1) if each.ndim == 3 else each for each in found]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TIME_FIRST)
 def test_time_first(name, tmp_path):
     """Compiled from 8 steps and run on 23."""

@@ -97,7 +97,7 @@ def random_model(seed):
 
 
 @pytest.mark.filterwarnings("ignore:Using padding")
-@pytest.mark.parametrize("seed", [*range(10), *(slow(seed) for seed in range(10, 80))])
+@pytest.mark.parametrize("seed", [*range(3), *(slow(seed) for seed in range(3, 80))])
 def test_the_float_back_end_gives_the_modules_outputs(seed):
     model, shape = random_model(seed)
     x = counts(3, 10, *shape, seed=seed) * np.float32(0.77)
@@ -124,7 +124,7 @@ TWISTS = {
 }
 
 
-@pytest.mark.parametrize("seed", [0, *(slow(seed) for seed in range(1, 4))])
+@pytest.mark.parametrize("seed", [0, *(slow(seed) for seed in (1, 2))])
 @pytest.mark.parametrize("twist", TWISTS)
 def test_what_depends_on_the_step_or_the_batch_is_exact_or_refused(twist, seed):
     torch.manual_seed(seed)

@@ -71,6 +71,7 @@ def loop(step):
         (lambda m, x: m.a(x[:, x[0].argsort()]), "argsort"),
         (lambda m, x: None, r"snn_models.py:\d+, in Function: forward returns no tensor"),
         (lambda m, x: m.fc(x[:, :3]), "does not run on an input of this shape"),
+        (lambda m, x: m.fc(m.a(x)[..., :3]), "does not run on an input of this shape"),
     ],
 )
 def test_one_step(function, cause):
