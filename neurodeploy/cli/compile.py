@@ -38,8 +38,7 @@ def compile(
         str | None, Option(help="Keep only these of the model's outputs, such as 1 or 0,2.")
     ] = None,
     output_names: Annotated[
-        str | None,
-        Option(help="One for each output, such as box,class; or for each value, such as x,y."),
+        str | None, Option(help="One for each output (box,class), or for each value (x,y).")
     ] = None,
     weights: Weights = None,
     input_shape: Annotated[
