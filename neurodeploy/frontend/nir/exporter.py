@@ -241,7 +241,9 @@ class _Exporter:
 def _described(output: Output, index: int) -> dict[str, Any]:
     own = {"index": index, "answer": output.answer, "shape": np.array(output.shape, int)}
     host = {str(place): asdict(each) for place, each in enumerate(output.host)}
-    return own | {key: each for key, each in (("host", host), ("name", output.name)) if each}
+    value_names = {str(place): each for place, each in enumerate(output.value_names)}
+    optional = {"host": host, "name": output.name, "value_names": value_names}
+    return own | {key: each for key, each in optional.items() if each}
 
 
 def _meaning(node: State) -> str:

@@ -1,7 +1,7 @@
 """A NIR graph as a Network. Shapes flow from the input; the ones that nodes declare are ignored."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from math import prod
 from pathlib import Path
@@ -137,13 +137,14 @@ class _Importer:
             signal = self._state(node, own) if "state" in own else self.signals[node.name]
             signal = signal.reshaped(_ints(own["shape"]) if "shape" in own else signal.shape)
             answer = own.get("answer", "last" if integrates else "each")
-            listed = [each for _, each in sorted(own.get("host", {}).items())]
-            host = tuple(Host(each["kind"], int(each["steps"])) for each in listed)
+            host = tuple(Host(each["kind"], int(each["steps"])) for each in _listed(own, "host"))
             known = all(each.kind in get_args(get_type_hints(Host)["kind"]) for each in host)
             if answer not in ("each", "last", "mean") or not known:
                 raise node.error("has a readout of an unknown kind. Export the model again.")
             output = self.builder.output(node.name, signal, answer)
-            yield own.get("index", 0), replace(output, host=host, name=own.get("name"))
+            values = tuple(map(str, _listed(own, "value_names")))
+            output = replace(output, host=host, name=own.get("name"), value_names=values)
+            yield own.get("index", 0), output
 
     def _incoming(self, node: Fields) -> Signal:
         names = [name for name in self.reads[node.name] if self.whole or self._is_known(name)]
@@ -277,6 +278,12 @@ class _Importer:
 
 def _own(node: Fields) -> dict[str, Any]:
     return node.metadata.get(OWN, {})
+
+
+def _listed(metadata: Mapping[str, Any], key: str) -> list[Any]:
+    """HDF5 holds no list of records or of text, so our export numbers their items."""
+    items = metadata.get(key, {})
+    return [items[place] for place in sorted(items, key=lambda place: (len(place), place))]
 
 
 def _ints(values: Any) -> Shape:

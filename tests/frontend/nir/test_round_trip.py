@@ -41,3 +41,10 @@ def test_names_and_host_readouts(tmp_path):
     for found, expected in zip(again.run(x).outputs, program.run(x).outputs, strict=True):
         np.testing.assert_array_equal(found, expected)
         assert np.ptp(expected)
+
+
+def test_the_names_of_the_values_come_back(tmp_path):
+    names = [f"class {index}" for index in range(12)]
+    program = nd.compile(torch.nn.Linear(3, 12), torch.zeros(2, 3), output_names=names)
+    program.export("nir", tmp_path / "net.nir")
+    assert nd.compile(tmp_path / "net.nir").graph.outputs[0].value_names == tuple(names)
