@@ -56,7 +56,7 @@ def commands(block):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page(page, demo, cli, tmp_path):
-    text, names = page.read_text(), {}
+    text, names = page.read_text("utf-8"), {"__name__": "__main__"}
     for link in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / link).exists(), link
     shutil.copytree(demo, tmp_path / "demo")

@@ -27,7 +27,8 @@ def test_the_notebook_goes_from_events_to_a_pass_and_both_exports(tmp_path, monk
     monkeypatch.chdir(tmp_path)
     (folder := tmp_path / "data/NMNIST/Train").parent.mkdir(parents=True)
     folder.symlink_to(NMNIST) if NMNIST.is_dir() else generate(folder)
-    notebook, names = json.loads((ROOT / "examples/events_to_deployment.ipynb").read_bytes()), {}
+    notebook = json.loads((ROOT / "examples/events_to_deployment.ipynb").read_bytes())
+    names = {"__name__": "__main__"}
     for cell in notebook["cells"]:
         if cell["cell_type"] == "code":
             exec("".join(cell["source"]), names)

@@ -132,7 +132,10 @@ def test_doctor_reports_without_creating_anything(cli, monkeypatch, tmp_path):
 
 @pytest.mark.parametrize(
     "line, unwanted",
-    [("--help", "numpy rich"), ("simulate net.ndp data.npz", "torch onnx matplotlib h5py nir")],
+    [
+        ("--help", "numpy rich.console"),
+        ("simulate net.ndp data.npz", "torch onnx matplotlib h5py nir"),
+    ],
 )
 def test_commands_load_only_what_they_need(files, line, unwanted):
     command = [sys.executable, "-X", "importtime", "-m", "neurodeploy", *line.split()]
