@@ -25,6 +25,7 @@ from neurodeploy.sim.sparse import SparseFrames, is_sparse
 from neurodeploy.sim.trace import Overflows, Trace
 from neurodeploy.storage import ndp
 from neurodeploy.support.progress import progress
+from neurodeploy.support.wording import first_few
 from neurodeploy.targets import backends
 from neurodeploy.targets.compiled import Compiled
 from neurodeploy.targets.layers import Neurons, Record, neurons_of, record_layers
@@ -271,4 +272,4 @@ def thread_count(threads: int | None) -> int:
 
 
 def _places(counts: dict[str, int]) -> str:
-    return ", ".join(f"'{name}' ({count:,} times)" for name, count in counts.items())
+    return first_few(f"'{name}' ({count:,} times)" for name, count in counts.items())
