@@ -14,12 +14,13 @@ from neurodeploy.frontend.torch import runs
 from neurodeploy.frontend.torch.calling import run_plainly
 from neurodeploy.frontend.torch.check import check, differences, outputs_of
 from neurodeploy.frontend.torch.layouts import built_in, describe, first_run
-from neurodeploy.frontend.torch.messages import BRANCH, few
+from neurodeploy.frontend.torch.messages import BRANCH
 from neurodeploy.frontend.torch.neurons import Described
 from neurodeploy.frontend.torch.provenance import WrongLayout
 from neurodeploy.frontend.torch.runs import Run, WrongLength
 from neurodeploy.frontend.torch.to_network import roll
 from neurodeploy.ir import Array, Shape
+from neurodeploy.support.wording import first_few
 
 GAINS = (3.0, 20.0, -20.0, 500.0)  # of the probes after the first, until every layer has fired
 LIES = (0.0, 1.0, 1e9, -1e9)  # told to a line that takes values out of PyTorch
@@ -77,14 +78,14 @@ class Capture:
         notes = []
         if silent := self._silent():
             notes.append(
-                f"{few(map(repr, silent))} fired on none of the probe inputs, so the reset and "
-                "the weights that follow were not compared with the module's."
+                f"{first_few(map(repr, silent))} fired on none of the probe inputs, so the reset "
+                "and the weights that follow were not compared with the module's."
             )
         described = [each for each in self._first.populations if isinstance(each, Described)]
         if forgetful := [each.place.layer for each in described if not each.remembers]:
             notes.append(
-                f"The module starts {few(map(repr, forgetful))} from rest at every step, and so "
-                "does the program. If that was not meant, pass the membrane on or use "
+                f"The module starts {first_few(map(repr, forgetful))} from rest at every step, and "
+                "so does the program. If that was not meant, pass the membrane on or use "
                 "init_hidden=True."
             )
         notes += [
@@ -103,7 +104,7 @@ class Capture:
         if call.cleared:
             notes.append(
                 f"Each sample starts from rest, not from what the module's last input left in "
-                f"{few(sorted(call.cleared))}."
+                f"{first_few(sorted(call.cleared))}."
             )
         return notes
 

@@ -1,7 +1,5 @@
 """Wording that several parts of the capture share."""
 
-from collections.abc import Iterable
-
 BRANCH = (
     "takes a signal's value out of PyTorch and uses it, as a data-dependent branch does. A chip "
     "runs the same graph at every step: move this out of forward."
@@ -10,8 +8,3 @@ RANDOM = (
     "draws random numbers, so it differs from the captured network. Start from zeros, add no noise "
     "in eval mode, and leave rate coding to --coding rate."
 )
-
-
-def few(names: Iterable[str], most: int = 4) -> str:
-    listed = list(names)
-    return ", ".join(listed[:most]) + f" and {len(listed) - most} more" * (len(listed) > most)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from neurodeploy.frontend.torch import returned
 from neurodeploy.frontend.torch.calling import Call, kept_tensors, private_copy
-from neurodeploy.frontend.torch.messages import RANDOM, few
+from neurodeploy.frontend.torch.messages import RANDOM
 from neurodeploy.frontend.torch.neurons import Neurons
 from neurodeploy.frontend.torch.provenance import (
     TIMELESS,
@@ -26,6 +26,7 @@ from neurodeploy.frontend.torch.returned import Reading
 from neurodeploy.frontend.torch.thresholds import LATE, Threshold
 from neurodeploy.frontend.torch.tracer import Tracer, behind
 from neurodeploy.ir import Array
+from neurodeploy.support.wording import first_few
 
 
 @dataclass
@@ -91,7 +92,7 @@ class Run:
             alike.setdefault((fault.place.line, str(fault.detail)), []).append(fault.place)
         problems = []
         for (_, cause), (place, *others) in alike.items():
-            also = f" The same goes for {few(repr(each.layer) for each in others)}."
+            also = f" The same goes for {first_few(repr(each.layer) for each in others)}."
             problems.append(f"{place}: {cause}.{also if others else ''}")
         return [*problems, *self.tracer.branches]
 

@@ -320,7 +320,8 @@ def package_of(frame: FrameType) -> str:
 
 def _first_line(model: nn.Module) -> str:
     forward = inspect.unwrap(type(model).forward)
-    if forward.__module__.partition(".")[0] in libraries.PACKAGES:
+    package = str(getattr(forward, "__module__", "")).partition(".")[0]
+    if package in libraries.PACKAGES or not inspect.isfunction(forward):
         return ""
     return f"{forward.__code__.co_filename}:{forward.__code__.co_firstlineno}"
 

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.files import PathLike, reading
-from neurodeploy.frontend.torch.messages import few
+from neurodeploy.support.wording import first_few
 
 _USUAL_PLACES = ("state_dict", "model_state_dict", "model", "net", "module")
 # What a run leaves behind: the states of snnTorch and Sinabs, and the counts of the profiler thop.
@@ -79,7 +79,7 @@ def load_weights(model: nn.Module, path: PathLike) -> list[str]:
         "These are no weights of the model, and were left out": sorted(chosen.left_out),
         "These are not saved, so the module's own values hold": unset,
     }
-    return [f"{Path(path).name}: {what}: {few(keys)}." for what, keys in told.items() if keys]
+    return [f"{Path(path).name}: {what}: {first_few(keys)}." for what, keys in told.items() if keys]
 
 
 def _load(file: Path) -> Any:
@@ -207,7 +207,7 @@ def _choose(matches: list[_Match], path: PathLike, model: nn.Module) -> _Match:
     if not fitting:
         nearest = max(matches, key=lambda each: (len(each.weights), -len(each.place)))
         faults = {"lacks": nearest.lacks, "adds": nearest.adds}
-        listed = " and ".join(f"{what} {few(keys)}" for what, keys in faults.items() if keys)
+        listed = " and ".join(f"{what} {first_few(keys)}" for what, keys in faults.items() if keys)
         raise NeurodeployError(
             f"{path} does not fit {type(model).__name__}: it {listed}. Build the model as it was "
             "trained."

@@ -40,7 +40,7 @@ def test_a_layer_in_a_sequential_is_named():
 
 def test_one_cause_in_many_layers_is_told_once():
     model = nn.Sequential(*(each for _ in range(9) for each in (nn.Linear(4, 4), nn.Tanh())))
-    with pytest.raises(nd.NeurodeployError, match=r"^Layer '1' .* '3', '5', '7', '9' and 4 more"):
+    with pytest.raises(nd.NeurodeployError, match=r"^Layer '1' .* '3', '5', '7' and 5 more"):
         nd.compile(model, torch.zeros(2, 4))
 
 
