@@ -36,7 +36,7 @@ MAX_NODES = 10_000
 MAX_NEURONS = 2**26  # in one layer
 MAX_SYNAPSES = 2**28  # stored for one projection
 MAX_DELAY = 10_000  # steps
-MAX_PADDED_WINDOW = 2**12  # positions, of a pooling window that is mostly padding
+MAX_PADDED_WINDOW = 2**16  # positions in the span of a window that is mostly padding
 
 
 def check_size(name: str, shape: Shape) -> None:
@@ -115,8 +115,7 @@ def _node_rules(node: Node, graph: Graph) -> Iterator[tuple[str, bool]]:
     elif isinstance(node, Max):
         window = node.window
         yield "a window that fits its source", _fits(window, graph.by_name[node.source].size)
-        most = max(4 * math.prod(window.image[1:]), MAX_PADDED_WINDOW)
-        yield "a window that is not far larger than its image", math.prod(window.kernel) <= most
+        yield "a window that is not far larger than its image", _is_modest(window)
         yield "a value for each window", node.size == window.image[0] * math.prod(window.out)
         yield "no window lies wholly in the padding", _always_reads(window)
     else:
@@ -154,6 +153,7 @@ def _projection_rules(
     if isinstance(synapses, Conv):
         window = synapses.window
         yield "a window that fits its source", _fits(window, source.size)
+        yield "a window that is not far larger than its image", _is_modest(window)
         yield "a kernel that fits its window", weight.size > 0 and weight.shape[2:] == window.kernel
         whole = window.image[0] % weight.shape[1] == 0 and len(weight) % synapses.groups == 0
         yield "channels that divide into groups", whole
@@ -185,6 +185,11 @@ def _fits(window: Window, size: int) -> bool:
         and math.prod(window.image) == size
         and max(window.span + window.padding_after) <= MAX_NEURONS
     )
+
+
+def _is_modest(window: Window) -> bool:
+    """Or else a tiny file could take minutes to run."""
+    return math.prod(window.span) <= max(16 * math.prod(window.image[1:]), MAX_PADDED_WINDOW)
 
 
 def _always_reads(window: Window) -> bool:

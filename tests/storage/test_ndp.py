@@ -86,9 +86,11 @@ def test_a_tampered_file_is_refused_or_runs_as_the_reference_does(tmp_path):
     assert 300 < refused < 600
 
 
-def test_a_pooling_window_that_would_take_minutes_is_refused(tmp_path):
+@pytest.mark.parametrize("key", ["kernel", "dilation"])
+def test_a_window_that_would_take_minutes_is_refused(key, tmp_path):
     manifest, arrays = tampering.parts()
-    manifest["graph"]["nodes"][3]["window"]["kernel"][1] = 2**20
+    _, conv, _, pool, *_ = manifest["graph"]["nodes"]
+    (pool if key == "kernel" else conv["inputs"][0]["synapses"])["window"][key][1] = 2**20
     tampering.save(tmp_path / "net.ndp", manifest, arrays)
     with pytest.raises(nd.NeurodeployError, match="far larger than its image"):
         nd.load(tmp_path / "net.ndp")
