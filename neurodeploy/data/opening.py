@@ -63,7 +63,7 @@ def _is_x_and_y(source: Any, intake: Intake) -> bool:
         return shape[:1] == (len(x),) and np.ndim(y[0]) < x[0].ndim + is_events(x[0])
     if not hasattr(x, "shape") or shape[1:] == x.shape[1:]:  # two samples, or two batches
         return False
-    return (len(shape) < x.ndim or shape[0] == len(x)) and loaders.is_batch(x, y, intake)
+    return (len(shape) < x.ndim or shape[:1] == x.shape[:1]) and loaders.is_batch(x, y, intake)
 
 
 def _is_array(source: Any) -> bool:
