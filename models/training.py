@@ -25,6 +25,7 @@ from neurodeploy.models.datasets import load_samples
 from neurodeploy.models.recipe import Recipe
 from neurodeploy.models.samples import Samples
 from neurodeploy.serialization import from_plain, to_plain
+from neurodeploy.support.progress import track
 
 SAVE_EVERY_S = 30.0
 AFTER_RATES = 0.3  # the share of the learning rate that is left for the epochs on spikes
@@ -68,7 +69,7 @@ def train(recipe: Recipe, out: PathLike, device: str = "cpu") -> Trained:
             else model
         )
         saved_at, losses = time.monotonic(), []
-        for step in range(start, total):
+        for step in track(range(start, total), "Training, step"):
             if on_rates:
                 model.as_rates = step < on_rates  # type: ignore[assignment]
             share = _annealed(step, on_rates, total) if recipe.anneal else 1
@@ -138,7 +139,7 @@ def find_learning_rate(model: nn.Module, recipe: Recipe, batch: Callable[[int], 
     trial = copy.deepcopy(model)
     optimizer = _adam(trial, recipe)
     rates, smoothed = np.geomspace(1e-6, 1, 100), list[float]()
-    for step, rate in enumerate(rates):
+    for step, rate in enumerate(track(rates, "Finding a learning rate")):
         loss = _descend(trial, recipe, optimizer, batch(step), float(rate))
         if not loss < 4 * min(smoothed, default=math.inf):
             break
@@ -152,7 +153,7 @@ def find_learning_rate(model: nn.Module, recipe: Recipe, batch: Callable[[int], 
 def evaluate(model: nn.Module, recipe: Recipe, samples: Samples) -> float:
     metric, values = METRICS[recipe.metric], []
     model.eval()
-    for start in range(0, len(samples), recipe.batch):
+    for start in track(range(0, len(samples), recipe.batch), "Scoring, batch"):
         indices = range(start, min(start + recipe.batch, len(samples)))
         x, y = _collate(recipe, samples, indices, 0, next(model.parameters()).device)
         output = model(x).cpu().numpy()

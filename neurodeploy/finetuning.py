@@ -17,12 +17,14 @@ from neurodeploy.data.batches import Data
 from neurodeploy.errors import NeurodeployError, check_count
 from neurodeploy.files import PathLike
 from neurodeploy.frontend.sources import Source
-from neurodeploy.ir import Array, Graph, Output, Projection, State
+from neurodeploy.ir import Array, Graph, Output, Population, Projection, Reset, State
 from neurodeploy.ir.widths import STATE_UNIT
 from neurodeploy.passes import adapt
 from neurodeploy.passes.dequantize import dequantize, weight_step
 from neurodeploy.program import Program, data_for, program_task, thread_count
 from neurodeploy.sim.gradients import Trainable
+from neurodeploy.sim.inputs import Converter
+from neurodeploy.support.progress import track
 from neurodeploy.targets.loihi import limits
 from neurodeploy.targets.profiles.profile import load_profile
 
@@ -63,12 +65,14 @@ def finetune(
         raise NeurodeployError(f"--learning-rate is {learning_rate}. Give a positive number.")
     data = data_for(program, x, y, split="train")
     with data.locating(program.graph.input):  # bad input is refused now, not in mid-training
+        check = Converter(program.runner().packed).check
         for frames, _ in data.batches():
-            program.trace(frames, [])
+            check(frames)
     task = program_task(program, data if labels else None, None, output)
     loss, start, changes = _Loss(program, task, data), program, list[str]()
     if target is not None or weight_bits is not None or reset_to_zero:
         start, changes = _recompiled(program, data, target, weight_bits, reset_to_zero)
+        loss.release(start.network)
     elif not program.tuned:  # calibration gains at once what training would find only slowly
         calibrated, _ = _recompiled(program, data, None, None, False)
         start = min(program, calibrated, key=lambda each: loss.of_graph(each.graph, data))
@@ -112,7 +116,7 @@ def _train(
     best, least = model.start, loss.of_graph(model.start, data)
     for epoch in range(1, epochs + 1):
         order = rng.permutation(list(data.indices)).tolist()
-        for first in range(0, len(order), batch):
+        for first in track(range(0, len(order), batch), f"Fine-tuning, epoch {epoch}: batch"):
             part = data.part(sorted(order[first : first + batch]))
             optimizer.zero_grad()
             for x, y in part.groups():  # padding would change a shorter sample's answer
@@ -179,6 +183,22 @@ class _Loss:
         taught = self._taught(x)  # each term counts in its own variance, whatever its units
         self.weights = {i: weight / _variance(taught[i]) for i, weight in self.weights.items()}
         self.label_variance = 1.0 if y is None else _variance(torch.tensor(y, dtype=torch.float32))
+
+    def release(self, changed: Graph) -> None:
+        """With a new reset rule, a layer cannot keep both its spikes and its membrane.
+
+        The spikes are taught, unless the layer never reset: then its membrane is the answer.
+        """
+        network = self.teacher.network
+        for index, output in enumerate(network.outputs):
+            layer = network.layer_of(output)
+            if not isinstance(layer, Population):
+                continue
+            shown = {each.source for each in network.outputs if network.layer_of(each) is layer}
+            is_new = getattr(changed.by_name.get(layer.name), "reset", layer.reset) != layer.reset
+            yields = (output.source == layer.name) == (layer.reset is Reset.NONE)
+            if is_new and yields and layer.name in shown and len(shown) > 1:
+                self.weights.pop(index, None)
 
     def __call__(self, raws: list[Tensor], graph: Graph, x: Array, y: Array | None) -> Tensor:
         terms, taught = [], self._taught(x) if self.weights else []

@@ -7,10 +7,11 @@ from neurodeploy.ir.ranges import signal_range
 from neurodeploy.ir.widths import MAX_INPUT
 from neurodeploy.sim.jit import kernel
 from neurodeploy.sim.lanes import bits, like, load, load_first, lowest_bit, store
-from neurodeploy.sim.memory import memory_places, same_layout
+from neurodeploy.sim.memory import buffer, memory_places, same_layout
 from neurodeploy.sim.packing import Packed
-from neurodeploy.sim.signal_kernels import WORD
+from neurodeploy.sim.signal_kernels import WORD, padded
 from neurodeploy.sim.sparse import SparseFrames
+from neurodeploy.sim.trace import encode
 
 _EXACT_IN_FLOAT32 = frozenset(map(np.dtype, ["u1", "i1", "u2", "i2", "f4"]))
 _KERNEL_TYPES = _EXACT_IN_FLOAT32 | frozenset(map(np.dtype, ["i4", "i8", "f8"]))
@@ -25,6 +26,14 @@ class Converter:
         bounds, largest = signal_range(node, {}), np.finfo(np.float32).max
         limits = [bounds.low, bounds.high] if node.limit else [-largest, largest]
         self.limits = np.repeat(limits, WORD).astype(packed.sum_type)
+
+    def check(self, x: Array) -> None:
+        """Refuse what does not fit, without running anything."""
+        x = x.reshape(*x.shape[:2], -1)
+        signal = buffer((x.shape[1], 1, padded(self.node.size)), np.int32)
+        for sample in range(len(x)):
+            if not self.take(x[sample : sample + 1], signal):
+                encode(self.node, x[sample : sample + 1], sample)
 
     def take(self, x: Array, signal: Array) -> bool:
         """From (samples, steps, size) to (steps, samples, padded size). Says whether it fitted."""
