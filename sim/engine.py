@@ -104,7 +104,7 @@ class Engine:
                 encode(self.graph.input, block, first_sample, first_step + start)
                 raise NeurodeployError("The input is too large for 32-bit floats. Rescale it.")
             for name, signal in zip(watch, signals, strict=True):
-                machine.read(name, signal[:, start : start + machine.steps])
+                machine.read(name, signal, start)
 
     def _machine(self, samples: int, steps: int, threads: int) -> Machine:
         try:

@@ -9,7 +9,7 @@ from neurodeploy.sim.jit import kernel
 from neurodeploy.sim.lanes import bits, like, load, load_first, lowest_bit, store
 from neurodeploy.sim.memory import buffer, memory_places, same_layout
 from neurodeploy.sim.packing import Packed
-from neurodeploy.sim.signal_kernels import WORD, padded
+from neurodeploy.sim.signal_kernels import SQUARE, WORD, padded, transpose
 from neurodeploy.sim.sparse import SparseFrames
 from neurodeploy.sim.trace import encode
 
@@ -23,6 +23,7 @@ class Converter:
         channels = packed.channels[node.name]
         in_order = same_layout(1, channels, node.size)
         self.order = np.empty(0, np.int32) if in_order else memory_places(node.size, channels)
+        self.channels = channels if not in_order and channels >= SQUARE else 0  # to transpose
         bounds, largest = signal_range(node, {}), np.finfo(np.float32).max
         limits = [bounds.low, bounds.high] if node.limit else [-largest, largest]
         self.limits = np.repeat(limits, WORD).astype(packed.sum_type)
@@ -48,36 +49,50 @@ class Converter:
             with np.errstate(all="ignore"):  # infinity will not fit
                 x = x if x.dtype in known else x.astype("f8" if self.node.limit else "f4")
                 x = np.rint(x * self.node.scale) if self.node.scale else x  # a power of two
+        room = np.empty(padded(self.node.size) if self.channels else 0, signal.dtype)
+        layout = self.order, self.channels, room
         if x.flags.c_contiguous:
-            return _take(x, self.order, self.limits, signal, 0)
+            return _take(x, *layout, self.limits, signal, 0)
         return all(
-            _take(np.ascontiguousarray(x[i : i + 1]), self.order, self.limits, signal, i)
+            _take(np.ascontiguousarray(x[i : i + 1]), *layout, self.limits, signal, i)
             for i in range(len(x))
         )
 
 
 @kernel
-def _take(x: Array, order: Array, limits: Array, signal: Array, first_sample: int) -> bool:
+def _take(
+    x: Array,
+    order: Array,
+    channels: int,
+    room: Array,
+    limits: Array,
+    signal: Array,
+    first_sample: int,
+) -> bool:
+    """Many channels are transposed, by way of `room`. A few are reordered event by event."""
+    by_event = len(order) and not channels
     low, high = load(limits, 0, WORD), load(limits, WORD, WORD)
     size, misfits = x.shape[2], 0
     for sample in range(len(x)):
         for step in range(x.shape[1]):
             source, target = x[sample, step], signal[step, first_sample + sample]
-            for base in range(0, size if len(order) else 0, WORD):
+            for base in range(0, size if by_event else 0, WORD):
                 store(target, base, like(low, 0))
             for base in range(0, size, WORD):
                 left = size - base
                 given = load(source, base, WORD) if left >= WORD else load_first(source, base, left)
                 kept = like(low, given)
                 misfits |= bits((like(given, kept) != given) | (kept < low) | (kept > high))
-                if not len(order):
-                    store(target, base, kept)
+                if not by_event:
+                    store(room if channels else target, base, kept)
                     continue
                 events = bits(given != 0)
                 while events:
                     place = np.uint64(base + lowest_bit(events))
                     target[np.uint32(order[place])] = source[place]
                     events &= events - 1
+            if channels:
+                transpose(room, channels, size // channels, target)
     return misfits == 0
 
 

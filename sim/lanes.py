@@ -175,6 +175,30 @@ def _cut(builder: Any, vector: Any, parts: int) -> list[Any]:
 
 
 @intrinsic
+def transpose_square(_: Any, source: Any, stride: Any, target: Any, target_stride: Any) -> Any:
+    """16 rows of 16 elements, from the start of one array to the start of the other."""
+    have, want = Lanes(source.dtype, 16), Lanes(target.dtype, 16)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def row(side: int, lanes: Lanes, index: int) -> Any:
+            data = context.make_array(signature.args[side])(context, builder, args[side]).data
+            place = builder.gep(data, [builder.mul(args[side + 1], args[side + 1].type(index))])
+            return builder.bitcast(place, context.get_value_type(lanes).as_pointer())
+
+        kind, indices = context.get_value_type(have), ir.VectorType(ir.IntType(32), 16)
+        rows = [builder.load(row(0, have, i), typ=kind, align=1) for i in range(16)]
+        halves = [indices([at + k // 2 + k % 2 * 16 for k in range(16)]) for at in (0, 8)]
+        for _ in range(4):  # each round interleaves row i with row i + 8
+            pairs = zip(rows[:8], rows[8:], strict=True)
+            rows = [builder.shuffle_vector(*pair, half) for pair in pairs for half in halves]
+        for index, each in enumerate(rows):
+            converted = as_lanes(context, builder, each, have, want)
+            builder.store(converted, row(2, want, index), align=1)
+
+    return types.void(source, types.intp, target, types.intp), generate
+
+
+@intrinsic
 def compressed(_: Any, octets: Any, mask: Any) -> Any:
     """Of 64 bytes, those whose bit is set, moved to the front. They come in four quarters."""
     quarters = types.UniTuple(Lanes(octets.dtype, 16), 4)

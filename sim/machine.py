@@ -14,6 +14,7 @@ from neurodeploy.sim.neuron_kernels import COUNTS, KEEP, LANES, RESUME, STRAYED
 from neurodeploy.sim.packing import Packed
 from neurodeploy.sim.plan import plan_block, shares
 from neurodeploy.sim.script import Script
+from neurodeploy.sim.signal_kernels import read_out
 from neurodeploy.sim.trace import Overflows
 
 ENDED = 2**62
@@ -73,13 +74,11 @@ class Machine:
         buffers.flags[RESUME], self._unfinished = True, False
         return True
 
-    def read(self, name: str, into: Array) -> None:
+    def read(self, name: str, into: Array, first_step: int = 0) -> None:
         """Copy the last block of a signal to `into` (samples, steps, size), in PyTorch's order."""
-        samples, steps, size = into.shape
-        channels, start = self.packed.channels[name], self.buffers.history[name]
-        block = self.buffers.signals[name][start : start + steps, :samples, :size]
-        by_channel = block.reshape(steps, samples, -1, channels).transpose(1, 0, 3, 2)
-        into.reshape(by_channel.shape)[...] = by_channel
+        signal = self.buffers.signals[name][self.buffers.history[name] :]
+        steps = min(self.steps, into.shape[1] - first_step)
+        read_out(signal, self.packed.channels[name], into, first_step, steps)
 
     def overflows(self) -> Overflows:
         overflows = Overflows()

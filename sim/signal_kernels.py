@@ -7,11 +7,14 @@ past the last channel: the weights there are zero, and every buffer has slack be
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from neurodeploy.ir import Array
 from neurodeploy.sim.jit import helper, kernel, variant
-from neurodeploy.sim.lanes import like, load, store
+from neurodeploy.sim.lanes import like, load, moved, store, transpose_square
 
 WORD = 64  # elements scanned at once; frames are padded to a multiple of it
+SQUARE = 16  # rows and columns that are transposed at once
 
 
 def padded(size: int, multiple: int = WORD) -> int:
@@ -67,6 +70,36 @@ def copy(source: Array, target: Array) -> None:
 def shift_right(source: Array, shift: int, target: Array) -> None:
     for base in range(0, target.size, WORD):
         store(target, base, load(source, base, WORD) >> shift)
+
+
+@helper
+def transpose(source: Array, rows: int, columns: int, target: Array) -> None:
+    """From (rows, columns) to (columns, rows). It touches nothing beyond them."""
+    if rows == 1 or columns == 1:
+        for place in range(rows * columns):
+            target[place] = source[place]
+    elif min(rows, columns) < SQUARE:
+        for column in range(columns):
+            for row in range(rows):
+                target[np.uint64(column * rows + row)] = source[np.uint64(row * columns + column)]
+    else:
+        for first in range(0, columns, SQUARE):
+            for top in range(0, rows, SQUARE):
+                row, column = min(top, rows - SQUARE), min(first, columns - SQUARE)
+                start, end = (
+                    moved(source, row * columns + column),
+                    moved(target, column * rows + row),
+                )
+                transpose_square(start, columns, end, rows)
+
+
+@kernel
+def read_out(signal: Array, channels: int, into: Array, first_step: int, steps: int) -> None:
+    """From (steps, samples, padded size) to (samples, steps, size), in PyTorch's order."""
+    for sample in range(len(into)):
+        for step in range(steps):
+            target = into[sample, first_step + step]
+            transpose(signal[step, sample], len(target) // channels, channels, target)
 
 
 @kernel

@@ -66,8 +66,10 @@ def test_a_filmed_photograph_has_its_events_at_the_box(labels):
     recipe = load_recipe("localizer-saccades", [*TINY, "size=64", "binary=false"], labels)
     held_out = load_samples(recipe, False)
     for frames, box in held_out:
-        edges = extent(frames.sum(axis=(0, 1)) * frames.any(axis=0).all(axis=0) > 5)
-        assert np.median(np.abs(edges - box)) < 3 / 64
+        events, (y, x) = frames.sum(axis=(0, 1)), (np.indices((64, 64)) + 0.5) / 64
+        inside = np.min([x - box[0], y - box[1], box[2] - x, box[3] - y], axis=0)
+        outline = np.abs(inside) < 2 / 64
+        assert events[outline].mean() > 5 * events[~outline].mean()
     np.testing.assert_equal(held_out[0], load_samples(replace(recipe, seed=1), False)[0])
 
 
