@@ -70,7 +70,7 @@ def nmnist() -> None:
     path = DATA / "nir" / "paper_cnn" / "cnn_sinabs.nir"
     options = {"bin": "1ms", "sensor": "34x34", "steps": 300, "reset": "zero"}
     data = data_for(nd.compile(path, **options), DATA / "labelled" / "nmnist")
-    seen = data.limited(32)
+    seen = data.part([i * len(data) // 32 for i in range(32)])
     rest = data.part([index for index in data.indices if index not in seen.indices])
     for bits in 8, 4, 3, 2:
         programs = (

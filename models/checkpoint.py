@@ -15,9 +15,11 @@ from neurodeploy.files import PathLike, reading, writing
 from neurodeploy.frontend.sources import SHIPPED_NAMES, Source
 from neurodeploy.frontend.torch.source import read_module
 from neurodeploy.ir import Array
+from neurodeploy.ir.outputs import BOX, POINT
 from neurodeploy.models.localizer import Localizer
 from neurodeploy.models.recipe import Recipe
 from neurodeploy.models.regressor import Regressor
+from neurodeploy.passes.readout import name_outputs
 from neurodeploy.serialization import from_plain, to_plain
 
 SHIPPED = Path(__file__).with_name("checkpoints")
@@ -67,7 +69,8 @@ def read_source(name: PathLike) -> Source:
     """A trained model is an ordinary module. Its recipe only supplies the settings."""
     model, recipe = load_model(name)
     source = read_module(model, np.zeros((2, min(recipe.steps, 12), *recipe.frame)))
-    return replace(source, settings=recipe.settings)
+    network = name_outputs(source.network, POINT if recipe.model == "regressor" else BOX)
+    return replace(source, network=network, settings=recipe.settings)
 
 
 def load_twin(path: PathLike) -> Twin:

@@ -69,10 +69,10 @@ def crop(pixels: Array, box: Array, size: int, rng: np.random.Generator) -> Samp
     picture = np.asarray(seen, np.float32) / 255
     box = np.clip((box - np.tile(corner, 2)) / np.tile(sides, 2), 0, 1).astype(np.float32)
     if rng.random() < 0.5:
-        return picture[:, ::-1], np.abs(box[[2, 1, 0, 3]] - np.float32([1, 0, 1, 0]))
+        return picture[:, ::-1], np.abs(box[[2, 1, 0, 3]] - np.array([1, 0, 1, 0], np.float32))
     return picture, box
 
 
 def relight(picture: Array, rng: np.random.Generator) -> Array:
-    gamma, contrast, shift = np.float32(rng.uniform([0.7, 0.7, -0.1], [1.4, 1.2, 0.1]))
+    gamma, contrast, shift = rng.uniform([0.7, 0.7, -0.1], [1.4, 1.2, 0.1]).astype(np.float32)
     return np.clip((picture**gamma - 0.5) * contrast + 0.5 + shift, 0, 1)

@@ -15,8 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from neurodeploy.data.tasks import METRICS
 from neurodeploy.errors import NeurodeployError
-from neurodeploy.evaluation.metrics import METRICS
 from neurodeploy.files import PathLike, make_folder, reading, writing_from_memory
 from neurodeploy.finetuning import diou_loss
 from neurodeploy.ir import Array

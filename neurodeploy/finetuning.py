@@ -211,17 +211,17 @@ class _Loss:
         return torch.stack(terms).sum()
 
     def _of_labels(self, task: tasks.Task, raw: Tensor, output: Output, y: Array) -> Tensor:
-        if task.metric is tasks.ACCURACY and output.host[-1:] and "soft" in output.host[-1].kind:
+        if task.metric == tasks.ACCURACY and output.host[-1:] and "soft" in output.host[-1].kind:
             output = replace(output, host=output.host[:-1])  # the loss has a softmax of its own
         values = _in_model_units(raw, output)
         shaped = np.broadcast_to(np.float32(0), (*raw.shape[:2], *output.shape))
-        if task.metric is tasks.ACCURACY:  # spike counts are far too large to serve as logits
+        if task.metric == tasks.ACCURACY:  # spike counts are far too large to serve as logits
             answer = (values[:, -1] if task.last else values.sum(1)).flatten(1)
             self.temperature = self.temperature or float(answer.detach().std()) / 2 or 1.0
             classes = torch.from_numpy(tasks.classes(shaped, y))
             return functional.cross_entropy(answer / self.temperature, classes)
         wanted = torch.tensor(y, dtype=torch.float32)
-        if task.metric is tasks.MIOU:
+        if task.metric == tasks.MIOU:
             shape = tasks.boxes(shaped, y).shape
             return diou_loss(values[:, -1].reshape(shape), wanted.reshape(shape))
         values = values if tasks.regressed(shaped, y).size == shaped.size else values[:, -1]

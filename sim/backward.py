@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.grad import conv2d_weight
 
 from neurodeploy.ir import (
     Array,
@@ -17,6 +18,7 @@ from neurodeploy.ir import (
     Dense,
     Graph,
     Max,
+    Node,
     OneToOne,
     Population,
     Projection,
@@ -97,7 +99,7 @@ class Backward:
                 functional.pad(gradient, (0, 0, 0, lacking)) if lacking else gradient
             )
 
-    def _taken(self, node: Sum | Population | State | Max, variable: str = "signal") -> Tensor:
+    def _taken(self, node: Node, variable: str = "signal") -> Tensor:
         found = self.reached.pop((node.name, variable), None)
         frames = self.samples * self.machine.steps * (variable == "signal")
         return torch.zeros(frames, node.size, dtype=torch.float32) if found is None else found
@@ -138,7 +140,7 @@ class Backward:
             x, window = self._signal(name)[: len(gradient)], synapses.window
             x, gradient = _padded(x, window, 0), gradient.reshape(-1, *synapses.out_image)
             geometry = window.stride, 0, window.dilation, synapses.groups
-            found = torch.nn.grad.conv2d_weight(x, synapses.weight.shape, gradient, *geometry)
+            found = conv2d_weight(x, synapses.weight.shape, gradient, *geometry)
             return found.mul_(gain)
         frames, gradient = self._frames(name)[: len(gradient)], gradient.flatten(1) * gain
         if np.count_nonzero(frames) > SPARSE * frames.size:

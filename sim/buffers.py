@@ -59,9 +59,9 @@ class Buffers:
             self._scratch[slot] = buffer((2 ** slot[2],), dtype)
         return self._scratch[slot][:size].reshape(shape)
 
-    def currents(self, key: Any, frames: int, size: int, dtype: Any) -> Array:
+    def currents(self, key: Any, shape: tuple[int, ...], dtype: Any) -> Array:
         """Zeros: whatever reads currents also clears them."""
-        return self.room(("currents", key), (frames, padded(size)), dtype)
+        return self.room(("currents", key), shape, dtype)
 
     def clear_currents(self) -> None:
         for (key, *_), each in self._scratch.items():

@@ -124,7 +124,7 @@ def share_kernel(graded: bool) -> Any:
         events, run, count = found[EVENTS], inputs // len(spots), 0
         found[PARTS] = parts = max(min(events // cuts[0], cuts[2]), 1) if events >= cuts[1] else 1
         # Copying as many as most rows have, whether this one has them or not, spares a branch.
-        usual = np.int64(1.2 * events * min(run, inputs // parts) / (len(index) * WORD)) + 2
+        usual = int(1.2 * events * min(run, inputs // parts) / (len(index) * WORD)) + 2
         nothing = like(load(lists, 0, EVENTS_AT_ONCE), inputs << scale)
         for part in range(parts):
             first, last = inputs * part // parts, inputs * (part + 1) // parts

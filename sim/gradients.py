@@ -54,10 +54,11 @@ class Trainable(nn.Module):
     def forward(self, x: Array, threads: int = 1) -> list[Tensor]:
         """The integer outputs for x (samples, steps, ...). Go back before the next call."""
         graph, x, machine = self._unverified(), x.reshape(*x.shape[:2], -1), self._machine
+        shape = len(x), x.shape[1], threads
         if not machine or not machine.packed.renew(graph):
-            machine = Machine(Packed(graph), *x.shape[:2], threads, for_gradients=True)
-        elif (machine.samples, machine.steps, machine.threads) != (*x.shape[:2], threads):
-            machine = Machine(machine.packed, *x.shape[:2], threads, for_gradients=True)
+            machine = Machine(Packed(graph), *shape, for_gradients=True)
+        elif (machine.samples, machine.steps, machine.threads) != shape:
+            machine = Machine(machine.packed, *shape, for_gradients=True)
         self._machine = machine
         machine.reset()
         if not machine.run(x, last=True):

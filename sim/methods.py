@@ -163,7 +163,7 @@ class Method:
 class Products(Method):
     """Every product, one by one."""
 
-    widths = (16, 32) if dots.BLOCK_LANES > 16 else (8, 16)
+    widths: ClassVar[tuple[int, ...]] = (16, 32) if dots.BLOCK_LANES > 16 else (8, 16)
 
     def costs(self, windows: int, size: int) -> tuple[float, float]:
         each = self.inputs / self.group * (0.2 + self.lanes / 16) + 4 + self.lanes / 6

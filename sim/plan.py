@@ -191,7 +191,8 @@ class _Planner:
         return list(pairwise(edges))
 
     def _currents(self, key: Any, size: int) -> Array:
-        return self.buffers.currents(key, self.steps * self.samples, size, self.packed.sum_type)
+        shape = self.steps * self.samples, padded(size)
+        return self.buffers.currents(key, shape, self.packed.sum_type)
 
     def _source(self, link: Link, start: int, stop: int, calls: list[Call]) -> Array:
         """A link's input frames, with a call to reorder them if it reads another layout."""
@@ -219,11 +220,11 @@ class _Planner:
         reorder = not same_layout(link.channels, channels, node.size)
         if not reorder and link.exponent >= 0:
             return self._kernel(node, link, source, currents, thread, first, last)
-        sums = self.buffers.currents(("sums", thread), *currents.shape, currents.dtype)
+        sums = self.buffers.currents(("sums", thread), currents.shape, currents.dtype)
         calls = self._kernel(node, link, source, sums, thread, first, last)
         if reorder:
             order, mixed = _reordering(node.size, link.channels, channels), sums
-            sums = self.buffers.currents(("ordered", thread), *currents.shape, currents.dtype)
+            sums = self.buffers.currents(("ordered", thread), currents.shape, currents.dtype)
             calls.append(call(signal_kernels.reorder, mixed, order, 1, sums))
         drain = signal_kernels.drain_kernel(self.graph.is_fixed_point)
         return [*calls, call(drain, sums, max(-link.exponent, 0), currents)]
