@@ -20,6 +20,7 @@ from neurodeploy.ir import Array
 from neurodeploy.program import Program
 from neurodeploy.reporting import energy_tables, report_plots, tables
 from neurodeploy.support.progress import progress
+from neurodeploy.targets.layers import Record
 from neurodeploy.targets.loihi import cores
 
 SHOWN_LAYERS, SHOWN_SAMPLES, SHOWN_STEPS, ENERGY_SAMPLES = 5, 3, 300, 16
@@ -101,17 +102,16 @@ def _layers(result: Validation, program: Program, x: Array) -> Iterator[str]:
     names = [each.name for each in layers if each in worst]
     floats = replace(program, network=program.tuned or program.network)
     runs = floats.run(x, "float", record=names), program.run(x, record=names, allow_overflow=True)
-    activity = {
-        name: [
-            each.reshape(x.shape[1], -1)
-            for run in runs
-            for each in (run.records[name].spikes, run.records[name].membrane)
-        ]
-        for name in names
-    }
+    activity = {name: [a for run in runs for a in _flat(run.records[name])] for name in names}
     if activity := {name: each for name, each in activity.items() if any(map(np.any, each))}:
         yield "<h2>Spikes and membranes of one sample</h2>"
         yield _image(report_plots.plot_activity(activity), "Rasters and membrane traces")
+
+
+def _flat(record: Record) -> tuple[Array, Array]:
+    """One sample's spikes and membranes, as (steps, neurons). A layer may have no threshold."""
+    v = record.membrane.reshape(record.membrane.shape[1], -1)
+    return np.zeros(v.shape, bool) if record.spikes is None else record.spikes.reshape(v.shape), v
 
 
 def _predictions(program: Program, result: Validation, x: Array, y: Array | None) -> Figure | None:

@@ -53,6 +53,7 @@ def share_passing(count, lost, gained, metric=ACCURACY, draws=400):
     return np.mean([passes(metric, *pair) for pair in zip(exact, fixed, strict=True)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [10, 30, 100, 1000])
 @pytest.mark.parametrize("gained", [0, 0.01, 0.05])
 @pytest.mark.parametrize("metric", [ACCURACY, MIOU], ids=lambda metric: metric.name)

@@ -102,6 +102,7 @@ def test_source_compares_every_output_that_was_kept():
     assert nd.validate(sound(hidden_first(), outputs=[1]), X, Y, source=hidden_first()).passed
 
 
+@pytest.mark.slow
 def test_named_outputs_with_host_readouts_are_judged_checked_and_trained():
     def forward(self, x):
         self.lif.reset_mem()
@@ -195,6 +196,12 @@ def test_a_decay_that_12_bits_cannot_hold_is_traced():
     model, x = net([[0.5, 0.25]], beta=0.99988, reset_mechanism="none"), counts(1, 2000, 2)
     layer = worst(sound(model, 2, readout="membrane", calibrate=x), x)
     assert (layer.name, layer.cause) == ("1", "decay rounding")
+
+
+@pytest.mark.slow
+def test_the_report_shows_a_readout_that_has_no_threshold(tmp_path):
+    nd.validate(sound(nn.Sequential(linear(W))), X, Y).report(tmp_path / "report.html")
+    assert "membrane traces" in (tmp_path / "report.html").read_text("utf-8")
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")

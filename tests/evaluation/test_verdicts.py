@@ -322,6 +322,7 @@ def test_no_remedy_is_a_step_that_was_taken():
     assert "--weight-bits" in said(calibrated) and "calibrate" not in said(calibrated).lower()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_sound_random_models_pass_without_labels(seed):
     torch.manual_seed(seed)

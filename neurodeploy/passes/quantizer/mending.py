@@ -58,8 +58,8 @@ def mend(first: Fit, steps: Array | None, rooms: Rooms, comparison: Comparison) 
         best = _choose(best, _descend(_ways(layer, channels), rooms(channels), comparison))
     if best.score.is_notable and layer.read and not (layer.stock or layer.passes_state):
         # The last resort, since the output's integers then differ in unit from channel to channel.
-        ways = _ways(layer, layer.channels)
-        best = _choose(best, _descend(ways, rooms(layer.channels), comparison))
+        trials = _descend(_ways(layer, layer.channels), rooms(layer.channels), comparison)
+        best = _choose(best, trials)
     return best
 
 
