@@ -200,7 +200,7 @@ def test_a_decay_that_12_bits_cannot_hold_is_traced():
 
 @pytest.mark.slow
 def test_the_report_shows_a_readout_that_has_no_threshold(tmp_path):
-    nd.validate(sound(nn.Sequential(linear(W))), X, Y).report(tmp_path / "report.html")
+    nd.validate(sound(nn.Sequential(linear(W + 0.0137))), X, Y).report(tmp_path / "report.html")
     assert "membrane traces" in (tmp_path / "report.html").read_text("utf-8")
 
 
