@@ -34,6 +34,7 @@ AVX2 = {
     "FBGEMM_ENABLE_INSTRUCTIONS": "AVX2",
 }
 COLUMNS = ("snnTorch", "embedding_bag", "Sinabs", "ONNX Runtime", "OpenVINO")
+Key = tuple[str, str, int]  # the tool, its form and the batch size
 Build = Callable[[Array], rivals.Run | None]
 
 
@@ -72,6 +73,13 @@ def distance(output: Array, expected: Array, last: bool) -> float:
     return float(np.abs(ours - theirs).sum() / np.abs(theirs).sum())
 
 
+def promising(runs: dict[Key, rivals.Run]) -> dict[Key, rivals.Run]:
+    """Those that a first trial finds near the best of their tool."""
+    trial = {key: t.seconds / key[2] for key, t in side_by_side(runs, 1, 0.02).items()}
+    best = {tool: min(s for key, s in trial.items() if key[0] == tool) for tool, _, _ in trial}
+    return {key: run for key, run in runs.items() if trial[key] < 1.4 * best[key[0]]}
+
+
 def lava_seconds(program: nd.Program, x: Array) -> float:
     """For one sample, once Lava has started and its pipeline is full."""
     (output,), frames = program.graph.outputs, encode(program.graph.input, program.samples(x))
@@ -105,7 +113,7 @@ def measure(name: str, options: argparse.Namespace) -> list[str]:
                     unequal.append(f"{name}, {tool} {form}, batch {batch}: {off:.0%}")
                 runs[tool, form, batch] = run
     best: dict[str, float] = {}
-    for (tool, form, batch), timing in side_by_side(runs).items():
+    for (tool, form, batch), timing in side_by_side(promising(runs), turn_s=0.06).items():
         best[tool] = min(best.get(tool, np.inf), seconds := timing.seconds / batch)
         if options.details:
             print(f"{tool} {form}, batch {batch}: {seconds * 1e3:.3g} ms +/-{timing.spread:.0%}")

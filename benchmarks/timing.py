@@ -22,13 +22,15 @@ class Timing:
     spread: float  # their interquartile range, as a share of it
 
 
-def side_by_side(calls: Mapping[Key, Callable[[], Any]], rounds: int = 7) -> dict[Key, Timing]:
+def side_by_side(
+    calls: Mapping[Key, Callable[[], Any]], rounds: int = 7, turn_s: float = 0.1
+) -> dict[Key, Timing]:
     """The calls take turns, so that a change in the machine's load reaches them all."""
     found: dict[Key, list[float]] = {key: [] for key in calls}
     for _ in range(rounds):
         for key, call in calls.items():
             count, start = 0, time.perf_counter()
-            while (elapsed := time.perf_counter() - start) < 0.1:
+            while (elapsed := time.perf_counter() - start) < turn_s:
                 call()
                 count += 1
             found[key].append(elapsed / count)

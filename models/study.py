@@ -100,11 +100,12 @@ def _measure(
     trained = train(recipe, folder)
     data = Samples(len(held_out), _Pictures(held_out)) if recipe.coding else held_out
     corruptions = list(IMAGE_LEVELS if recipe.coding else EVENT_LEVELS) if noisy else []
-    path, rates = folder / "program.ndp", {}
+    path, rates, floats = folder / "program.ndp", {}, []
     if recipe.spiking:
         if not path.exists():
             compile(trained.path, calibrate=load_samples(recipe, train=True)).save(path)
-        grid = Grid([path], corruptions=corruptions, with_float=True)
+        grid = Grid([path], corruptions=corruptions)
+        floats = sweep(Grid([path], with_fixed=False, with_float=True), data, folder / "float.csv")
         blocks = defaultdict(list)
         for layer in energy(load(path), data, limit=64).layers:
             if layer.spikes_per_neuron:
@@ -125,7 +126,7 @@ def _measure(
         )
     rows = sweep(grid, data, folder / "sweep.csv", scheduler=scheduler)
     plots.save(plots.plot_sweep(rows), folder / "sweep.png")
-    return _Model(recipe.coding or "events", recipe, trained.baseline, rows, rates)
+    return _Model(recipe.coding or "events", recipe, trained.baseline, rows + floats, rates)
 
 
 @dataclass(frozen=True)
@@ -149,19 +150,18 @@ def _tables(models: list[_Model]) -> dict[str, list[Row]]:
     for label in dict.fromkeys(model.label for model in models):
         best = max((m for m in models if m.label == label), key=lambda m: m.clean("fixed")["score"])
         scores = {"miou": best.clean("fixed")["score"], "float_miou": best.clean("float")["score"]}
+        scores["margin"] = best.clean("fixed")["margin"]
         tables["table1"].append(
             {"input": label, "steps": best.recipe.steps, **scores, "mean_box": best.baseline}
         )
     for model in models:
-        drops = {
-            r["corruption"]: r["mean_drop"]
-            for r in model.rows
-            if r["corruption"] and r["kind"] != "float"
-        }
+        noisy = [row for row in model.rows if row["corruption"]]
+        drops = {row["corruption"]: row["mean_drop"] for row in noisy}
         if drops:
-            tables["table2" if model.recipe.coding else "table3"].append(
-                {"input": model.label, **drops}
-            )
+            name = "table2" if model.recipe.coding else "table3"
+            tables[name].append({"input": model.label, **drops})
+            margins = {row["corruption"]: row["mean_drop_margin"] for row in noisy}
+            tables[f"{name}_margins"].append({"input": model.label, **margins})
         if drops and model.recipe.spiking:
             used = {
                 key[:-2] + "uj": model.clean("fixed")[key] / 1e6
@@ -178,7 +178,7 @@ def _figures(models: list[_Model]) -> dict[str, Any]:
     for model in models:
         scores[model.label].append((model.recipe.steps, model.clean("fixed")["score"]))
         for row in model.rows:
-            if row["corruption"] and row["kind"] != "float":
+            if row["corruption"]:
                 drops[row["corruption"]][model.label].append((row["severity"], row["drop"] or 0))
                 rates |= (
                     {model.label: [(int(k), v) for k, v in model.rates.items()]}

@@ -9,8 +9,6 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from neurodeploy.errors import NeurodeployError
 
 USER_MODULES: set[str] = set()  # the files that were run, and those beside them that they imported
@@ -40,6 +38,8 @@ def users_code(reference: str) -> Iterator[None]:
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """The same shuffles and random transforms each time. The user's generators are put back."""
+    import numpy as np  # not above, since `--help` imports this module
+
     with ExitStack() as restore:
         restore.callback(random.setstate, random.getstate())
         restore.callback(np.random.set_state, np.random.get_state())

@@ -9,7 +9,7 @@ import numpy as np
 from neurodeploy.data import tasks
 from neurodeploy.data.batches import Data
 from neurodeploy.data.settings import as_numbers
-from neurodeploy.data.tasks import METRICS, Metric, Task
+from neurodeploy.data.tasks import Metric, Task
 from neurodeploy.data.usercode import users_code
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.ir import Array
@@ -86,6 +86,3 @@ def best_guess(task: Task, outputs: Sequence[Array], labels: Sequence[Array]) ->
 def repeated(guess: Array, like: Array) -> Array:
     """The guess for each sample of a batch. Its last step is held, if it is too short."""
     return np.broadcast_to(guess.take(range(like.shape[1]), axis=0, mode="clip"), like.shape)
-
-
-__all__ = ["METRICS"]

@@ -24,6 +24,7 @@ from neurodeploy.errors import NeurodeployError, Overflow
 from neurodeploy.evaluation.cluster import spread_out
 from neurodeploy.evaluation.corruptions import IMAGE_LEVELS, Corruption, relative_drop
 from neurodeploy.evaluation.energy import energy
+from neurodeploy.evaluation.intervals import Graded, YesOrNo, paired
 from neurodeploy.evaluation.metrics import task_for
 from neurodeploy.events.arrays import ReadOptions
 from neurodeploy.events.delimited import as_text
@@ -46,8 +47,10 @@ COLUMNS = [
     "samples",
     "metric",
     "score",
+    "margin",
     "drop",
     "mean_drop",
+    "mean_drop_margin",
     "counted_pj",
     "paper_pj",
     "ann_pj",
@@ -315,12 +318,21 @@ def _data(work: _Work, cell: Cell) -> Data:
 
 def _row(cell: Cell, metric: Metric, values: list[np.ndarray]) -> Row:
     joined = np.concatenate(values)
-    scored = {
+    score, count = float(metric.score(joined)), len(joined)
+    slope = score / (joined.mean() or 1) / (1 + metric.root)  # of the score, by the values' mean
+    return asdict(cell) | {
         "metric": metric.name,
-        "score": float(metric.score(joined)),
+        "score": score,
+        "margin": _margin(paired(metric, np.zeros_like(joined), joined), count),
         "higher": metric.higher_is_better,
+        "samples": count,
+        "shares": (joined * slope).tolist(),
     }
-    return asdict(cell) | scored | {"samples": len(joined)}
+
+
+def _margin(change: Graded | YesOrNo, samples: int) -> float | None:
+    """Half the width of its 95% interval."""
+    return float(np.ptp(change.interval(samples))) / 2 if samples > 1 else None
 
 
 def _compared(rows: list[Row]) -> list[Row]:
@@ -334,16 +346,17 @@ def _compared(rows: list[Row]) -> list[Row]:
             [-row["score"] if row["higher"] else row["score"], row["counted_pj"], row["cores"] or 0]
         )
 
-    clean = {model(row): row["score"] for row in rows if not row["corruption"]}
+    clean = {model(row): row for row in rows if not row["corruption"]}
     for row in rows:
-        row["drop"] = relative_drop(clean[model(row)], row["score"], row["higher"])
+        row["drop"] = relative_drop(clean[model(row)]["score"], row["score"], row["higher"])
     for row in rows:
-        drops = [
-            r["drop"]
-            for r in rows
-            if (model(r), r["corruption"]) == (model(row), row["corruption"])
-        ]
+        alike = [r for r in rows if (model(r), r["corruption"]) == (model(row), row["corruption"])]
+        drops, base = [r["drop"] for r in alike], clean[model(row)]
         row["mean_drop"] = None if None in drops else float(np.mean(drops))
+        if row["corruption"] and base["score"] and base["margin"] is not None:
+            changes = np.mean([r["shares"] for r in alike], axis=0) - base["shares"]
+            deviation = float(changes.std(ddof=1)) * 100 / abs(base["score"])
+            row["mean_drop_margin"] = _margin(Graded(0, deviation, 0), len(changes))
         if row["kind"] == "fixed":  # among cells that face the same noise
             noise = row["corruption"], row["severity"]
             rivals = [

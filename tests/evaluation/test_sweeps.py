@@ -16,6 +16,7 @@ from torch import nn
 from toy_models import UNTRAINED, X, Y, hidden_first, linear, net, ruined, sound
 
 import neurodeploy as nd
+from neurodeploy.data.tasks import MIOU
 from neurodeploy.evaluation import sweeps
 from neurodeploy.reporting import plots
 
@@ -199,3 +200,19 @@ def test_a_cluster_gives_the_same_results_though_a_worker_dies(cli, files, clust
     spread = cli(f"{GRID} -o spread.csv --scheduler {address}").json
     assert spread == cli(f"{GRID} -o local.csv").json
     assert 0 < done_at_kill[0] < len(spread)
+
+
+def test_the_margins_are_those_of_scipys_t_tests():
+    from scipy.stats import ttest_1samp, ttest_rel
+
+    clean, *noisy = np.random.default_rng(0).uniform(0.2, 0.9, (3, 40))
+    cells = (sweeps.Cell("p", "float", None, 4, "jpeg" if i else None, i) for i in range(3))
+    rows = [sweeps._row(c, MIOU, [v]) for c, v in zip(cells, (clean, *noisy), strict=True)]
+    first, second, _ = sweeps._compared(rows)
+    own, drop = ttest_1samp(clean, 0), ttest_rel(clean, np.mean(noisy, axis=0))
+    assert first["margin"] / first["score"] == pytest.approx(
+        np.ptp(own.confidence_interval()) / 2 / clean.mean()
+    )
+    assert second["mean_drop_margin"] == pytest.approx(
+        100 * np.ptp(drop.confidence_interval()) / 2 / clean.mean()
+    )

@@ -106,7 +106,9 @@ def test_a_study_writes_its_tables_and_figures(cli, tmp_path):
     assert {name: len(rows) for name, rows in tables.items()} == {
         "table1": 8,
         "table2": 6,
+        "table2_margins": 6,
         "table3": 2,
+        "table3_margins": 2,
         "table5": 6,
     }
     assert len(list(tmp_path.glob("study/figure[4-7].png"))) == 4
