@@ -43,7 +43,7 @@ class Result:
     """Arrays of shape (samples, steps, ...), one for each tensor that the model returns."""
 
     outputs: tuple[Array, ...]  # in the model's units
-    raws: tuple[Array, ...]  # the integers behind them; on the float back end, the floats again
+    _signals: tuple[Array, ...]  # as narrow as the back end gave them
     overflows: Overflows
     records: dict[str, Record] = field(default_factory=dict)  # of the layers in `record`
     backend: str = "sim"
@@ -56,6 +56,11 @@ class Result:
     @property
     def output(self) -> Array:
         return self.outputs[0]
+
+    @cached_property
+    def raws(self) -> tuple[Array, ...]:
+        """The integers behind the outputs; on the float back end, the floats again."""
+        return tuple(x if x.itemsize >= 4 else x.astype(np.int32) for x in self._signals)
 
     @property
     def raw(self) -> Array:
@@ -185,7 +190,11 @@ class Program(Compiled):
         """For a batch of DATA. The caller reports the overflows."""
         floats = backends.choose(backend, "run").floats
         outputs = (self.network if floats else self.graph).outputs
-        trace = self.trace(x, [output.source for output in outputs], backend, threads)
+        watch = [output.source for output in outputs]
+        if backend == "sim":
+            trace = self.runner().run(x, watch, thread_count(threads), narrow=True)
+        else:
+            trace = self.trace(x, watch, backend, threads)
         pairs = list(zip(outputs, trace.signals, strict=True))
         values = tuple(output.in_model_units(signal) for output, signal in pairs)
         raws = tuple(signal.reshape(*signal.shape[:2], *output.shape) for output, signal in pairs)

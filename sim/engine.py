@@ -34,11 +34,14 @@ class Engine:
         self.values = graph.input.size // 8 + sum(padded(node.size) for node in graph.nodes[1:])
         self._idle: dict[tuple[int, ...], list[Machine]] = {}
 
-    def run(self, x: Array, watch: Sequence[str], threads: int = 1) -> Trace:
-        """Run x (samples, steps, ...) from rest, and record the signals named in `watch`."""
+    def run(self, x: Array, watch: Sequence[str], threads: int = 1, narrow: bool = False) -> Trace:
+        """Run x (samples, steps, ...) from rest, and record the signals named in `watch`.
+
+        If `narrow`, each comes in the smallest type that holds it, which is quicker.
+        """
         samples, steps = x.shape[:2]
         x = x.reshape(samples, steps, -1)
-        trace = Trace(self.empty_signals(watch, samples, steps))
+        trace = Trace(self.empty_signals(watch, samples, steps, narrow))
         wanted = max(self.frames // steps, 1)
         if self.graph.feedback():
             wanted = max(wanted, min(CYCLE_SAMPLES, self.frames // 2))
@@ -83,9 +86,11 @@ class Engine:
         self._idle = idle  # the next run is likely to have the same shape
         return trace
 
-    def empty_signals(self, watch: Sequence[str], samples: int, steps: int) -> list[Array]:
-        sizes = [self.graph.by_name[name].size for name in watch]
-        return [np.empty((samples, steps, size), self.packed.sum_type) for size in sizes]
+    def empty_signals(
+        self, watch: Sequence[str], samples: int, steps: int, narrow: bool = False
+    ) -> list[Array]:
+        types = self.packed.signal_types if narrow else dict.fromkeys(watch, self.packed.sum_type)
+        return [np.empty((samples, steps, self.graph.by_name[n].size), types[n]) for n in watch]
 
     def advance(
         self,

@@ -1,6 +1,7 @@
 """Kernels that take only a window's events, its nonzero values: find them, list them, add them.
 
-`windows`, `spots` and `gains` are those of the product kernels, with one spot for each row.
+They read a region: so many words of each frame, from its element `first`. An event's place counts
+through the regions of all frames. `windows` and `gains` are those of the product kernels.
 """
 
 from functools import cache
@@ -29,6 +30,7 @@ from neurodeploy.sim.signal_kernels import WORD
 
 CACHE_LINE = 64  # bytes
 EVENTS_AT_ONCE = 4  # a window's list is filled up to a multiple of it, with a row of zeros
+AHEAD = 32  # events, by which the rows of very large weights are asked for
 COPIED = 16  # events at once, from the image's list to a window's
 PEAK, EVENTS, PARTS = range(3)  # what the kernels tell one another in `found`
 # For each byte, the places of its set bits, and then any others.
@@ -37,20 +39,21 @@ _LANE_NUMBERS = np.arange(WORD, dtype=np.uint8)
 
 
 @kernel
-def scan(x: Array, offers: Array, index: Array, found: Array) -> int:
+def scan(x: Array, first: int, offers: Array, index: Array, found: Array) -> int:
     """Fill `index` with a row for each word: a mask of its events, and how many came before.
 
     Each of the `offers` is the lowest and the highest value that a method takes, its fixed cost and
     its cost for each event. Returns the cheapest, counting from 1, or 0 if there is no event.
     """
     lows = highs = like(load(x, 0, WORD), 0)
-    count = 0
-    for word in range(np.uint64(len(index) - 1)):
-        values = load(x, np.int64(word) * WORD, WORD)
-        lows, highs = where(values < lows, values, lows), where(values > highs, values, highs)
-        index[word, 0], index[word, 1] = (mask := bits(values != 0)), count
-        count += count_bits(mask)
-    index[-1, 1] = found[EVENTS] = count
+    count, words, row = 0, (len(index) - 1) // len(x), index
+    for start in range(first, x.size, x.shape[1]):
+        for word in range(words):
+            values = load(x, start + word * WORD, WORD)
+            lows, highs = where(values < lows, values, lows), where(values > highs, values, highs)
+            row[0, 0], row[0, 1] = (mask := bits(values != 0)), count
+            count, row = count + count_bits(mask), moved(row, 2)
+    row[0, 0], row[0, 1], found[EVENTS] = 0, count, count
     lowest, highest = np.float64(extremes(lows)[0]), np.float64(extremes(highs)[1])
     found[PEAK] = min(max(1.0, highest, -lowest), 2.0**31)
     best, least = 0, np.inf
@@ -86,21 +89,66 @@ def list_events(index: Array, places: Array) -> None:
 
 
 @kernel
-def list_values(x: Array, places: Array, found: Array, values: Array) -> None:
-    for event in range(np.uint64(found[EVENTS])):
-        values[event] = x[np.uint32(places[event])]
-    store(values, found[EVENTS], like(load(values, 0, COPIED), 0))
+def list_values(x: Array, first: int, index: Array, places: Array, values: Array) -> None:
+    words, event = (len(index) - 1) // len(x), np.uint64(0)
+    for frame in range(len(x)):
+        source = moved(x, frame * (x.shape[1] - words * WORD) + first)
+        while event < np.uint64(index[(frame + 1) * words, 1]):
+            values[event] = source[0, np.uint32(places[event])]
+            event += np.uint64(1)
+    store(values, index[-1, 1], like(load(values, 0, COPIED), 0))
+
+
+@kernel
+def spray(
+    x: Array,
+    first: int,
+    index: Array,
+    places: Array,
+    rows: Array,
+    columns: Array,
+    weights: Array,
+    steps: Array,
+    currents: Array,
+) -> None:
+    """Each event adds its weights to all that it reaches, one output row after the other.
+
+    For its row of the image, `rows` gives the place in the weights, that in the currents, and how
+    many output rows it reaches. `columns` moves both places on, by its column and channel. `steps`
+    leads to the next output row in each, and ends with the gain.
+    """
+    words, line, width = (len(index) - 1) // len(x), np.uint32(len(columns)), weights.shape[-1]
+    for frame in range(len(x)):
+        source, base = x[frame], frame * words * WORD - first
+        for event in range(index[frame * words, 1], index[(frame + 1) * words, 1]):
+            place = np.uint32(places[np.uint64(event)] - base)
+            y = np.uint32(place // line)
+            row, column = (
+                moved(rows, 3 * np.int64(y)),
+                moved(columns, 2 * np.int64(place - y * line)),
+            )
+            own = moved(weights, row[0, 0] + column[0, 0])
+            target = moved(currents, frame * currents.shape[1] + row[0, 1] + column[0, 1])
+            amount = source[place] * steps[2]
+            for _ in range(row[0, 2]):
+                for at in range(0, width, COPIED):
+                    total = load(target, at, COPIED)
+                    store(target, at, total + like(total, load(own, at, COPIED)) * amount)
+                own, target = moved(own, steps[0]), moved(target, steps[1])
 
 
 @helper
 def _events_before(index: Array, place: int) -> int:
-    word = np.uint64(place >> 6)
-    return index[word, 1] + count_bits(index[word, 0] & ((1 << (place & 63)) - 1))
+    row = moved(index, 2 * (place >> 6))
+    return row[0, 1] + count_bits(row[0, 0] & ((1 << (place & 63)) - 1))
 
 
 @cache
 def share_kernel(graded: bool) -> Any:
     """Give each window its own list, of places in the weights: `inputs` rows of 2**`scale`.
+
+    `spans` (windows of a frame, their rows, 3) says where a row's part of the region starts and
+    stops, and where the window's first input would lie if its rows were adjacent.
 
     The inputs are cut into parts, one for every `cuts[0]` events of the image, if it has `cuts[1]`,
     and no more than `cuts[2]`. `ends` gets the end of each list, part by part.
@@ -111,8 +159,8 @@ def share_kernel(graded: bool) -> Any:
         index: Array,
         places: Array,
         values: Array,
-        windows: Array,
-        spots: Array,
+        spans: Array,
+        frames: int,
         inputs: int,
         scale: int,
         cuts: Array,
@@ -121,38 +169,51 @@ def share_kernel(graded: bool) -> Any:
         lists: Array,
         amounts: Array,
     ) -> None:
-        events, run, count = found[EVENTS], inputs // len(spots), 0
+        events, rows, count = found[EVENTS], spans.shape[1], 0
+        run, region = inputs // rows, (len(index) - 1) // frames * WORD
         found[PARTS] = parts = max(min(events // cuts[0], cuts[2]), 1) if events >= cuts[1] else 1
         # Copying as many as most rows have, whether this one has them or not, spares a branch.
-        usual = int(1.2 * events * min(run, inputs // parts) / (len(index) * WORD)) + 2
-        nothing = like(load(lists, 0, EVENTS_AT_ONCE), inputs << scale)
+        usual = int(1.2 * events * min(run, inputs // parts) / (frames * region)) + 2
+        usual, nothing = (
+            min(usual, 3 * COPIED),
+            like(load(lists, 0, EVENTS_AT_ONCE), inputs << scale),
+        )
+
+        def take(start: int, origin: int, count: int) -> None:
+            store(lists, count, (load(places, start, COPIED) - origin) << scale)
+            if graded:
+                store(amounts, count, load(values, start, COPIED))
+
         for part in range(parts):
             first, last = inputs * part // parts, inputs * (part + 1) // parts
             top, bottom = first // run, (last - 1) // run + 1
-            for window in range(len(windows)):
-                for row in range(top, bottom):
-                    origin = windows[np.uint64(window), 0] + spots[np.uint64(row)] - row * run
-                    start = _events_before(index, origin + max(first, row * run))
-                    own = _events_before(index, origin + min(last, (row + 1) * run)) - start
-                    done, copied = 0, max(own, min(usual, 3 * COPIED))
-                    while done < copied:
-                        taken = load(places, start + done, COPIED)
-                        store(lists, count + done, (taken - origin) << scale)
-                        if graded:
-                            store(amounts, count + done, load(values, start + done, COPIED))
-                        done += COPIED
-                    count += own
-                store(lists, count, nothing)
-                if graded:
-                    store(amounts, count, like(nothing, 0))
-                count = (count + EVENTS_AT_ONCE - 1) & -EVENTS_AT_ONCE
-                ends[np.uint64(part * len(windows) + window)] = count
+            for base in range(0, frames * region, region):
+                for window in range(0, spans.size, 3 * rows):
+                    for at in range(window + 3 * top, window + 3 * bottom, 3):
+                        span = moved(spans, at)
+                        low, high, origin = span[0, 0, 0], span[0, 0, 1], span[0, 0, 2]
+                        if parts > 1:
+                            low = min(max(low, origin + first), high)
+                            high = max(min(high, origin + last), low)
+                        start = _events_before(index, base + low)
+                        own = _events_before(index, base + high) - start
+                        take(start, base + origin, count)
+                        if max(own, usual) > COPIED:
+                            take(start + COPIED, base + origin, count + COPIED)
+                            for done in range(2 * COPIED, max(own, usual), COPIED):
+                                take(start + done, base + origin, count + done)
+                        count += own
+                    store(lists, count, nothing)
+                    if graded:
+                        store(amounts, count, like(nothing, 0))
+                    count = (count + EVENTS_AT_ONCE - 1) & -EVENTS_AT_ONCE
+                    ends[0], ends = count, moved(ends, 1)
 
     return share
 
 
 @cache
-def gather_kernel(lanes: int, paired: bool, graded: bool) -> Any:
+def gather_kernel(lanes: int, paired: bool, graded: bool, far: bool) -> Any:
     """Sum the weight rows of each list. `weights` is (blocks, inputs + 1, `lanes`).
 
     Sums stay in registers, and move to `currents` after at most `room` / peak events. A `paired`
@@ -160,11 +221,12 @@ def gather_kernel(lanes: int, paired: bool, graded: bool) -> Any:
     high ones is kept beside that of the whole lanes, and the low ones are what is left.
 
     A block's rows are taken part by part, each for all windows, so that they stay in the level-1
-    cache. Meanwhile each window asks for some cache lines of the next part.
+    cache. Meanwhile each window asks for some cache lines of the next part. Weights that are `far`,
+    beyond the level-2 cache, are asked for row by row.
     """
     outputs = lanes * (1 + paired)
 
-    @variant(lanes, paired, graded)
+    @variant(lanes, paired, graded, far)
     def gather(
         ends: Array,
         lists: Array,
@@ -194,6 +256,9 @@ def gather_kernel(lanes: int, paired: bool, graded: bool) -> Any:
                         while start < stop:
                             for each in range(EVENTS_AT_ONCE):
                                 event = np.uint64(start + each)
+                                if far:
+                                    later = np.int64(lists[event + np.uint64(AHEAD)])
+                                    prefetch(rows, later), prefetch(rows, later + line)
                                 row = like(sums, load(rows, np.uint32(lists[event]), lanes))
                                 sums = sums + (row * amounts[event] if graded else row)
                                 if paired:

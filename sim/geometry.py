@@ -1,15 +1,15 @@
-"""Where a layer's windows lie: in an image with its padding written out, and in the currents."""
+"""Where a layer's windows lie: in its source, in that with its padding, and in the currents."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
 from neurodeploy.ir import Array, Window
 from neurodeploy.sim.script import Call, call
-from neurodeploy.sim.signal_kernels import pad, padded
+from neurodeploy.sim.signal_kernels import WORD, pad, padded
 
 Room = Callable[[str, tuple[int, ...], Any], Array]  # scratch memory, by name, shape and type
 
@@ -25,6 +25,43 @@ class Tile:
     source: Array  # (frames, padded size)
     currents: Array
     room: Room
+
+    @property
+    def line(self) -> int:
+        """The values in a row of the source."""
+        return self.window.image[0] * self.window.image[2]
+
+    @cached_property
+    def region(self) -> tuple[int, int]:
+        """The whole words of a source frame that it reads: their first element, and how many."""
+        window = self.window
+        first, last = (
+            row * window.stride[0] - window.padding[0] for row in (self.top, self.bottom - 1)
+        )
+        start = max(first, 0) * self.line // WORD
+        stop = padded(min(last + window.span[0], window.image[1]) * self.line) // WORD
+        return start * WORD, max(stop - start, 0)
+
+    def windows(self, across: int, written: int, frame: int = 0, pitch: int = 0) -> Array:
+        """For each window of `across` neighbours: its origin in an image of this frame and pitch,
+        its place in the currents, and `written` if it is the last of its row, or else 0."""
+        window, outputs = self.window, across * self.out_channels
+        counts = len(self.source), self.bottom - self.top, -(-window.out[1] // across)
+        origins = frame, window.stride[0] * pitch, across * window.stride[1] * window.image[0]
+        targets = self.currents.shape[1], window.out[1] * self.out_channels, outputs
+        return _windows(counts, origins, targets, written)
+
+    def spans(self, across: int, written: int, run: int) -> Array:
+        """What the event kernels need of each of a frame's `windows`, whose rows are `run` long."""
+        window, (channels, height, _) = self.window, self.window.image
+        counts = self.bottom - self.top, -(-window.out[1] // across)
+        out_y, out_x = _order(counts, -(-written // (across * self.out_channels))).T[:, :, None]
+        row = np.arange(window.kernel[0])
+        y = (self.top + out_y) * window.stride[0] - window.padding[0] + row
+        x = (out_x * across * window.stride[1] - window.padding[1]) * channels
+        begin, inside = y * self.line - self.region[0], (y >= 0) & (y < height)
+        start, stop = ((begin + np.clip(each, 0, self.line)) * inside for each in (x, x + run))
+        return np.stack([start, stop, begin + x - row * run], axis=2)
 
 
 class Image:
@@ -57,27 +94,24 @@ class Image:
         return np.ravel(rows[:, None] + within_row)
 
     def windows(self, across: int, written: int) -> Array:
-        """For each window of `across` neighbours: its origin in the image, its place in the
-        currents, and `written` if it is the last of its row, or else 0."""
-        tile, window = self.tile, self.tile.window
-        columns, outputs = window.out[1], across * tile.out_channels
-        counts = len(tile.source), tile.bottom - tile.top, -(-columns // across)
-        origins = (
-            self.frame,
-            window.stride[0] * self.pitch,
-            across * window.stride[1] * window.image[0],
-        )
-        targets = tile.currents.shape[1], columns * tile.out_channels, outputs
-        return _windows(counts, origins, targets, written)
+        return self.tile.windows(across, written, self.frame, self.pitch)
+
+
+def _order(counts: tuple[int, ...], apart: int) -> Array:
+    """The (row, column) of a frame's windows.
+
+    A vector that overlaps the one stored just before it has to wait, so neighbours are kept apart.
+    """
+    places = np.indices(counts).reshape(2, -1).T
+    return places[np.argsort(places[:, 1] % apart, kind="stable")]
 
 
 @lru_cache(64)
 def _windows(
     counts: tuple[int, ...], origins: tuple[int, ...], targets: tuple[int, ...], written: int
 ) -> Array:
-    places = np.indices(counts).reshape(3, -1).T
-    last = places[:, 2] == counts[2] - 1
-    found = np.stack([places @ origins, places @ targets, last * written], axis=1)
-    # A vector that overlaps the one stored just before it has to wait, so neighbours are parted.
-    apart = -(-written // targets[2])
-    return found[np.argsort(places[:, 2] % apart, kind="stable")] if apart > 1 else found
+    places = _order(counts[1:], -(-written // targets[2]))
+    last = places[:, 1] == counts[2] - 1
+    found = np.stack([places @ origins[1:], places @ targets[1:], last * written], axis=1)
+    frames = np.arange(counts[0])[:, None, None] * [origins[0], targets[0], 0]
+    return (frames + found).reshape(-1, 3)

@@ -1,4 +1,4 @@
-"""The six methods that apply dense or convolution weights. The input that really came chooses.
+"""The methods that apply dense or convolution weights. The input that really came chooses.
 
 Each says what it would cost, in cycles of a core that loads 64 bytes and adds 128 in a cycle.
 A poor estimate costs only time, since all give the same sums.
@@ -27,6 +27,8 @@ TABLE_BYTES = 24 * 1024  # most of a level-1 cache
 PART_BYTES = 48 * 1024  # of weights: about a level-1 cache
 PART_EVENTS = 24  # of a window in each part, below which storing its sums costs too much
 MIN_REUSE = 4  # uses of a weight row, below which keeping it near gains nothing
+FAR_BYTES = 2**20  # of a block of weights
+MOST_SPRAYED = 256  # outputs that an event reaches in one row
 MIN_BUDGET = 8  # terms in a 16-bit sum, below which 32 bits are faster
 SUM_MAX, NO_LIMIT = 2**15 - 1, 2**62
 
@@ -64,28 +66,31 @@ class Weights:
         if self.values.dtype == np.int8:
             kinds += [Spikes, Counts, Tables, *[Dots] * bool(dots.LANES)]
         most = max(min(MOST_OUTPUTS // len(self.values), self.window.out[1]), 1)
-        return [
+        found = [
             min(
                 (kind(self, across + 1, lanes) for across in range(most) for lanes in kind.widths),
                 key=lambda each: each.columns * each.usual_cost(),
             )
             for kind in kinds
         ]
+        spray = Spray(self)
+        sprays = spray.written <= MOST_SPRAYED and self.window.out[1] > 1
+        return found + [spray] * (sprays and self.values.dtype.kind == "i")
 
     def calls(self, tile: Tile) -> list[Call]:
         """They add the tile's sums to its currents."""
-        image = Image(tile, max(each.columns * each.across for each in self.methods))
-        rows, size = len(tile.source) * (tile.bottom - tile.top), len(image.x)
+        (first, words), frames = tile.region, len(tile.source)
+        if not words:  # it reads only the padding
+            return []
+        rows, size = frames * (tile.bottom - tile.top), frames * words * WORD
         methods = [each for each in self.methods if each.fits(rows * each.columns, size)]
         offers = [(*each.takes, *each.costs(rows * each.columns, size)) for each in methods]
-        index = tile.room("index", (size // WORD + 1, 2), np.int64)
+        index = tile.room("index", (frames * words + 1, 2), np.int64)
         found = tile.room("found", (3,), np.int64)
-        scan = Call(
-            event_kernels.scan,
-            (image.x, np.array(offers), index, found),
-            lambda choice: methods[choice - 1].calls(image, index, found),
-        )
-        return [*image.calls, scan]
+        arguments = tile.source, first, np.array(offers), index, found
+        return [
+            Call(event_kernels.scan, arguments, lambda k: methods[k - 1].calls(tile, index, found))
+        ]
 
 
 class Method:
@@ -123,7 +128,7 @@ class Method:
         fixed, each = self.costs(600, 1)
         return (fixed + each * USUAL_DENSITY) / 600
 
-    def calls(self, image: Image, index: Array, found: Array) -> list[Call]:
+    def calls(self, tile: Tile, index: Array, found: Array) -> list[Call]:
         raise NotImplementedError
 
     @cached_property
@@ -155,9 +160,13 @@ class Method:
         gains[0], gains[1, : left * len(weights.values)] = weights.gain, weights.gain
         return aligned(gains, np.float32 if weights.values.dtype.kind == "f" else np.int32)
 
-    def places(self, image: Image, step: int) -> tuple[Array, Array]:
-        """Its windows, and a spot at every `step` inputs."""
-        return image.windows(self.across, self.written), image.spots(np.arange(0, self.run, step))
+    def image(self, tile: Tile) -> Image:
+        return Image(tile, self.columns * self.across)
+
+    def places(self, image: Image) -> tuple[Array, Array]:
+        """Its windows, and a spot for each group of their inputs."""
+        spots = image.spots(np.arange(0, self.run, self.group))
+        return image.windows(self.across, self.written), spots
 
 
 class Products(Method):
@@ -169,11 +178,12 @@ class Products(Method):
         each = self.inputs / self.group * (0.2 + self.lanes / 16) + 4 + self.lanes / 6
         return padded(windows, WINDOWS_AT_ONCE) * self.blocks * each, 0
 
-    def calls(self, image: Image, index: Array, found: Array) -> list[Call]:
-        return [self.multiply(image, image.x, NO_LIMIT, found)]
+    def calls(self, tile: Tile, index: Array, found: Array) -> list[Call]:
+        image = self.image(tile)
+        return [*image.calls, self.multiply(image, image.x, NO_LIMIT, found)]
 
     def multiply(self, image: Image, x: Array, room: int, found: Array) -> Call:
-        kernel, places = product_kernels.multiply_kernel, self.places(image, self.group)
+        kernel, places = product_kernels.multiply_kernel, self.places(image)
         sums = self.packed, self.gains, room, found, image.tile.currents
         return call(kernel(self.lanes, self.group), x, *places, *sums)
 
@@ -189,11 +199,12 @@ class Dots(Products):
         quads = np.stack([groups[:, :, each] for each in range(GROUP)], axis=3)
         return quads.reshape(self.blocks, -1, GROUP * self.lanes)
 
-    def calls(self, image: Image, index: Array, found: Array) -> list[Call]:
-        x, calls = image.x, []
+    def calls(self, tile: Tile, index: Array, found: Array) -> list[Call]:
+        image = self.image(tile)
+        x, calls = image.x, image.calls
         if x.dtype != np.uint8:
-            x = image.tile.room("bytes", x.shape, np.uint8)
-            calls = [call(copy, image.x, x)]
+            x = tile.room("bytes", x.shape, np.uint8)
+            calls = [*calls, call(copy, image.x, x)]
         room = SUM_MAX // (2 * self.weights.peak) if dots.SUMS_IN_16_BITS else NO_LIMIT
         return [*calls, self.multiply(image, x, room, found)]
 
@@ -216,12 +227,13 @@ class Tables(Method):
         making = spots * (10 + self.lanes)
         return self.blocks * (padded(windows, WINDOWS_AT_ONCE) * each + making) + size / 8, 0
 
-    def calls(self, image: Image, index: Array, found: Array) -> list[Call]:
-        tile = image.tile
+    def calls(self, tile: Tile, index: Array, found: Array) -> list[Call]:
+        image = self.image(tile)
         patterns = tile.room("bytes", image.x.shape, np.uint8)
         tables = tile.room("tables", (self.table_spots, 2**GROUP, self.lanes), np.int16)
-        sums = *self.places(image, GROUP), self.packed, self.gains, tables, tile.currents
+        sums = *self.places(image), self.packed, self.gains, tables, tile.currents
         return [
+            *image.calls,
             call(product_kernels.number_patterns, image.x, 2 * self.lanes // ENTRY_UNIT, patterns),
             call(product_kernels.look_up_kernel(self.lanes), patterns, *sums),
         ]
@@ -242,9 +254,10 @@ class WideEvents(Method):
         listing = 0.3 + 1.5 * self.graded
         return windows * each_window + size / 12, each_use * self.inputs * windows / size + listing
 
-    def calls(self, image: Image, index: Array, found: Array) -> list[Call]:
-        room, currents, size = image.tile.room, image.tile.currents, len(image.x)
-        (windows, spots), lanes = self.places(image, self.run), self.packed.shape[2]
+    def calls(self, tile: Tile, index: Array, found: Array) -> list[Call]:
+        room, currents, size = tile.room, tile.currents, (len(index) - 1) * WORD
+        windows, lanes = tile.windows(self.across, self.written), self.packed.shape[2]
+        spans = tile.spans(self.across, self.written, self.run), len(currents)
         cuts = self._cuts(len(windows), size)
         ends = room("ends", (len(windows) * cuts[2],), np.int32)
         listed = len(windows) * self.inputs + len(ends) * EVENTS_AT_ONCE + 4 * COPIED
@@ -253,12 +266,14 @@ class WideEvents(Method):
         lists = ends, room("lists", (listed,), np.int32), room("amounts", (listed,), amount)
         shape = self.inputs, lanes.bit_length() - 1, cuts, found
         budget = SUM_MAX // self.weights.peak if self.paired else NO_LIMIT
+        far = self.paired and self.packed[0].nbytes > FAR_BYTES
+        region = tile.source, tile.region[0], index
         share = event_kernels.share_kernel(self.graded)
-        gather = event_kernels.gather_kernel(lanes, self.paired, self.graded)
+        gather = event_kernels.gather_kernel(lanes, self.paired, self.graded, far)
         return [
             call(event_kernels.list_events, index, places),
-            *[call(event_kernels.list_values, image.x, places, found, values)] * self.graded,
-            call(share, index, places, values, windows, spots, *shape, *lists),
+            *[call(event_kernels.list_values, *region, places, values)] * self.graded,
+            call(share, index, places, values, *spans, *shape, *lists),
             call(gather, *lists, windows, self.packed, self.gains, budget, found, currents),
         ]
 
@@ -293,3 +308,65 @@ class Spikes(Counts):
 
     graded, lanes_a_cycle = False, 34
     takes = 0, 1
+
+
+class Spray(Method):
+    """For very few events: each adds its weights where they belong, and no window is visited."""
+
+    def __init__(self, weights: Weights) -> None:
+        super().__init__(weights, 1, COPIED)
+        outputs, _, kernel_x, _ = weights.values.shape
+        self.written = padded(-(-kernel_x // weights.window.stride[1]) * outputs, COPIED)
+
+    def fits(self, windows: int, size: int) -> bool:
+        return size < MOST_LISTED
+
+    def costs(self, windows: int, size: int) -> tuple[float, float]:
+        straddles = len(self.weights.values) % COPIED > 0  # two cache lines
+        each_row = 5 + self.written / COPIED * (6 if straddles else 2.5)
+        return size / 16, 20 + self.rows / self.weights.window.stride[0] * each_row
+
+    def reach(self, axis: int, low: int, high: int) -> tuple[Array, Array, Array]:
+        """For each input along an axis: the first output that reads it, by which tap, and how many
+        do. Only those from `low` to `high` count."""
+        window = self.weights.window
+        place, stride = (
+            np.arange(window.image[1 + axis]) + window.padding[axis],
+            window.stride[axis],
+        )
+        first = np.maximum(-((window.kernel[axis] - 1 - place) // stride), low)
+        count = np.maximum(np.minimum(place // stride + 1, high) - first, 0)
+        return (first - low) * (count > 0), (place - first * stride) * (count > 0), count
+
+    @cached_property
+    def patterns(self) -> tuple[Array, Array]:
+        """The (tap, count) that columns have, and which is each column's."""
+        _, taps, counts = self.reach(1, 0, self.weights.window.out[1])
+        kinds, own = np.unique(np.stack([taps, counts], axis=1), axis=0, return_inverse=True)
+        return kinds, own.ravel()
+
+    def laid_out(self) -> Array:
+        """(patterns, channels, kernel y, written)"""
+        values, stride = self.weights.values, self.weights.window.stride[1]
+        kinds = self.patterns[0]
+        found = np.zeros((len(kinds), values.shape[3], self.rows, self.written), values.dtype)
+        for own, (tap, count) in zip(found, kinds, strict=True):
+            taps = values[:, :, tap - stride * np.arange(count)].transpose(3, 1, 2, 0)
+            own[..., : count * len(values)] = taps.reshape(*own.shape[:2], -1)
+        return found
+
+    def calls(self, tile: Tile, index: Array, found: Array) -> list[Call]:
+        window, outputs = tile.window, tile.out_channels
+        channels, row = window.image[0], window.out[1] * outputs
+        first, taps, counts = self.reach(0, tile.top, tile.bottom)
+        rows = np.stack([taps * self.written, first * row, counts], axis=1)
+        own = (self.patterns[1][:, None] * channels + np.arange(channels)) * self.packed[0, 0].size
+        targets = self.reach(1, 0, window.out[1])[0].repeat(channels) * outputs
+        columns = np.stack([own.ravel(), targets], axis=1)
+        steps = np.array([-window.stride[0] * self.written, row, self.weights.gain])
+        places = tile.room("places", ((len(index) - 1) * WORD,), np.int32)
+        region = tile.source, tile.region[0], index, places
+        return [
+            call(event_kernels.list_events, index, places),
+            call(event_kernels.spray, *region, rows, columns, self.packed, steps, tile.currents),
+        ]

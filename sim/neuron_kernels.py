@@ -255,12 +255,13 @@ def quick_kernel(rule: int, leaks: bool, keeps_current: bool) -> Any:
         begins: Array,
     ) -> int:
         period, samples, size = parameters.shape[1], state.shape[1], state.shape[2]
-        steps, phase, width = len(currents) // samples, first % period, currents.shape[1]
+        steps, width = len(currents) // samples, currents.shape[1]
         resume, keep, stopped = flags[RESUME] or not opens, flags[KEEP] or not closes, 0
-        for base in range(0, width, LANES):
-            constants = _constants(parameters, phase)
-            alpha, bias, zero = constants[0], constants[2], like(constants[2], 0)
-            for sample in range(samples):
+        for sample in range(samples):
+            phase = first % period
+            for base in range(0, width, LANES):
+                constants = _constants(parameters, phase)
+                alpha, bias, zero = constants[0], constants[2], like(constants[2], 0)
                 u_at = at = sample * size + first + base
                 v_at, lost_at = u_at + samples * size, u_at + 2 * samples * size
                 u = load(state, u_at, LANES) if resume and keeps_current else zero
@@ -290,7 +291,7 @@ def quick_kernel(rule: int, leaks: bool, keeps_current: bool) -> Any:
                     store(state, v_at, v)
                     if keeps_current:
                         store(state, u_at, u)
-            phase = phase + LANES if phase + LANES < period else 0
+                phase = phase + LANES if phase + LANES < period else 0
         return stopped
 
     return advance_quickly

@@ -32,6 +32,7 @@ def test_blocks_tiles_and_threads_change_nothing(seed, monkeypatch):
     monkeypatch.setattr(plan, "SHARED_WORK", 1)
     monkeypatch.setattr(engine, "THREAD_WORK", 1)
     monkeypatch.setattr(engine, "MAX_FRAMES", 3 + seed % 7)
+    prefer([methods.Dots, methods.Counts, methods.Spray, None][seed % 4], monkeypatch)
     graph, x = random_program(seed, wide=32)
     names = watched(graph)
     fast = Engine(graph)
@@ -49,7 +50,7 @@ def test_the_random_programs_do_overflow():
 
 def prefer(kind, monkeypatch):
     """Takes the choice away from the costs, wherever that method takes the input."""
-    for each in methods.Products, methods.Tables, methods.WideEvents:
+    for each in methods.Products, methods.Tables, methods.WideEvents, methods.Spray:
 
         def costs(self, windows, size, true=each.costs):
             return tuple(
@@ -59,7 +60,7 @@ def prefer(kind, monkeypatch):
         monkeypatch.setattr(each, "costs", costs)
 
 
-@pytest.fixture(params=["Products", "Dots", "Tables", "WideEvents", "Counts", "Spikes"])
+@pytest.fixture(params=["Products", "Dots", "Tables", "WideEvents", "Counts", "Spikes", "Spray"])
 def method(request, monkeypatch):
     prefer(getattr(methods, request.param), monkeypatch)
 
@@ -79,6 +80,7 @@ def test_each_method_gives_the_reference(seed, method, monkeypatch):
         "PART_EVENTS": 0.5,
         "MIN_REUSE": 0,
         "TABLE_BYTES": 3072,
+        "FAR_BYTES": seed % 2 * 2**20,
     }.items():
         monkeypatch.setattr(methods, name, value)
     graph, x = random_program(seed)
