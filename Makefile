@@ -45,6 +45,7 @@ platform-check: .venv-uv/installed
 
 bench: .venv/installed
 	.venv/bin/python benchmarks/simulator.py
+	.venv/bin/python benchmarks/training.py
 	.venv/bin/python benchmarks/streaming.py
 	.venv/bin/python benchmarks/waits.py
 	.venv/bin/python benchmarks/microcontroller.py

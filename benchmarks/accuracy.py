@@ -1,4 +1,4 @@
-"""The accuracy figures of docs/models.md and docs/parity.md. Training takes about an hour, once.
+"""The accuracy figures of docs/models.md and docs/parity.md. Training takes over an hour, once.
 
 python benchmarks/accuracy.py [RUNS_FOLDER]
 """
@@ -9,10 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from scipy.stats import ttest_1samp
 from timing import print_header, print_row
 from workloads import DATA
 
 import neurodeploy as nd
+from neurodeploy.data.tasks import MIOU
 from neurodeploy.ir import Array
 from neurodeploy.models.checkpoint import SHIPPED, load_model
 from neurodeploy.models.datasets import load_samples
@@ -81,6 +83,27 @@ def nmnist() -> None:
         print_row(bits, *(f"{each:.2f}" for each in scores))
 
 
+def pets(runs: Path) -> None:
+    boxes = DATA / "labelled" / "oxford_pets_all" / "boxes.csv"
+    filmed = load_recipe("localizer-saccades", data=boxes)
+    models = {
+        "pet-localizer": load_recipe("localizer-photographs", data=boxes),
+        train(filmed, runs / "saccades").path: filmed,
+    }
+    print_header("model", "always the mean", "float", "8 bits", "4 bits")
+    for path, recipe in models.items():
+        known, testing = (load_samples(recipe, each) for each in (True, False))
+        wanted, calibrate = np.stack([y for _, y in testing]), boxes if recipe.coding else known
+        x, scores = np.stack([frames for frames, _ in testing]), []
+        for bits in 8, 4:
+            program = nd.compile(path, target="loihi2-stock", calibrate=calibrate, weight_bits=bits)
+            for backend in ("float", "sim")[bits < 8 :]:
+                each = 100 * MIOU.per_sample(program.run(x, backend).output, wanted, True)
+                low, high = ttest_1samp(each, 0).confidence_interval()
+                scores.append(f"{each.mean():.2f} +/- {(high - low) / 2:.1f}")
+        print_row(path, f"{baseline(recipe):.1f}", *scores)
+
+
 def main(runs: Path) -> None:
     logging.getLogger("neurodeploy").setLevel(logging.ERROR)
     print_header("model", "bits", "samples", "always the mean", "float", "fixed point", "passed")
@@ -98,6 +121,7 @@ def main(runs: Path) -> None:
         raise SystemExit(f"The figures on real events were not run: they need {DATA}.")
     recipe = replace(load_recipe("localizer-digits"), path=str(DATA / "labelled" / "nmnist"))
     held_out("localizer on digits", train(recipe, runs / "digits").path)
+    pets(runs)
     print_header("recording", "steps compared", "always the centre", "float", "fixed point")
     real_balls()
     print_header("N-MNIST CNN, bits", "float", "without calibration", "calibrated")

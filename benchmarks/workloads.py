@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -125,6 +126,20 @@ def pooled() -> Chain:
     )
 
 
+def gesture() -> Chain:
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise((2, 24, 48, 48, 96)):
+        layers += [nn.Conv2d(inputs, outputs, 3, padding=1), lif(0.5), nn.MaxPool2d(2)]
+    return Chain(*layers, nn.Flatten(), nn.Linear(96 * 16, 11), lif(0.5))
+
+
+def strided() -> Chain:
+    return Chain(
+        *(nn.Conv2d(3, 20, 5, 2), lif(1), nn.Conv2d(20, 40, 3, 2), lif(1)),
+        *(nn.Conv2d(40, 56, 3), lif(1), nn.Flatten(), nn.Linear(56 * 5 * 12, 100), lif(1)),
+    )
+
+
 def nmnist_cnn() -> Workload:
     """The trained network of the NIR paper, on real recordings."""
     path = DATA / "nir" / "paper_cnn" / "cnn_sinabs.nir"
@@ -186,6 +201,10 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "pooled": lambda: untrained(pooled(), (50, 2, 34, 34), 0.05, (1, 16)),
     "regressor": shipped_regressor,
     "localizer-small": shipped_localizer,
+    # The kernels were not tuned on these three. Keep it so.
+    "gesture": lambda: untrained(gesture(), (16, 2, 64, 64), 0.04, (1, 8)),
+    "strided": lambda: untrained(strided(), (12, 3, 36, 64), 0.12, (1, 16)),
+    "784-1000-10": lambda: untrained(dense(784, 1000, 10), (25, 784), 0.13, (16, 128)),
 }
 
 

@@ -23,7 +23,7 @@ from neurodeploy.sim.signal_kernels import WORD, copy, padded
 USUAL_DENSITY = 0.08  # for which the event methods choose their shape
 MOST_OUTPUTS = 128  # of neighbouring windows that are taken as one
 MOST_LISTED = 2**27  # events that the lists of a tile may have to hold
-TABLE_BYTES = 24 * 1024  # most of a level-1 cache
+TABLE_BYTES = 21 * 1024  # most of a level-1 cache
 PART_BYTES = 48 * 1024  # of weights: about a level-1 cache
 PART_EVENTS = 24  # of a window in each part, below which storing its sums costs too much
 MIN_REUSE = 4  # uses of a weight row, below which keeping it near gains nothing
@@ -173,9 +173,12 @@ class Products(Method):
     """Every product, one by one."""
 
     widths: ClassVar[tuple[int, ...]] = (16, 32) if dots.BLOCK_LANES > 16 else (8, 16)
+    lanes_a_cycle = 11 if dots.SUMS_IN_16_BITS else 16
 
     def costs(self, windows: int, size: int) -> tuple[float, float]:
-        each = self.inputs / self.group * (0.2 + self.lanes / 16) + 4 + self.lanes / 6
+        each = (
+            self.inputs / self.group * (0.2 + self.lanes / self.lanes_a_cycle) + 4 + self.lanes / 6
+        )
         return padded(windows, WINDOWS_AT_ONCE) * self.blocks * each, 0
 
     def calls(self, tile: Tile, index: Array, found: Array) -> list[Call]:
@@ -191,7 +194,7 @@ class Products(Method):
 class Dots(Products):
     """Every product, four bytes at a time."""
 
-    widths, group = (16, 32, 48, 64) if dots.BLOCK_LANES > 16 else (8, 16), GROUP
+    widths, group = (16, 32, 64) if dots.BLOCK_LANES > 16 else (8, 16), GROUP
     takes = 0, dots.MAX_INPUT
 
     def laid_out(self) -> Array:
@@ -217,13 +220,13 @@ class Tables(Method):
 
     @property
     def table_spots(self) -> int:
-        """In equal parts, none larger than the cache allows. At most 64 keep a sum in 16 bits."""
-        spots, most = self.inputs // GROUP, min(TABLE_BYTES // (2**GROUP * 2 * self.lanes), 64)
+        """In equal parts, none larger than the cache allows."""
+        spots, most = self.inputs // GROUP, TABLE_BYTES // (2**GROUP * 2 * self.lanes)
         return -(-spots // -(-spots // most))
 
     def costs(self, windows: int, size: int) -> tuple[float, float]:
         spots = self.inputs // GROUP
-        each = spots * (0.55 + self.lanes / 50) - -spots // self.table_spots * (4 + self.lanes / 6)
+        each = spots * (0.5 + self.lanes / 32) - -spots // self.table_spots * (4 + self.lanes / 6)
         making = spots * (10 + self.lanes)
         return self.blocks * (padded(windows, WINDOWS_AT_ONCE) * each + making) + size / 8, 0
 
@@ -231,7 +234,9 @@ class Tables(Method):
         image = self.image(tile)
         patterns = tile.room("bytes", image.x.shape, np.uint8)
         tables = tile.room("tables", (self.table_spots, 2**GROUP, self.lanes), np.int16)
-        sums = *self.places(image), self.packed, self.gains, tables, tile.currents
+        windows, spots = self.places(image)
+        partial = tile.room("partial", (len(windows) + WINDOWS_AT_ONCE, self.lanes), np.int16)
+        sums = windows, spots, self.packed, self.gains, tables, partial, tile.currents
         return [
             *image.calls,
             call(product_kernels.number_patterns, image.x, 2 * self.lanes // ENTRY_UNIT, patterns),

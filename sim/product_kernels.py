@@ -17,6 +17,7 @@ from neurodeploy.sim.signal_kernels import WORD
 
 WINDOWS_AT_ONCE = 6
 GROUP = 4  # inputs that one dot product or one table takes
+SPOTS_IN_16_BITS = 2**15 // (GROUP * 128)
 ENTRY_UNIT = 8  # bytes: the most by which a processor scales an index for free
 
 
@@ -111,7 +112,8 @@ def look_up_kernel(lanes: int) -> Any:
     """For spikes: one addition for every four inputs, from a table of their 16 possible sums.
 
     `weights` is (blocks, 4 * spots, `lanes`). The `tables` (spots, 16, `lanes`) are made anew for
-    as many spots as the level-1 cache holds, and then serve all windows.
+    as many spots as the level-1 cache holds, and then serve all windows. Sums wait in `partial` for
+    as long as 16 bits hold them.
     """
     entries = 2**GROUP
 
@@ -139,23 +141,37 @@ def look_up_kernel(lanes: int) -> Any:
         weights: Array,
         gains: Array,
         tables: Array,
+        partial: Array,
         currents: Array,
     ) -> None:
+        held = 0
         for block in range(len(weights)):
             for start in range(0, len(spots), len(tables)):
                 count = min(len(tables), len(spots) - start)
                 for k in range(count):
                     rows = moved(weights[block], (start + k) * GROUP * lanes)
                     tabulate(rows, moved(tables, k * entries * lanes))
+                carries, held = held > 0, held + count
+                if start + count == len(spots) or held + len(tables) > SPOTS_IN_16_BITS:
+                    held = 0
                 for i in range(0, len(windows), WINDOWS_AT_ONCE):
                     x0, x1, x2, x3, x4, x5 = _six(patterns, windows, i)
                     a = b = c = d = e = f = like(load(tables, 0, lanes), 0)
+                    own = moved(partial, i * lanes)
                     for k in range(count):
                         at, table = spots[np.uint64(start + k)], moved(tables, k * entries * lanes)
                         a, b = a + entry(table, x0, at), b + entry(table, x1, at)
                         c, d = c + entry(table, x2, at), d + entry(table, x3, at)
                         e, f = e + entry(table, x4, at), f + entry(table, x5, at)
-                    _add_six((a, b, c, d, e, f), windows, i, block * lanes, gains, currents)
+                    if carries:
+                        a, b = a + load(own, 0, lanes), b + load(own, lanes, lanes)
+                        c, d = c + load(own, 2 * lanes, lanes), d + load(own, 3 * lanes, lanes)
+                        e, f = e + load(own, 4 * lanes, lanes), f + load(own, 5 * lanes, lanes)
+                    if held:
+                        store(own, 0, a), store(own, lanes, b), store(own, 2 * lanes, c)
+                        store(own, 3 * lanes, d), store(own, 4 * lanes, e), store(own, 5 * lanes, f)
+                    else:
+                        _add_six((a, b, c, d, e, f), windows, i, block * lanes, gains, currents)
 
     return look_up
 
