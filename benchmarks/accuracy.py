@@ -98,7 +98,7 @@ def pets(runs: Path) -> None:
         for bits in 8, 4:
             program = nd.compile(path, target="loihi2-stock", calibrate=calibrate, weight_bits=bits)
             for backend in ("float", "sim")[bits < 8 :]:
-                each = 100 * MIOU.per_sample(program.run(x, backend).output, wanted, True)
+                each = MIOU.per_sample(program.run(x, backend).output, wanted, True)
                 low, high = ttest_1samp(each, 0).confidence_interval()
                 scores.append(f"{each.mean():.2f} +/- {(high - low) / 2:.1f}")
         print_row(path, f"{baseline(recipe):.1f}", *scores)

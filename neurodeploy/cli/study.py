@@ -1,7 +1,7 @@
 """neurodeploy study"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -34,10 +34,11 @@ def study(
     if base.model != "localizer" or images == events == "none":
         raise NeurodeployError("A study needs a localizer's recipe, and images or events.")
 
-    def on(source: str, data: str, coding: str | None) -> Recipe | None:
+    def on(source: str, data: str, coding: Any) -> Recipe | None:
         if source == "none":
             return None
-        recipe = replace(base, coding=coding, data="scenes" if source == "scenes" else data)  # type: ignore[arg-type]
+        kind: Any = "scenes" if source == "scenes" else data
+        recipe = replace(base, coding=coding, data=kind, augment=base.augment and kind == "pets")
         return recipe if source == "scenes" else recipe.on(source)
 
     tables = studies.study(
