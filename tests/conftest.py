@@ -19,6 +19,12 @@ SHARED = Path(__file__).parents[2] / "shared" / "data"
 torch.set_num_threads(1)  # the models are small, and Lava's processes need the other cores
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    """So that no test depends on those that ran before it."""
+    torch.manual_seed(0)
+
+
 @pytest.fixture(scope="session")
 def shared():
     """Other people's files, which lie beside the repository or nowhere."""

@@ -86,7 +86,9 @@ def made_up_rows(programs, widths, lengths, corruptions):
         score = 99 - 90 / bits**2 - 80 / steps - 3 * noise[1] - len(rows) % 7 / 3
         row = vars(sweeps.Cell(name, "fixed", bits, steps, *noise))
         row = row | {"metric": "accuracy", "score": score, "higher": True, "overflow": False}
-        rows.append(row | {"cores": 10 + bits, "counted_pj": 1e5 * steps + 1e3 * len(rows)})
+        rows.append(
+            row | {"margin": None, "cores": 10 + bits, "counted_pj": 1e5 * steps + 1e3 * len(rows)}
+        )
     return sweeps._compared(rows)
 
 

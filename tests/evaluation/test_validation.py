@@ -213,7 +213,7 @@ def test_the_report_in_a_browser(tracker, tmp_path):
     model.add_module(name, leaky())
     hostile = nd.compile(lively(model), torch.zeros(1, 3), weight_bits=2)
     failing = nd.validate(
-        replace(hostile, notes=("</ul><script>alert(1)</script>",)), counts(4, 30, 3)
+        replace(hostile, notes=("</ul><script>alert(1)</script>",)), counts(40, 30, 3)
     )
     failing.report(tmp_path / "failed.html")
     x = tracker.frames(random_events())[None]
@@ -232,7 +232,7 @@ def test_the_report_in_a_browser(tracker, tmp_path):
             assert len(widths) == pictures and min(widths) > 100
         text = page.inner_text("body")
         assert name in text and "<script>" in text and not page.locator("script").count()
-        for fact in "Sequential", "loihi2, 2-bit", "(4, 30, 3)", nd.__version__:
+        for fact in "Sequential", "loihi2, 2-bit", "(40, 30, 3)", nd.__version__:
             assert fact in text
         assert "Energy of one sample" in text and "Cores, estimated" in text
     assert len([url for url in fetched if not url.startswith("data:")]) == 3

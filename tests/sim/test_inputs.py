@@ -63,8 +63,8 @@ def test_sparse_input_is_never_made_dense():
     model = nn.Sequential(nn.Linear(20_000, 2), leaky())
     program = nd.compile(model, torch.zeros(1, 20_000))
     x = scipy.sparse.coo_array(([1], ([0], [0], [0])), (4, 5000, 20_000))  # 400 MB as bytes
-    program.run(x)
+    program.run(x, threads=1)  # so that the second run finds all of its buffers
     tracemalloc.start()
-    program.run(x)
+    program.run(x, threads=1)
     assert tracemalloc.get_traced_memory()[1] < 10e6
     tracemalloc.stop()
