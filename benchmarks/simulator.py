@@ -63,6 +63,8 @@ def contenders(work: Workload, program: nd.Program, avx2: bool) -> dict[tuple[st
             found["ONNX Runtime", form] = partial(
                 rivals.with_onnxruntime, program.network, int8=int8
             )
+    if len(os.sched_getaffinity(0)) < 2:
+        return {key: build for key, build in found.items() if key[0] != TWO_THREADS}
     return found
 
 
@@ -121,7 +123,7 @@ def measure(name: str, options: argparse.Namespace) -> list[str]:
         best["Lava"] = lava_seconds(program, work.x[:2])
     ours, fastest = best[OURS], min(best[tool] for tool in COLUMNS if tool in best)
     ratios = [f"{best[tool] / ours:,.1f}" if tool in best else "" for tool in (*COLUMNS, "Lava")]
-    summary = fastest / ours, fastest / best[FROM_FLOAT], ours / best[TWO_THREADS]
+    summary = fastest / ours, fastest / best[FROM_FLOAT], ours / best.get(TWO_THREADS, np.nan)
     print_row(name, f"{ours * 1e3:.2g}", *ratios, *(f"{each:.1f}" for each in summary))
     return unequal
 

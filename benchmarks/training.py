@@ -43,7 +43,7 @@ def with_snntorch(model: nn.Module, x: np.ndarray, y: np.ndarray, loss: Loss, ba
 
 def compare(label: str, ours: Callable[[], object], theirs: Callable[[], object]) -> None:
     ours()  # compiles the kernels
-    found = side_by_side({"ours": ours, "theirs": theirs}, rounds=3)
+    found = side_by_side({"ours": ours, "theirs": theirs}, rounds=2)
     seconds = found["ours"].seconds / EPOCHS, found["theirs"].seconds / EPOCHS
     print_row(label, *(f"{each:.2g}" for each in seconds), f"{seconds[1] / seconds[0]:.1f}")
 
@@ -51,9 +51,12 @@ def compare(label: str, ours: Callable[[], object], theirs: Callable[[], object]
 def fine_tuning(name: str, samples: int) -> None:
     work = WORKLOADS[name]()
     x = np.resize(work.x, (samples, *work.x.shape[1:]))
-    program = nd.compile(work.model, torch.zeros(2, 4, *x.shape[2:]), calibrate=x[:4])
+    metric = "miou" if "localizer" in name else "accuracy"
+    program = nd.compile(
+        work.model, torch.zeros(2, 4, *x.shape[2:]), calibrate=x[:4], metric=metric
+    )
     y, loss = np.arange(samples) % 2, lambda out, y: nn.functional.cross_entropy(out.sum(1), y)
-    if program.graph.answers_last:
+    if metric == "miou":
         y, loss = np.tile(np.float32([0.2, 0.3, 0.7, 0.8]), (samples, 1)), diou_loss
     # A program that is tuned already is not calibrated again, which is no part of an epoch.
     tuned = nd.finetune(program, x[:BATCH], y[:BATCH], epochs=1)

@@ -191,13 +191,19 @@ class Program(Compiled):
         floats = backends.choose(backend, "run").floats
         outputs = (self.network if floats else self.graph).outputs
         watch = [output.source for output in outputs]
+        values = tuple(np.empty((*x.shape[:2], *each.shape), np.float32) for each in outputs)
+
+        def convert(part: slice, signals: list[Array]) -> None:
+            for output, signal, into in zip(outputs, signals, values, strict=True):
+                into[part] = output.in_model_units(signal)
+
         if backend == "sim":
-            trace = self.runner().run(x, watch, thread_count(threads), narrow=True)
+            trace = self.runner().run(x, watch, thread_count(threads), then=convert)
         else:
             trace = self.trace(x, watch, backend, threads)
-        pairs = list(zip(outputs, trace.signals, strict=True))
-        values = tuple(output.in_model_units(signal) for output, signal in pairs)
-        raws = tuple(signal.reshape(*signal.shape[:2], *output.shape) for output, signal in pairs)
+            convert(slice(None), trace.signals)
+        pairs = zip(trace.signals, values, strict=True)
+        raws = tuple(signal.reshape(each.shape) for signal, each in pairs)
         return Result(values, values if floats else raws, trace.overflows, backend=backend)
 
     def trace(

@@ -1,7 +1,7 @@
 """The fast simulator: cuts a run into blocks that fit the cache, and shares them among threads."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -17,7 +17,9 @@ MIN_FRAMES = 8  # in a block, so that even a large layer's weights serve several
 MAX_FRAMES = 4096
 THREAD_WORK = 2**18  # values, below which waking a thread costs more than it saves
 CYCLE_SAMPLES = 32  # side by side, to spread the cost of a call for each step
+KEPT_SHAPES, KEPT_VALUES = 8, 2**28  # of the machines that wait for another run
 CYCLE_STEPS = 64  # in a block, since each has calls of its own to be made
+Then = Callable[[slice, list[Array]], None]
 
 
 class Engine:
@@ -34,14 +36,17 @@ class Engine:
         self.values = graph.input.size // 8 + sum(padded(node.size) for node in graph.nodes[1:])
         self._idle: dict[tuple[int, ...], list[Machine]] = {}
 
-    def run(self, x: Array, watch: Sequence[str], threads: int = 1, narrow: bool = False) -> Trace:
+    def run(
+        self, x: Array, watch: Sequence[str], threads: int = 1, then: Then | None = None
+    ) -> Trace:
         """Run x (samples, steps, ...) from rest, and record the signals named in `watch`.
 
-        If `narrow`, each comes in the smallest type that holds it, which is quicker.
+        `then` is given each group of finished samples, on the thread that ran them. With it, the
+        signals stay in the smallest type that holds them.
         """
         samples, steps = x.shape[:2]
         x = x.reshape(samples, steps, -1)
-        trace = Trace(self.empty_signals(watch, samples, steps, narrow))
+        trace = Trace(self.empty_signals(watch, samples, steps, narrow=bool(then)))
         wanted = max(self.frames // steps, 1)
         if self.graph.feedback():
             wanted = max(wanted, min(CYCLE_SAMPLES, self.frames // 2))
@@ -69,6 +74,8 @@ class Engine:
                 part = slice(start, start + count)
                 signals = [signal[part] for signal in trace.signals]
                 self.advance(machines[count], x[part], watch, signals, start, ends=True)
+                if then:
+                    then(part, signals)
 
         others = [helpers(threads).submit(work) for _ in range(workers - 1)]
         try:
@@ -76,15 +83,21 @@ class Engine:
         finally:  # after an error or Ctrl-C, leave the others nothing more to do
             starts.clear()
         used += [machine for other in others for machine in other.result()]
-        idle: dict[tuple[int, ...], list[Machine]] = {}
         for machine in used:
             trace.overflows.add(machine.overflows())
             for name, found in machine.extremes().items():
                 trace.extremes[name] = np.maximum(found, trace.extremes.get(name, 0))
             machine.clear_notes()
-            idle.setdefault((machine.samples, machine.steps, machine.threads), []).append(machine)
-        self._idle = idle  # the next run is likely to have the same shape
+            self._keep(machine)
         return trace
+
+    def _keep(self, machine: Machine) -> None:
+        """Later runs are likely to have the same shapes, and a machine takes long to make."""
+        shape = machine.samples, machine.steps, machine.threads
+        self._idle[shape] = [*self._idle.pop(shape, []), machine]
+        most = min(max(KEPT_VALUES // (self.values * self.frames), 2), KEPT_SHAPES)
+        for earlier in list(self._idle)[:-most]:
+            self._idle.pop(earlier, None)
 
     def empty_signals(
         self, watch: Sequence[str], samples: int, steps: int, narrow: bool = False
