@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.nn.grad import conv2d_weight
 
 from neurodeploy.ir import (
     Array,
@@ -23,6 +22,7 @@ from neurodeploy.ir import (
     Population,
     Projection,
     Reset,
+    Shape,
     State,
     Sum,
     Window,
@@ -137,11 +137,8 @@ class Backward:
     def _to_weights(self, projection: Projection, gradient: Tensor) -> Tensor:
         synapses, name, gain = projection.synapses, projection.source, 2.0**projection.exponent
         if isinstance(synapses, Conv):
-            x, window = self._signal(name)[: len(gradient)], synapses.window
-            x, gradient = _padded(x, window, 0), gradient.reshape(-1, *synapses.out_image)
-            geometry = window.stride, 0, window.dilation, synapses.groups
-            found = conv2d_weight(x, synapses.weight.shape, gradient, *geometry)
-            return found.mul_(gain)
+            x = self._signal(name)[: len(gradient)]
+            return _through_convolution(synapses, x, gradient, None).mul_(gain)
         frames, gradient = self._frames(name)[: len(gradient)], gradient.flatten(1) * gain
         if np.count_nonzero(frames) > SPARSE * frames.size:
             return (self._signal(name)[: len(gradient)].flatten(1).T @ gradient).T
@@ -162,9 +159,7 @@ def _to_source(projection: Projection) -> Callable[[Tensor], Tensor]:
         if isinstance(synapses, OneToOne):
             return gradient * weight.reshape(gradient.shape[1:])
         if isinstance(synapses, Conv):
-            window, image = synapses.window, gradient.reshape(-1, *synapses.out_image)
-            geometry = window.stride, 0, 0, synapses.groups, window.dilation
-            return _padded(functional.conv_transpose2d(image, weight, None, *geometry), window)
+            return _through_convolution(synapses, None, gradient, weight)
         terms = gradient.flatten(1)[:, torch.from_numpy(synapses.rows).long()] * weight
         found = terms.new_zeros(len(terms), synapses.size_in)
         return found.index_add_(1, torch.from_numpy(synapses.columns).long(), terms)
@@ -172,20 +167,45 @@ def _to_source(projection: Projection) -> Callable[[Tensor], Tensor]:
     return transposed
 
 
-def _padded(x: Tensor, window: Window, fill: float | None = None) -> Tensor:
-    """The image with its padding; or without a `fill`, a padded image without it."""
+def _edges(window: Window, most: Sequence[float]) -> tuple[Shape, list[int]]:
+    """The padding that PyTorch's operator can take itself, or else the edges to pad with first."""
+    usual = Window.over(window.image, window.kernel, window.stride, window.padding, window.dilation)
+    if usual == window and all(np.less_equal(window.padding, most)):
+        return window.padding, [0] * 4
     (top, left), (bottom, right) = window.padding, window.padding_after
-    edges = [left, right, top, bottom]
-    if fill is None:
-        return functional.pad(x, [-edge for edge in edges])
-    return functional.pad(x.reshape(-1, *window.image), edges, value=fill)
+    return (0, 0), [left, right, top, bottom]
+
+
+def _padded(x: Tensor, edges: list[int], fill: float = 0) -> Tensor:
+    return functional.pad(x, edges, value=fill) if any(edges) else x
+
+
+def _through_convolution(
+    conv: Conv, x: Tensor | None, gradient: Tensor, weight: Tensor | None
+) -> Tensor:
+    """The gradient of whichever is not given, the input or the weights."""
+    window, gradient = conv.window, gradient.reshape(-1, *conv.out_image)
+    (padding, edges), wanted = _edges(window, [np.inf] * 2), [x is None, weight is None, False]
+    x, weight = (
+        torch.empty(shape, dtype=gradient.dtype, memory_format=torch.channels_last)
+        if each is None
+        else each.reshape(shape)
+        for each, shape in ((x, (len(gradient), *window.image)), (weight, conv.weight.shape))
+    )
+    geometry = window.stride, padding, window.dilation, False, (0, 0), conv.groups
+    of_x, of_weight, _ = torch.ops.aten.convolution_backward(
+        gradient, _padded(x, edges), weight, None, *geometry, wanted
+    )
+    return _padded(of_x, [-edge for edge in edges]) if wanted[0] else of_weight
 
 
 def _to_maxima(x: Tensor, window: Window, gradient: Tensor) -> Tensor:
+    padding, edges = _edges(window, [size / 2 for size in window.kernel])
     with torch.enable_grad():
-        image = _padded(x, window, -np.inf).requires_grad_()
-        pooled = functional.max_pool2d(image, window.kernel, window.stride, 0, window.dilation)
-    return _padded(torch.autograd.grad(pooled, image, gradient.reshape(pooled.shape))[0], window)
+        image = x.reshape(-1, *window.image).requires_grad_()
+        geometry = window.kernel, window.stride, padding, window.dilation
+        pooled = functional.max_pool2d(_padded(image, edges, -np.inf), *geometry)
+    return torch.autograd.grad(pooled, image, gradient.reshape(pooled.shape))[0]
 
 
 @kernel

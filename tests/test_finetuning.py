@@ -51,6 +51,59 @@ def test_the_gradients_are_snntorchs(kind, reset):
     assert compared == 2 + (kind == "recurrent")
 
 
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("kind", ["padded", "strided", "grouped", "residual", "synaptic pool"])
+def test_the_gradients_through_convolutions_and_pools_are_snntorchs(kind):
+    torch.manual_seed(0)
+
+    def neurons():
+        return snn.Leaky(0.5, threshold=1.001, init_hidden=True)
+
+    middle = {
+        "padded": [nn.MaxPool2d(3, 2, 1), nn.Conv2d(4, 4, 2, padding="same")],
+        "strided": [nn.MaxPool2d(2, ceil_mode=True), nn.Conv2d(4, 4, 3, 2, 1)],
+        "grouped": [nn.Conv2d(4, 4, 2, dilation=2, groups=2)],
+        "residual": [
+            Function(
+                lambda self, x: x + self.lif(self.conv(x)), conv=nn.Conv2d(4, 4, 1), lif=neurons()
+            ),
+            nn.Conv2d(4, 4, 3),
+        ],
+        "synaptic pool": [
+            nn.Conv2d(4, 4, 3),
+            snn.Synaptic(0.25, 0.5, 1.001, init_hidden=True),
+            nn.MaxPool2d(2),
+            nn.Conv2d(4, 4, 1),
+        ],
+    }[kind]
+    model = nn.Sequential(nn.Conv2d(2, 4, 3, padding=1), neurons(), *middle, neurons())
+    for each in model.parameters():
+        each.data = torch.randint(-5, 7, each.shape) / 8
+    x = counts(3, 5, 2, 7, 7).clip(0, 1)
+    program = nd.compile(model, x[:, 0], target="cpu")
+    spikes = torch.stack([model(frame) for frame in torch.from_numpy(x).unbind(1)], 1).flatten(2)
+    (spikes * (wanted := torch.randn_like(spikes))).sum().backward()
+
+    trainable = Trainable(program.graph, 2**15 - 1, 1, {})
+    (ours,) = trainable(x)
+    assert torch.equal(ours, spikes) and 0 < spikes.mean() < 1
+    (ours * wanted).sum().backward()
+    node = program.graph.populations[0]  # whose gradient has come through all the rest
+    step = weight_step(node, node.inputs[0], program.graph, program.scales)
+    found, theirs = trainable.weights[node.inputs[0]].grad.numpy(), model[0].weight.grad.numpy()
+    np.testing.assert_allclose(found / step, theirs, atol=0.02 * np.abs(theirs).max())
+
+
+def test_each_batch_runs_the_weights_as_they_stand(pooling):
+    program, x = nd.compile(pooling, TEST[0][:1, 0], target="cpu", weight_bits=8), TEST[0][:4]
+    trainable = Trainable(program.graph, 127, 1, {})
+    for change in 0, 0.5, 4, 1:  # smaller weights fit the old arrays, and larger ones may not
+        for each in trainable.parameters():
+            each.data = each.data * change + torch.randn_like(each) * 8
+        expected = replace(program, graph=trainable.graph()).run(x, "reference").raw
+        np.testing.assert_array_equal(trainable(x)[0].detach(), expected)
+
+
 @pytest.mark.parametrize("switch", [torch.no_grad, torch.inference_mode])
 def test_it_trains_with_gradients_switched_off(switch):
     program = sound(net(UNTRAINED), calibrate=X)
