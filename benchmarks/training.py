@@ -67,7 +67,6 @@ def fine_tuning(name: str, samples: int) -> None:
 
 def training(name: str, samples: int, folder: Path) -> None:
     recipe = load_recipe(name, [f"train_samples={samples}", "test_samples=1", f"epochs={EPOCHS}"])
-    x, y = map(np.stack, zip(*load_samples(recipe, train=True), strict=True))
     model = build_model(recipe).eval()  # so that its neurons are snnTorch's own
     for layer in model.modules():
         layer.training = isinstance(layer, nn.BatchNorm2d)
@@ -77,7 +76,11 @@ def training(name: str, samples: int, folder: Path) -> None:
         shutil.rmtree(folder / name)
 
     loss = diou_loss if recipe.model == "localizer" else nn.functional.mse_loss
-    theirs = partial(with_snntorch, model, x.astype(np.uint8), y, loss, recipe.batch)
+
+    def theirs() -> None:
+        x, y = map(np.stack, zip(*load_samples(recipe, train=True), strict=True))
+        with_snntorch(model, x.astype(np.uint8), y, loss, recipe.batch)
+
     compare(f"`train {name}`, {samples} samples", ours, theirs)
 
 
@@ -86,7 +89,7 @@ def main() -> None:
     torch.set_num_threads(1)
     torch.manual_seed(0)
     logging.getLogger("neurodeploy").setLevel(logging.ERROR)
-    print(f"{hardware()}, on one core. Ours includes its checks, its scoring and making its data.")
+    print(f"{hardware()}, on one core. Ours includes its checks and its scoring.")
     print_header("An epoch of", "Seconds", "snnTorch's seconds", "Its time over ours")
     for name, samples in TUNED.items():
         fine_tuning(name, samples)

@@ -130,7 +130,7 @@ def gesture() -> Chain:
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise((2, 24, 48, 48, 96)):
         layers += [nn.Conv2d(inputs, outputs, 3, padding=1), lif(0.5), nn.MaxPool2d(2)]
-    return Chain(*layers, nn.Flatten(), nn.Linear(96 * 16, 11), lif(0.5))
+    return Chain(*layers, nn.Flatten(), nn.Linear(96 * 16, 110), lif(0.5))
 
 
 def strided() -> Chain:

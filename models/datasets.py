@@ -35,30 +35,25 @@ def _generated(recipe: Recipe, part: int, count: int) -> Samples:
     binning = recipe.binning
 
     @cache  # as a list of its events' places it is small, and slow to make
-    def ball(index: int) -> tuple[Array, Array, Array]:
-        events, path = generators.bouncing_ball((part, index), recipe.steps)
-        frames = binning.frames(events, recipe.steps, generators.BALL_SENSOR)[0].ravel()
+    def listed(index: int) -> tuple[Array, Array, Array]:
+        if recipe.data == "ball":
+            sensor = generators.BALL_SENSOR
+            events, label = generators.bouncing_ball((part, index), recipe.steps)
+        else:
+            sensor = recipe.size, recipe.size
+            events, label = generators.scene_events((part, index), recipe.size)
+        frames = binning.frames(events, recipe.steps, sensor)[0].ravel()
         places = np.flatnonzero(frames != 0).astype(np.int32)
-        return places, frames[places], path
+        return places, frames[places], label
 
-    def get_ball(index: int, epoch: int) -> Sample:
-        places, counts, path = ball(index)
-        frames = np.zeros((recipe.steps, *recipe.frame), np.uint16)
+    def get(index: int, epoch: int) -> Sample:
+        places, counts, label = listed(index)
+        frames = np.zeros((recipe.steps, *recipe.frame), counts.dtype)
         frames.ravel()[places] = counts
-        return frames, path
-
-    def get_scene(index: int, epoch: int) -> Sample:
-        events, box = generators.scene_events((part, index), recipe.size)
-        return binning.frames(events, recipe.steps, (recipe.size, recipe.size))[0], box
+        return frames, label
 
     def picture(index: int) -> Sample:
         image, box = generators.scene((part, index), recipe.size)
         return image[None], box
 
-    if recipe.coding:
-        return coded(recipe, count, picture)
-    return (
-        Samples(count, get_ball, listed=ball)
-        if recipe.data == "ball"
-        else Samples(count, get_scene)
-    )
+    return coded(recipe, count, picture) if recipe.coding else Samples(count, get, listed=listed)
