@@ -1,5 +1,6 @@
 """One network on one back end, whose state carries from each frame to the next."""
 
+from itertools import product
 from pkgutil import resolve_name
 from typing import Any
 
@@ -47,9 +48,15 @@ class Stepper:
         self._session, self._drained = None, False
 
     def warm_up(self) -> None:
-        machine = Machine(self.engine.packed, 1, 2)
-        for level in 1, 2, 255:  # spikes, small counts and large ones have a kernel each
-            machine.run(np.full((1, 1, self.engine.graph.input.size), level, np.uint16))
+        """Each density and size of input has its own kernels, so try them all."""
+        machine, size = Machine(self.engine.packed, 1, 4), self.engine.graph.input.size
+        for apart, level in product((size, 100, 10, 1), (1, 2, 255)):
+            frames = np.zeros((1, machine.steps, size), np.uint16)
+            frames[..., ::apart] = level
+            machine.run(frames)
+        self.engine.advance(
+            machine, 0 * frames, self.watch, self.engine.empty_signals(self.watch, 1, 4)
+        )
         self._open()
 
     def _open(self) -> Any:
