@@ -48,6 +48,7 @@ bench: .venv/installed
 	.venv/bin/python benchmarks/training.py
 	.venv/bin/python benchmarks/streaming.py
 	.venv/bin/python benchmarks/waits.py
+	.venv/bin/python benchmarks/onnx_export.py
 	.venv/bin/python benchmarks/microcontroller.py
 
 .venv-demo/installed: pyproject.toml constraints.txt

@@ -15,6 +15,7 @@ from neurodeploy.ir import Array, Window
 from neurodeploy.sim import dots, event_kernels, product_kernels
 from neurodeploy.sim.event_kernels import COPIED, EVENTS_AT_ONCE
 from neurodeploy.sim.geometry import Image, Tile
+from neurodeploy.sim.lanes import FEATURES
 from neurodeploy.sim.memory import aligned, buffer
 from neurodeploy.sim.product_kernels import ENTRY_UNIT, GROUP, WINDOWS_AT_ONCE
 from neurodeploy.sim.script import Call, call
@@ -217,6 +218,10 @@ class Tables(Method):
 
     widths, group = (16, 32), GROUP
     takes = 0, 1
+
+    def fits(self, windows: int, size: int) -> bool:
+        """Not on Intel's AVX-512, which can do as many dot products in a cycle as loads."""
+        return dots.LANES < 16 or "+sse4a" in FEATURES  # which only AMD has
 
     @property
     def table_spots(self) -> int:
