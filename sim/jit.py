@@ -16,9 +16,13 @@ helper: Any = numba.njit(**INLINED)
 
 
 def variant(*settings: int) -> Any:
-    """For a kernel that a function makes. Its name gets the settings, so its symbol is its own."""
+    """For a kernel that a function makes. Its name gets the settings, so its symbol is its own.
+
+    It may close over numbers alone: a helper would change its key in the cache with every process.
+    """
 
     def compiled(function: Any) -> Any:
+        assert all(isinstance(cell.cell_contents, int) for cell in function.__closure__)
         function.__qualname__ += "".join(f"_{int(each)}" for each in settings)
         return kernel(function)
 

@@ -63,7 +63,7 @@ def multiply_kernel(lanes: int, group: int) -> Any:
     Sums move to `currents` after at most `room` / `peak[0]` spots. Floats add up in the order that
     the event kernels have, so both round alike.
     """
-    width, total = lanes * group, dot_total if group == GROUP else helper(lambda sums: sums)
+    width = lanes * group
 
     @variant(lanes, group)
     def multiply(
@@ -90,8 +90,10 @@ def multiply_kernel(lanes: int, group: int) -> Any:
                         a, b = dot(a, x0, at, row), dot(b, x1, at, row)
                         c, d = dot(c, x2, at, row), dot(d, x3, at, row)
                         e, f = dot(e, x4, at, row), dot(f, x5, at, row)
-                    sums = total(a), total(b), total(c), total(d), total(e), total(f)
-                    _add_six(sums, windows, i, block * lanes, gains, currents)
+                    if group == GROUP:
+                        a, b, c = dot_total(a), dot_total(b), dot_total(c)
+                        d, e, f = dot_total(d), dot_total(e), dot_total(f)
+                    _add_six((a, b, c, d, e, f), windows, i, block * lanes, gains, currents)
                     start = stop
 
     return multiply
@@ -107,6 +109,25 @@ def number_patterns(x: Array, entry: int, patterns: Array) -> None:
         store(patterns, base, number)
 
 
+@helper
+def _tabulate(rows: Array, table: Array, zero: Any, lanes: int) -> None:
+    def row(index: int) -> Any:
+        return like(zero, load_like(rows, index * lanes, zero))
+
+    one, two, four, eight = row(0), row(1), row(2), row(3)
+    for high in range(4):
+        base = (four if high & 1 else zero) + (eight if high & 2 else zero)
+        store(table, (4 * high) * lanes, base)
+        store(table, (4 * high + 1) * lanes, base + one)
+        store(table, (4 * high + 2) * lanes, base + two)
+        store(table, (4 * high + 3) * lanes, base + (one + two))
+
+
+@helper
+def _plus(sums: Any, table: Array, patterns: Array, at: Any) -> Any:
+    return sums + load_like(table, np.int64(patterns[np.uint64(at)]) * (ENTRY_UNIT // 2), sums)
+
+
 @cache
 def look_up_kernel(lanes: int) -> Any:
     """For spikes: one addition for every four inputs, from a table of their 16 possible sums.
@@ -116,22 +137,6 @@ def look_up_kernel(lanes: int) -> Any:
     as long as 16 bits hold them.
     """
     entries = 2**GROUP
-
-    @helper
-    def tabulate(rows: Array, table: Array) -> None:
-        zero = like(load(table, 0, lanes), 0)
-        one, two = like(zero, load(rows, 0, lanes)), like(zero, load(rows, lanes, lanes))
-        four, eight = like(zero, load(rows, 2 * lanes, lanes)), load(rows, 3 * lanes, lanes)
-        for high in range(4):
-            base = (four if high & 1 else zero) + (like(zero, eight) if high & 2 else zero)
-            store(table, (4 * high) * lanes, base)
-            store(table, (4 * high + 1) * lanes, base + one)
-            store(table, (4 * high + 2) * lanes, base + two)
-            store(table, (4 * high + 3) * lanes, base + (one + two))
-
-    @helper
-    def entry(table: Array, patterns: Array, at: Any) -> Any:
-        return load(table, np.int64(patterns[np.uint64(at)]) * (ENTRY_UNIT // 2), lanes)
 
     @variant(lanes)
     def look_up(
@@ -144,25 +149,25 @@ def look_up_kernel(lanes: int) -> Any:
         partial: Array,
         currents: Array,
     ) -> None:
-        held = 0
+        held, zero = 0, like(load(tables, 0, lanes), 0)
         for block in range(len(weights)):
             for start in range(0, len(spots), len(tables)):
                 count = min(len(tables), len(spots) - start)
                 for k in range(count):
                     rows = moved(weights[block], (start + k) * GROUP * lanes)
-                    tabulate(rows, moved(tables, k * entries * lanes))
+                    _tabulate(rows, moved(tables, k * entries * lanes), zero, lanes)
                 carries, held = held > 0, held + count
                 if start + count == len(spots) or held + len(tables) > SPOTS_IN_16_BITS:
                     held = 0
                 for i in range(0, len(windows), WINDOWS_AT_ONCE):
                     x0, x1, x2, x3, x4, x5 = _six(patterns, windows, i)
-                    a = b = c = d = e = f = like(load(tables, 0, lanes), 0)
+                    a = b = c = d = e = f = zero
                     own = moved(partial, i * lanes)
                     for k in range(count):
                         at, table = spots[np.uint64(start + k)], moved(tables, k * entries * lanes)
-                        a, b = a + entry(table, x0, at), b + entry(table, x1, at)
-                        c, d = c + entry(table, x2, at), d + entry(table, x3, at)
-                        e, f = e + entry(table, x4, at), f + entry(table, x5, at)
+                        a, b = _plus(a, table, x0, at), _plus(b, table, x1, at)
+                        c, d = _plus(c, table, x2, at), _plus(d, table, x3, at)
+                        e, f = _plus(e, table, x4, at), _plus(f, table, x5, at)
                     if carries:
                         a, b = a + load(own, 0, lanes), b + load(own, lanes, lanes)
                         c, d = c + load(own, 2 * lanes, lanes), d + load(own, 3 * lanes, lanes)
