@@ -134,7 +134,7 @@ class Method:
 
     @cached_property
     def packed(self) -> Array:
-        return self.pack()
+        return vars(self).setdefault("packed", self.pack())  # all threads must bind the same
 
     def pack(self, into: Array | None = None) -> Array:
         """The weights as its kernel reads them."""
