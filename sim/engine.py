@@ -94,8 +94,9 @@ class Engine:
     def _keep(self, machine: Machine) -> None:
         """Later runs are likely to have the same shapes, and a machine takes long to make."""
         shape = machine.samples, machine.steps, machine.threads
-        self._idle[shape] = [*self._idle.pop(shape, []), machine]
-        most = min(max(KEPT_VALUES // (self.values * self.frames), 2), KEPT_SHAPES)
+        self._idle[shape] = alike = self._idle.pop(shape, [])  # now the newest
+        alike.append(machine)
+        most = min(max(KEPT_VALUES // (self.values * self.frames + 1), 2), KEPT_SHAPES)
         for earlier in list(self._idle)[:-most]:
             self._idle.pop(earlier, None)
 
