@@ -14,7 +14,7 @@ from neurodeploy.errors import refuse_all
 from neurodeploy.frontend import shaping
 from neurodeploy.frontend.builder import Builder, Signal, total
 from neurodeploy.frontend.hdf5 import Fields
-from neurodeploy.frontend.nir.libraries import LIBRARIES, SPIKING
+from neurodeploy.frontend.nir.libraries import SPIKING
 from neurodeploy.frontend.nir.neurons import NEURONS, discretize, per_neuron
 from neurodeploy.frontend.nir.questions import OWN, Options, settle
 from neurodeploy.frontend.nir.reader import NirGraph, from_object, read_nir
@@ -64,12 +64,6 @@ class _Importer:
         ]
         self.shapes: dict[str, Shape] = {}  # of the neurons
         self.rests: dict[str, Array] = {}
-        from_snntorch = self.settled.library is LIBRARIES["snntorch"]
-        if from_snntorch and any("w_in" not in n.fields for n in graph.of_kind("CubaLIF")):
-            notes.append(
-                "The file is older than CubaLIF's w_in, which is taken as 1, as nir.read takes it. "
-                "snnTorch's Synaptic needs tau_syn / dt: export it again to get that model."
-            )
 
     def _check_structure(self) -> Fields:
         nodes = self.graph.nodes

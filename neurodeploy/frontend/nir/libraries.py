@@ -5,7 +5,7 @@ things out. The equations are those of Norse 1.1, Sinabs 3.1 and Rockpool 3.1.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -73,6 +73,15 @@ def _euler(node: Fields, get: Get, dt_s: float) -> Step:
         return Step(gain, 1 - leak)
     fading, w_in = share("tau_syn", "w_in")
     return Step(gain * w_in, 1 - leak, 1 - fading)
+
+
+def _snntorch(node: Fields, get: Get, dt_s: float) -> Step:
+    """Its Synaptic adds the input whole. Files from before CubaLIF had a w_in cannot say so."""
+    step = _euler(node, get, dt_s)
+    if not node.kind.startswith("Cuba") or "w_in" in node.fields:
+        return step
+    gain = step.gain * get("tau_syn") / dt_s
+    return replace(step, gain=np.where(np.abs(gain - 1) < SLACK, 1, gain))
 
 
 def _leak(node: Fields, key: str, tau: Array, dt_s: float) -> Array:
@@ -197,7 +206,7 @@ LIBRARIES = {
     "nir": Library("NIR", _euler),
     "snntorch": Library(
         "snnTorch",
-        _euler,
+        _snntorch,
         suspect=_like_snntorch,
         dt_s=lambda graph: SNNTORCH_DT_S,
         lost={kind: {"reset": ASK} for kind in SPIKING},

@@ -287,3 +287,18 @@ def test_nesting_changes_no_spike(shared):
     flat, nested = (nd.compile(shared / "nir" / name, reset="zero").run(x).raw for name in files)
     np.testing.assert_array_equal(nested, flat)
     assert flat.any()
+
+
+def test_snntorchs_file_from_before_w_in_is_its_synaptic_neuron(tmp_path):
+    neurons = snn.Synaptic(0.55, 0.9, reset_mechanism="zero", reset_delay=False, init_hidden=True)
+    model, x = lively(nn.Sequential(nn.Linear(6, 4), neurons)), counts(3, 40, 6)
+    steps = np.full(4, 1 / (1 - 0.55)), np.full(4, 1 / (1 - 0.9))
+    weights = nir.Affine(model[0].weight.detach().numpy(), model[0].bias.detach().numpy())
+    cuba = nir.CubaLIF(1e-4 * steps[0], 1e-4 * steps[1], steps[1], np.zeros(4), np.ones(4))
+    nir.write(path := tmp_path / "old.nir", chain(weights, cuba, shape=(6,)))
+    with h5py.File(path, "a") as file:
+        del file["node/nodes/n1/w_in"]
+    (spikes,) = run_steps(model, x)
+    np.testing.assert_array_equal(nd.compile(path, reset="zero").run(x, "float").output, spikes)
+    plain = nd.compile(path, exporter="nir", dt=1e-4).run(x, "float").output
+    assert 0 < plain.sum() < spikes.sum()
