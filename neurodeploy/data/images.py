@@ -17,16 +17,17 @@ def is_image(path: Path) -> bool:
 
 
 def size_of(path: Path) -> tuple[int, int]:
-    """Width and height, from the header alone."""
-    from PIL import Image
+    """Width and height as a viewer shows them, from the header alone."""
+    from PIL import ExifTags, Image
 
     with reading(path, "an image"), Image.open(path) as image:
-        return image.size
+        is_sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return (image.height, image.width) if is_sideways else image.size
 
 
 def load_image(path: Path, shape: Shape) -> Array:
-    """Stretched to `shape` (1 or 3 channels, height, width), from 0 to 1."""
-    from PIL import Image
+    """Upright, and stretched to `shape` (1 or 3 channels, height, width), from 0 to 1."""
+    from PIL import Image, ImageOps
 
     if len(shape) not in (2, 3) or (1, *shape)[-3] not in (1, 3):
         raise NeurodeployError(
@@ -35,6 +36,7 @@ def load_image(path: Path, shape: Shape) -> Array:
         )
     channels, height, width = (1, *shape)[-3:]
     with reading(path, "an image"), Image.open(path) as opened:
+        ImageOps.exif_transpose(opened, in_place=True)  # phones store a photograph as it was held
         image: Image.Image = opened
         if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
@@ -52,7 +54,7 @@ def as_unit_range(image: Array, place: str) -> Array:
     return values
 
 
-def read_box(path: Path) -> Array:
+def read_box(path: Path, image: Path) -> Array:
     """The first object's (xmin, ymin, xmax, ymax), from 0 to 1. VOC counts pixels from 1."""
     with reading(path, "a Pascal VOC annotation with a size and an object"):
         root = ElementTree.parse(path).getroot()
@@ -63,6 +65,11 @@ def read_box(path: Path) -> Array:
         ]
         if not (min(size) > 0 and box[0] <= box[2] and box[1] <= box[3]):
             raise ValueError(f"the box {box} in an image of {size} is not a box")
+    if size[0] != size[1] and size_of(image) == (size[1], size[0]):
+        raise NeurodeployError(
+            f"{path} describes {image} on its side, as {size[0]:g}x{size[1]:g} pixels. Label the "
+            "image upright, as a viewer shows it."
+        )
     return np.clip((np.array(box) - [1, 1, 0, 0]) / (size * 2), 0, 1).astype(np.float32)
 
 
@@ -71,7 +78,7 @@ def with_boxes(folder: Path) -> list[tuple[Path, Array]]:
     files = sorted(path for path in folder.rglob("*") if not path.name.startswith("."))
     boxes = {path.stem: path for path in files if path.suffix.lower() == ".xml"}
     return [
-        (path, read_box(boxes[path.stem]))
+        (path, read_box(boxes[path.stem], path))
         for path in files
         if is_image(path) and path.stem in boxes and path.parent.name != "trimaps"
     ]

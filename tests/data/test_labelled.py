@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 import neurodeploy as nd
 from neurodeploy.data.intake import Intake
@@ -136,6 +136,35 @@ def test_images_with_boxes_and_a_split():
         assert sorted(round(samples.image(i)[0].mean() * 5) for i in range(2)) == wanted
     with pytest.raises(nd.NeurodeployError, match="--set coding"):
         load_samples(load_recipe("localizer-small", [], path), True)
+
+
+@pytest.mark.parametrize(
+    ("orientation", "stored"),
+    [
+        (3, Image.Transpose.ROTATE_180),
+        (6, Image.Transpose.ROTATE_90),
+        (8, Image.Transpose.ROTATE_270),
+    ],
+)
+def test_a_phones_photograph_is_read_as_a_viewer_shows_it(orientation, stored):
+    upright = Image.fromarray(np.random.default_rng(0).integers(256, size=(20, 40), dtype=np.uint8))
+    upright.save("upright.png")
+    (exif := Image.Exif())[ExifTags.Base.Orientation] = orientation
+    upright.transpose(stored).save("phone.png", exif=exif)
+    x, y = open_data(saved(BOX, "upright.png,10,5,20,15", "phone.png,10,5,20,15"), IMAGES).whole()
+    np.testing.assert_array_equal(x[1], x[0])
+    assert y.tolist() == [[0.25, 0.25, 0.5, 0.75]] * 2
+
+
+def test_a_voc_box_on_the_sideways_picture_is_refused():
+    Path("set").mkdir()
+    Image.new("L", (40, 20)).save("set/a.png")
+    Path("set/a.xml").write_text(
+        "<annotation><size><width>20</width><height>40</height></size><object><bndbox><xmin>1"
+        "</xmin><ymin>1</ymin><xmax>9</xmax><ymax>9</ymax></bndbox></object></annotation>"
+    )
+    with pytest.raises(nd.NeurodeployError, match="on its side"):
+        open_data("set", IMAGES)
 
 
 def test_no_window_takes_labels_from_two_splits():
