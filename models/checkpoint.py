@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from neurodeploy.errors import NeurodeployError
-from neurodeploy.evaluation.sweeps import Twin
+from neurodeploy.evaluation.sweep_cells import Twin
 from neurodeploy.files import PathLike, reading, writing
 from neurodeploy.frontend.sources import SHIPPED_NAMES, Source
 from neurodeploy.frontend.torch.source import read_module

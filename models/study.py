@@ -14,10 +14,12 @@ from neurodeploy.data.codings import CODINGS
 from neurodeploy.errors import missing_extra
 from neurodeploy.evaluation.corruptions import EVENT_LEVELS, IMAGE_LEVELS
 from neurodeploy.evaluation.energy import energy
-from neurodeploy.evaluation.sweeps import Grid, Row, sweep, write_table
+from neurodeploy.evaluation.sweep_table import Row, write_table
+from neurodeploy.evaluation.sweeps import Grid, sweep
 from neurodeploy.files import PathLike, make_folder
 from neurodeploy.models.checkpoint import load_twin
 from neurodeploy.models.datasets import load_samples
+from neurodeploy.models.localizer import BLOCKS
 from neurodeploy.models.recipe import Recipe
 from neurodeploy.models.samples import Samples
 from neurodeploy.models.training import train
@@ -140,8 +142,6 @@ class _Pictures:
 
 def _block(recipe: Recipe, index: int) -> int:
     """The paper's five blocks: the stem, and one for each resolution."""
-    from neurodeploy.models.localizer import BLOCKS
-
     return 2 + int(np.searchsorted(np.cumsum(BLOCKS[recipe.depth]), index, "right"))
 
 

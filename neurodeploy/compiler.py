@@ -13,7 +13,7 @@ from neurodeploy.data.intake import Intake
 from neurodeploy.data.opening import open_data
 from neurodeploy.data.scenes import typical_images
 from neurodeploy.data.settings import InputOptions, Settings
-from neurodeploy.errors import NeurodeployError, printable_record, refuse_all
+from neurodeploy.errors import NeurodeployError, printable_record, refuse_all, taken_options
 from neurodeploy.events.arrays import ReadOptions, Size
 from neurodeploy.files import PathLike
 from neurodeploy.frontend.sources import Source, read_source
@@ -68,6 +68,8 @@ def compile(
     shape (samples, steps, ...), or anything else that `validate` takes. See docs/reference.md.
     """
     profile = load_profile(target)
+    if read_options and calibrate is None:
+        taken_options(vars(read_options), ("sensor",), "compile without --calibrate")
     inputs = InputOptions(steps, metric, coding, bin, sensor, frame, binary, polarity)
     source = read_source(
         model,

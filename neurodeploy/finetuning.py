@@ -65,7 +65,7 @@ def finetune(
         raise NeurodeployError(f"--learning-rate is {learning_rate}. Give a positive number.")
     data = data_for(program, x, y, split="train")
     with data.locating(program.graph.input):  # bad input is refused now, not in mid-training
-        check = Converter(program.runner().packed).check
+        check = Converter(program.graph.input).check
         for frames, _ in data.batches():
             check(frames)
     task = program_task(program, data if labels else None, None, output)

@@ -21,6 +21,7 @@ from neurodeploy.events.arrays import ReadOptions, Size, as_events, parse_size
 from neurodeploy.events.binning import Binning
 from neurodeploy.files import PathLike
 from neurodeploy.ir import Array, Graph
+from neurodeploy.layers import Neurons, Record, neurons_of, record_layers
 from neurodeploy.sim.sparse import SparseFrames, is_sparse
 from neurodeploy.sim.trace import Overflows, Trace
 from neurodeploy.storage import ndp
@@ -28,7 +29,6 @@ from neurodeploy.support.progress import progress
 from neurodeploy.support.wording import first_few
 from neurodeploy.targets import backends
 from neurodeploy.targets.compiled import Compiled
-from neurodeploy.targets.layers import Neurons, Record, neurons_of, record_layers
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -188,8 +188,8 @@ class Program(Compiled):
 
     def run_batch(self, x: Array, backend: str = "sim", threads: int | None = None) -> Result:
         """For a batch of DATA. The caller reports the overflows."""
-        floats = backends.choose(backend, "run").floats
-        outputs = (self.network if floats else self.graph).outputs
+        chosen = backends.choose(backend, "run")
+        outputs = (self.network if chosen.floats else self.graph).outputs
         watch = [output.source for output in outputs]
         values = tuple(np.empty((*x.shape[:2], *each.shape), np.float32) for each in outputs)
 
@@ -197,14 +197,15 @@ class Program(Compiled):
             for output, signal, into in zip(outputs, signals, values, strict=True):
                 into[part] = output.in_model_units(signal)
 
-        if backend == "sim":
-            trace = self.runner().run(x, watch, thread_count(threads), then=convert)
+        if chosen.is_engine:  # which converts each part while it is still in the cache
+            engine = self.runner(backend)
+            trace = engine.run(x, watch, thread_count(threads), narrow=True, then=convert)
         else:
             trace = self.trace(x, watch, backend, threads)
             convert(slice(None), trace.signals)
         pairs = zip(trace.signals, values, strict=True)
         raws = tuple(signal.reshape(each.shape) for signal, each in pairs)
-        return Result(values, values if floats else raws, trace.overflows, backend=backend)
+        return Result(values, values if chosen.floats else raws, trace.overflows, backend=backend)
 
     def trace(
         self, x: Array, watch: Sequence[str], backend: str = "sim", threads: int | None = None

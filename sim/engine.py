@@ -5,12 +5,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from neurodeploy.errors import NeurodeployError
 from neurodeploy.ir import Array, Graph
 from neurodeploy.sim.machine import Machine, helpers
 from neurodeploy.sim.packing import Packed
 from neurodeploy.sim.signal_kernels import padded
-from neurodeploy.sim.trace import Trace, encode
+from neurodeploy.sim.trace import Trace
 
 BLOCK_BYTES = 2**20  # of one layer's currents or signal
 MIN_FRAMES = 8  # in a block, so that even a large layer's weights serve several steps
@@ -37,16 +36,21 @@ class Engine:
         self._idle: dict[tuple[int, ...], list[Machine]] = {}
 
     def run(
-        self, x: Array, watch: Sequence[str], threads: int = 1, then: Then | None = None
+        self,
+        x: Array,
+        watch: Sequence[str],
+        threads: int = 1,
+        narrow: bool = False,
+        then: Then | None = None,
     ) -> Trace:
         """Run x (samples, steps, ...) from rest, and record the signals named in `watch`.
 
-        `then` is given each group of finished samples, on the thread that ran them. With it, the
-        signals stay in the smallest type that holds them.
+        `narrow` signals stay in the smallest type that holds them. `then` is given each group of
+        finished samples, on the thread that ran them.
         """
         samples, steps = x.shape[:2]
         x = x.reshape(samples, steps, -1)
-        trace = Trace(self.empty_signals(watch, samples, steps, narrow=bool(then)))
+        trace = Trace(self.empty_signals(watch, samples, steps, narrow))
         wanted = max(self.frames // steps, 1)
         if self.graph.feedback():
             wanted = max(wanted, min(CYCLE_SAMPLES, self.frames // 2))
@@ -118,10 +122,10 @@ class Engine:
     ) -> None:
         """Carry a machine's state on through x, and fill `signals`. If x `ends`, drop the state."""
         for start in range(0, x.shape[1], machine.steps):
-            block = x[:, start : start + machine.steps]
-            if not machine.run(block, ends and start + machine.steps >= x.shape[1]):
-                encode(self.graph.input, block, first_sample, first_step + start)
-                raise NeurodeployError("The input is too large for 32-bit floats. Rescale it.")
+            stop = start + machine.steps
+            machine.run(
+                x[:, start:stop], ends and stop >= x.shape[1], (first_sample, first_step + start)
+            )
             for name, signal in zip(watch, signals, strict=True):
                 machine.read(name, signal, start)
 

@@ -25,10 +25,10 @@ from neurodeploy.sim.lanes import (
     store,
     where,
 )
+from neurodeploy.sim.memory import CACHE_LINE
 from neurodeploy.sim.product_kernels import add_sums
 from neurodeploy.sim.signal_kernels import WORD
 
-CACHE_LINE = 64  # bytes
 EVENTS_AT_ONCE = 4  # a window's list is filled up to a multiple of it, with a row of zeros
 AHEAD = 32  # events, by which the rows of very large weights are asked for
 COPIED = 16  # events at once, from the image's list to a window's
@@ -123,10 +123,8 @@ def spray(
         for event in range(index[frame * words, 1], index[(frame + 1) * words, 1]):
             place = np.uint32(places[np.uint64(event)] - base)
             y = np.uint32(place // line)
-            row, column = (
-                moved(rows, 3 * np.int64(y)),
-                moved(columns, 2 * np.int64(place - y * line)),
-            )
+            row = moved(rows, 3 * np.int64(y))
+            column = moved(columns, 2 * np.int64(place - y * line))
             own = moved(weights, row[0, 0] + column[0, 0])
             target = moved(currents, frame * currents.shape[1] + row[0, 1] + column[0, 1])
             amount = source[place] * steps[2]
@@ -174,10 +172,8 @@ def share_kernel(graded: bool) -> Any:
         found[PARTS] = parts = max(min(events // cuts[0], cuts[2]), 1) if events >= cuts[1] else 1
         # Copying as many as most rows have, whether this one has them or not, spares a branch.
         usual = int(1.2 * events * min(run, inputs // parts) / (frames * region)) + 2
-        usual, nothing = (
-            min(usual, 3 * COPIED),
-            like(load(lists, 0, EVENTS_AT_ONCE), inputs << scale),
-        )
+        usual = min(usual, 3 * COPIED)
+        nothing = like(load(lists, 0, EVENTS_AT_ONCE), inputs << scale)
 
         def take(start: int, origin: int, count: int) -> None:
             store(lists, count, (load(places, start, COPIED) - origin) << scale)

@@ -12,14 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from neurodeploy.errors import NeurodeployError
 from neurodeploy.ir import Array, Conv, Dense, Graph, Node, Population, Projection, spread
 from neurodeploy.ir.verify import verify
 from neurodeploy.ir.widths import BYTE_MAX, STATE_UNIT, nearest_drive
 from neurodeploy.sim.backward import Backward
 from neurodeploy.sim.machine import Machine
 from neurodeploy.sim.packing import Packed
-from neurodeploy.sim.trace import encode
 
 
 class Trainable(nn.Module):
@@ -61,9 +59,7 @@ class Trainable(nn.Module):
             machine = Machine(machine.packed, *shape, for_gradients=True)
         self._machine = machine
         machine.reset()
-        if not machine.run(x, last=True):
-            encode(graph.input, x)
-            raise NeurodeployError("The input does not fit the program.")
+        machine.run(x, last=True)
         return list(_Ran.apply(self, graph, machine, *self.all))
 
     def _unverified(self) -> Graph:

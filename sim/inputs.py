@@ -1,14 +1,16 @@
 """The user's frames, checked and converted into the input's signal."""
 
+from typing import NoReturn
+
 import numpy as np
 
-from neurodeploy.ir import Array
+from neurodeploy.errors import NeurodeployError
+from neurodeploy.ir import Array, Input
 from neurodeploy.ir.ranges import signal_range
 from neurodeploy.ir.widths import MAX_INPUT
 from neurodeploy.sim.jit import kernel
 from neurodeploy.sim.lanes import bits, like, load, load_first, lowest_bit, store
 from neurodeploy.sim.memory import buffer, memory_places, same_layout
-from neurodeploy.sim.packing import Packed
 from neurodeploy.sim.signal_kernels import SQUARE, WORD, padded, transpose
 from neurodeploy.sim.sparse import SparseFrames
 from neurodeploy.sim.trace import encode
@@ -18,15 +20,14 @@ _KERNEL_TYPES = _EXACT_IN_FLOAT32 | frozenset(map(np.dtype, ["i4", "i8", "f8"]))
 
 
 class Converter:
-    def __init__(self, packed: Packed) -> None:
-        self.node = node = packed.graph.input
-        channels = packed.channels[node.name]
+    def __init__(self, node: Input, channels: int = 1) -> None:
+        self.node = node
         in_order = same_layout(1, channels, node.size)
         self.order = np.empty(0, np.int32) if in_order else memory_places(node.size, channels)
         self.channels = channels if not in_order and channels >= SQUARE else 0  # to transpose
         bounds, largest = signal_range(node, {}), np.finfo(np.float32).max
         limits = [bounds.low, bounds.high] if node.limit else [-largest, largest]
-        self.limits = np.repeat(limits, WORD).astype(packed.sum_type)
+        self.limits = np.repeat(limits, WORD).astype(np.int32 if node.limit else np.float32)
 
     def check(self, x: Array) -> None:
         """Refuse what does not fit, without running anything."""
@@ -34,7 +35,12 @@ class Converter:
         signal = buffer((x.shape[1], 1, padded(self.node.size)), np.int32)
         for sample in range(len(x)):
             if not self.take(x[sample : sample + 1], signal):
-                encode(self.node, x[sample : sample + 1], sample)
+                self.refuse(x[sample : sample + 1], sample)
+
+    def refuse(self, x: Array, first_sample: int = 0, first_step: int = 0) -> NoReturn:
+        """For frames that did not fit. The reference finds the place and the cause."""
+        encode(self.node, x, first_sample, first_step)
+        raise NeurodeployError("The input is too large for 32-bit floats. Rescale it.")
 
     def take(self, x: Array, signal: Array) -> bool:
         """From (samples, steps, size) to (steps, samples, padded size). Says whether it fitted."""

@@ -50,9 +50,7 @@ def as_lanes(context: Any, builder: Any, value: Any, have: Any, want: Lanes) -> 
         if isinstance(want.dtype, types.Float):
             wider = want.dtype.bitwidth > have.dtype.bitwidth
             return builder.fpext(value, vector) if wider else builder.fptrunc(value, vector)
-        limit = vector_of(
-            value.type, 2.0**30
-        )  # beyond the integers' range, LLVM's result is poison
+        limit = vector_of(value.type, 2.0**30)  # beyond the integers, LLVM's result is poison
         for symbol, bound in ("<", limit), (">", builder.fneg(limit)):
             value = builder.select(builder.fcmp_ordered(symbol, value, bound), value, bound)
         # By way of 32 bits, since a value beyond a narrower type's range would be poison too.

@@ -32,7 +32,7 @@ class Machine:
         self.packed, self.graph = packed, packed.graph
         self.samples, self.steps, self.threads = samples, steps, threads
         self.buffers = Buffers(packed, samples, steps, threads, for_gradients)
-        self._converter = Converter(packed)
+        self._converter = Converter(self.graph.input, packed.channels[self.graph.input.name])
         self._scripts: dict[int, list[Script]] = {}  # by the block's steps; one for each thread
         self._reached = np.zeros(threads, np.int64)  # meetings, by thread
         self._unfinished = False
@@ -53,11 +53,11 @@ class Machine:
     def clear_notes(self) -> None:
         self.buffers.all_notes.fill(0)
 
-    def run(self, x: Array, last: bool = False) -> bool:
-        """Advance by x (samples, steps, size). Says whether x fitted.
+    def run(self, x: Array, last: bool = False, place: tuple[int, int] = (0, 0)) -> None:
+        """Advance by x (samples, steps, size), whose first sample and step are at `place`.
 
-        If not, one thread has done nothing, and several have spoiled the state. After the `last`
-        block the state is lost, which saves writing it.
+        Where x is refused, one thread has done nothing, and several have spoiled the state. After
+        the `last` block the state is lost, which saves writing it.
         """
         buffers, steps, name = self.buffers, x.shape[1], self.graph.input.name
         if steps not in self._scripts:
@@ -65,14 +65,12 @@ class Machine:
         buffers.flags[KEEP], signal = not last, buffers.signals[name][buffers.history[name] :]
         self._unfinished = True
         if self.threads > 1:
-            if not self._run_together(x, signal):
-                return False
-        elif self._converter.take(x, signal):
+            fits = self._run_together(x, signal)
+        elif fits := self._converter.take(x, signal):
             self._scripts[steps][0].run()
-        else:
-            return False
+        if not fits:
+            self._converter.refuse(x, *place)
         buffers.flags[RESUME], self._unfinished = True, False
-        return True
 
     def read(self, name: str, into: Array, first_step: int = 0) -> None:
         """Copy the last block of a signal to `into` (samples, steps, size), in PyTorch's order."""

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from neurodeploy.ir import Array
-from neurodeploy.sim.event_kernels import CACHE_LINE
+from neurodeploy.ir import Array, Dense, Sparse
 
+CACHE_LINE = 64  # bytes
 _SLACK = 1024  # bytes behind every buffer, for vectors that run past its end
 
 
@@ -37,6 +37,20 @@ def in_memory_order(values: Array, channels: int) -> Array:
 def memory_places(size: int, channels: int) -> Array:
     """Where each neuron lies in memory."""
     return in_memory_order(np.arange(size, dtype=np.int32), size // channels)
+
+
+def dense_in_memory(synapses: Dense, source: int, target: int) -> Array:
+    """(outputs, inputs), between frames with so many channels."""
+    return in_memory_order(in_memory_order(synapses.weight, source).T, target).T
+
+
+def by_source(synapses: Sparse, source: int, target: int) -> tuple[Array, Array, Array]:
+    """The same for a list: where each input's synapses start, their targets and their weights."""
+    inputs = memory_places(synapses.size_in, source)[synapses.columns]
+    order = np.argsort(inputs, kind="stable")
+    starts = np.searchsorted(inputs[order], np.arange(synapses.size_in + 1))
+    targets = memory_places(synapses.size_out, target)[synapses.rows[order]]
+    return starts, targets, synapses.weight[order]
 
 
 def same_layout(channels: int, other: int, size: int) -> bool:

@@ -65,7 +65,7 @@ class Weights:
         """Those that take these weights, each in its best shape."""
         kinds: list[type[Method]] = [Products, WideEvents]
         if self.values.dtype == np.int8:
-            kinds += [Spikes, Counts, Tables, *[Dots] * bool(dots.LANES)]
+            kinds += [Spikes, Counts, Tables, Dots] if dots.LANES else [Spikes, Counts, Tables]
         most = max(min(MOST_OUTPUTS // len(self.values), self.window.out[1]), 1)
         found = [
             min(
@@ -76,7 +76,7 @@ class Weights:
         ]
         spray = Spray(self)
         sprays = spray.written <= MOST_SPRAYED and self.window.out[1] > 1
-        return found + [spray] * (sprays and self.values.dtype.kind == "i")
+        return [*found, spray] if sprays and self.values.dtype.kind == "i" else found
 
     def calls(self, tile: Tile) -> list[Call]:
         """They add the tile's sums to its currents."""
@@ -282,7 +282,7 @@ class WideEvents(Method):
         gather = event_kernels.gather_kernel(lanes, self.paired, self.graded, far)
         return [
             call(event_kernels.list_events, index, places),
-            *[call(event_kernels.list_values, *region, places, values)] * self.graded,
+            *([call(event_kernels.list_values, *region, places, values)] if self.graded else []),
             call(share, index, places, values, *spans, *shape, *lists),
             call(gather, *lists, windows, self.packed, self.gains, budget, found, currents),
         ]
@@ -340,10 +340,8 @@ class Spray(Method):
         """For each input along an axis: the first output that reads it, by which tap, and how many
         do. Only those from `low` to `high` count."""
         window = self.weights.window
-        place, stride = (
-            np.arange(window.image[1 + axis]) + window.padding[axis],
-            window.stride[axis],
-        )
+        place = np.arange(window.image[1 + axis]) + window.padding[axis]
+        stride = window.stride[axis]
         first = np.maximum(-((window.kernel[axis] - 1 - place) // stride), low)
         count = np.maximum(np.minimum(place // stride + 1, high) - first, 0)
         return (first - low) * (count > 0), (place - first * stride) * (count > 0), count

@@ -24,7 +24,7 @@ from neurodeploy.ir import (
 )
 from neurodeploy.ir.ranges import signal_ranges
 from neurodeploy.ir.widths import STATE_MAX
-from neurodeploy.sim.memory import buffer, in_memory_order, memory_places
+from neurodeploy.sim.memory import buffer, by_source, dense_in_memory, in_memory_order
 from neurodeploy.sim.methods import Weights
 from neurodeploy.sim.neuron_kernels import PARAMETERS
 from neurodeploy.sim.signal_kernels import WORD, padded
@@ -135,7 +135,7 @@ class Packed:
                 kind, window = "weights", plain.window
                 weights = Weights.of(plain.weight.transpose(0, 2, 3, 1), window, gain, fixed)
         elif isinstance(synapses, Dense):
-            rows = in_memory_order(in_memory_order(synapses.weight, have).T, want).T
+            rows = dense_in_memory(synapses, have, want)
             kind, window = "weights", Window.over((synapses.size_in, 1, 1), (1, 1))
             weights = Weights.of(rows[:, None, None], window, gain, fixed)
         elif isinstance(synapses, OneToOne):
@@ -144,12 +144,8 @@ class Packed:
             kind, have = "one-to-one", want
             arrays = (self._repeating(node, [weight[:1] if uniform else weight])[0],)
         else:
-            columns = memory_places(synapses.size_in, have)[synapses.columns]
-            order = np.argsort(columns, kind="stable")
-            starts = np.searchsorted(columns[order], np.arange(synapses.size_in + 1))
-            targets = memory_places(synapses.size_out, want)[synapses.rows[order]]
-            kind = "scatter"
-            arrays = (starts, targets, synapses.weight[order].astype(self.sum_type) * gain)
+            starts, targets, weight = by_source(synapses, have, want)
+            kind, arrays = "scatter", (starts, targets, weight.astype(self.sum_type) * gain)
         timing = projection.delay, projection.exponent
         return Link(kind, source, have, want, arrays, window, *timing, weights)
 

@@ -1,7 +1,7 @@
 """The arithmetic, in plain NumPy. The kernels and every export equal this file bit for bit."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -98,7 +98,7 @@ class _Wide(Fixed):
         spikes, _, v = advance(node, self, before[0], before[1], self.v.get(node.name, before[2]))
         self.v[node.name] = v
         can_fire = node.threshold is not None and spread(node.threshold, node.size) < STATE_MAX
-        read = any(getattr(each, "variable", "") == "v" for each in graph.readers(node.name))
+        read = graph.is_read(node.name, "v")
         return int(np.sum((can_fire & (spikes != after[0])) | (read & (v != after[2]))))
 
 
@@ -136,6 +136,16 @@ def advance(
                 node.name, w - (math.number(spikes) - math.number(was_above)) * threshold
             )
     return math.number(spikes), u, w
+
+
+def over_time(
+    node: Population, math: Real, synaptic: Array
+) -> Iterator[tuple[Array, Array, Array]]:
+    """What `advance` gives at each step, from rest, for input (samples, steps, size)."""
+    u = v = np.zeros((len(synaptic), node.size), math.dtype)
+    for step in range(synaptic.shape[1]):
+        spikes, u, v = advance(node, math, synaptic[:, step].astype(math.dtype, copy=False), u, v)
+        yield spikes, u, v
 
 
 def synaptic_input(node: Sum | Population, math: Real, read: Read) -> Array:

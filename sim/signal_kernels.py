@@ -86,10 +86,8 @@ def transpose(source: Array, rows: int, columns: int, target: Array) -> None:
         for first in range(0, columns, SQUARE):
             for top in range(0, rows, SQUARE):
                 row, column = min(top, rows - SQUARE), min(first, columns - SQUARE)
-                start, end = (
-                    moved(source, row * columns + column),
-                    moved(target, column * rows + row),
-                )
+                start = moved(source, row * columns + column)
+                end = moved(target, column * rows + row)
                 transpose_square(start, columns, end, rows)
 
 

@@ -1,1 +1,1 @@
-"""Where a Program can go: chip profiles, core mapping, Lava, netx and ONNX."""
+"""Where a Program can go: profiles, Loihi's rules, and Lava, netx, ONNX and C."""

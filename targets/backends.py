@@ -20,12 +20,16 @@ class Backend:
     counts_overflows: bool = False  # for the others, the simulator runs beside them
     floats: bool = False  # it runs the Network, from before quantization
 
+    @property
+    def is_engine(self) -> bool:
+        return self.runner == ENGINE
+
     def can(self, job: str) -> bool:
         return bool(
             {
                 "run": self.runner or self.session,
                 "validate": (self.runner or self.session) and not self.floats,
-                "stream": self.session or self.runner == ENGINE,
+                "stream": self.session or self.is_engine,
                 "export": self.export,
             }[job]
         )

@@ -8,7 +8,7 @@ import safetensors
 import safetensors.numpy
 
 import neurodeploy as nd
-from neurodeploy.reporting.inspection import describe_program
+from neurodeploy.reporting.program_facts import describe
 from neurodeploy.storage import ndp
 
 VERSION1 = Path(__file__).with_name("data") / "version1.ndp"
@@ -84,7 +84,7 @@ def is_refused_or_runs_right(path):
     try:
         program = nd.load(path)
         x = np.ones((1, 3, *program.input_shape), np.uint8)
-        describe_program(program)
+        describe(program)
         program.run_batch(x, "float")
         ours, theirs = (program.run_batch(x, backend).raws for backend in ("sim", "reference"))
     except nd.NeurodeployError:

@@ -66,11 +66,11 @@ def compile(
     from neurodeploy import compiler
     from neurodeploy.frontend.nir.questions import parse_lost
 
-    check_output(out, source.rpartition(":")[0] or source, calibrate, weights)
+    check_output(out, source, calibrate, weights)
     keywords["input_shape"] = tuple(integers(input_shape, "--input-shape")) or None
     for key, text in ("outputs", outputs), ("output_names", output_names):
         keywords[key] = None if text is None else [each.strip() for each in text.split(",")]
     keywords["lost"] = parse_lost(lost) if lost else None
     program = compiler.compile(source, **keywords, read_options=options)
     program.save(out)
-    show_program(program, json, f"Wrote {out}", [], out)  # its notes were logged
+    show_program(program, out, f"Wrote {out}", json, [])  # its notes were logged

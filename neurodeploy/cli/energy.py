@@ -48,7 +48,7 @@ def energy(
     )
     errors = program.overflow_errors(used.overflows)
     over = used.counted_pj > most_pj
-    lines = used.assumptions + [f"Over the budget of {budget}."] * over
+    lines = [*used.assumptions, f"Over the budget of {budget}."] if over else used.assumptions
     show(
         json,
         vars(used) | {"over_budget": over},

@@ -58,7 +58,9 @@ def simulate(
     if out:
         _save(out, program.graph.outputs, results, samples)
     errors = program.overflow_errors(overflows)
-    notes = samples.notes() + program.overflow_notes(overflows) + errors * allow_overflow
+    notes = samples.notes() + program.overflow_notes(overflows)
+    if allow_overflow:
+        notes += errors
     found = {
         "backend": backend,
         "samples": len(samples),

@@ -55,7 +55,7 @@ def sweep(
 
     if len(inputs) < 2:
         raise NeurodeployError("sweep needs at least one program, and then the data.")
-    check_output(out, *inputs)
+    check_output(out, *inputs, calibrate, *ann or [])
     grid = sweeps.Grid(
         inputs[:-1],
         integers(weight_bits, "--weight-bits"),

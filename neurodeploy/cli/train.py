@@ -39,11 +39,11 @@ def train(
     from neurodeploy.models.recipe import load_recipe
     from neurodeploy.reporting.tables import facts
 
-    changes = [
-        *(changes or []),
-        *[f"seed={seed}"] * (seed is not None),
-        *["learning_rate=none"] * find_learning_rate,
-    ]
+    changes = changes or []
+    if seed is not None:
+        changes.append(f"seed={seed}")
+    if find_learning_rate:
+        changes.append("learning_rate=none")
     chosen = load_recipe(recipe, changes, data)
     taken = vars(options) if chosen.data == "recordings" else ()
     if given := taken_options(vars(options), taken, f"the data '{chosen.data}'"):

@@ -60,7 +60,7 @@ def validate(
     from neurodeploy.program import data_for, load
     from neurodeploy.reporting import tables
 
-    check_output(report, net, data)
+    check_output(report, net, data, source, weights, metric)
     if weights and not source:
         raise NeurodeployError("--weights is for a module. Name it with --source model.py:Net.")
     if source:

@@ -15,7 +15,7 @@ from neurodeploy.data.intake import Intake, is_events
 from neurodeploy.data.labelled import from_labels
 from neurodeploy.data.labels import is_labels_file, read_labels
 from neurodeploy.data.usercode import is_reference, load_object
-from neurodeploy.errors import NeurodeployError
+from neurodeploy.errors import NeurodeployError, taken_options
 from neurodeploy.events.reading import read_recording
 from neurodeploy.files import as_path
 from neurodeploy.ir import Array
@@ -97,6 +97,7 @@ def _from_path(path: Path, intake: Intake, split: str) -> Data:
         return folders.from_files([path], [None], intake)
     stored = {".npy": arrays.from_npy, ".npz": arrays.from_npz}.get(path.suffix.lower())
     if stored and (data := stored(path, intake)) is not None:
+        taken_options(vars(intake.options), ("sensor",), f"{path}, which holds frames,")
         return data
     return _one_recording(read_recording(path, intake.options), intake, str(path))
 

@@ -28,7 +28,7 @@ def sensor_of(dataset: Any, binning: Binning, dtype: Any, label: Any) -> Size | 
         transform = getattr(dataset, name, None)
         is_inner = any(transform is getattr(each, name, None) for each in inner)
         if callable(transform) and not (is_inner and hasattr(dataset, "__getattr__")):
-            size = _after(transform, size, binning, dtype, (label,) * (name == "transforms"))
+            size = _after(transform, size, binning, dtype, (label,) if name == "transforms" else ())
     return size
 
 

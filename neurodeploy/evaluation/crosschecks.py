@@ -82,7 +82,8 @@ def check_source(
         elif not same and output.position is not None:
             apart, same = min([(apart, same), *_before_readout(whole, index, theirs)])
         worst = max(apart, worst)
-        differing += [output_label(network, index)] * (not same)
+        if not same:
+            differing.append(output_label(network, index))
     return SourceCheck(len(few), scores[0], scores[1], worst, differing)
 
 

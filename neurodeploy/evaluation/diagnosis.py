@@ -8,7 +8,7 @@ import numpy as np
 
 from neurodeploy.data.batches import join_steps
 from neurodeploy.evaluation.comparison import OUTLIER
-from neurodeploy.ir import Array, Conv, Dense, Graph, Population, Projection, State, spread
+from neurodeploy.ir import Array, Conv, Dense, Graph, Population, Projection, spread
 from neurodeploy.ir.widths import STATE_MAX, STATE_UNIT
 from neurodeploy.passes.dequantize import in_floats, weight_step
 from neurodeploy.passes.quantize import signal_scale
@@ -106,11 +106,8 @@ class _Layer:
             )
         self.fixed = fixed
         self.unit = 1 / (STATE_UNIT * spread(program.scales[node.name], node.size))
-        read = [n.variable for n in network.readers(node.name) if isinstance(n, State)]
-        heard = len(read) < len(network.readers(node.name)) or any(
-            o.source == node.name for o in network.outputs
-        )
-        self.judged = "spikes" if heard or not read else read[0]
+        states = network.states(node.name)
+        self.judged = "spikes" if network.is_heard(node.name) or not states else states[0].variable
 
     def report(self) -> LayerError:
         node, real = self.node, reference.Real()
@@ -208,11 +205,9 @@ class _Layer:
         )
 
     def _run(self, node: Population, math: reference.Real, synaptic: Array) -> dict[str, Array]:
-        u = v = np.zeros((self.size[0], node.size), math.dtype)
         record = {"spikes": np.empty(synaptic.shape, bool)}
         record.setdefault(self.judged, np.empty(synaptic.shape, math.dtype))
-        for step in range(self.size[1]):
-            spikes, u, v = reference.advance(node, math, synaptic[:, step].astype(math.dtype), u, v)
+        for step, (spikes, u, v) in enumerate(reference.over_time(node, math, synaptic)):
             for key, each in record.items():
                 each[:, step] = {"spikes": spikes, "u": u, "v": v}[key]
         return {key: each * self.is_real for key, each in record.items()}

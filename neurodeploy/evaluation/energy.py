@@ -113,7 +113,7 @@ def energy(
         total.ann_pj * tally.steps / tally.samples,
         total.ann_pj / total.paper_pj if total.paper_pj else None,
         layers,
-        [*_assumptions(prices, table), *[MERGED] * (not tally.knows_layers), *data.notes()],
+        [*_assumptions(prices, table), *([] if tally.knows_layers else [MERGED]), *data.notes()],
         overflows,
     )
     if not allow_overflow and (errors := program.overflow_errors(overflows)):

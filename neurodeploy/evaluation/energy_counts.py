@@ -8,7 +8,9 @@ import numpy as np
 from neurodeploy.ir import Array, Conv, Graph, Layer, Max, OneToOne, Population, Projection, Sum
 from neurodeploy.ir.counting import dense_operations, fan_out
 from neurodeploy.passes import maxima
+from neurodeploy.passes.quantize import signal_scale
 from neurodeploy.program import Program
+from neurodeploy.support.wording import fresh_name
 
 Signals = dict[str, Array]  # of shape (samples, steps, size), in the Program's integers
 
@@ -61,7 +63,8 @@ class Tally:
         found: list[str] = []
         for node in (*self.network.nodes, *self.graph.nodes):
             found += [name for name, layer in self.layers.items() if node.name in layer.holders]
-            found += [node.name] * (node.name in self.counts)
+            if node.name in self.counts:
+                found.append(node.name)
         return list(dict.fromkeys(found))
 
     def add(self, signals: Signals) -> None:
@@ -138,8 +141,7 @@ class Tally:
 
     def _one(self, name: str) -> float:
         """The integer that stands for 1 in a node's signal."""
-        fires = isinstance(self.graph.by_name[name], Population)
-        return 1.0 if fires else float(self.program.scales[name][0])
+        return signal_scale(self.graph.by_name[name], self.program.scales)
 
     def _count_rounds(self, row: str, rounds: list[maxima.Round], frames: Array) -> None:
         for each in rounds:
@@ -188,8 +190,7 @@ def _with_guessed_layers(graph: Graph) -> Graph:
             return replace(projection, label="")
         pools = isinstance(synapses, Conv) and synapses.weight.shape[1] == 1
         pools &= isinstance(node, Sum) and (synapses.weight == 1).all()
-        name = projection.label or node.name
-        name += f"_{len(layers)}" * any(name == layer.name for layer in layers)
+        name = fresh_name(projection.label or node.name, [layer.name for layer in layers])
         layers.append(Layer(name, 0 if pools else dense_operations(synapses), (node.name,)))
         return replace(projection, label=name)
 

@@ -15,9 +15,9 @@ from neurodeploy.evaluation.verdicts import (
     Verdict,
     how_many,
     ruined_classes,
-    samples,
 )
 from neurodeploy.ir import Array
+from neurodeploy.support.wording import count_of
 
 TWINS = 2  # draws of rounding noise, of which the larger counts
 # The most that rounding noise excuses: of an output's variation, and of its samples' answers.
@@ -120,8 +120,8 @@ def judge_evidence(
         count = int(np.maximum(scores["steps"] // STRETCH_STEPS, 1).sum())
     if count < FEW_SAMPLES:
         found.doubts.append(
-            f"With {samples(len(scores['steps']))}, a quarter of the answers could differ unseen. "
-            f"{how_many(FEW_SAMPLES)}"
+            f"With {count_of(len(scores['steps']), 'sample')}, a quarter of the answers could "
+            f"differ unseen. {how_many(FEW_SAMPLES)}"
         )
     elif all(check.idle for check in checks):
         found.doubts.append(

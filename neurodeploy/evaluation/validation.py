@@ -33,7 +33,7 @@ from neurodeploy.files import PathLike
 from neurodeploy.program import Program, data_for
 from neurodeploy.serialization import to_plain
 from neurodeploy.support.progress import progress
-from neurodeploy.support.wording import first_few
+from neurodeploy.support.wording import count_of, first_few
 from neurodeploy.targets import backends
 
 BACKEND_SAMPLES = 3
@@ -75,13 +75,13 @@ class Validation(Figures):
         """The main figures in one sentence."""
         found = f"the outputs differ by {self.disagreement:.3g}%"
         if self.metric:
-            of = f" of {self.output_name!r}" * bool(self.outputs)
+            of = f" of {self.output_name!r}" if self.outputs else ""
             tuned = "" if self.tuned_score is None else f"{self.tuned_score:.4g} fine-tuned, "
             found = (
                 f"{self.metric}{of} is {self.float_score:.4g} in float, "
                 f"{tuned}{self.fixed_score:.4g} in fixed point"
             )
-        return f"{self.headline} on {verdicts.samples(self.samples)}: {found}."
+        return f"{self.headline} on {count_of(self.samples, 'sample')}: {found}."
 
     @cached_property
     def layers(self) -> list[LayerError]:
@@ -167,7 +167,7 @@ def validate(
         **vars(figures),
         verdict=found.verdict,
         failures=found.failures or found.doubts,
-        notes=found.notes + found.doubts * bool(found.failures),
+        notes=found.notes + found.doubts if found.failures else found.notes,
         about=_about(program, x),
         samples=len(data),
         output=task.output if task else None,
@@ -211,7 +211,7 @@ def _judge(
             "network never fires, or its spikes do not arrive. Check --dt and the input's scale."
         )
     if task:
-        on = f" on {output_label(graph, task.output)}" * (len(graph.outputs) > 1)
+        on = f" on {output_label(graph, task.output)}" if len(graph.outputs) > 1 else ""
         figures = verdicts.judge_labels(task.metric, scores, tolerance, task.output, on, found)
         allowed = max(tolerance or 0, PERCENT)
         if task.metric == ACCURACY:
@@ -288,7 +288,7 @@ def _advice(program: Program, result: Validation, spoiled: list[int]) -> list[st
         kept = result.output if position is None else position
         advice.append(f"If you deploy only the judged output, compile with --outputs {kept}.")
     if program.tuned:  # its layers are true to the tuned weights, so they show nothing
-        labels = " If it was trained on labels, validate it with labels." * (not result.metric)
+        labels = "" if result.metric else " If it was trained on labels, validate it with labels."
         return [*advice, remedy("weight rounding", program) + labels]
     names = program.network.upstream(*(program.network.outputs[index] for index in spoiled))
     layers = [layer for layer in result.layers if layer.name in names and layer.cause]
@@ -303,8 +303,8 @@ def _advice(program: Program, result: Validation, spoiled: list[int]) -> list[st
 
 def _about(program: Program, x: Any) -> dict[str, str]:
     layers = program.network.populations
-    counts = {"layer": len(layers), "neuron": sum(each.size for each in layers)}
-    size = ", ".join(f"{count:,} {what}{'s' * (count != 1)}" for what, count in counts.items())
+    neurons = sum(each.size for each in layers)
+    size = f"{count_of(len(layers), 'layer')}, {count_of(neurons, 'neuron')}"
     steps = {"calibrated": program.calibrated, "fine-tuned": program.tuned}
     target = [program.target.name, f"{program.weight_bits}-bit weights"]
     data = f"an array of shape {tuple(x.shape)}" if hasattr(x, "shape") else None

@@ -11,7 +11,7 @@ from neurodeploy.data.tasks import ACCURACY, METRICS, Metric
 from neurodeploy.evaluation.intervals import Graded, YesOrNo, paired, samples_needed
 from neurodeploy.evaluation.scoring import Scores, by_value
 from neurodeploy.ir import Array
-from neurodeploy.support.wording import first_few
+from neurodeploy.support.wording import count_of, first_few
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 POINTS = 1.0  # the usual tolerance of accuracy or mIoU
@@ -121,16 +121,17 @@ def _judge_loss(
     if change.loss <= allowed * (1 + 1e-9):
         found.doubts += _too_few(change, count, margin, what)
         return
+    floats = "float, after fine-tuning," if model == "tuned" else "float"
     text = (
-        f"{what} goes from {metric.score(before):.4g} in float"
-        f"{', after fine-tuning,' * (model == 'tuned')} to {metric.score(after):.4g} in fixed "
-        f"point, past the tolerance of {allowed:.3g}."
+        f"{what} goes from {metric.score(before):.4g} in {floats} to {metric.score(after):.4g} in "
+        f"fixed point, past the tolerance of {allowed:.3g}."
     )
     if change.interval(count)[0] > 0:
         found.fail(output, text)
     else:
         needed = samples_needed(lambda more: change.interval(more)[0] > 0, count)
-        found.doubts.append(f"{text} On {samples(count)} that may be chance. {how_many(needed)}")
+        few = count_of(count, "sample")
+        found.doubts.append(f"{text} On {few} that may be chance. {how_many(needed)}")
 
 
 def _lost_lead(metric: Metric, scores: Scores, model: str, guess: float, what: str) -> str | None:
@@ -161,19 +162,16 @@ def _lost_lead(metric: Metric, scores: Scores, model: str, guess: float, what: s
 def _too_few(change: YesOrNo | Graded, count: int, margin: float, what: str) -> list[str]:
     if change.worst(count) <= margin:
         return []
-    needed = samples_needed(lambda more: change.worst(more) <= margin, count)
+    if not (needed := samples_needed(lambda more: change.worst(more) <= margin, count)):
+        return []
     return [
-        f"With {samples(count)}, a loss of {margin:.3g} in {what}, which is {MARGIN} times the "
-        f"tolerance, cannot be excluded. {how_many(needed)}"
-    ] * bool(needed)
+        f"With {count_of(count, 'sample')}, a loss of {margin:.3g} in {what}, which is {MARGIN} "
+        f"times the tolerance, cannot be excluded. {how_many(needed)}"
+    ]
 
 
 def how_many(needed: int | None) -> str:
     return f"About {needed:,} samples would settle it." if needed else "Give more samples."
-
-
-def samples(count: int) -> str:
-    return f"{count:,} sample{'s' * (count != 1)}"
 
 
 def _guess_score(metric: Metric, scores: Scores) -> float:
@@ -207,7 +205,7 @@ def _guessing(metric: Metric, scores: Scores, what: str, exact: float, guess: fl
         return ["All the labels are of one class, so a constant answer would do. Add the others."]
     checks = "the labels (their order, numbering and units), the input's layout and the readout"
     clearly = "no" if metric.gain(guess, exact) <= 0 else "not clearly"
-    more = ", or give more samples" * (clearly != "no")
+    more = "" if clearly == "no" else ", or give more samples"
     if metric not in METRICS.values():
         more += (
             ". Check your metric's direction too, and that it suits one sample at a time, which "

@@ -38,9 +38,8 @@ def text_header(path: Path, mark: bytes) -> tuple[str, int]:
     with path.open("rb") as file:
         while not lines or lines[-1].strip().lower() not in _HEADER_ENDS:
             start, line = file.tell(), file.readline(2**16)
-            if not line.startswith(mark) or re.search(
-                rb"[\x00-\x08\x0e-\x1f]", line
-            ):  # data can too
+            is_data = re.search(rb"[\x00-\x08\x0e-\x1f]", line)  # it can start with the mark too
+            if is_data or not line.startswith(mark):
                 break
             if not line.endswith(b"\n"):
                 raise cut_off(path, start)

@@ -108,12 +108,8 @@ def _evt3(words: Array, state: Array, events: Array) -> int:
             width = 12 if kind == 4 else 8
             for bit in range(width):
                 event = events[count]
-                event["t"], event["x"], event["y"], event["p"] = (
-                    high << 12 | low,
-                    next_x + bit,
-                    y,
-                    on,
-                )
+                event["t"], event["x"] = high << 12 | low, next_x + bit
+                event["y"], event["p"] = y, on
                 count += int(value >> bit & 1)
             next_x = min(next_x + width, MAX_COORDINATE - 12)
     state[0], state[1], state[2], state[3], state[4] = high, low, y, next_x, on

@@ -32,6 +32,7 @@ from neurodeploy.ir import (
     compose,
 )
 from neurodeploy.ir.verify import check_size, verify
+from neurodeploy.support.wording import fresh_name
 
 MAX_COUNT_WEIGHT = 16  # in a Sum
 
@@ -91,11 +92,7 @@ class Builder:
 
     def unique(self, name: str) -> str:
         """Reserve a name for a node."""
-        chosen, count = name, 1
-        while chosen in self._names:
-            count += 1
-            chosen = f"{name}_{count}"
-        self._names.add(chosen)
+        self._names.add(chosen := fresh_name(name, self._names))
         return chosen
 
     def layer(

@@ -7,6 +7,7 @@ import numpy as np
 
 from neurodeploy.ir import Array, Graph, Layer, Projection, Synapses, compact
 from neurodeploy.ir.counting import dense_operations, fan_out
+from neurodeploy.support.wording import fresh_name
 
 
 class LayerLog:
@@ -20,10 +21,7 @@ class LayerLog:
 
     def reserve(self, name: str) -> str:
         """A module that is called twice in a step is two layers, with two names."""
-        chosen, count = name, 1
-        while chosen in self:
-            count += 1
-            chosen = f"{name}_{count}"
+        chosen = fresh_name(name, self._holders)
         self._holders[chosen] = []
         return chosen
 

@@ -12,7 +12,7 @@ from neurodeploy.errors import NeurodeployError
 from neurodeploy.files import PathLike, reading
 from neurodeploy.frontend import shaping
 from neurodeploy.frontend.builder import Builder, Signal, total
-from neurodeploy.frontend.hdf5 import Fields, read_tree
+from neurodeploy.frontend.hdf5 import Fields, as_text, read_tree
 from neurodeploy.frontend.sources import Source
 from neurodeploy.ir import Array, Conv, Dense, Graph, Input, Reset, Shape, Sparse, Synapses, spread
 from neurodeploy.ir.widths import DECAY_ONE, DRIVE_MANTISSA_MAX, NEVER, STATE_UNIT
@@ -92,8 +92,7 @@ def import_netx(
 
 
 def _text(value: Any) -> str:
-    value = np.ravel(value)[0]
-    return value.decode() if isinstance(value, bytes) else str(value)
+    return str(as_text(np.ravel(value)[0]))
 
 
 def _input_shape(first: Fields) -> Shape:

@@ -214,6 +214,18 @@ class Graph:
     def readers(self, name: str) -> list[Node]:
         return [node for node in self.nodes if any(source == name for source, _ in sources(node))]
 
+    def states(self, name: str) -> list[State]:
+        """The nodes that read a population's u or v."""
+        return [node for node in self.nodes if isinstance(node, State) and node.source == name]
+
+    def is_read(self, name: str, variable: str) -> bool:
+        return any(state.variable == variable for state in self.states(name))
+
+    def is_heard(self, name: str) -> bool:
+        """Whether a layer or an output takes a population's spikes."""
+        taken = len(self.readers(name)) > len(self.states(name))
+        return taken or any(output.source == name for output in self.outputs)
+
     def layer_of(self, output: Output) -> Node:
         """The node whose signal or state an output reads."""
         node = self.by_name[output.source]

@@ -77,6 +77,16 @@ class Output:
         repeats = prod(self.shape) // len(self.gains)
         return (self.scale * np.repeat(self.gains, repeats)).tolist()
 
+    def explained(self, factor: str) -> str:
+        """`in_model_units` in words, for an export's user. `factor` says where to find that."""
+        text = f"by {factor} for the model's units"
+        text += ", and divide by the steps since the reset." if self.answer == "mean" else "."
+        if self.host:
+            text += f" Your code must then apply {', then '.join(map(str, self.host))}."
+        if self.answer != "each":
+            text += " The model's answer is that of a sample's last step."
+        return text
+
     def in_model_units(
         self, signal: Array, counts: Array | None = None, memory: Memory | None = None
     ) -> Array:
@@ -87,10 +97,8 @@ class Output:
         values = np.multiply(signal, self.factor, dtype=np.float32)
         if self.answer == "mean":
             values /= (np.arange(1, signal.shape[1] + 1) if counts is None else counts)[:, None]
-        values, memory = (
-            values.reshape(*signal.shape[:2], *self.shape),
-            {} if memory is None else memory,
-        )
+        values = values.reshape(*signal.shape[:2], *self.shape)
+        memory = {} if memory is None else memory
         for index, readout in enumerate(self.host):
             values, memory[index] = readout.apply(values, memory.get(index))
         return values

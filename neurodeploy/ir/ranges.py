@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from neurodeploy.ir.graph import Graph, Input, Max, Node, Population, Projection, State
-from neurodeploy.ir.widths import STATE_MAX
+from neurodeploy.ir.synapses import Array
+from neurodeploy.ir.widths import DECAY_ONE, STATE_MAX, STATE_UNIT
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ def projection_range(projection: Projection, source: Range) -> Range:
     return Range(gain * (up * low + down * high).min(), gain * (up * high + down * low).max())
 
 
-def input_range(inputs: tuple[Projection, ...], bias: np.ndarray, known: dict[str, Range]) -> Range:
+def input_range(inputs: tuple[Projection, ...], bias: Array, known: dict[str, Range]) -> Range:
     parts = [projection_range(projection, known[projection.source]) for projection in inputs]
     return Range(
         sum(part.low for part in parts) + min(float(bias.min()), 0),
@@ -65,3 +66,18 @@ def network_ranges(network: Graph) -> dict[str, Range]:
     """The same before quantization, where the input could be anything."""
     unknown = replace(network.input, limit=STATE_MAX, scale=1.0)
     return signal_ranges(replace(network, nodes=(unknown, *network.nodes[1:])))
+
+
+def state_peaks(node: Population, bounds: dict[str, Range]) -> tuple[float, float]:
+    """Of |u| and |v|, if neither wrapped nor saturated."""
+    u = _settled(STATE_UNIT * input_range(node.inputs, node.bias, bounds).peak, node.alpha)
+    step = u + np.abs(node.drive).max()
+    if node.threshold is not None and node.reset.startswith("subtract"):
+        step += 2 * np.abs(node.threshold).max()  # the guarded rule takes it off and puts it back
+    return u, max(_settled(step, node.beta), np.abs(node.v_reset).max())
+
+
+def _settled(step: float, kept: Array) -> float:
+    """The most that a leaky sum of such steps can reach."""
+    lost = 1 - int(kept.max()) / DECAY_ONE
+    return step / lost if lost else np.inf

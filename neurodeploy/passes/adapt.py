@@ -34,14 +34,13 @@ def replace_resets(network: Graph, names: list[str], notes: list[str]) -> Graph:
 def reset_to_zero(network: Graph, notes: list[str]) -> Graph:
     """The same for every population whose spikes matter."""
     network = _back_from_u(network)
-    outputs, names = {output.source for output in network.outputs}, []
+    names = []
     for node in network.populations:
-        states = [isinstance(each, State) for each in network.readers(node.name)]
         if node.threshold is None or (node.reset is Reset.ZERO and not node.v_reset.any()):
             continue
-        if node.reset is not Reset.NONE or not any(states):
+        if node.reset is not Reset.NONE or not network.states(node.name):
             names.append(node.name)
-        elif node.name in outputs or not all(states):
+        elif network.is_heard(node.name):
             network = _with_own_membrane(network, node, notes)
             names.append(node.name)
     return replace_resets(network, names, notes)
@@ -90,7 +89,7 @@ def share_parameters(network: Graph, notes: list[str]) -> Graph:
         level = np.abs(node.threshold).mean(keepdims=True)
         notes.append(f"'{node.name}' now has one threshold: {level[0]:.4g}.")
         convolved = any(isinstance(each.synapses, Conv) for each in node.inputs)
-        read = any(isinstance(each, State) for each in network.readers(node.name))
+        read = network.states(node.name)
         if read or node.threshold.min() <= 0 or (convolved and len(node.threshold) > node.shape[0]):
             return replace(node, threshold=level)
         gain = spread(level / node.threshold, node.size)  # which changes no spike
@@ -152,7 +151,7 @@ def _moved(network: Graph, pool: Max) -> dict[str, Node | None] | None:
         or currents.beta.any()
         or currents.alpha.any()
         or len(network.readers(state.name)) + len(network.readers(currents.name)) > 2
-        or any(isinstance(each, State) for each in network.readers(neurons.name))
+        or network.states(neurons.name)
     ):
         return None
     gain = OneToOne(spread(values[0], currents.size))

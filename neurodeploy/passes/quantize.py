@@ -139,12 +139,11 @@ class _Attempt:
             fitting.with_integers(p, p.synapses.weight, round(np.log2(scale / own)))
             for p, own in zip(node.inputs, each, strict=True)
         )
-        return replace(node, inputs=inputs, bias=fitting.whole(node.bias * scale)), np.array(
-            [scale]
-        )
+        bias = fitting.whole(node.bias * scale)
+        return replace(node, inputs=inputs, bias=bias), np.array([scale])
 
     def _population(self, node: Population) -> tuple[Population, Array]:
-        states = [each for each in self.network.readers(node.name) if isinstance(each, State)]
+        states = self.network.states(node.name)
         read: dict[str, int] = {
             each.variable: sums.state_shift(self.network, each) for each in states
         }
@@ -154,9 +153,7 @@ class _Attempt:
             node = replace(node, bias=np.zeros(1), drive=compact(drive, node.shape))
         feeds = tuple(self._feed(node, projection) for projection in node.inputs)
         passes_state = any(self.network.readers(each.name) for each in states)
-        is_heard = len(self.network.readers(node.name)) > len(states) or any(
-            output.source == node.name for output in self.network.outputs
-        )
+        is_heard = self.network.is_heard(node.name)
         layer = Layer(node, feeds, self.options.stock, read, passes_state, is_heard)
         if self.options.as_is:
             outcome = Outcome(fitting.as_is(layer))

@@ -9,6 +9,7 @@ import numpy as np
 
 from neurodeploy.errors import NeurodeployError, check_choice
 from neurodeploy.ir import Graph, Node, OneToOne, Output, Population, Projection, State
+from neurodeploy.support.wording import fresh_name
 
 READOUTS = ("spikes", "membrane", "accumulate")
 
@@ -78,7 +79,7 @@ def _read(network: Graph, output: Output, readout: str) -> tuple[Graph, Output]:
     added: list[Node] = []
 
     def fresh(name: str) -> str:
-        return fresh(name + "'") if name in network.by_name else name
+        return fresh_name(name, network.by_name)
 
     if readout == "accumulate":
         silent = last if isinstance(last, Population) and last.threshold is None else None
@@ -99,7 +100,7 @@ def _read(network: Graph, output: Output, readout: str) -> tuple[Graph, Output]:
     elif readout == "spikes":
         output = Output(last.name, output.shape)
     elif source is last:
-        taps = [n for n in network.readers(last.name) if isinstance(n, State) and n.variable == "v"]
+        taps = [state for state in network.states(last.name) if state.variable == "v"]
         added = [] if taps else [State(fresh(f"{last.name}.v"), last.shape, last.name)]
         output = Output([*taps, *added][0].name, output.shape)
     return replace(network, nodes=(*network.nodes, *added)), output

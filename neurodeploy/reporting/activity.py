@@ -10,9 +10,9 @@ from matplotlib.ticker import MaxNLocator
 
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.ir import Array
+from neurodeploy.layers import Record
 from neurodeploy.program import Result
 from neurodeploy.reporting.plots import FIXED, FLOAT, literal
-from neurodeploy.targets.layers import Record
 
 TRACES = 3  # membranes that are drawn for a layer, unless the user chooses
 

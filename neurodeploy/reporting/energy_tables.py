@@ -2,6 +2,7 @@
 
 from neurodeploy.evaluation.energy import Energy
 from neurodeploy.reporting.tables import Table, facts, joules
+from neurodeploy.support.wording import count_of
 
 
 def layer_energy(used: Energy) -> Table:
@@ -43,6 +44,6 @@ def as_html(used: Energy) -> str:
 
 
 def summary(used: Energy) -> str:
-    samples = f"{used.samples:,} sample{'s' * (used.samples != 1)}"
+    samples = count_of(used.samples, "sample")
     lines = [f"  {name + ':':25}{value}" for name, value in total_energy(used).rows]
     return "\n".join([f"Energy of one sample, estimated from {samples}", *lines])

@@ -67,4 +67,4 @@ class Film:
                 loop=0,
             )
         cut = self.fed > self.steps * self.MAX_PICTURES
-        return [f"{path} shows only the first {self.MAX_PICTURES} pictures."] * cut
+        return [f"{path} shows only the first {self.MAX_PICTURES} pictures."] if cut else []

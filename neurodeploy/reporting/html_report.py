@@ -17,10 +17,10 @@ from neurodeploy.evaluation.energy import energy
 from neurodeploy.evaluation.validation import Validation
 from neurodeploy.files import PathLike, writing
 from neurodeploy.ir import Array
+from neurodeploy.layers import Record
 from neurodeploy.program import Program
 from neurodeploy.reporting import energy_tables, report_plots, tables
 from neurodeploy.support.progress import progress
-from neurodeploy.targets.layers import Record
 from neurodeploy.targets.loihi import cores
 
 SHOWN_LAYERS, SHOWN_SAMPLES, SHOWN_STEPS, ENERGY_SAMPLES = 5, 3, 300, 16

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from neurodeploy.data.tasks import METRICS
-from neurodeploy.evaluation.sweeps import Row
+from neurodeploy.evaluation.sweep_table import Row
 from neurodeploy.files import PathLike, writing
 from neurodeploy.reporting.tables import joules
 
@@ -91,10 +91,10 @@ class _Names:
 
     def model(self, row: Row) -> str:
         kind = f"{row['weight_bits']}-bit" if row["kind"] == "fixed" else row["kind"]
-        return f"{row['program']} " * self.varies["program"] + kind
+        return f"{row['program']} {kind}" if self.varies["program"] else kind
 
     def cell(self, row: Row) -> str:
-        return self.model(row) + f", {row['steps']} steps" * self.varies["steps"]
+        return self.model(row) + (f", {row['steps']} steps" if self.varies["steps"] else "")
 
 
 class _Table:

@@ -2,24 +2,10 @@
 
 from html import escape
 
-import numpy as np
-
 from neurodeploy.errors import printable
-from neurodeploy.ir import Array, Shape
 from neurodeploy.program import Program
-from neurodeploy.reporting.tables import Table, facts
-
-
-def _shape(shape: Shape) -> str:
-    return "x".join(map(str, shape))
-
-
-def _span(*arrays: Array | None) -> str:
-    if not (given := [each for each in arrays if each is not None and each.size]):
-        return "-"
-    ends = min(each.min() for each in given), max(each.max() for each in given)
-    texts = (np.format_float_positional(float(each), 1, trim="-") for each in ends)
-    return " to ".join(dict.fromkeys(texts))
+from neurodeploy.reporting.tables import Table, facts, span
+from neurodeploy.support.wording import shape_text
 
 
 def overview(program: Program) -> Table:
@@ -32,8 +18,8 @@ def overview(program: Program) -> Table:
         " ".join(filter(None, ["Program", program.name])),
         {
             "target": f"{program.target.name}, {program.weight_bits}-bit weights{calibrated}",
-            "input": _shape(program.input_shape),
-            "outputs": ", ".join(f"{name} ({_shape(each.shape)})" for name, each in outputs),
+            "input": shape_text(program.input_shape),
+            "outputs": ", ".join(f"{name} ({shape_text(each.shape)})" for name, each in outputs),
             "layers": f"{len(graph.populations)}, with {neurons:,} neurons and {weights:,} weights",
             "notes": f"{len(program.notes)}, in .notes" if program.notes else None,
         },
@@ -44,10 +30,10 @@ def layers(program: Program) -> Table:
     rows = [
         [
             name,
-            _shape(layer.shape),
+            shape_text(layer.shape),
             layer.reset if layer.threshold is not None else "does not fire",
-            _span(*(each.values for each in layer.weights)),
-            *map(_span, (layer.scale, layer.threshold, layer.decay)),
+            span(*(each.values for each in layer.weights)),
+            *map(span, (layer.scale, layer.threshold, layer.decay)),
         ]
         for name, layer in program.layers.items()
     ]

@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from neurodeploy.ir import Array, Graph, Population
 from neurodeploy.ir.graph import sources
 from neurodeploy.reporting.plots import FIXED, FLOAT, TRUTH, figure, literal
+from neurodeploy.support.wording import shape_text
 
 
 def plot_graph(graph: Graph) -> Figure:
@@ -23,7 +24,7 @@ def plot_graph(graph: Graph) -> Figure:
         axes.text(
             0.08,
             index,
-            f"{literal(node.name)}   {'x'.join(map(str, node.shape))}, {kind}",
+            f"{literal(node.name)}   {shape_text(node.shape)}, {kind}",
             va="center",
             fontsize=9,
         )

@@ -46,7 +46,7 @@ def _own_names(output: Output) -> tuple[str, ...]:
 
 
 def _not_time(name: str) -> str:
-    return name + "_" * (name == "t_us")
+    return "t_us_" if name == "t_us" else name
 
 
 def _with_place_names(outputs: list[Output], metric: str | None) -> list[Output]:

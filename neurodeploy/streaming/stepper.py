@@ -1,5 +1,6 @@
 """One network on one back end, whose state carries from each frame to the next."""
 
+from contextlib import suppress
 from itertools import product
 from pkgutil import resolve_name
 from typing import Any
@@ -11,7 +12,7 @@ from neurodeploy.ir import Array
 from neurodeploy.ir.outputs import Memory
 from neurodeploy.program import Program
 from neurodeploy.sim.machine import Machine
-from neurodeploy.sim.trace import Overflows, encode
+from neurodeploy.sim.trace import Misfit, Overflows, encode
 from neurodeploy.targets import backends
 
 MAX_BLOCK = 32  # steps that run at once, when that many are waiting
@@ -53,7 +54,8 @@ class Stepper:
         for apart, level in product((size, 100, 10, 1), (1, 2, 255)):
             frames = np.zeros((1, machine.steps, size), np.uint16)
             frames[..., ::apart] = level
-            machine.run(frames)
+            with suppress(Misfit):  # the program takes no such input
+                machine.run(frames)
         self.engine.advance(
             machine, 0 * frames, self.watch, self.engine.empty_signals(self.watch, 1, 4)
         )

@@ -1,1 +1,1 @@
-"""What every layer may use: progress during a wait, and functions that Numba compiles."""
+"""What every layer may use: progress during a wait, Numba's cache, and wording."""

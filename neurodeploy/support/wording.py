@@ -1,9 +1,29 @@
-"""Lists that stay short in a message."""
+"""Small pieces of messages and names."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 
 def first_few(names: Iterable[str], most: int = 3) -> str:
     """Such as "a, b, c and 17 more"."""
     listed = list(names)
-    return ", ".join(listed[:most]) + f" and {len(listed) - most:,} more" * (len(listed) > most)
+    rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + rest
+
+
+def count_of(count: int, noun: str) -> str:
+    """Such as "1 sample" or "1,200 samples"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def shape_text(shape: Iterable[int]) -> str:
+    """Such as "2x34x34"."""
+    return "x".join(map(str, shape))
+
+
+def fresh_name(name: str, taken: Container[str]) -> str:
+    """The name itself, or else name_2, name_3 and so on."""
+    chosen, count = name, 1
+    while chosen in taken:
+        count += 1
+        chosen = f"{name}_{count}"
+    return chosen

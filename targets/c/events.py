@@ -47,7 +47,7 @@ class Events:
     def members(self) -> list[Member]:
         groups = -(-self.graph.input.size // 32)
         masks = [("closed", groups), ("touched", -(-groups // 32))]
-        counts = [Member("uint16_t", "counts", (32 * groups,))] * self.keeps_counts
+        counts = [Member("uint16_t", "counts", (32 * groups,))] if self.keeps_counts else []
         return [*(Member("uint32_t", name, (words,)) for name, words in masks), *counts]
 
     def header(self, name: str) -> str:

@@ -22,14 +22,8 @@ def header(source: Source) -> str:
 def meaning(output: Output, name: str, index: int) -> str:
     """How the integers become the model's answer."""
     if output.gains:
-        text = f"multiply value i by {name}_scales{index or ''}[i] for the model's units"
-    else:
-        text = f"multiply by {name.upper()}_SCALE{index or ''} ({output.scale:.9g}) for the "
-        text += "model's units"
-    text += ", and divide by the steps since the reset." if output.answer == "mean" else "."
-    if output.host:
-        text += f" Your code must then apply {', then '.join(map(str, output.host))}."
-    return text + " The model's answer is that of a sample's last step." * (output.answer != "each")
+        return "multiply value i " + output.explained(f"{name}_scales{index or ''}[i]")
+    return "multiply " + output.explained(f"{name.upper()}_SCALE{index or ''} ({output.scale:.9g})")
 
 
 def _input(source: Source) -> list[str]:

@@ -3,20 +3,10 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from neurodeploy.ir import (
-    Conv,
-    Dense,
-    Graph,
-    Max,
-    OneToOne,
-    Population,
-    Projection,
-    Reset,
-    State,
-    Sum,
-)
+from neurodeploy.ir import Conv, Dense, Graph, Max, OneToOne, Population, Projection, Reset, Sum
 from neurodeploy.ir.graph import sources
 from neurodeploy.ir.ranges import signal_ranges
+from neurodeploy.support.wording import shape_text
 from neurodeploy.targets.c.layout import lay_out
 from neurodeploy.targets.c.state import Signal, state_widths
 from neurodeploy.targets.c.tables import Tables, repeating, window_fields
@@ -71,7 +61,7 @@ class Layer:
     @property
     def title(self) -> str:
         kind = {Population: "neurons", Sum: "sums", Max: "maxima"}[type(self.node)]
-        return f"{quoted(self.node.name)}: {'x'.join(map(str, self.node.shape or [1]))} {kind}"
+        return f"{quoted(self.node.name)}: {shape_text(self.node.shape or [1])} {kind}"
 
     @property
     def code(self) -> str:
@@ -95,12 +85,10 @@ class Plan:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.orders = graph, _ = lay_out(graph)
         self.bounds = signal_ranges(graph)
-        delays, self.taps = defaultdict(list), defaultdict(list)
+        delays = defaultdict(list)
         for node in graph.nodes:
             for source, delay in sources(node):
                 delays[source].append(delay)
-            if isinstance(node, State):
-                self.taps[node.source].append(node)
         self.signals = {
             node.name: Signal(
                 f"layer{index}{slug(node.name)}" if index else "input",
@@ -161,7 +149,7 @@ class Plan:
             layer.body.append(f"nd_flush(&state->queue, &{name}, {sums});")
             return
         source = layer.view(f"in{index}", self.signals[projection.source], projection.delay)
-        queue = "&state->queue, " * (kind in ("nd_matrix", "nd_convolution"))
+        queue = "&state->queue, " if kind in ("nd_matrix", "nd_convolution") else ""
         if isinstance(synapses, Conv):
             call, rows = f"{WINDOW_KERNELS[kind]}(&{name}, {source}", synapses.window.out[0]
             if rows == layer.rows:
@@ -182,7 +170,7 @@ class Plan:
         return layer
 
     def _fire(self, layer: Layer, node: Population) -> Layer:
-        spikes, taps = self.signals[node.name], self.taps[node.name]
+        spikes, taps = self.signals[node.name], self.graph.states(node.name)
         layer.owns(spikes)
         layer.tables.population(f"{layer.name}_neurons", node, self.orders[node.name])
         widths, kept = state_widths(node, taps, self.bounds), {"u": "NULL", "v": "NULL"}

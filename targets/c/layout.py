@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 
 from neurodeploy.ir import (
-    Array,
     Conv,
     Graph,
     Max,
@@ -21,18 +20,7 @@ from neurodeploy.ir import (
     State,
     Sum,
 )
-
-
-def in_memory(values: Array, channels: int, axis: int = 0) -> Array:
-    """Values in PyTorch's order along `axis`, in that of memory."""
-    if channels == 1:
-        return values
-    return np.take(values, np.arange(values.shape[axis]).reshape(channels, -1).T.ravel(), axis)
-
-
-def places(indices: Array, size: int, channels: int) -> Array:
-    channel, pixel = np.divmod(indices, size // channels)
-    return pixel * channels + channel
+from neurodeploy.support.wording import fresh_name
 
 
 def lay_out(graph: Graph) -> tuple[Graph, dict[str, int]]:
@@ -41,9 +29,7 @@ def lay_out(graph: Graph) -> tuple[Graph, dict[str, int]]:
 
     def add(node: Node, projection: Projection, channels: int) -> str:
         """A layer that only holds this projection's result, in the order given."""
-        name, size = f"{node.name} (reordered)", projection.synapses.size_out
-        while name in orders:
-            name += "'"
+        name, size = fresh_name(f"{node.name} (reordered)", orders), projection.synapses.size_out
         nodes.append(Sum(name, (size,), (projection,)))
         orders[name] = _order(channels, size)
         return name

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 from neurodeploy.ir import Population, Reset, State
-from neurodeploy.ir.ranges import Range
+from neurodeploy.ir.ranges import Range, state_peaks
 from neurodeploy.targets.c.text import TYPES, Member
-from neurodeploy.targets.peaks import state_peaks
 
 # The rules that never look at the last step's membrane.
 IMMEDIATE = (Reset.NONE, Reset.ZERO, Reset.SUBTRACT)
@@ -37,7 +36,9 @@ class Signal:
         members = [Member("uint32_t", f"{self.name}_mask", (*ring, self.words))]
         if self.width:
             members.append(Member(TYPES[self.width], f"{self.name}_values", (*ring, self.size)))
-        return members + [Member("uint32_t", f"{self.name}_now")] * len(ring)
+        if ring:
+            members.append(Member("uint32_t", f"{self.name}_now"))
+        return members
 
     def mask(self, delay: int = 0) -> str:
         return f"state->{self.name}_mask{self._slot(delay)}"
@@ -50,7 +51,9 @@ class Signal:
     def turn(self) -> list[str]:
         """Moves on to the slot of the next step."""
         now = f"state->{self.name}_now"
-        return [f"{now} = nd_slot({now}, {self.slots - 1}, {self.slots});"] * (self.slots > 1)
+        return (
+            [f"{now} = nd_slot({now}, {self.slots - 1}, {self.slots});"] if self.slots > 1 else []
+        )
 
     def clear(self) -> str:
         return f"nd_clear({self.mask()}, {self.words});"

@@ -6,7 +6,7 @@ import numpy as np
 
 from neurodeploy.ir import Array, Conv, Dense, OneToOne, Population, Projection, Window, spread
 from neurodeploy.ir.widths import DECAY_BITS, STATE_MAX
-from neurodeploy.targets.c.layout import in_memory, places
+from neurodeploy.sim.memory import by_source, dense_in_memory, in_memory_order
 from neurodeploy.targets.c.text import Constant, Fields
 
 SHORTEST_PERIOD = 16  # of a layer's parameters, so that the neurons' inner loop is worth entering
@@ -59,10 +59,10 @@ class Tables:
         gain, weights = 2 ** max(projection.exponent, 0), f"{name}_weights"
         fields: Fields
         if isinstance(synapses, Dense):
-            rows = in_memory(in_memory(weight, target), source, axis=1).T
+            rows = dense_in_memory(synapses, source, target).T
             kind, fields = "nd_matrix", self.matrix(weights, rows, gain)
         elif isinstance(synapses, OneToOne):
-            table = self.table(weights, in_memory(weight, target))
+            table = self.table(weights, in_memory_order(weight, target))
             kind, fields = "nd_diagonal", {"weights": table, "gain": gain}
         elif (
             isinstance(synapses, Conv)
@@ -78,15 +78,12 @@ class Tables:
             fields = {"window": window_fields(synapses.window), "matrix": matrix, "groups": groups}
             kind, fields = "nd_convolution", fields | {"ins": weight.shape[1], "outs": outs}
         else:
-            inputs = places(synapses.columns, synapses.size_in, source)
-            order = np.argsort(inputs, kind="stable")
-            starts = np.searchsorted(inputs[order], np.arange(synapses.size_in + 1))
-            targets = places(synapses.rows[order], synapses.size_out, target)
+            starts, targets, listed = by_source(synapses, source, target)
             kind = "nd_synapses"
             fields = {
                 "starts": self.table(f"{name}_starts", starts),
                 "targets": self.table(f"{name}_targets", targets),
-                "weights": self.table(weights, weight[order]),
+                "weights": self.table(weights, listed),
                 "gain": gain,
             }
         self.add(kind, name, fields)
@@ -111,7 +108,9 @@ class Tables:
 
 def repeating(parameters: list[Array], size: int, channels: int) -> Array:
     """(parameters, period): their values in the order of memory, up to where they all repeat."""
-    values = np.array([in_memory(spread(each, size), channels) for each in parameters], np.int32)
+    values = in_memory_order(
+        np.array([spread(each, size) for each in parameters], np.int32), channels
+    )
     for period in 1, channels:
         if (values[:, period:] == values[:, :-period]).all():
             return values[:, :period]

@@ -37,9 +37,9 @@ def factor(output: Output, steps: int) -> float | list[float]:
 
 def notes(graph: Graph, lowered: Netlist, latencies: Sequence[int], factors_in: str) -> list[str]:
     steps, period = lowered.steps, lowered.period
-    found = [f"Feed it round(x * {graph.input.scale or 1:g})."] * bool(graph.input.scale)
+    found = [f"Feed it round(x * {graph.input.scale:g})."] if graph.input.scale else []
     if steps:
-        rest = f": {steps} of input, then {period - steps} of zeros" * (period > steps)
+        rest = f": {steps} of input, then {period - steps} of zeros" if period > steps else ""
         found.append(f"A sample starts from rest every {period} steps{rest}.")
     else:
         found.append("It never restarts. For samples of N steps, export with --sample-steps N.")
@@ -50,13 +50,14 @@ def notes(graph: Graph, lowered: Netlist, latencies: Sequence[int], factors_in: 
             if isinstance(node, State)
             else "a port"
         )
-        todo = [f"Read it once a sample, after step {late + steps} from its start"] * bool(once)
+        todo = [f"Read it once a sample, after step {late + steps} from its start"] if once else []
         if isinstance(node, State) and node.shift:
             todo.append(f"shift it right by {node.shift}")
         each = factor(output, steps)
         by = f"its factors in {factors_in}" if isinstance(each, list) else f"{each:.9g}"
         todo.append(f"multiply it by {by}")
-        todo += ["divide it by the number of steps so far"] * (output.answer == "mean" and not once)
+        if output.answer == "mean" and not once:
+            todo.append("divide it by the number of steps so far")
         todo += [f"take {each}" for each in output.host]
         sentence = ", then ".join(todo)
         found.append(

@@ -43,7 +43,7 @@ from neurodeploy.targets.loihi.limits import (
     NEVER_RESET,
     has_few_levels,
 )
-from neurodeploy.targets.loihi.stock import is_read, is_stock_neuron
+from neurodeploy.targets.loihi.stock import is_stock_neuron
 from neurodeploy.targets.loihi.sums import chain_sums
 
 QUICK_PAIRS = 256  # Lava's CPU model convolves each pair of channels in a call of its own
@@ -167,7 +167,7 @@ class _Lowering:
                 fine = (node.drive % STATE_UNIT).any()
                 if len(wound) > ADAPTER_STEPS:
                     starts[node.name] = wound
-                elif not (fine or node.alpha.any() or is_read(node, graph, "u")):
+                elif not (fine or node.alpha.any() or graph.is_read(node.name, "u")):
                     starts[node.name] = None
                 elif len(wound) > 1:  # enough for the latencies that Intel's examples show
                     starts[node.name] = wound

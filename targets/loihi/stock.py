@@ -35,14 +35,14 @@ def is_stock_neuron(node: Population, graph: Graph) -> bool:
     # Reset a step late, or not at all with nothing kept: only a reader of v could tell.
     same_spikes = node.reset is Reset.ZERO_DELAYED and node.threshold.min() >= 0
     same_spikes |= node.reset is Reset.NONE and not node.beta.any()
-    return bool(same_spikes) and not is_read(node, graph, "v")
+    return bool(same_spikes) and not graph.is_read(node.name, "v")
 
 
 def can_hold_in_u(node: Population, graph: Graph) -> bool:
-    if node.threshold is None or node.alpha.any() or is_read(node, graph, "u"):
+    if node.threshold is None or node.alpha.any() or graph.is_read(node.name, "u"):
         return False
     if node.reset is Reset.SUBTRACT:  # u holds the membrane from before its reset
-        return not is_read(node, graph, "v")
+        return not graph.is_read(node.name, "v")
     delayed = node.reset is Reset.SUBTRACT_DELAYED and node.threshold.min() >= 0
     return bool(delayed) or node.reset is Reset.NONE
 
@@ -87,9 +87,7 @@ def _without_idle_threshold(node: Node, graph: Graph) -> Node:
     """Spikes that reset nothing and that nothing reads would only force the membrane into u."""
     if not isinstance(node, Population) or node.reset is not Reset.NONE:
         return node
-    read = any(not isinstance(each, State) for each in graph.readers(node.name))
-    read |= any(output.source == node.name for output in graph.outputs)
-    return node if read else replace(node, threshold=None)
+    return node if graph.is_heard(node.name) else replace(node, threshold=None)
 
 
 def _wants_doubling(node: Population) -> bool:
@@ -111,13 +109,6 @@ def _doubled(node: Population) -> Population:
         bias=2 * node.bias,
         drive=2 * node.drive,
         v_reset=2 * node.v_reset,
-    )
-
-
-def is_read(node: Population, graph: Graph, variable: str) -> bool:
-    return any(
-        isinstance(each, State) and (each.source, each.variable) == (node.name, variable)
-        for each in graph.nodes
     )
 
 

@@ -11,6 +11,7 @@ from onnx import helper
 
 from neurodeploy.files import PathLike, writing
 from neurodeploy.ir import Array, Graph, Shape, ranges
+from neurodeploy.serialization import to_plain
 from neurodeploy.sim.trace import Trace, encode
 from neurodeploy.targets.compiled import Compiled
 from neurodeploy.targets.onnx.builder import Builder, Value
@@ -25,15 +26,21 @@ LAYER_VALUES, INPUT_VALUES = 2**15, 2**18
 def write_onnx(compiled: Compiled, path: PathLike, step: bool = False) -> list[str]:
     graph = compiled.graph
     model = to_onnx(graph, [(output.source, output.shape) for output in graph.outputs], step)
-    described = [{"scale": output.factor, "answer": output.answer} for output in graph.outputs]
+    described = [
+        {"scale": output.factor, "answer": output.answer, "host": to_plain(output.host)}
+        for output in graph.outputs
+    ]
     helper.set_model_props(model, {"outputs": json.dumps(described)})
     onnx.checker.check_model(model)
     with writing(path) as partial:
         partial.write_bytes(model.SerializeToString())
-    first = graph.outputs[0]
-    factor = "the scales in the property 'outputs'" if first.gains else f"{first.scale:.9g}"
-    notes = [f"Multiply 'raw' by {factor} for the model's units."]
-    return notes + ["Start each 'state' input at zero, and then feed it its 'next_state'."] * step
+    notes = []
+    for index, output in enumerate(graph.outputs):
+        factor = "the scales in the property 'outputs'" if output.gains else f"{output.scale:.9g}"
+        notes.append(f"Multiply 'raw{index or ''}' {output.explained(factor)}")
+    if step:
+        notes.append("Start each 'state' input at zero, and then feed it its 'next_state'.")
+    return notes
 
 
 class OnnxRunner:
@@ -134,9 +141,8 @@ def _all_steps(
 
     largest = max(each.size for each in graph.nodes if not (layers and each is node))
     groups, results = _groups(build, samples, max(LAYER_VALUES // largest, 1)), []
-    for each in build.scan(
-        groups, group, members, signals, rank=3
-    ):  # (groups, steps, samples, size)
+    for each in build.scan(groups, group, members, signals, rank=3):
+        # Each is (groups, steps, samples, size).
         by_sample = build.op("Transpose", each, perm=[0, 2, 1, 3])
         shape = build.op(
             "Concat", [-1], build.op("Shape", by_sample, start=2, gives=np.int64), axis=0

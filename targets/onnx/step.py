@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from neurodeploy.ir import Array, Graph, Max, Population, Projection, Reset, Shape, State, Sum
-from neurodeploy.ir.ranges import Range
+from neurodeploy.ir.ranges import Range, state_peaks
 from neurodeploy.ir.widths import DECAY_ONE, STATE_MAX, STATE_SPAN, STATE_UNIT
 from neurodeploy.targets.onnx.builder import Builder, Value
 from neurodeploy.targets.onnx.products import (
@@ -20,7 +20,6 @@ from neurodeploy.targets.onnx.products import (
     product,
     weighted_sum,
 )
-from neurodeploy.targets.peaks import state_peaks
 
 Key = tuple[str, str]  # a node's name, and its "u", its "v" or its signal's "past"
 Entering = Mapping[str | Projection, Value]  # the input's signal, or the products that read it

@@ -219,3 +219,16 @@ def test_a_bad_calibration_sample_is_named_by_its_place_in_the_data():
     x[900:, 3, 0] = np.nan
     with pytest.raises(nd.NeurodeployError, match=r"sample 90\d, step 3"):
         nd.compile(build_classifier(), x[:1, 0], calibrate=x)
+
+
+@pytest.mark.parametrize(
+    "line", ["inspect net.ndp", "simulate net.ndp data.npz", "compile regressor -o new.ndp"]
+)
+def test_a_readers_option_is_refused_where_no_recording_is_read(cli, files, line):
+    assert "Drop --time-unit" in cli(f"{line} --time-unit ms", status=2).err
+
+
+def test_a_report_never_replaces_the_users_own_module(cli, files):
+    (files / "model.py").write_text("net = 1")
+    done = cli("validate net.ndp data.npz --source model.py:net --report model.py", status=2)
+    assert "would be lost" in done.err and (files / "model.py").read_text() == "net = 1"

@@ -18,6 +18,7 @@ from toy_models import UNTRAINED, X, Y, hidden_first, linear, net, ruined, sound
 import neurodeploy as nd
 from neurodeploy.data.tasks import MIOU
 from neurodeploy.evaluation import sweeps
+from neurodeploy.evaluation.sweep_table import compared, row_of
 from neurodeploy.reporting import plots
 
 GRID = "sweep net.ndp data.npz --weight-bits 8,3 --steps 10,30 --corrupt hot-pixels --float --json"
@@ -89,7 +90,7 @@ def made_up_rows(programs, widths, lengths, corruptions):
         rows.append(
             row | {"margin": None, "cores": 10 + bits, "counted_pj": 1e5 * steps + 1e3 * len(rows)}
         )
-    return sweeps._compared(rows)
+    return compared(rows)
 
 
 @pytest.mark.slow
@@ -146,8 +147,8 @@ def test_a_killed_sweep_resumes_without_redoing_cells(cli, files, monkeypatch):
         next(line for line in process.stderr if line.startswith("Cell 5 "))
         process.kill()
     assert (files / "out.csv").read_text() == "earlier"
-    measure, measured = sweeps._measure, []
-    monkeypatch.setattr(sweeps, "_measure", lambda *a: measured.append(a) or measure(*a))
+    measure, measured = sweeps.measure, []
+    monkeypatch.setattr(sweeps, "measure", lambda *a: measured.append(a) or measure(*a))
     assert cli(f"{GRID} -o out.csv").json == whole
     assert 0 < len(measured) <= len(whole) - 5
 
@@ -209,8 +210,8 @@ def test_the_margins_are_those_of_scipys_t_tests():
 
     clean, *noisy = np.random.default_rng(0).uniform(0.2, 0.9, (3, 40))
     cells = (sweeps.Cell("p", "float", None, 4, "jpeg" if i else None, i) for i in range(3))
-    rows = [sweeps._row(c, MIOU, [v]) for c, v in zip(cells, (clean, *noisy), strict=True)]
-    first, second, _ = sweeps._compared(rows)
+    rows = [row_of(vars(c), MIOU, [v]) for c, v in zip(cells, (clean, *noisy), strict=True)]
+    first, second, _ = compared(rows)
     own, drop = ttest_1samp(clean, 0), ttest_rel(clean, np.mean(noisy, axis=0))
     assert first["margin"] / first["score"] == pytest.approx(
         np.ptp(own.confidence_interval()) / 2 / clean.mean()

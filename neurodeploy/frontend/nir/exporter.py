@@ -11,7 +11,6 @@ import nir
 import numpy as np
 
 from neurodeploy.files import PathLike, writing_from_memory
-from neurodeploy.frontend.builder import Builder
 from neurodeploy.frontend.nir import export_nodes
 from neurodeploy.frontend.nir.questions import OWN
 from neurodeploy.ir import (
@@ -31,6 +30,7 @@ from neurodeploy.ir import (
     spread,
 )
 from neurodeploy.ir.ranges import network_ranges
+from neurodeploy.support.wording import fresh_name
 from neurodeploy.targets.compiled import Compiled
 
 MAX_LEVELS = 8  # a maximum of counts takes three standard nodes for each level
@@ -59,14 +59,13 @@ class _Exporter:
         self.nodes: dict[str, Any] = {network.input.name: nir.Input(np.array(network.input.shape))}
         self.edges: list[tuple[str, str]] = []
         self.caveats: list[str] = []
-        self.unique = Builder((1,), taken=network.by_name).unique
         self.shapes = {node.name: node.shape for node in network.nodes}
         self.pools = {layer.name for layer in network.layers or () if not layer.operations}
         neurons = [node for node in network.populations if not self._is_current(node)]
         self.ends = {node.name: [node.name] for node in (network.input, *neurons)}
         self.dt_s = export_nodes.step_length(neurons, network.dt_s)
         for node in neurons:
-            reads_u = any(getattr(n, "variable", "") == "u" for n in network.readers(node.name))
+            reads_u = network.is_read(node.name, "u")
             made = export_nodes.neurons(node, self.dt_s, reads_u, self.caveats)
             self.edges += [(end, node.name) for end in self._sum(node, made.gain, made.bias)]
             self.nodes[node.name] = made.node
@@ -94,7 +93,7 @@ class _Exporter:
         return self.ends[name]
 
     def _after(self, ends: Ends, name: str, node: Any, shape: Shape, exact: bool = False) -> Ends:
-        name = name if exact else self.unique(name)
+        name = name if exact else fresh_name(name, self.shapes)
         self.nodes[name], self.shapes[name] = node, shape
         self.edges += [(end, name) for end in ends]
         return [name]

@@ -10,7 +10,7 @@ import numpy as np
 from neurodeploy.errors import NeurodeployError, check_choice, refuse_all
 from neurodeploy.frontend.hdf5 import Fields
 from neurodeploy.frontend.nir.libraries import ASK, LEAKY, LIBRARIES, SLACK, SPIKING, Library
-from neurodeploy.frontend.nir.reader import NirGraph, as_numbers
+from neurodeploy.frontend.nir.reader import NirGraph, without_tensor
 
 OWN = "neurodeploy"  # the metadata key under which our export says what NIR cannot
 _PORTS = ("Input", "Output", "Wire")
@@ -49,7 +49,7 @@ class Options:
             raise NeurodeployError(f"lost is {self.lost!r}. Give a dictionary: {{'v_reset': 0.5}}.")
         for key, value in self.lost.items():
             if not str(key).endswith("reset") or str(key).endswith("v_reset"):
-                array = np.asarray(0 if value is None else as_numbers(value))
+                array = np.asarray(0 if value is None else without_tensor(value))
                 if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
                     raise NeurodeployError(
                         f"--lost gives {key}={value}. Give a number, true or false."
@@ -57,7 +57,7 @@ class Options:
 
     def said(self, node: Fields, key: str) -> Any:
         """The user's answer for this node, or None."""
-        answer = as_numbers(self.lost.get(f"{node.name}.{key}", self.lost.get(key)))
+        answer = without_tensor(self.lost.get(f"{node.name}.{key}", self.lost.get(key)))
         if key != "reset" or answer is not None:
             return answer
         return self.reset or (None if self.said(node, "v_reset") is None else "zero")

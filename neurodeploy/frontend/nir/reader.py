@@ -36,7 +36,7 @@ def from_object(graph: Any) -> NirGraph:
     """The same table for a `nir.NIRGraph` in memory."""
 
     def describe(node: Any) -> dict[str, Any]:
-        fields = {key: as_numbers(value) for key, value in vars(node).items()}
+        fields = {key: without_tensor(value) for key, value in vars(node).items()}
         fields["type"] = type(node).__name__
         if "nodes" in fields:
             fields["nodes"] = {name: describe(each) for name, each in node.nodes.items()}
@@ -47,7 +47,7 @@ def from_object(graph: Any) -> NirGraph:
     return _flatten(describe(graph))
 
 
-def as_numbers(value: Any) -> Any:
+def without_tensor(value: Any) -> Any:
     """Exporters leave PyTorch's tensors in a graph, some with their gradients."""
     return value.detach().cpu().numpy() if hasattr(value, "detach") else value
 

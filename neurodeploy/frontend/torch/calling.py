@@ -219,7 +219,8 @@ def kept_tensors(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
         for key, held in (fields.pop("_buffers") | fields).items():
             for index, leaf in enumerate(tree_leaves(held)):
                 if isinstance(leaf, Tensor) and not leaf.is_sparse:
-                    yield f"{prefix}.{key}{f'[{index}]' * bool(index)}".lstrip("."), leaf
+                    name = f"{prefix}.{key}".lstrip(".")
+                    yield f"{name}[{index}]" if index else name, leaf
 
 
 @contextmanager

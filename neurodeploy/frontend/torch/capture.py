@@ -14,9 +14,8 @@ from neurodeploy.frontend.torch import runs
 from neurodeploy.frontend.torch.calling import run_plainly
 from neurodeploy.frontend.torch.check import check, differences, outputs_of
 from neurodeploy.frontend.torch.layouts import built_in, describe, first_run
-from neurodeploy.frontend.torch.messages import BRANCH
 from neurodeploy.frontend.torch.neurons import Described
-from neurodeploy.frontend.torch.provenance import WrongLayout
+from neurodeploy.frontend.torch.problems import BRANCH, WrongLayout
 from neurodeploy.frontend.torch.runs import Run, WrongLength
 from neurodeploy.frontend.torch.to_network import roll
 from neurodeploy.ir import Array, Shape

@@ -9,8 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from neurodeploy.errors import NeurodeployError
-from neurodeploy.frontend.torch.messages import RANDOM
-from neurodeploy.frontend.torch.provenance import Place
+from neurodeploy.frontend.torch.problems import RANDOM, Place
 from neurodeploy.frontend.torch.runs import Run
 from neurodeploy.ir import Array, Graph, Population, Reset, spread
 from neurodeploy.sim import reference

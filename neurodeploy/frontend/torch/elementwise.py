@@ -12,18 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurodeploy.frontend.torch.provenance import (
-    CONSTANT,
-    TIMELESS,
-    Foreign,
-    Frame,
-    Ledger,
-    Mixed,
-    Unsupported,
-    Value,
-    as_array,
-)
+from neurodeploy.frontend.torch.problems import Foreign, Mixed, Unsupported
+from neurodeploy.frontend.torch.provenance import CONSTANT, Ledger
 from neurodeploy.frontend.torch.thresholds import Threshold, Thresholds
+from neurodeploy.frontend.torch.values import TIMELESS, Frame, Value, as_array
 from neurodeploy.ir import Array
 
 Numbers = Value | Array

@@ -15,8 +15,9 @@ import numpy as np
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.frontend.torch.elementwise import PRODUCT
 from neurodeploy.frontend.torch.neurons import Neurons
-from neurodeploy.frontend.torch.provenance import ELEMENTWISE, TIMELESS, Ledger, Value
+from neurodeploy.frontend.torch.provenance import Ledger
 from neurodeploy.frontend.torch.thresholds import Threshold, split
+from neurodeploy.frontend.torch.values import ELEMENTWISE, TIMELESS, Value
 from neurodeploy.ir import Array, Reset
 
 ZERO, ONE = np.zeros(1), np.ones(1)

@@ -22,7 +22,7 @@ from neurodeploy.frontend.torch.calling import (
     run_plainly,
     study,
 )
-from neurodeploy.frontend.torch.provenance import WrongLayout
+from neurodeploy.frontend.torch.problems import WrongLayout
 from neurodeploy.frontend.torch.runs import Run, WrongLength
 from neurodeploy.frontend.torch.tracer import package_of
 from neurodeploy.ir import Array, Shape

@@ -86,7 +86,7 @@ def _fault_of_sinabs(module: Any) -> str | None:
     if name in ("MultiSpike", "MaxSpike") and not _fires_once(module):
         return (
             f"fires several spikes in a step ({name}), and Loihi's neuron fires at most one. Train "
-            f"with spike_fn=SingleSpike{' and min_v_mem=None' * has_floor}"
+            f"with spike_fn=SingleSpike{' and min_v_mem=None' if has_floor else ''}"
         )
     if has_floor:
         return "holds its membrane above a floor, which Loihi's cannot. Train with min_v_mem=None"

@@ -10,7 +10,8 @@ import snntorch as snn
 import torch
 from torch import nn
 
-from neurodeploy.frontend.torch.provenance import Place, Unsupported, Value
+from neurodeploy.frontend.torch.problems import Place, Unsupported
+from neurodeploy.frontend.torch.values import Value
 from neurodeploy.ir import Array, Reset, Shape
 
 # The states that each neuron takes after its input, and returns after its spikes.

@@ -20,101 +20,11 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
+from neurodeploy.frontend.torch.problems import Mixed, Place, Unsupported
+from neurodeploy.frontend.torch.values import ELEMENTWISE, TIMELESS, Frame, Value, as_array
 from neurodeploy.ir import Array, Shape
 
 CONSTANT = -1  # the number of an element that does not depend on the input
-TIMELESS = -1  # the step of what depends on a static input alone
-ELEMENTWISE = ("scale", "shift", "add", "gated")
-
-
-class Unsupported(Exception):
-    """An operation that cannot be deployed. Completes "This line ...", and gives the remedy."""
-
-
-class Foreign(Unsupported):
-    """One that is unsupported wherever the time and batch axes lie."""
-
-
-class Mixed(Unsupported):
-    def __init__(self) -> None:
-        super().__init__("mixes samples or time steps. Keep the batch and time axes apart")
-
-
-class Pooled(Mixed):
-    """A sum over the batch, which is harmless as a statistic beside the output."""
-
-
-class WrongLayout(Exception):
-    """The run makes no sense if the input's time and batch axes are where they were assumed."""
-
-
-@dataclass(frozen=True)
-class Place:
-    layer: str = ""
-    line: str = ""  # file:line, where the model's own code is on the stack
-    kind: str = ""
-    site: str = ""  # file:line of the call itself, which may be in a neuron library
-
-    def __str__(self) -> str:
-        layer = f"layer '{self.layer}' ({self.kind})" if self.layer else self.kind
-        return f"{self.line}, in {layer}" if self.line else layer[:1].upper() + layer[1:]
-
-
-@dataclass(eq=False)
-class Value:
-    operation: str
-    args: tuple[Value, ...] = field(repr=False)
-    detail: Any
-    shape: Shape
-    step: int
-    place: Place
-    key: int = 0  # the same for the same computation at another step
-    first: int = 0  # the number of its first element
-    stateful: bool = False  # it is elementwise arithmetic that reaches into an earlier step
-
-    @property
-    def size(self) -> int:
-        return prod(self.shape)
-
-    def lineage(self) -> list[tuple[Value, Array, Array]]:
-        """Each Value that this one is `gain * that + offset` of, from itself to their root."""
-        found = [(self, np.ones(1), np.zeros(1))]
-        while (value := found[-1][0]).operation in ("scale", "shift"):
-            gain, offset = found[-1][1:]
-            if value.operation == "scale":
-                found.append((value.args[0], gain * value.detail, offset))
-            else:
-                found.append((value.args[0], gain, offset + gain * value.detail))
-        return found
-
-    @property
-    def root(self) -> Value:
-        return self.args[0].root if self.operation in ("scale", "shift") else self
-
-    def ancestors(self, since: int) -> set[Value]:
-        """What it is computed from elementwise, back to a step."""
-        found, waiting = {self}, [self]
-        while waiting:
-            value = waiting.pop()
-            if value.operation in ELEMENTWISE and not TIMELESS < value.step < since:
-                waiting += [arg for arg in value.args if arg not in found]
-                found.update(value.args)
-        return found
-
-
-@dataclass
-class Frame:
-    """The part of some tensors that belongs to one step."""
-
-    values: list[Value]  # one for each tensor
-    rows: Array  # (samples, rows of a sample): indices into the tensors' rows
-    width: int  # of a row
-    shape: Shape
-
-    def pick(self, array: Array, sample: int | slice = 0) -> Array:
-        """This frame's elements of an array that is shaped like the tensors."""
-        picked = array.reshape(-1, self.width)[self.rows[sample]]
-        return picked.reshape(*picked.shape[:-2], -1)
 
 
 @dataclass
@@ -401,12 +311,6 @@ class Ledger:
             picks.append((targets, numbers[0, targets] - args[-1].first))
         fixed = np.zeros(1) if tracked.all() else np.where(tracked, 0, frame.pick(as_array(tensor)))
         return self.add("gather", args, (picks, fixed), frame.shape)
-
-
-def as_array(value: Any) -> Array:
-    return (
-        value.detach().double().numpy() if isinstance(value, Tensor) else np.asarray(value, float)
-    )
 
 
 def _as_input(value: Value, step: int) -> Any:

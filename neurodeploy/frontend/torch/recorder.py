@@ -9,15 +9,10 @@ from torch import Tensor
 
 from neurodeploy.frontend.torch import neurons
 from neurodeploy.frontend.torch.neurons import Described
-from neurodeploy.frontend.torch.provenance import (
-    Frame,
-    Ledger,
-    Mixed,
-    Unsupported,
-    WrongLayout,
-    as_array,
-)
+from neurodeploy.frontend.torch.problems import Mixed, Unsupported, WrongLayout
+from neurodeploy.frontend.torch.provenance import Ledger
 from neurodeploy.frontend.torch.thresholds import LATE, Thresholds
+from neurodeploy.frontend.torch.values import Frame, as_array
 
 
 @dataclass

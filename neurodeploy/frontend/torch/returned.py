@@ -8,14 +8,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from neurodeploy.frontend.torch.provenance import (
-    Frame,
-    Ledger,
-    Mixed,
-    Unsupported,
-    Value,
-    shape_within,
-)
+from neurodeploy.frontend.torch.problems import Mixed, Unsupported
+from neurodeploy.frontend.torch.provenance import Ledger, shape_within
+from neurodeploy.frontend.torch.values import Frame, Value
 from neurodeploy.ir import Array, Shape
 
 Path = tuple[Any, ...]  # the indices and keys that lead to a tensor

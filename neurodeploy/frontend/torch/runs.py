@@ -10,21 +10,20 @@ from torch import Tensor, nn
 
 from neurodeploy.frontend.torch import returned
 from neurodeploy.frontend.torch.calling import Call, kept_tensors, private_copy
-from neurodeploy.frontend.torch.messages import RANDOM
 from neurodeploy.frontend.torch.neurons import Neurons
-from neurodeploy.frontend.torch.provenance import (
-    TIMELESS,
+from neurodeploy.frontend.torch.problems import (
+    RANDOM,
     Foreign,
     Mixed,
     Place,
     Pooled,
     Unsupported,
-    Value,
     WrongLayout,
 )
 from neurodeploy.frontend.torch.returned import Reading
 from neurodeploy.frontend.torch.thresholds import LATE, Threshold
 from neurodeploy.frontend.torch.tracer import Tracer, behind
+from neurodeploy.frontend.torch.values import TIMELESS, Value
 from neurodeploy.ir import Array
 from neurodeploy.support.wording import first_few
 

@@ -15,9 +15,9 @@ from neurodeploy.frontend.builder import Builder, Signal, total
 from neurodeploy.frontend.torch.elementwise import PRODUCT
 from neurodeploy.frontend.torch.equations import Equations, Form, Membrane, Neuron
 from neurodeploy.frontend.torch.neurons import Described, Neurons
-from neurodeploy.frontend.torch.provenance import ELEMENTWISE, TIMELESS, Value, as_array
 from neurodeploy.frontend.torch.runs import Returned, Run
 from neurodeploy.frontend.torch.thresholds import Threshold
+from neurodeploy.frontend.torch.values import ELEMENTWISE, TIMELESS, Value, as_array
 from neurodeploy.ir import Array, Conv, Graph, Host, Output, Reset, Shape, Sparse, Synapses, Window
 
 SUM, MEAN = Host("sum"), Host("mean")

@@ -20,19 +20,13 @@ from neurodeploy.frontend.torch import function_kinds as kinds
 from neurodeploy.frontend.torch import libraries, neurons
 from neurodeploy.frontend.torch.devices import on_cpu
 from neurodeploy.frontend.torch.elementwise import PRODUCT, is_binary
-from neurodeploy.frontend.torch.messages import BRANCH
 from neurodeploy.frontend.torch.neurons import Neurons
 from neurodeploy.frontend.torch.operations import Operations
-from neurodeploy.frontend.torch.provenance import (
-    CONSTANT,
-    Foreign,
-    Ledger,
-    Place,
-    Unsupported,
-    Value,
-)
+from neurodeploy.frontend.torch.problems import BRANCH, Foreign, Place, Unsupported
+from neurodeploy.frontend.torch.provenance import CONSTANT, Ledger
 from neurodeploy.frontend.torch.recorder import Recorder
 from neurodeploy.frontend.torch.thresholds import Thresholds
+from neurodeploy.frontend.torch.values import Value
 
 _SIGNED = torch.tensor([-1e30, -1e-30, 0, 1e-30, 1e30])
 _SIGNS = {"add": 1, "iadd": 1, "radd": 1, "sub": -1, "isub": -1}

@@ -37,10 +37,8 @@ class Excerpt:
 
     def weights(self, projection: Projection) -> Array:
         """As a matrix (neurons, inputs)."""
-        columns, synapses = (
-            self.signals[projection.source, projection.delay][0],
-            projection.synapses,
-        )
+        columns, _ = self.signals[projection.source, projection.delay]
+        synapses = projection.synapses
         if isinstance(synapses, Dense):
             return synapses.weight[np.ix_(self.neurons, columns)].astype(np.float32)
         rows, inputs, weight = _listed(synapses, self.neurons)

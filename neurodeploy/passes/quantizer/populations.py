@@ -69,10 +69,9 @@ class Populations:
             return Comparison(layer, self.data.excerpts[layer.node.name], on_grid, probes=False)
         excerpt = excerpts.probed(layer, self.steps, self.probed_states)
         comparison = Comparison(layer, excerpt, on_grid, probes=True)
-        for state in self.network.readers(layer.node.name) if layer.passes_state else ():
-            if isinstance(state, State):
-                values = comparison.exact[state.variable][excerpt.kinds < excerpts.STRENGTHS]
-                self.probed_states[state.name] = np.stack(np.split(values, excerpts.STRENGTHS))
+        for state in self.network.states(layer.node.name) if layer.passes_state else ():
+            values = comparison.exact[state.variable][excerpt.kinds < excerpts.STRENGTHS]
+            self.probed_states[state.name] = np.stack(np.split(values, excerpts.STRENGTHS))
         return comparison
 
     def _reach(self, layer: Layer, comparison: Comparison) -> Reach:

@@ -37,7 +37,8 @@ def shortened(notes: Iterable[Note]) -> list[str]:
     for alike in by_kind.values():
         worst = max(alike, key=lambda note: note.size)
         others = list(dict.fromkeys(f"'{n.layer}'" for n in alike if n.layer != worst.layer))
-        lines.append(worst.text + f" The like holds for {first_few(others)}." * bool(others))
+        also = f" The like holds for {first_few(others)}." if others else ""
+        lines.append(worst.text + also)
     return lines
 
 
@@ -120,7 +121,7 @@ def refusal(layer: Layer, score: Score, reach: Reach, data: Calibration | None) 
         )
     remedy = "Bound its largest weights" if layer.has_outliers else "Shorten its time constants"
     remedy += ", or its samples" if data else ", or compile with --calibrate"
-    remedy += ", or use --target loihi2" * layer.stock
+    remedy += ", or use --target loihi2" if layer.stock else ""
     return f"Layer '{name}' does not fit 24 bits: {', '.join(sizes)}. {found} {remedy}."
 
 

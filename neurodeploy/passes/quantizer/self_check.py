@@ -49,7 +49,9 @@ class Comparison:
     def __init__(self, layer: Layer, excerpt: Excerpt, on_grid: bool, probes: bool) -> None:
         self.layer, self.excerpt, self.probes = layer, excerpt, probes
         self.exact, *rounded = self._float_runs(on_grid)
-        judged = [*layer.read, *["spikes"] * (layer.is_heard and layer.node.threshold is not None)]
+        judged = list(layer.read)
+        if layer.is_heard and layer.node.threshold is not None:
+            judged.append("spikes")
         self.explained = {
             output: np.max([self._error(run, output) for run in rounded], axis=0)
             for output in judged
@@ -158,9 +160,7 @@ class Comparison:
     def _run(self, parameters: dict[str, Array], math: reference.Real, synaptic: Array) -> Run:
         node = replace(self.layer.node, shape=synaptic.shape[2:], **parameters)  # type: ignore[arg-type]
         spikes, u, v = states = np.zeros((3, *synaptic.shape), math.dtype)
-        state = np.zeros_like(states[:, :, 0])
-        for step in range(synaptic.shape[1]):
-            state[:] = reference.advance(node, math, synaptic[:, step], state[1], state[2])
+        for step, state in enumerate(reference.over_time(node, math, synaptic)):
             states[:, :, step] = state
         states *= self.excerpt.within[:, :, None]
         return {"spikes": spikes.sum(axis=1, keepdims=True), "u": u, "v": v}

@@ -1,10 +1,12 @@
+import json
+
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 import torch
 from random_graphs import random_program, watched
-from snn_models import counts, leaky, lively
+from snn_models import Function, counts, leaky, lively
 from torch import nn
 
 import neurodeploy as nd
@@ -135,3 +137,19 @@ def test_one_step_carries_its_state_in_the_open(program, tmp_path):
         )
         state = dict(zip(state, values, strict=True))
         np.testing.assert_array_equal(raw, program.run(x).raws[1][:, step])
+
+
+def test_the_export_says_all_that_lies_between_its_integers_and_the_model(tmp_path):
+    def forward(self, x):
+        currents = self.fc(x)
+        return currents.mean(0).softmax(1), currents
+
+    program = nd.compile(Function(forward, fc=nn.Linear(3, 2)), torch.zeros(5, 4, 3))
+    first, second = program.export("onnx", tmp_path / "net.onnx")
+    assert "divide by the steps" in first and "softmax" in first and "last step" in first
+    assert second.startswith("Multiply 'raw1' by") and "softmax" not in second
+    session, x = onnxruntime.InferenceSession(tmp_path / "net.onnx"), counts(2, 5, 3)
+    said = json.loads(session.get_modelmeta().custom_metadata_map["outputs"])[0]
+    assert said["answer"] == "mean" and [each["kind"] for each in said["host"]] == ["softmax"]
+    mean = torch.tensor(session.run(["raw"], {"x": x})[0][:, -1] * np.array(said["scale"]) / 5)
+    np.testing.assert_allclose(mean.softmax(1), program.run(x).output[:, -1], atol=1e-6)

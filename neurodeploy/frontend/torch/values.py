@@ -1,0 +1,79 @@
+"""What a trace consists of: each operation's result at one step, and the tensors that hold it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from neurodeploy.frontend.torch.problems import Place
+from neurodeploy.ir import Array, Shape
+
+TIMELESS = -1  # the step of what depends on a static input alone
+ELEMENTWISE = ("scale", "shift", "add", "gated")
+
+
+@dataclass(eq=False)
+class Value:
+    operation: str
+    args: tuple[Value, ...] = field(repr=False)
+    detail: Any
+    shape: Shape
+    step: int
+    place: Place
+    key: int = 0  # the same for the same computation at another step
+    first: int = 0  # the number of its first element
+    stateful: bool = False  # it is elementwise arithmetic that reaches into an earlier step
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    def lineage(self) -> list[tuple[Value, Array, Array]]:
+        """Each Value that this one is `gain * that + offset` of, from itself to their root."""
+        found = [(self, np.ones(1), np.zeros(1))]
+        while (value := found[-1][0]).operation in ("scale", "shift"):
+            gain, offset = found[-1][1:]
+            if value.operation == "scale":
+                found.append((value.args[0], gain * value.detail, offset))
+            else:
+                found.append((value.args[0], gain, offset + gain * value.detail))
+        return found
+
+    @property
+    def root(self) -> Value:
+        return self.args[0].root if self.operation in ("scale", "shift") else self
+
+    def ancestors(self, since: int) -> set[Value]:
+        """What it is computed from elementwise, back to a step."""
+        found, waiting = {self}, [self]
+        while waiting:
+            value = waiting.pop()
+            if value.operation in ELEMENTWISE and not TIMELESS < value.step < since:
+                waiting += [arg for arg in value.args if arg not in found]
+                found.update(value.args)
+        return found
+
+
+@dataclass
+class Frame:
+    """The part of some tensors that belongs to one step."""
+
+    values: list[Value]  # one for each tensor
+    rows: Array  # (samples, rows of a sample): indices into the tensors' rows
+    width: int  # of a row
+    shape: Shape
+
+    def pick(self, array: Array, sample: int | slice = 0) -> Array:
+        """This frame's elements of an array that is shaped like the tensors."""
+        picked = array.reshape(-1, self.width)[self.rows[sample]]
+        return picked.reshape(*picked.shape[:-2], -1)
+
+
+def as_array(value: Any) -> Array:
+    return (
+        value.detach().double().numpy() if isinstance(value, Tensor) else np.asarray(value, float)
+    )

@@ -1,0 +1,120 @@
+"""What `inspect` and `compile` say about a program."""
+
+from typing import Any
+
+import numpy as np
+
+from neurodeploy.files import PathLike
+from neurodeploy.ir import Array, Node, ranges
+from neurodeploy.ir.widths import STATE_MAX
+from neurodeploy.layers import Neurons
+from neurodeploy.program import Program
+from neurodeploy.reporting import chip
+from neurodeploy.reporting.tables import Table, core_use, facts, span
+from neurodeploy.serialization import to_plain
+from neurodeploy.support.wording import shape_text
+from neurodeploy.targets import backends
+from neurodeploy.targets.loihi import cores
+from neurodeploy.targets.loihi.lowering import lower
+
+Facts = dict[str, Any]
+
+
+def describe(program: Program, path: PathLike | None = None) -> Facts:
+    """What `--json` prints."""
+    graph, limits = program.graph, program.target.cores
+    refusals = {name: backends.BACKENDS[name].refusals(graph) for name in backends.names("export")}
+    return {
+        "kind": "program",
+        "target": program.target.name,
+        "weight_bits": program.weight_bits,
+        "input": to_plain(graph.input),
+        "outputs": to_plain(graph.outputs),
+        "settings": to_plain(program.settings),
+        "layers": _layers(program),
+        "mapping": limits and cores.map_cores(graph, limits, program.weight_bits),
+        "mapping_assumptions": list(cores.ASSUMPTIONS) if limits else None,
+        "latency_steps": None if refusals["lava"] else _latency(program),
+        "chip": None if refusals["lava"] else chip.describe(program, "lava", path),
+        "exports": [name for name, found in refusals.items() if not found],
+        "refused_exports": {name: found[0] for name, found in refusals.items() if found},
+        "notes": list(program.notes),
+    }
+
+
+def tables(program: Program, found: Facts, title: str) -> list[Table]:
+    rows = [
+        [
+            layer["name"],
+            shape_text(layer["shape"]),
+            layer.get("reset") or layer["kind"],
+            *(span(layer.get(key)) for key in ("weight_range", "threshold", "membrane_decay")),
+            {True: "counted", False: "impossible"}.get(layer.get("can_wrap"), "-"),
+        ]
+        for layer in found["layers"]
+    ]
+    header = ["layer", "shape", "reset or kind", "weights", "threshold", "decay", "wrap"]
+    mapping = [core_use(found["mapping"])] if found["mapping"] else []
+    return [Table("Layers", header, rows), *mapping, facts(title, _overview(program, found))]
+
+
+def lines(program: Program, found: Facts) -> list[str]:
+    said = []
+    if found["mapping"]:
+        said.append("The core count is an estimate; docs/loihi.md and --json give its assumptions.")
+    if found["chip"] and not program.target.board:  # a microcontroller's user needs no Loihi
+        said += found["chip"]["lines"]
+    return said
+
+
+def _overview(program: Program, found: Facts) -> Facts:
+    node, settings, binning = program.graph.input, program.settings, program.settings.binning
+    values = f"counts up to {node.limit}"
+    if node.scale:
+        values = f"real values up to +/-{node.limit / node.scale:g}"
+    return {
+        "target": f"{program.target.name}, {program.weight_bits}-bit weights",
+        "input": f"{shape_text(node.shape)}, {values}",
+        "bin": binning and binning.bin_us and f"{binning.bin_us} us",
+        "sensor": binning and binning.sensor and shape_text(binning.sensor),
+        **{key: getattr(settings, key) for key in ("steps", "metric", "coding")},
+        "latency on Lava": found["latency_steps"] and f"{found['latency_steps']} steps",
+        "exports": ", ".join(found["exports"]),
+    }
+
+
+def _latency(program: Program) -> int:
+    outputs = [each.source for each in program.graph.outputs]
+    lowered = lower(program.graph, outputs, program.settings.steps or 0)
+    return max(each.latency for each in lowered.signals)
+
+
+def _layers(program: Program) -> list[Facts]:
+    graph, neurons = program.graph, program.layers
+    bounds, found = ranges.signal_ranges(graph), list(map(_node, graph.nodes[1:]))
+    for node in graph.populations:
+        layer = found[graph.nodes.index(node) - 1]
+        layer |= _integers(neurons[node.name])
+        layer["weights"] = sum(each.synapses.weight.size for each in node.inputs)
+        # For any input that the program accepts. Where it is possible, runs count it.
+        layer["can_wrap"] = bool(ranges.state_peaks(node, bounds)[0] > STATE_MAX)
+    return found
+
+
+def _node(node: Node) -> Facts:
+    return {"name": node.name, "kind": type(node).__name__.lower(), "shape": node.shape}
+
+
+def _integers(layer: Neurons) -> Facts:
+    def ends(values: Array) -> list[int]:
+        return [int(values.min()), int(values.max())]
+
+    fires = layer.threshold is not None
+    return {
+        "kind": "spiking" if fires else "non-spiking",
+        "reset": layer.reset if fires else None,
+        "weight_range": ends(np.hstack([0, *(ends(each.values) for each in layer.weights)])),
+        "threshold": None if layer.threshold is None else ends(layer.threshold),
+        "current_decay": ends(layer.current_decay),
+        "membrane_decay": ends(layer.decay),
+    }
