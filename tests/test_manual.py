@@ -94,7 +94,7 @@ def test_the_reference_names_every_command_option_and_function():
 def test_an_example(name, said, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [name])
-    found = runpy.run_path(ROOT / "examples" / f"{name}.py", run_name="__main__")
+    found = runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
     assert (printed := re.search(said, capsys.readouterr().out))
     if name == "stream_recording":
         truth = found["bouncing_ball"](seed=7, steps=500)[1][-2] * (640, 480)
