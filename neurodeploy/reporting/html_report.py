@@ -128,9 +128,8 @@ def _predictions(program: Program, result: Validation, x: Array, y: Array | None
     if y is not None:
         answers["label"] = y.reshape(len(y), *((4,) if metric == "miou" else (-1, 2)))
     pictures = x.reshape(len(x), -1, *frame[-2:]).sum(axis=1, dtype=np.float32)
-    return report_plots.plot_predictions(
-        list(pictures), {label: list(each) for label, each in answers.items()}
-    )
+    tracks = {label: list(each) for label, each in answers.items()}
+    return report_plots.plot_predictions(list(pictures), tracks, not program.settings.coding)
 
 
 def _list(lines: list[str]) -> str:

@@ -48,9 +48,9 @@ def plot_activity(layers: Mapping[str, Sequence[Array]]) -> Figure:
     made = Figure((10, 1.9 * len(layers)), layout="constrained")
     grid = made.add_gridspec(len(layers), 2)
     for row, (name, (spikes, v, fixed_spikes, fixed_v)) in enumerate(layers.items()):
-        # A neuron that always fires shows as little as one that never does.
+        # A neuron that always fires shows little, and one that never does shows nothing.
         either = spikes | fixed_spikes
-        varied = np.argsort(-(either if either.any() else v).std(axis=0), kind="stable")
+        varied = np.lexsort((-v.std(axis=0), -either.sum(axis=0), -either.std(axis=0)))
         shown, neuron = np.sort(varied[:40]), int(varied[0])
         if either.any():
             raster = made.add_subplot(grid[row, 0])
@@ -71,14 +71,16 @@ def plot_activity(layers: Mapping[str, Sequence[Array]]) -> Figure:
     return made
 
 
-def plot_predictions(pictures: Sequence[Array], answers: Mapping[str, Sequence[Array]]) -> Figure:
+def plot_predictions(
+    pictures: Sequence[Array], answers: Mapping[str, Sequence[Array]], of_events: bool
+) -> Figure:
     """Boxes (4,) or tracks (steps, 2), from 0 to 1, over each sample's summed input."""
     made, axes = figure(len(pictures), 1, 3, 3)
     styles = (FLOAT, "-"), (FIXED, "--"), (TRUTH, ":")
     for index, (each, picture) in enumerate(zip(axes, pictures, strict=True)):
         each.imshow(
-            np.sqrt(np.abs(picture)),
-            "Greys",
+            np.sqrt(np.abs(picture)) if of_events else picture,
+            "Greys" if of_events else "gray",  # events are ink on paper; a photograph is light
             extent=(0, 1, 1, 0),
             aspect=picture.shape[0] / picture.shape[1],
         )

@@ -13,6 +13,7 @@ from torch import nn
 from toy_models import W, X, Y, hidden_first, linear, net, ruined, sound, two_heads
 
 import neurodeploy as nd
+from neurodeploy.reporting.report_plots import plot_activity
 from neurodeploy.sim import reference
 
 
@@ -236,3 +237,10 @@ def test_the_report_in_a_browser(tracker, tmp_path):
             assert fact in text
         assert "Energy of one sample" in text and "Cores, estimated" in text
     assert len([url for url in fetched if not url.startswith("data:")]) == 3
+
+
+def test_the_reports_raster_finds_neurons_that_fire_at_every_step():
+    spikes, v = np.zeros((4, 500), bool), np.zeros((4, 500))
+    spikes[:, 300:310] = True
+    raster = plot_activity({"stem": (spikes, v, spikes, v)}).axes[0]
+    assert [len(line.get_xdata()) for line in raster.lines] == [40, 40]
