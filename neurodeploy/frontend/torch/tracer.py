@@ -25,6 +25,7 @@ from neurodeploy.frontend.torch.operations import Operations
 from neurodeploy.frontend.torch.problems import BRANCH, Foreign, Place, Unsupported
 from neurodeploy.frontend.torch.provenance import CONSTANT, Ledger
 from neurodeploy.frontend.torch.recorder import Recorder
+from neurodeploy.frontend.torch.selections import Selections
 from neurodeploy.frontend.torch.thresholds import Thresholds
 from neurodeploy.frontend.torch.values import Value
 
@@ -45,6 +46,7 @@ class Tracer(TorchFunctionMode):
         self.populations: list[Neurons] = []
         self.thresholds = Thresholds(self.ledger, self.populations)
         self._recorder = Recorder(self.ledger, self.thresholds)
+        self._selections = Selections(self.ledger, self._traced)
         self.branches: list[str] = []
         self.escapes: dict[str, Place] = {}  # by line
         self.random: Place | None = None  # where random numbers are first drawn
@@ -105,19 +107,19 @@ class Tracer(TorchFunctionMode):
         if self._inside_neuron:
             return on_cpu(func, args, named)
         if wrappers := [each for each in types if not issubclass(each, Tensor)]:
-            with self:  # such as Brevitas' weights, which call the function again on their values
-                return wrappers[0].__torch_function__(func, types, args, named)
+            # Such as Brevitas' weights, which call the function again on their values.
+            return self._traced(wrappers[0].__torch_function__, func, types, args, named)
         ledger = self.ledger
         tracked = [each for each in _tensors((args, named)) if each in ledger.twins]
         name = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__
+        if name == "__setitem__" and self._selections.write_back(*args):
+            return None
         if name == "__setitem__" and getattr(args[1], "dtype", None) is torch.bool and tracked:
             values = torch.as_tensor(args[2]).unique()
             if len(values) <= 1 and not ledger.depends(args[2]):  # spikes[v > 1] = 1
                 name, func = "masked_fill_", Tensor.masked_fill_
                 args = (*args[:2], values.sum())
-        # An operation in place overwrites a constant operand, whose values are still needed.
-        overwrites = name.startswith("__i") or (name.endswith("_") and not name.endswith("__"))
-        kept = args[0].clone() if tracked and overwrites and not ledger.depends(args[0]) else None
+        kept = self._kept(name, args[0]) if tracked and args else None
         result = on_cpu(func, args, named)
         if name == "__set__" and func.__self__.__name__ == "data":  # v.data = v.data * decay
             ledger.twins[args[0]] = ledger.twin(args[1])
@@ -133,10 +135,24 @@ class Tracer(TorchFunctionMode):
         if name in ("__setitem__", "copy_") and not any(map(ledger.depends, _tensors(args[1:-1]))):
             self._assign(func, *args[: 3 if name == "__setitem__" else 2])
         elif results := _tensors(args[0] if name == "__setitem__" else result):
+            self._selections.follow(name, func, args, named, result)
             args = args if kept is None else (kept, *args[1:])
             if not self._move(name, func, args, named, results):
                 self._compute(name.strip("_"), func, args, named, results)
         return result
+
+    def _traced(self, func: Any, *args: Any, **named: Any) -> Any:
+        with self:
+            return func(*args, **named)
+
+    def _kept(self, name: str, operand: Any) -> Tensor | None:
+        """A copy of what an operation in place overwrites, where its values are still needed."""
+        if not (name.startswith("__i") or (name.endswith("_") and not name.endswith("__"))):
+            return None
+        if not self.ledger.depends(operand):
+            return operand.clone()
+        is_step = name.strip("_") in kinds.COMPARING | kinds.HALF_STEPS
+        return self._traced(Tensor.clone, operand) if is_step else None
 
     def _escape(self, name: str, func: Any, args: Any, result: Any) -> Any:
         place = self.locate()

@@ -5,7 +5,7 @@ import pytest
 import snntorch as snn
 import torch
 from snn_models import Function, assert_float_equals, counts, lively
-from torch import nn
+from torch import Tensor, nn
 
 import neurodeploy as nd
 from neurodeploy.ir import Reset
@@ -87,6 +87,39 @@ def in_place(x, i, v, z):
     return i, v, fired.float()
 
 
+def subtracting_where_it_fired(x, i, v, z):
+    v = 0.9 * v + x
+    fired = v > 1
+    v[fired] -= 1
+    return i, v, fired.float()
+
+
+def subtracting_under_a_new_mask(x, i, v, z):
+    v, threshold = 0.9 * v + x, torch.linspace(0.5, 1.5, x.shape[1]).expand_as(x)
+    z = (v >= threshold).float()
+    v[v >= threshold] = v[v >= threshold] - threshold[v >= threshold]
+    return i, v, z
+
+
+def clearing_where_it_fired(x, i, v, z):
+    v = 0.9 * v + x
+    z = (v > 1).float()
+    v[z.bool()] *= 0
+    return i, v, z
+
+
+def comparing_in_place(x, i, v, z):
+    v = 0.9 * v + x
+    z = v.clone().gt_(1)
+    return i, v - z, z
+
+
+def by_its_sign_in_place(x, i, v, z):
+    v = 0.9 * v + x
+    z = (v - 1).sign_().clamp_(min=0)
+    return i, v * (1 - z), z
+
+
 def never_resetting(x, i, v, z):
     v = 0.5 * v + x
     return i, v, (v > 1).float()
@@ -149,6 +182,11 @@ RULES = {
     with_a_synaptic_current: Reset.ZERO_DELAYED,
     choosing: Reset.ZERO,
     in_place: Reset.ZERO,
+    subtracting_where_it_fired: Reset.SUBTRACT,
+    subtracting_under_a_new_mask: Reset.SUBTRACT,
+    clearing_where_it_fired: Reset.ZERO,
+    comparing_in_place: Reset.SUBTRACT,
+    by_its_sign_in_place: Reset.ZERO,
     never_resetting: Reset.NONE,
     from_a_script: Reset.ZERO,
     firing_before_it_charges: Reset.SUBTRACT_DELAYED,
@@ -189,6 +227,20 @@ def test_each_way_to_write_a_neuron_gives_one_population(step):
     spiking = [each for each in program.network.populations if each.threshold is not None]
     assert [each.name for each in spiking] == ["fc1.neurons", "fc2.neurons"]
     assert spiking[1].reset is RULES[step]
+
+
+@pytest.mark.parametrize(
+    "change", [torch.tanh, Tensor.tanh_, lambda part: part.flip(0), lambda part: part - part.mean()]
+)
+def test_other_work_on_the_neurons_that_fired_is_refused(change):
+    def step(x, i, v, z):
+        v = 0.9 * v + x
+        fired = v > 1
+        v[fired] = change(v[fired] - 1)
+        return i, v, fired.float()
+
+    with pytest.raises(nd.NeurodeployError):
+        nd.compile(two_layers(step), torch.zeros(8, 4, 5))
 
 
 def test_a_forward_that_names_a_gpu_is_captured_on_the_cpu():
