@@ -106,12 +106,12 @@ def _test_vector(graph: Graph, watch: list[str], steps: int) -> dict[str, Any]:
     engine, rng, node = Engine(graph), np.random.default_rng(0), graph.input
     shape = (2, min(steps, VECTOR_STEPS)) if steps else (1, STREAM_STEPS)
     unit = node.limit // 16 / node.scale if node.scale else 1
-    idle = engine.run(np.zeros((1, shape[1], node.size), np.float32), watch).signals
+    idle = engine.run(np.zeros((1, shape[1], node.size), np.uint8), watch, narrow=True).signals
     best: tuple[Any, ...] = ()
     for density, level in (0.002, 1), (0.02, 1), (0.2, 1), (0.5, 4), (0.5, 15):
         active = rng.random((*shape, node.size), np.float32) < density
         x = active * np.float32(level * unit if node.scale else min(level, node.limit))
-        trace = engine.run(x, watch)
+        trace = engine.run(x, watch, narrow=True)
         moved = [signal != rest for signal, rest in zip(trace.signals, idle, strict=True)]
         stirred = sum(min(each.sum() / max(each.size / 50, 8), 1) for each in moved)
         overflows = trace.overflows
