@@ -1,13 +1,15 @@
 """Looking inside a program, under the user's own layer names."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, NoReturn
 
 import numpy as np
 
-from neurodeploy.errors import check_choice
+from neurodeploy.errors import NeurodeployError
 from neurodeploy.ir import Array, Graph, Population, Projection, Reset, Shape, Sparse, State, spread
 from neurodeploy.ir.widths import DECAY_ONE, STATE_UNIT
+from neurodeploy.support.wording import first_few, shape_text, span
 from neurodeploy.targets.compiled import Compiled
 
 
@@ -23,15 +25,19 @@ class Record:
         return f"<Record of shape {self.membrane.shape}: {spikes}>"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Weights:
     name: str  # of the user's layer, or else of the layer that it reads
     values: Array  # integers, in PyTorch's layout; a SciPy matrix (out, in) if they are listed
     exponent: int  # their sum is multiplied by 2**exponent
     input_scale: Array  # so many units of what they read stand for 1; for spikes and counts, 1
 
+    def __repr__(self) -> str:
+        values = f"{shape_text(self.values.shape)}, {span(self.values)}"
+        return f"<Weights {self.name!r}: {values}, exponent {self.exponent}>"
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, repr=False)
 class Neurons:
     """A layer's integers. Each array has one value for the layer, each channel or each neuron."""
 
@@ -43,16 +49,61 @@ class Neurons:
     decay: Array  # the 4096ths of the membrane that leak away in a step
     current_decay: Array  # the same for the current
 
+    def __repr__(self) -> str:
+        fires = "no threshold"
+        if self.threshold is not None:
+            fires = f"threshold {span(self.threshold)}, reset {self.reset}"
+        fed = first_few(repr(each.name) for each in self.weights) or "nothing"
+        return (
+            f"<Neurons {shape_text(self.shape)}, fed by {fed}: scale {span(self.scale)}, "
+            f"decay {span(self.decay)}, {fires}>"
+        )
 
-def neurons_of(compiled: Compiled) -> dict[str, Neurons]:
+
+class Layers(dict[str, Neurons]):
+    """By name. For any other name, it says where to look."""
+
+    def __init__(self, nodes: Sequence[Population]) -> None:
+        self._nodes = nodes
+
+    def __missing__(self, name: Any) -> NoReturn:
+        raise KeyError(f"The name is {_misnamed(name, self._nodes)}")
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{name!r}: {layer}" for name, layer in self.items())
+
+
+def layers_to_record(compiled: Compiled, given: Any, floats: bool) -> list[Population]:
+    """From one name, several, or True for all."""
+    nodes = (compiled.network if floats else compiled.graph).populations
+    if given is None or isinstance(given, bool):
+        return nodes if given else []
+    is_several = isinstance(given, Iterable) and not isinstance(given, str)
+    names = dict.fromkeys(map(str, given if is_several else [given]))
+    layers = {node.name: node for node in nodes}
+    if unknown := [name for name in names if name not in layers]:
+        raise NeurodeployError(f"A name in record= is {_misnamed(unknown[0], nodes)}")
+    return [layers[name] for name in names]
+
+
+def _misnamed(name: Any, nodes: Sequence[Population]) -> str:
+    said = f"{str(name)!r}. Choose {first_few((node.name for node in nodes), 12)}."
+    for node in nodes:
+        if any(each.label == name for each in node.inputs):
+            return f"{said} The weights {name!r} are those of {node.name!r}."
+    return said
+
+
+def neurons_of(compiled: Compiled) -> Layers:
     def weights(p: Projection) -> Weights:
         values = p.synapses.matrix() if isinstance(p.synapses, Sparse) else p.synapses.weight
         spikes = isinstance(compiled.graph.origin(p.source), Population)
         scale = np.ones(1) if spikes else compiled.scales[p.source]
         return Weights(p.label or p.source, values.copy(), p.exponent, scale.copy())
 
-    return {
-        node.name: Neurons(
+    layers = Layers(compiled.graph.populations)
+    for node in compiled.graph.populations:
+        layers[node.name] = Neurons(
             node.shape,
             str(node.reset),
             tuple(map(weights, node.inputs)),
@@ -61,22 +112,17 @@ def neurons_of(compiled: Compiled) -> dict[str, Neurons]:
             DECAY_ONE - node.beta,
             DECAY_ONE - node.alpha,
         )
-        for node in compiled.graph.populations
-    }
+    return layers
 
 
 def record_layers(
     compiled: Compiled,
-    names: Sequence[str],
+    nodes: Sequence[Population],
     floats: bool,
     run: Callable[[Graph, list[str]], list[Array]],
 ) -> dict[str, Record]:
     """`run` gives the named signals of a graph that has a probe on each membrane."""
     graph = compiled.network if floats else compiled.graph
-    layers = {node.name: node for node in graph.populations}
-    for name in names:
-        check_choice(name, "A name in record=", layers)
-    nodes = [layers[name] for name in dict.fromkeys(names)]
     probes = [_probe(node, compiled, floats) for node in nodes]
     watch = [node.name for node in (*nodes, *probes)]
     signals = dict(

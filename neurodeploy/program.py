@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pkgutil import resolve_name
@@ -21,7 +21,7 @@ from neurodeploy.events.arrays import ReadOptions, Size, as_events, parse_size
 from neurodeploy.events.binning import Binning
 from neurodeploy.files import PathLike
 from neurodeploy.ir import Array, Graph
-from neurodeploy.layers import Neurons, Record, neurons_of, record_layers
+from neurodeploy.layers import Layers, Record, layers_to_record, neurons_of, record_layers
 from neurodeploy.sim.sparse import SparseFrames, is_sparse
 from neurodeploy.sim.trace import Overflows, Trace
 from neurodeploy.storage import ndp
@@ -93,7 +93,7 @@ class Program(Compiled):
         return {each.name: getattr(self, each.name) for each in fields(self)}  # no engines
 
     @property
-    def layers(self) -> dict[str, Neurons]:
+    def layers(self) -> Layers:
         """The integers of each layer of neurons, under the user's name for it."""
         return neurons_of(self)
 
@@ -138,11 +138,12 @@ class Program(Compiled):
         backend: str = "sim",
         threads: int | None = None,
         *,
-        record: Sequence[str] = (),
+        record: Iterable[str] | bool = (),
         allow_overflow: bool = False,
     ) -> Result:
         """Run x (samples, steps, *input_shape), each sample from rest. By default on all cores."""
         x, floats = self.samples(x), backends.choose(backend, "run").floats
+        recorded = layers_to_record(self, record, floats)
 
         def probed(graph: Graph, watch: list[str]) -> list[Array]:
             return (
@@ -150,9 +151,8 @@ class Program(Compiled):
             )
 
         result = self.run_batch(x, backend, threads)
-        if record:
-            names = [record] if isinstance(record, str) else list(map(str, record))
-            result = replace(result, records=record_layers(self, names, floats, probed))
+        if recorded:
+            result = replace(result, records=record_layers(self, recorded, floats, probed))
         for note in self.overflow_notes(result.overflows):
             log.warning("%s", note)
         if not allow_overflow and (errors := self.overflow_errors(result.overflows)):

@@ -39,7 +39,24 @@ def test_records_are_snntorchs_spikes_and_membranes(target, backend):
 
 def test_an_unknown_name_is_refused_with_those_that_there_are():
     with pytest.raises(nd.NeurodeployError, match=r"'fc1'\. Choose lif1, lif2"):
-        nd.compile(Net(), torch.zeros(1, 6)).run(X, record="fc1")
+        (program := nd.compile(Net(), torch.zeros(1, 6))).run(X, record="fc1")
+    with pytest.raises(KeyError, match="The weights 'fc2' are those of 'lif2'"):
+        program.layers["fc2"]
+
+
+@pytest.mark.parametrize(
+    "names", [True, np.array(["lif1", "lif2"]), iter(["lif1", "lif2", "lif1"])]
+)
+def test_layers_are_named_in_any_form(names):
+    program = nd.compile(Net(), torch.zeros(1, 6))
+    assert list(program.run(X, record=names).records) == ["lif1", "lif2"]
+
+
+def test_layers_print_one_short_line_each():
+    layers = nd.compile(Net(), torch.zeros(1, 6)).layers
+    first, _ = repr(layers).splitlines()
+    assert first.startswith("'lif1': <Neurons 5, fed by 'fc1'") and "decay 1024" in first
+    assert repr(layers["lif2"].weights[0]).startswith("<Weights 'fc2': 2x5, ")
 
 
 def test_a_layers_integers_give_the_models_values_back():

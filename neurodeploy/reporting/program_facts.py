@@ -10,9 +10,9 @@ from neurodeploy.ir.widths import STATE_MAX
 from neurodeploy.layers import Neurons
 from neurodeploy.program import Program
 from neurodeploy.reporting import chip
-from neurodeploy.reporting.tables import Table, core_use, facts, span
+from neurodeploy.reporting.tables import Table, core_use, facts
 from neurodeploy.serialization import to_plain
-from neurodeploy.support.wording import shape_text
+from neurodeploy.support.wording import shape_text, span
 from neurodeploy.targets import backends
 from neurodeploy.targets.loihi import cores
 from neurodeploy.targets.loihi.lowering import lower
@@ -48,7 +48,10 @@ def tables(program: Program, found: Facts, title: str) -> list[Table]:
             layer["name"],
             shape_text(layer["shape"]),
             layer.get("reset") or layer["kind"],
-            *(span(layer.get(key)) for key in ("weight_range", "threshold", "membrane_decay")),
+            *(
+                span(np.array(layer.get(key) or []))
+                for key in ("weight_range", "threshold", "membrane_decay")
+            ),
             {True: "counted", False: "impossible"}.get(layer.get("can_wrap"), "-"),
         ]
         for layer in found["layers"]

@@ -4,8 +4,8 @@ from html import escape
 
 from neurodeploy.errors import printable
 from neurodeploy.program import Program
-from neurodeploy.reporting.tables import Table, facts, span
-from neurodeploy.support.wording import shape_text
+from neurodeploy.reporting.tables import Table, facts
+from neurodeploy.support.wording import shape_text, span
 
 
 def overview(program: Program) -> Table:

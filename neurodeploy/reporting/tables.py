@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from html import escape
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from neurodeploy.support.wording import count_of, first_few
 from neurodeploy.targets.loihi import cores
 
@@ -33,15 +31,6 @@ class Table:
 
 def share(value: float | None) -> str:
     return "-" if value is None else f"{value:.1%}"
-
-
-def span(*arrays: Any) -> str:
-    """From their least value to their greatest."""
-    if not (given := [each for each in arrays if each is not None and np.size(each)]):
-        return "-"
-    ends = min(map(np.min, given)), max(map(np.max, given))
-    texts = (np.format_float_positional(float(each), 1, trim="-") for each in ends)
-    return " to ".join(dict.fromkeys(texts))
 
 
 def joules(picojoules: float) -> str:

@@ -19,6 +19,7 @@ from neurodeploy.ir.widths import STATE_MAX, STATE_UNIT
 from neurodeploy.program import Program
 from neurodeploy.sim.trace import Overflows, encode
 from neurodeploy.streaming.stepper import Stepper, join
+from neurodeploy.support.wording import count_of
 
 USUAL_EVENTS = 255  # on one pixel in one bin: so many are no burst, whatever the weights
 
@@ -68,6 +69,10 @@ class Stream:
 
     def close(self) -> None:
         self.stepper.close()
+
+    def __repr__(self) -> str:
+        kind = "Live stream" if self.live else "Stream"
+        return f"<{kind}: {count_of(self.tally.events, 'event')}, {count_of(self.steps, 'step')}>"
 
     def __enter__(self) -> Stream:
         return self

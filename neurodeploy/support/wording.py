@@ -1,6 +1,7 @@
 """Small pieces of messages and names."""
 
 from collections.abc import Container, Iterable
+from typing import Any
 
 
 def first_few(names: Iterable[str], most: int = 3) -> str:
@@ -18,6 +19,14 @@ def count_of(count: int, noun: str) -> str:
 def shape_text(shape: Iterable[int]) -> str:
     """Such as "2x34x34"."""
     return "x".join(map(str, shape))
+
+
+def span(*arrays: Any) -> str:
+    """From their least value to their greatest, such as "-128 to 127"."""
+    if not (given := [each for each in arrays if each is not None and each.size]):
+        return "-"
+    ends = min(each.min() for each in given), max(each.max() for each in given)
+    return " to ".join(dict.fromkeys(f"{end:.1f}".removesuffix(".0") for end in ends))
 
 
 def fresh_name(name: str, taken: Container[str]) -> str:
