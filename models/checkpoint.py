@@ -11,7 +11,7 @@ from torch import nn
 
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.evaluation.sweep_cells import Twin
-from neurodeploy.files import PathLike, reading, writing
+from neurodeploy.files import PathLike, as_path, reading, writing
 from neurodeploy.frontend.sources import SHIPPED_NAMES, Source
 from neurodeploy.frontend.torch.source import read_module
 from neurodeploy.ir import Array
@@ -51,7 +51,7 @@ def save_model(model: nn.Module, recipe: Recipe, path: PathLike) -> None:
 
 def load_model(name: PathLike) -> tuple[nn.Module, Recipe]:
     """One that is shipped, by its name, or a file that `neurodeploy train` wrote."""
-    path = SHIPPED / f"{name}.safetensors" if name in SHIPPED_NAMES else name
+    path = SHIPPED / f"{name}.safetensors" if name in SHIPPED_NAMES else as_path(name)
     with reading(path, "a trained model"), safetensors.safe_open(path, "pt") as file:
         if "recipe" not in (file.metadata() or {}):
             raise NeurodeployError(

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 
 from neurodeploy.errors import NeurodeployError
+from neurodeploy.files import as_path
 from neurodeploy.ir import Array
 from neurodeploy.models import generators, loaders
 from neurodeploy.models.recipe import Recipe
@@ -19,7 +19,7 @@ def load_samples(recipe: Recipe, train: bool) -> Samples:
     if recipe.data in ("ball", "scenes"):
         part = 1 if train else 2 if recipe.tuning else 0
         return _generated(recipe, part, count or (4000 if train else 200))
-    if not recipe.path or (recipe.data != "ncaltech101" and not Path(recipe.path).exists()):
+    if not recipe.path or (recipe.data != "ncaltech101" and not as_path(recipe.path).exists()):
         raise NeurodeployError(
             f"The data '{recipe.data}' is not at '{recipe.path or ''}'. Give its place with --data."
         )

@@ -15,7 +15,7 @@ from neurodeploy.data.labels import COLUMNS, read_labels
 from neurodeploy.errors import NeurodeployError, missing_extra
 from neurodeploy.events.arrays import EVENT, ReadOptions, as_events
 from neurodeploy.events.reading import read_recording
-from neurodeploy.files import reading
+from neurodeploy.files import as_path, reading
 from neurodeploy.ir import Array
 from neurodeploy.models.photographs import photographs
 from neurodeploy.models.recipe import Recipe
@@ -42,7 +42,7 @@ def _scaled(box: Any, size: tuple[int, int]) -> Array:
 
 def pets(recipe: Recipe, train: bool) -> Samples:
     """Oxford-IIIT-Pet: whole-body boxes from its trimaps, or else its XML files' head boxes."""
-    folder = Path(str(recipe.path))
+    folder = as_path(str(recipe.path))
     trimaps = {p.stem: p for p in folder.rglob("trimaps/*.png") if not p.name.startswith(".")}
     found: Sequence[tuple[Path, Array | None]] = images.with_boxes(folder)
     if trimaps:
@@ -69,7 +69,7 @@ def ncaltech101(recipe: Recipe, train: bool) -> Samples:
     with missing_extra("data"):
         import tonic
 
-    root = Path(str(recipe.path))
+    root = as_path(str(recipe.path))
     annotations = next(root.rglob("Caltech101_annotations"), None)
     if annotations is None:
         raise NeurodeployError(
@@ -104,7 +104,7 @@ def ncaltech101(recipe: Recipe, train: bool) -> Samples:
 def digits(recipe: Recipe, train: bool) -> Samples:
     """N-MNIST digits at random places on a noisy canvas. The box holds the middle 90% of a digit's
     events along each axis, so it is computed, not drawn by a person."""
-    chosen = _split(recipe, sorted(Path(str(recipe.path)).rglob("*.bin")), train, 0.8)
+    chosen = _split(recipe, sorted(as_path(str(recipe.path)).rglob("*.bin")), train, 0.8)
     size = max(recipe.size, DIGIT)
 
     def get(index: int, epoch: int) -> Sample:
@@ -130,7 +130,7 @@ def digits(recipe: Recipe, train: bool) -> Samples:
 
 def labelled(recipe: Recipe, train: bool) -> Samples:
     """What a labels file names, just as `validate` takes it: see docs/data.md."""
-    labels = read_labels(Path(str(recipe.path)), recipe.metric)
+    labels = read_labels(as_path(str(recipe.path)), recipe.metric)
     if labels.metric != recipe.metric:
         raise NeurodeployError(
             f"The {recipe.model} learns from the columns file,{','.join(COLUMNS[recipe.metric])}, "

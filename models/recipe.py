@@ -10,7 +10,7 @@ from neurodeploy.data.settings import Settings
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.events.arrays import ReadOptions
 from neurodeploy.events.binning import Binning
-from neurodeploy.files import PathLike, reading
+from neurodeploy.files import PathLike, as_path, reading
 from neurodeploy.ir import Shape
 from neurodeploy.serialization import from_plain
 
@@ -110,7 +110,7 @@ class Recipe:
 
     def on(self, path: PathLike) -> "Recipe":
         """With its data at `path`. A labels file takes the place of whatever data it had."""
-        is_folder = Path(path).is_dir() or not Path(path).suffix
+        is_folder = as_path(path).is_dir() or not Path(path).suffix
         if self.data == "filmed" or (is_folder and self.data in ("digits", "ncaltech101", "pets")):
             return replace(self, path=str(path))
         return replace(self, path=str(path), data="images" if self.coding else "recordings")
@@ -128,7 +128,7 @@ def load_recipe(
     name: PathLike, changes: Sequence[str] = (), data: PathLike | None = None
 ) -> Recipe:
     """A shipped recipe or a TOML file, with changes such as "hidden=50", and maybe other data."""
-    if name not in recipe_names() and not Path(name).exists():
+    if name not in recipe_names() and not as_path(name).exists():
         raise NeurodeployError(
             f"There is no recipe '{name}'. Choose {', '.join(recipe_names())} or a TOML file."
         )

@@ -146,7 +146,7 @@ def checked_bits(profile: Profile, weight_bits: int | None) -> int:
     bits = profile.weight_bits if weight_bits is None else weight_bits
     if not isinstance(bits, int | np.integer) or not 2 <= bits <= profile.weight_bits:
         raise NeurodeployError(
-            f"--weight-bits is {bits}; {profile.name} takes 2 to {profile.weight_bits}."
+            f"--weight-bits is {bits!r}; {profile.name} takes 2 to {profile.weight_bits}."
         )
     return int(bits)
 

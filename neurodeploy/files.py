@@ -20,7 +20,7 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 def as_path(path: PathLike) -> Path:
     if not isinstance(path, str | os.PathLike) or "\0" in str(path):
         raise NeurodeployError(f"{str(path)[:60]!r} is no path. Give a str or a pathlib.Path.")
-    return Path(path)
+    return Path(os.path.expanduser(path))  # in a notebook, no shell has done that
 
 
 @contextmanager
@@ -99,7 +99,7 @@ def make_folder(path: PathLike) -> Path:
         raise NeurodeployError(
             f"Cannot create the folder {path}: {error.strerror}. Choose another output path."
         ) from error
-    return Path(path)
+    return as_path(path)
 
 
 def npy_header(file: Any) -> tuple[tuple[int, ...], bool, Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from dataclasses import replace
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -61,8 +62,11 @@ def finetune(
     """
     check_count(epochs, "--epochs")
     check_count(batch, "--batch")
-    if learning_rate is not None and not 0 < learning_rate < np.inf:
-        raise NeurodeployError(f"--learning-rate is {learning_rate}. Give a positive number.")
+    is_rate = isinstance(learning_rate, Real) and 0 < learning_rate < np.inf
+    if learning_rate is not None and not is_rate:
+        raise NeurodeployError(f"--learning-rate is {learning_rate!r}. Give a positive number.")
+    if not isinstance(seed, Integral | None) or (seed or 0) < 0:
+        raise NeurodeployError(f"--seed is {seed!r}. Give a whole number, 0 or more.")
     data = data_for(program, x, y, split="train")
     with data.locating(program.graph.input):  # bad input is refused now, not in mid-training
         check = Converter(program.graph.input).check

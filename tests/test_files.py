@@ -1,6 +1,7 @@
 """A full disk loses nothing, and text from a file cannot steer a terminal."""
 
 import resource
+import shutil
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,7 +14,9 @@ from snn_models import leaky
 from torch import nn
 
 import neurodeploy as nd
+from neurodeploy.models.checkpoint import SHIPPED
 from neurodeploy.targets import backends
+from neurodeploy.targets.profiles import profile
 
 TITLE = "\x1b]0;title\x07\x9b\r"
 
@@ -91,3 +94,28 @@ def test_a_full_disk_leaves_earlier_files_whole(cli, files, line):
 def test_a_full_disk_under_the_samples_that_wait_names_the_folder(classifier):
     with full_disk(), pytest.raises(nd.NeurodeployError, match="TMPDIR"):
         nd.validate(classifier[0], iter(classifier[1]))
+
+
+def test_a_tilde_is_the_home_folder(classifier, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    program, x, _ = classifier
+    program.save("~/net.ndp")
+    program.export("c", "~/firmware")
+    np.save(tmp_path / "x.npy", x[:3])
+    assert nd.energy(nd.load("~/net.ndp"), "~/x.npy").samples == 3
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["firmware", "net.ndp", "x.npy"]
+
+
+@pytest.mark.parametrize("name", ["net.nir", "trained.safetensors", "model.py:Net"])
+def test_a_source_and_its_target_may_be_in_the_home_folder(classifier, name, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    classifier[0].export("nir", "~/net.nir")
+    shutil.copy(SHIPPED / "regressor.safetensors", tmp_path / "trained.safetensors")
+    shutil.copy(Path(profile.__file__).with_name("loihi2.toml"), tmp_path / "chip.toml")
+    (tmp_path / "model.py").write_text(
+        "import snntorch, torch\n"
+        "Net = torch.nn.Sequential(torch.nn.Linear(3, 2), snntorch.Leaky(0.9, init_hidden=True))\n"
+    )
+    shape = 3 if name.startswith("model") else None
+    assert nd.compile(f"~/{name}", target="~/chip.toml", input_shape=shape).graph.nodes

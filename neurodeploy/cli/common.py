@@ -14,6 +14,7 @@ import typer
 from typer import Argument, Option
 
 from neurodeploy.errors import NeurodeployError, printable
+from neurodeploy.files import as_path
 from neurodeploy.support import progress
 from neurodeploy.targets import backends
 
@@ -99,7 +100,8 @@ def check_output(path: Path | None, *inputs: Any) -> None:
         return
     given = [str(each) for each in inputs if each]
     given += [each.rpartition(":")[0] for each in given]  # of file.py:name and labels.csv:train
-    if path.exists() and any(Path(each).is_file() and path.samefile(each) for each in given):
+    path, files = as_path(path), map(as_path, given)
+    if path.exists() and any(each.is_file() and path.samefile(each) for each in files):
         raise NeurodeployError(
             f"{path} is also an input, and would be lost. Choose another output path."
         )

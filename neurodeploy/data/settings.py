@@ -141,7 +141,9 @@ def as_samples(x: Any, shape: Shape, settings: Settings) -> Array:
     if x.ndim < 3 or not same_shape(x.shape[2:], shape) or not x.size:
         wanted = ", ".join(map(str, shape))
         remedy = "Check the order of the axes."
-        if x.ndim > 3 and shape in ((prod(x.shape[-2:]),), (prod(x.shape[-3:]),)):
+        if x.size and x.ndim > 1 and x.shape[1:] == shape:
+            remedy = "If it is one sample, give x[None]; if it is one step of each, x[:, None]."
+        elif x.ndim > 3 and shape in ((prod(x.shape[-2:]),), (prod(x.shape[-3:]),)):
             remedy = f"Flatten it, or compile with --frame {x.shape[-1]}x{x.shape[-2]}."
         raise NeurodeployError(
             f"The input has shape {x.shape}, but the program takes (samples, steps, {wanted}), "

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from neurodeploy.errors import NeurodeployError
+from neurodeploy.files import as_path
 
 USER_MODULES: set[str] = set()  # the files that were run, and those beside them that they imported
 
@@ -27,7 +28,7 @@ def users_code(reference: str) -> Iterator[None]:
     except NeurodeployError:
         raise
     except (Exception, SystemExit) as error:
-        file = str(Path(reference.rpartition(":")[0]).resolve())
+        file = str(as_path(reference.rpartition(":")[0]).resolve())
         lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
         where = f", line {lines[-1]}," if lines else ""
         raise NeurodeployError(
@@ -54,7 +55,7 @@ def seeded(seed: int) -> Iterator[None]:
 def load_object(reference: str, call: bool = True) -> Any:
     """A class or a function is called without arguments, and its result is taken."""
     file, _, name = reference.rpartition(":")
-    path = Path(file).resolve()
+    path = as_path(file).resolve()
     if not path.is_file() or not name.isidentifier():
         raise NeurodeployError(f"'{reference}' names no file and object. Write it as model.py:Net.")
     known = set(sys.modules)

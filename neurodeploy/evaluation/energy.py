@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from neurodeploy.errors import NeurodeployError, Overflow
+from neurodeploy.errors import Overflow, check_choice
 from neurodeploy.evaluation.energy_counts import Tally
 from neurodeploy.program import Program, data_for
 from neurodeploy.sim.trace import Overflows
@@ -82,12 +82,9 @@ def energy(
 ) -> Energy:
     """`prices` is "float32", "integer" or "target"; the paper's model always uses its own."""
     data = data_for(program, x).limited(limit)
-    table = program.target.energy if prices == "target" else PRICES.get(prices)
-    if table is None:
-        choices = [*PRICES, "target"] if program.target.energy else list(PRICES)
-        raise NeurodeployError(
-            f"--prices is '{prices}'. For {program.target.name}, choose {', '.join(choices)}."
-        )
+    tables = PRICES | ({"target": program.target.energy} if program.target.energy else {})
+    check_choice(prices, f"For {program.target.name}, --prices", tables)
+    table = tables[prices]
     tally, overflows = Tally(program), Overflows()
     watch = [node.name for node in program.graph.nodes]
     with data.locating(program.graph.input):

@@ -9,7 +9,6 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,7 @@ from neurodeploy.evaluation.metrics import task_for
 from neurodeploy.evaluation.sweep_cells import Cell, Twin, Work, data_of, measure
 from neurodeploy.evaluation.sweep_table import COLUMNS, Row, compared, write_results
 from neurodeploy.events.arrays import ReadOptions
-from neurodeploy.files import PathLike, make_folder, reading, writing
+from neurodeploy.files import PathLike, as_path, make_folder, reading, writing
 from neurodeploy.program import data_for, load
 from neurodeploy.support.progress import progress, track
 
@@ -62,7 +61,7 @@ def sweep(
     Every width is calibrated: on `calibrate`, or else on the data's inputs. If an overflow has
     changed a cell, the Overflow that is raised carries the rows.
     """
-    out = Path(out)
+    out = as_path(out)
     if out.suffix in (".json", ".png", ".cells", ".ndp"):
         raise NeurodeployError(f"-o is {out}. Name the table FILE.csv; the rest go beside it.")
     programs = {str(each): load(each) for each in grid.programs}

@@ -62,8 +62,8 @@ def import_netx(
     path: PathLike, input_shape: Shape | None, notes: list[str], readout: _Readout | None = None
 ) -> Graph:
     """1 in the Network is one unit of weight."""
-    with reading(path, "a netx file"):
-        tree = read_tree(path, "layer")
+    with reading(path, "a netx file") as file:
+        tree = read_tree(file, "layer")
         layers = [
             Fields(f"layer{index}", _text(tree[str(index)]["type"]), tree[str(index)])
             for index in range(len(tree))

@@ -32,7 +32,7 @@ def write(contents: Compiled, path: PathLike) -> None:
 
 
 def read(path: PathLike) -> Compiled:
-    with reading(path, "a .ndp program"), safetensors.safe_open(path, "np") as file:
+    with reading(path, "a .ndp program") as found, safetensors.safe_open(found, "np") as file:
         if _ENVELOPE not in (file.metadata() or {}):
             raise NeurodeployError(f"{path} holds tensors but no program. Run neurodeploy compile.")
         envelope = json.loads(file.metadata()[_ENVELOPE])

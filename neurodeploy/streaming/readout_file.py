@@ -14,7 +14,7 @@ import numpy as np
 
 from neurodeploy.events.arrays import Size
 from neurodeploy.events.delimited import as_text
-from neurodeploy.files import cannot_write, writing
+from neurodeploy.files import as_path, cannot_write, writing
 from neurodeploy.ir import Array
 from neurodeploy.streaming.columns import Columns
 from neurodeploy.streaming.stream import Readouts
@@ -61,7 +61,7 @@ class ReadoutFile:
                 raise cannot_write(self.path or "the rows", error) from error
 
     def _opened(self) -> TextIO:
-        if not (path := self.path):
+        if not (path := self.path and as_path(self.path)):
             return sys.stdout
         if path.is_file() and not self.watched:
             path = self.replacing.enter_context(writing(path))

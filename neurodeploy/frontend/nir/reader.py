@@ -28,8 +28,8 @@ class NirGraph:
 
 
 def read_nir(path: PathLike) -> NirGraph:
-    with reading(path, "a NIR file"):
-        return _flatten(read_tree(path, "node"))
+    with reading(path, "a NIR file") as file:
+        return _flatten(read_tree(file, "node"))
 
 
 def from_object(graph: Any) -> NirGraph:
