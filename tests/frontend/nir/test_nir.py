@@ -257,7 +257,7 @@ def test_every_real_file_compiles_or_is_refused_with_a_node(shared):
     assert compiled == 14 and active >= 9
 
 
-@pytest.mark.parametrize("backend", ["float", "sim", "lava"])
+@pytest.mark.parametrize("backend", ["float", "sim", pytest.param("lava", marks=pytest.mark.slow)])
 def test_the_trace_recorded_on_a_loihi_2(shared, backend):
     folder = shared / "nir/paper_lif"
     x = np.loadtxt(folder / "lif_norse.csv", delimiter=",")[None, :, :1]
@@ -266,6 +266,7 @@ def test_the_trace_recorded_on_a_loihi_2(shared, backend):
     assert np.flatnonzero(spikes).tolist() == (chip - 1).tolist() == [460, 510, 710, 760]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "reset"), [("bias", "zero"), ("noBias", "subtract")])
 def test_the_braille_models(shared, name, reset):
     folder = shared / "nir/paper_braille"
