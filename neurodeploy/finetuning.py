@@ -285,4 +285,7 @@ def diou_loss(boxes: Tensor, targets: Tensor) -> Tensor:
     union = area(low, high) + area(target_low, target_high) - shared
     distance = ((low + high - target_low - target_high) / 2).square().sum(-1)
     diagonal = (high.maximum(target_high) - low.minimum(target_low)).square().sum(-1)
-    return (1 - shared / union.clamp(min=1e-7) + distance / diagonal.clamp(min=1e-7)).mean()
+    # Where nothing overlaps, the diagonal's gradient would only make the box grow without end,
+    # and none would turn back a box that is inside out.
+    diou = 1 - shared / union.clamp(min=1e-7) + distance / diagonal.detach().clamp(min=1e-7)
+    return (diou + (low - high).relu().sum(-1)).mean()

@@ -40,6 +40,17 @@ def test_diou():
     assert diou_loss(*boxes) == pytest.approx(1 - 1 / 7 + 2 / 18)
 
 
+@pytest.mark.parametrize("start", [[-1, 1, 2, -1], [0.8, 0.8, 0.2, 0.2], [2, 2, 2.1, 2.1]])
+def test_the_box_loss_leads_back_from_any_box(start):
+    box, wanted = torch.tensor(start).float().requires_grad_(), torch.tensor([0.4, 0.3, 0.6, 0.7])
+    optimizer = torch.optim.Adam([box], 0.01)
+    for _ in range(1000):
+        optimizer.zero_grad()
+        diou_loss(box, wanted).backward()
+        optimizer.step()
+    assert box.tolist() == pytest.approx(wanted.tolist(), abs=0.03)
+
+
 @pytest.mark.parametrize("knots", [0, 8])
 def test_sparse_frames_give_what_dense_ones_do(knots):
     layer, x = Regressor(8, knot_spacing=knots).fc1, (torch.rand(2, 5, 144 * 176) < 0.01).float()
