@@ -93,13 +93,14 @@ def hdf5_member(group: Any, name: str) -> Any:
 
 
 def make_folder(path: PathLike) -> Path:
+    folder = as_path(path)
     try:
-        as_path(path).mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise NeurodeployError(
             f"Cannot create the folder {path}: {error.strerror}. Choose another output path."
         ) from error
-    return as_path(path)
+    return folder
 
 
 def npy_header(file: Any) -> tuple[tuple[int, ...], bool, Any]:

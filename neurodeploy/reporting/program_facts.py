@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from neurodeploy.files import PathLike
-from neurodeploy.ir import Array, Node, ranges
+from neurodeploy.ir import Array, Population, ranges
 from neurodeploy.ir.widths import STATE_MAX
 from neurodeploy.layers import Neurons
 from neurodeploy.program import Program
@@ -93,19 +93,16 @@ def _latency(program: Program) -> int:
 
 
 def _layers(program: Program) -> list[Facts]:
-    graph, neurons = program.graph, program.layers
-    bounds, found = ranges.signal_ranges(graph), list(map(_node, graph.nodes[1:]))
-    for node in graph.populations:
-        layer = found[graph.nodes.index(node) - 1]
-        layer |= _integers(neurons[node.name])
-        layer["weights"] = sum(each.synapses.weight.size for each in node.inputs)
-        # For any input that the program accepts. Where it is possible, runs count it.
-        layer["can_wrap"] = bool(ranges.state_peaks(node, bounds)[0] > STATE_MAX)
+    neurons, bounds, found = program.layers, ranges.signal_ranges(program.graph), []
+    for node in program.graph.nodes[1:]:
+        layer: Facts = {"name": node.name, "kind": type(node).__name__.lower(), "shape": node.shape}
+        if isinstance(node, Population):
+            layer |= _integers(neurons[node.name])
+            layer["weights"] = sum(each.synapses.weight.size for each in node.inputs)
+            # For any input that the program accepts. Where it is possible, runs count it.
+            layer["can_wrap"] = bool(ranges.state_peaks(node, bounds)[0] > STATE_MAX)
+        found.append(layer)
     return found
-
-
-def _node(node: Node) -> Facts:
-    return {"name": node.name, "kind": type(node).__name__.lower(), "shape": node.shape}
 
 
 def _integers(layer: Neurons) -> Facts:

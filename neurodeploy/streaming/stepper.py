@@ -56,9 +56,8 @@ class Stepper:
             frames[..., ::apart] = level
             with suppress(Misfit):  # the program takes no such input
                 machine.run(frames)
-        self.engine.advance(
-            machine, 0 * frames, self.watch, self.engine.empty_signals(self.watch, 1, 4)
-        )
+        signals = self.engine.empty_signals(self.watch, 1, machine.steps)
+        self.engine.advance(machine, 0 * frames, self.watch, signals)
         self._open()
 
     def _open(self) -> Any:

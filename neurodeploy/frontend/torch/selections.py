@@ -14,7 +14,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from neurodeploy.frontend.torch.provenance import Ledger
 
 ARITHMETIC = {"add", "sub", "mul", "div", "truediv", "radd", "rsub", "rmul", "neg"}
-IN_PLACE = {"iadd", "isub", "imul", "idiv", "itruediv"}
+ARITHMETIC |= {"iadd", "isub", "imul", "idiv", "itruediv"}  # in place
 
 
 class Selections:
@@ -33,7 +33,7 @@ class Selections:
         if not masks:
             return
         wholes = [self._whole(each, masks[0]) for each in args]
-        if name.strip("_") in ARITHMETIC | IN_PLACE and all(each is not None for each in wholes):
+        if name.strip("_") in ARITHMETIC and all(each is not None for each in wholes):
             self._wholes[result] = masks[0], self.traced(func, *wholes, **named)
         elif result is args[0]:  # changed in place, in a way that its stand-in was not
             self._wholes.pop(result, None)
