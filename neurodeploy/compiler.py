@@ -137,6 +137,7 @@ def build_program(
         name=source.name,
         calibrated=x is not None,
         checked_steps=source.checked_steps,
+        source_notes=tuple(source.notes),
     )
     refuse_all(footprint.violations(program))
     return program

@@ -21,6 +21,9 @@ class Compiled:
     name: str | None = None  # of the source: its file, or its module's class
     calibrated: bool | None = None  # files of format version 1 do not say
     checked_steps: int | None = None  # the longest run that was compared with the user's module
+    source_notes: tuple[str, ...] = ()  # those of `notes` that are about the source
+    tuned_on: Array | None = None  # the fingerprints of the samples that fine-tuning has seen
+    multi_spike: tuple[str, ...] = ()  # layers that in the source may fire several times a step
 
     @property
     def input_shape(self) -> Shape:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -156,6 +157,17 @@ class ArrayData(Data):
             part = slice(start, min(start + size, indices.stop))
             x = as_samples(self.x[part], intake.shape, intake.settings)
             yield x.reshape(*x.shape[:2], *intake.shape), None if self.y is None else self.y[part]
+
+
+def fingerprints(x: Array) -> Array:
+    """Returns a 64-bit hash of each sample's nonzero values and their places, so that a sample is
+    known again in another type or shape, or with silence added at its end."""
+    digests = []
+    for sample in x.reshape(len(x), -1):
+        places = np.flatnonzero(sample).astype("<i8")
+        content = places.tobytes() + sample[places].astype("<f4").tobytes()
+        digests.append(hashlib.sha256(content).digest()[:8])
+    return np.frombuffer(b"".join(digests), "<i8")
 
 
 def scattered(indices: Sequence[int], count: int | None) -> Sequence[int]:

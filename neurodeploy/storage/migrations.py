@@ -23,7 +23,12 @@ def _from_1(value: Any) -> Any:
     return inner | ADDED_IN_2.get(value.get("type", ""), {})
 
 
-MIGRATIONS: tuple[Callable[[Any], Any], ...] = (_from_1,)  # each goes up by one version
+def _from_2(program: Any) -> Any:
+    # Version 2 does not say which notes are about the source, so none may be dropped.
+    return program | {"source_notes": program["notes"], "tuned_on": None, "multi_spike": []}
+
+
+MIGRATIONS: tuple[Callable[[Any], Any], ...] = (_from_1, _from_2)  # each goes up by one version
 FORMAT_VERSION = len(MIGRATIONS) + 1
 
 

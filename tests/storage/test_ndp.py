@@ -63,8 +63,8 @@ def test_a_key_need_not_have_its_fields_name(monkeypatch, tmp_path):
 
 
 def test_a_later_version_asks_for_an_upgrade(tmp_path):
-    tampering.save(tmp_path / "net.ndp", *tampering.parts(), version=3)
-    with pytest.raises(nd.NeurodeployError, match=r"version 3.*Upgrade"):
+    tampering.save(tmp_path / "net.ndp", *tampering.parts(), version=4)
+    with pytest.raises(nd.NeurodeployError, match=r"version 4.*Upgrade"):
         nd.load(tmp_path / "net.ndp")
 
 
