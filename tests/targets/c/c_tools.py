@@ -1,6 +1,8 @@
 """Real compilers at their strictest, and the emulated board."""
 
 import shutil
+import tempfile
+from functools import cache
 from math import prod
 from pathlib import Path
 
@@ -14,25 +16,51 @@ from neurodeploy.targets.c.header import header
 from neurodeploy.targets.c.source import Source
 
 STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-Werror"]
-SANITIZED = [*STRICT, "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 TOOLS = {"gcc": ["gcc"], "clang": ["clang"], "m4": ["arm-none-eabi-gcc", "qemu-system-arm"]}
 
 
-def need(*tools):
-    for program in (program for tool in tools for program in TOOLS.get(tool, [tool])):
+def need(*tools, flags=()):
+    for tool in tools:
+        if reason := unusable(tool, *flags):
+            pytest.skip(reason)
+
+
+@cache
+def unusable(tool, *flags):
+    """Returns why a tool cannot build and run a program here, or None if it can.
+
+    The trial holds no code of the export, whose faults must fail a test and not skip it.
+    """
+    for program in TOOLS.get(tool, [tool]):
         if not shutil.which(program):
-            pytest.skip(f"{program} is not installed")
+            return f"{program} is not installed"
+    with tempfile.TemporaryDirectory() as place:
+        Path(place, "trial.c").write_text('#include <stdio.h>\nint main(void) { puts(""); }')
+        try:
+            if tool == "m4":
+                board.call(place, *board.GCC, *board.BOARD, "trial.c")
+                if "mps2-an386" not in board.call(place, "qemu-system-arm", "-M", "help"):
+                    return "this QEMU has no board mps2-an386"
+            elif tool not in ("make", "cmake"):
+                board.call(place, tool, *flags, "trial.c", "-o", "trial")
+                board.call(place, "./trial")
+        except (RuntimeError, OSError) as error:
+            return f"{' '.join([tool, *flags])} cannot build and run a program here: {error}"
+    return None
 
 
 def build_and_run(folder, tool, main, *flags):
     """`main` beside the folder's network.c. Gives what it prints."""
-    need(tool)
+    need(tool, flags=() if tool == "m4" else SANITIZERS)
     if tool == "m4":
         board.call(folder, *board.GCC, *STRICT, *flags, "-c", "network.c")
         files = [main, FOLDER / "selftest/mps2.c", "network.o"]
         board.call(folder, *board.GCC, *board.BOARD, *flags, "-I.", *files, "-o", "firmware.elf")
         return board.call(folder, *board.QEMU.split(), "-kernel", "firmware.elf")
-    board.call(folder, tool, *SANITIZED, *flags, "-I.", main, "network.c", "-o", "program")
+    board.call(
+        folder, tool, *STRICT, *SANITIZERS, *flags, "-I.", main, "network.c", "-o", "program"
+    )
     return board.call(folder, "./program")
 
 
