@@ -10,6 +10,7 @@ from snntorch import surrogate
 from torch import Tensor, nn
 
 from neurodeploy.models.firing import Integrating
+from neurodeploy.sim.backward import in_safe_layout
 
 BLOCKS = {10: (1, 1, 1, 1), 18: (2, 2, 2, 2), 34: (3, 4, 6, 3)}  # by depth
 FULL_RATE = 1.5  # about the mean current at which a neuron with noisy input fires at every step
@@ -51,7 +52,12 @@ class Layer(nn.Module):
         self.act = act
 
     def forward(self, x: Tensor, steps: Steps) -> Tensor:
-        currents = self.norm(self.conv(x))
+        conv = self.conv
+        if self.training:
+            x, weight = in_safe_layout(x, conv.weight, conv.stride)
+            currents = self.norm(nn.functional.conv2d(x, weight, None, conv.stride, conv.padding))
+        else:
+            currents = self.norm(conv(x))
         return self.act(currents, steps) if self.act else currents
 
 

@@ -36,6 +36,7 @@ from neurodeploy.sim.memory import in_memory_order
 from neurodeploy.sim.signal_kernels import WORD
 
 SPARSE = 0.2  # of a dense layer's input, below which its gradient is added event by event
+VECTOR = 16  # the floats in a CPU's widest vector
 
 
 class Backward:
@@ -194,9 +195,22 @@ def _through_convolution(
     )
     geometry = window.stride, padding, window.dilation, False, (0, 0), conv.groups
     of_x, of_weight, _ = torch.ops.aten.convolution_backward(
-        gradient, _padded(x, edges), weight, None, *geometry, wanted
+        gradient, *in_safe_layout(_padded(x, edges), weight, window.stride), None, *geometry, wanted
     )
     return _padded(of_x, [-edge for edge in edges]) if wanted[0] else of_weight
+
+
+def in_safe_layout(x: Tensor, weight: Tensor, stride: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """Returns a convolution's input and weights in a layout whose gradient PyTorch can take.
+
+    On AVX2, PyTorch 2.13 corrupts the heap in the weights' gradient of a 1x1 convolution with a
+    stride, where the channels come last and are too few to fill a vector. Either tensor can choose
+    that layout, and only a copy resets the strides of an axis of length 1.
+    """
+    if weight.shape[2:] != (1, 1) or max(stride) == 1 or weight.shape[1] >= VECTOR:
+        return x, weight
+    plain = torch.contiguous_format
+    return x.clone(memory_format=plain), weight.clone(memory_format=plain)
 
 
 def _to_maxima(x: Tensor, window: Window, gradient: Tensor) -> Tensor:
