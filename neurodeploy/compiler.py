@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -20,6 +21,7 @@ from neurodeploy.frontend.sources import Source, read_source
 from neurodeploy.ir import Array, Graph, Shape
 from neurodeploy.ir.verify import verify
 from neurodeploy.passes import quantize
+from neurodeploy.passes.multi_spike import multi_spike_problem, multi_spikes
 from neurodeploy.passes.readout import choose_readout, keep_outputs, name_outputs
 from neurodeploy.program import Program, thread_count
 from neurodeploy.sim.trace import encode
@@ -87,6 +89,11 @@ def compile(
     network = network if output_names is None else name_outputs(network, output_names)
     settings = inputs.over(source.settings, network.input.shape)
     x = calibration_samples(network, settings, calibrate, read_options)
+    several = Counter[str]()
+    for batch in x or ():
+        several.update(multi_spikes(network, source.multi_spike, batch, thread_count(None)))
+    if several:
+        raise NeurodeployError(multi_spike_problem(several))
     longest = max((each.shape[1] for each in x or ()), default=0)
     source = source.checked_at(settings.steps or 0, longest)
     program = build_program(
@@ -138,6 +145,7 @@ def build_program(
         calibrated=x is not None,
         checked_steps=source.checked_steps,
         source_notes=tuple(source.notes),
+        multi_spike=tuple(name for name in source.multi_spike if name in network.by_name),
     )
     refuse_all(footprint.violations(program))
     return program

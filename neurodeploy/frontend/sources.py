@@ -31,6 +31,7 @@ class Source:
     name: str | None = None
     checked_steps: int | None = None  # the longest run in which the Network equalled its module
     check: Callable[[int], int] | None = None  # at a further length; gives the new checked_steps
+    multi_spike: tuple[str, ...] = ()  # layers that in the source may fire several times a step
 
     def checked_at(self, *lengths: int) -> Source:
         if self.check is None:

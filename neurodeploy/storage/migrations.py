@@ -24,8 +24,12 @@ def _from_1(value: Any) -> Any:
 
 
 def _from_2(program: Any) -> Any:
+    # Only a note said that the source may fire several times a step, and it meant every layer.
+    several = any("fires several spikes in a step" in note for note in program["notes"])
+    spiking = [each["name"] for each in program["network"]["nodes"] if each.get("threshold")]
     # Version 2 does not say which notes are about the source, so none may be dropped.
-    return program | {"source_notes": program["notes"], "tuned_on": None, "multi_spike": []}
+    added = {"source_notes": program["notes"], "multi_spike": spiking if several else []}
+    return program | added | {"tuned_on": None}
 
 
 MIGRATIONS: tuple[Callable[[Any], Any], ...] = (_from_1, _from_2)  # each goes up by one version

@@ -46,6 +46,23 @@ def test_what_the_first_release_saved_opens_whole(name, tmp_path):
             assert program.binning == Binning((2, 6, 6), 2000, (12, 12), binary=True)
 
 
+@pytest.mark.parametrize("name", ["plain", "finetuned", "stock", "sinabs"])
+def test_files_of_format_version_2_open_whole(name, tmp_path):
+    """The release of that format wrote both files, so neither may ever be made again."""
+    path = VERSION1.with_name("version2") / f"{name}.ndp"
+    expected = np.load(path.with_suffix(".npz"))
+    nd.load(path).save(tmp_path / "again.ndp")
+    for program in nd.load(path), nd.load(tmp_path / "again.ndp"):
+        result = program.run(expected["x"])
+        np.testing.assert_array_equal(result.raw, expected["raw"])
+        np.testing.assert_array_equal(result.output, expected["output"])
+        found = program.run(expected["x"], "float").output
+        np.testing.assert_allclose(found, expected["float_output"], atol=1e-5)
+        assert result.raw.any() and (program.tuned is not None) == (name == "finetuned")
+        assert program.target.programmable_neurons == (name != "stock")
+        assert program.multi_spike == (("1", "3") if name == "sinabs" else ())
+
+
 @pytest.mark.parametrize("stored", schema.RECORDS)
 def test_the_schema_stores_every_field(stored):
     fields = dataclasses.fields(schema.RECORDS[stored][0])

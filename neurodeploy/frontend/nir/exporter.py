@@ -4,12 +4,14 @@ NIR has many ways to say one thing. This takes the one that snnTorch's, Norse's 
 all follow: they know few kinds of node, and drop the others or fail on them.
 """
 
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
 import nir
 import numpy as np
 
+from neurodeploy.errors import printable
 from neurodeploy.files import PathLike, writing_from_memory
 from neurodeploy.frontend.nir import export_nodes
 from neurodeploy.frontend.nir.questions import OWN
@@ -36,18 +38,37 @@ from neurodeploy.targets.compiled import Compiled
 MAX_LEVELS = 8  # a maximum of counts takes three standard nodes for each level
 
 Ends = list[str]  # NIR nodes of one shape, whose sum is a signal: a node adds up its edges
+Edges = list[tuple[str, str]]
 
 
-def export_nir(network: Graph) -> tuple[nir.NIRGraph, list[str]]:
+def export_nir(network: Graph, multi_spike: Iterable[str] = ()) -> tuple[nir.NIRGraph, list[str]]:
     """The graph, and what a reader that ignores its metadata would run differently."""
     exporter = _Exporter(network)
     metadata = {"dt": exporter.dt_s, "writer": OWN}
-    graph = nir.NIRGraph(exporter.nodes, exporter.edges, metadata=metadata, type_check=False)
+    for name in exporter.nodes.keys() & set(multi_spike):
+        exporter.nodes[name].metadata[OWN] = {"multi_spike": 1}
+    graph = nir.NIRGraph(
+        *_storable(exporter.nodes, exporter.edges), metadata=metadata, type_check=False
+    )
     return graph, list(dict.fromkeys(exporter.caveats))
 
 
+def _storable(nodes: dict[str, Any], edges: Edges) -> tuple[dict[str, Any], Edges]:
+    """Returns the graph under names that HDF5 can hold. It takes a name for a path."""
+    names, taken = {}, set(nodes)
+    for name in nodes:
+        plain = "_" if name in ("", ".") else printable(name).replace("/", "_")
+        names[name] = name if plain == name else fresh_name(plain, taken)
+        taken.add(names[name])
+    for node in nodes.values():
+        sources = node.metadata.get(OWN, {}).get("maximum_of", {})
+        sources.update({place: names[name] for place, name in sources.items()})
+    renamed = {names[name]: node for name, node in nodes.items()}
+    return renamed, [(names[source], names[target]) for source, target in edges]
+
+
 def write_nir(compiled: Compiled, path: PathLike) -> list[str]:
-    graph, caveats = export_nir(compiled.tuned or compiled.network)
+    graph, caveats = export_nir(compiled.tuned or compiled.network, compiled.multi_spike)
     with writing_from_memory(path) as file:
         nir.write(file, graph)
     return [f"Other NIR readers will differ: {caveat}" for caveat in caveats]
@@ -57,7 +78,7 @@ class _Exporter:
     def __init__(self, network: Graph) -> None:
         self.network, self.bounds = network, network_ranges(network)
         self.nodes: dict[str, Any] = {network.input.name: nir.Input(np.array(network.input.shape))}
-        self.edges: list[tuple[str, str]] = []
+        self.edges: Edges = []
         self.caveats: list[str] = []
         self.shapes = {node.name: node.shape for node in network.nodes}
         self.pools = {layer.name for layer in network.layers or () if not layer.operations}
@@ -240,8 +261,8 @@ class _Exporter:
 def _described(output: Output, index: int) -> dict[str, Any]:
     own = {"index": index, "answer": output.answer, "shape": np.array(output.shape, int)}
     host = {str(place): asdict(each) for place, each in enumerate(output.host)}
-    value_names = {str(place): each for place, each in enumerate(output.value_names)}
-    optional = {"host": host, "name": output.name, "value_names": value_names}
+    value_names = {str(place): printable(each) for place, each in enumerate(output.value_names)}
+    optional = {"host": host, "name": printable(output.name or ""), "value_names": value_names}
     return own | {key: each for key, each in optional.items() if each}
 
 

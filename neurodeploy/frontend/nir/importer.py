@@ -33,7 +33,8 @@ def read_source(model: Any, input_shape: Shape | None = None, **options: Any) ->
     said, notes = Options(**options), list[str]()
     if not isinstance(model, NirGraph):
         model = read_nir(model) if isinstance(model, str | Path) else from_object(model)
-    return Source(import_nir(model, said, input_shape, notes), Settings(), notes)
+    importer = _Importer(model, said, input_shape, notes)
+    return Source(importer.network(), Settings(), notes, multi_spike=importer.settled.multi_spike)
 
 
 def import_nir(

@@ -21,6 +21,7 @@ NORSE_DT_S = 1e-3  # its default
 SLACK = 1e-5  # relative; files hold float32
 USUAL_STEPS = 1000  # a longer time constant than this speaks against a library's units
 ASK = "ask"  # in place of a default, where a library's users choose either way
+SEVERAL_SPIKES = {"spike_fn": "MultiSpike", "max_spikes_per_dt": 2**16}  # Sinabs', and Rockpool's
 
 Get = Callable[..., Array]  # a field of the node, or a value that the file has lost
 
@@ -43,10 +44,9 @@ class Library:
     suspect: Callable[[NirGraph, float | None], bool] = lambda graph, dt_s: False
     dt_s: Callable[[NirGraph], float | None] = lambda graph: None  # where its files settle it
     # For each kind of node, what the file leaves out, with the library's default or a function
-    # of the node and the step that gives it.
+    # of the graph and the step that gives it.
     lost: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     fires_at_threshold: bool = False  # at v >= threshold; NIR fires above it
-    several_spikes: str = ""  # the setting with which it fires at most once a step, as we do
 
 
 def membrane_tau(node: Fields) -> str:
@@ -106,11 +106,19 @@ def _norse(node: Fields, get: Get, dt_s: float) -> Step:
     return Step(gain, 1 - gain, 1 - leak("tau_syn") if node.kind == "CubaLIF" else 0.0)
 
 
-def _export_dt(node: Fields, dt_s: float) -> float:
-    """The step, unless the file is from the early Norse that wrote its time constants as such."""
-    early = node.kind in SPIKING and "v_reset" not in node.fields
-    too_long = node.array(membrane_tau(node), infinite=True).min() > USUAL_STEPS * dt_s**2
-    return 1.0 if early and too_long else dt_s
+def _export_dt(graph: NirGraph, dt_s: float) -> float | str:
+    """Returns the dt that `to_nir` was given, if the file leaves only one of the usual three.
+
+    They are its default, the cells' own, and 1, which keeps the time constants in seconds.
+    """
+    keys = "tau", "tau_mem", "tau_syn"
+    leaky = graph.of_kind(*LEAKY)
+    shortest = min(node.array(key, np.inf, True).min() for node in leaky for key in keys)
+    possible = {each for each in (NORSE_DT_S, dt_s, 1.0) if shortest >= each * dt_s * (1 - SLACK)}
+    is_early = any("v_reset" not in node.fields for node in graph.of_kind(*SPIKING))
+    if is_early and 1 in possible:  # The first exporter had no dt.
+        return 1.0
+    return ASK if len(possible) > 1 else min(possible, default=dt_s)
 
 
 def _sinabs(node: Fields, get: Get, dt_s: float) -> Step:
@@ -154,11 +162,12 @@ def _from_torch(graph: NirGraph) -> bool:
 def _like_norse(graph: NirGraph, dt_s: float | None) -> bool:
     """Its tau is a number of steps times dt squared. Some users give that square as their dt."""
     taus, step = _taus(graph), dt_s if dt_s and dt_s > 1e-5 else NORSE_DT_S
-    if not taus.size or step == 1:  # then it means what NIR does
+    if not taus.size or not _all(graph, "r", 1) or not _all(graph, "w_in", 1):
         return False
+    if _from_torch(graph) and graph.of_kind("CubaLIF"):  # Its current is not NIR's, at any dt.
+        return True
     usual = taus.min() >= step**2 * (1 - SLACK) and taus.max() < USUAL_STEPS * step**2
-    hinted = _from_torch(graph) or taus.min() < step
-    return bool(usual and hinted) and _all(graph, "r", 1) and _all(graph, "w_in", 1)
+    return bool(step != 1 and usual and (_from_torch(graph) or taus.min() < step))
 
 
 def _like_sinabs(graph: NirGraph, dt_s: float | None) -> bool:
@@ -201,7 +210,8 @@ def _like_snntorch(graph: NirGraph, dt_s: float | None) -> bool:
 
 
 _NORSE_LOST = {"reset": "zero", "v_reset": 0.0, "export_dt": _export_dt}
-_SINABS_LOST = {"reset": "subtract", "tau_syn": None}
+_SINABS_LOST = {"reset": "subtract", "tau_syn": None, "spike_fn": "MultiSpike", "min_v_mem": None}
+_ROCKPOOL_LOST = {"reset": "subtract", "bias": 0.0, "max_spikes_per_dt": 2**16, "has_rec": False}
 LIBRARIES = {
     "nir": Library("NIR", _euler),
     "snntorch": Library(
@@ -237,7 +247,6 @@ LIBRARIES = {
             "LIF": _SINABS_LOST | {"norm_input": ASK},
         },
         fires_at_threshold=True,
-        several_spikes="spike_fn=SingleSpike, and without min_v_mem",
     ),
     "rockpool": Library(
         "Rockpool",
@@ -245,8 +254,7 @@ LIBRARIES = {
         ("Affine", "Linear", "LI", "LIF", "CubaLIF"),
         _like_rockpool,
         _rockpool_dt,
-        {kind: {"reset": "subtract", "bias": 0.0} for kind in ("LIF", "CubaLIF")},
+        dict.fromkeys(("LIF", "CubaLIF"), _ROCKPOOL_LOST),
         fires_at_threshold=True,
-        several_spikes="max_spikes_per_dt=1, and without w_rec",
     ),
 }

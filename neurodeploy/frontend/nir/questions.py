@@ -9,7 +9,15 @@ import numpy as np
 
 from neurodeploy.errors import NeurodeployError, check_choice, refuse_all
 from neurodeploy.frontend.hdf5 import Fields
-from neurodeploy.frontend.nir.libraries import ASK, LEAKY, LIBRARIES, SLACK, SPIKING, Library
+from neurodeploy.frontend.nir.libraries import (
+    ASK,
+    LEAKY,
+    LIBRARIES,
+    SEVERAL_SPIKES,
+    SLACK,
+    SPIKING,
+    Library,
+)
 from neurodeploy.frontend.nir.reader import NirGraph, without_tensor
 
 OWN = "neurodeploy"  # the metadata key under which our export says what NIR cannot
@@ -21,8 +29,17 @@ _QUESTIONS = {
     ("Norse", "reset"): "drops the reset. Give --reset zero (reset='zero'), which is Norse's "
     "default; --reset subtract; or the value that it resets to, as --lost v_reset=0.5 "
     "(lost={'v_reset': 0.5}).",
+    ("Norse", "export_dt"): "multiplies each time constant by the dt that to_nir is given, and "
+    "does not write that dt. Give it as --lost export_dt=0.001 (lost={'export_dt': 0.001}), which "
+    "is to_nir's default, or as the value that you passed, such as 1.",
     ("Sinabs", "norm_input"): "drops norm_input. Give --lost norm_input=true "
     "(lost={'norm_input': True}), which is the default of Sinabs' LIF, or false.",
+}
+_UNSUPPORTED = {  # lost settings that a program cannot follow unless they are off
+    "min_v_mem": "holds its membrane above a floor, which Loihi's cannot. Train with "
+    "min_v_mem=None.",
+    "has_rec": "has recurrent weights, which Rockpool's exporter drops. Add them to the graph, as "
+    "a Linear from this node back to it.",
 }
 
 
@@ -48,11 +65,11 @@ class Options:
         if not isinstance(self.lost, Mapping):
             raise NeurodeployError(f"lost is {self.lost!r}. Give a dictionary: {{'v_reset': 0.5}}.")
         for key, value in self.lost.items():
-            if not str(key).endswith("reset") or str(key).endswith("v_reset"):
+            if str(key).rpartition(".")[2] not in ("reset", "spike_fn"):
                 array = np.asarray(0 if value is None else without_tensor(value))
                 if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
                     raise NeurodeployError(
-                        f"--lost gives {key}={value}. Give a number, true or false."
+                        f"--lost gives {key}={value}. Give a number, true, false or none."
                     )
 
     def said(self, node: Fields, key: str) -> Any:
@@ -65,6 +82,7 @@ class Options:
 
 @dataclass(frozen=True)
 class Settled:
+    graph: NirGraph
     library: Library
     dt_s: float
     options: Options
@@ -72,11 +90,32 @@ class Settled:
 
     def lost(self, node: Fields) -> dict[str, Any]:
         """The values that the file has lost of this node: the user's, or else the defaults."""
-        values = {}
-        for key, default in self.library.lost.get(node.kind, {}).items():
-            default = default(node, self.dt_s) if callable(default) else default
+        values, defaults = {}, self.library.lost.get(node.kind, {})
+        if "multi_spike" in node.metadata.get(OWN, {}):  # Our export hands the doubt on.
+            defaults = SEVERAL_SPIKES
+        for key, default in defaults.items():
+            default = default(self.graph, self.dt_s) if callable(default) else default
             values[key] = default if (answer := self.options.said(node, key)) is None else answer
         return values
+
+    @property
+    def multi_spike(self) -> tuple[str, ...]:
+        """The neurons that, in the user's model, may fire several spikes in a step."""
+        lost = {node.name: self.lost(node) for node in self.graph.of_kind(*SPIKING)}
+        return tuple(
+            name
+            for name, values in lost.items()
+            if values.keys() & SEVERAL_SPIKES and not _fires_once(values)
+        )
+
+
+def _fires_once(lost: Mapping[str, Any]) -> bool:
+    """Returns whether the settings say so. A spike_fn is a name, or Sinabs' own class or object."""
+    given = lost.get("spike_fn", "MultiSpike")
+    name = given if isinstance(given, str) else getattr(given, "__name__", type(given).__name__)
+    check_choice(name, "--lost spike_fn", ("SingleSpike", "MultiSpike", "MaxSpike"))
+    most = lost.get("max_spikes_per_dt", getattr(given, "max_num_spikes_per_bin", None))
+    return name == "SingleSpike" or bool(np.all(np.asarray(most) == 1))
 
 
 def parse_lost(texts: Sequence[str]) -> dict[str, Any]:
@@ -90,7 +129,7 @@ def parse_lost(texts: Sequence[str]) -> dict[str, Any]:
         try:
             lost[key] = np.array(numbers, float)
         except ValueError:
-            lost[key] = value
+            lost[key] = None if value.lower() == "none" and not key.endswith("reset") else value
     return lost
 
 
@@ -99,7 +138,7 @@ def settle(graph: NirGraph, options: Options, notes: list[str]) -> Settled:
     refuse_all(problem for node in graph.of_kind(*LEAKY) for problem in _unphysical(node))
     library = _library(graph, options, notes)
     dt_s = _step_length(graph, library, options, notes)
-    settled = Settled(library, dt_s or 0, options, graph.metadata.get("writer") == OWN)
+    settled = Settled(graph, library, dt_s or 0, options, graph.metadata.get("writer") == OWN)
     problems = [*_misfits(graph, settled), *_unanswered(graph, settled)]
     if dt_s is None:
         node = graph.of_kind("I", "IF", "Delay", *LEAKY)[0]
@@ -128,12 +167,13 @@ def _library(graph: NirGraph, options: Options, notes: list[str]) -> Library:
         for name, each in LIBRARIES.items()
         if each.kinds and kinds <= set(each.kinds) and each.suspect(graph, options.dt)
     }
-    if suspects and options.reset and not graph.of_kind(*LEAKY):
+    if suspects and options.reset and options.dt in (None, 1) and not graph.of_kind(*LEAKY):
         # The rule tells the IF neurons apart: Sinabs' subtract, and Norse's are NIR's own.
-        suspects = {}
-        if options.reset == "subtract" and not options.reset_delay and options.dt in (None, 1):
+        if options.reset == "subtract" and not options.reset_delay:
             notes.append("The file is read as Sinabs'. If it is not, give --exporter nir.")
             return LIBRARIES["sinabs"]
+        notes.append("The file is read as NIR's own. If Sinabs wrote it, give --exporter sinabs.")
+        return LIBRARIES["nir"]
     if suspects:
         titles = " or ".join(each.title for each in suspects.values())
         raise neurons[0].error(
@@ -159,6 +199,11 @@ def _step_length(
     counts_steps = library.kinds and own == 1  # so dt changes nothing
     differs = own and options.dt and not np.isclose(own, options.dt, 10 * SLACK, 0)
     if timed and differs and not counts_steps:
+        if library.dt_s(graph) or graph.metadata.get("writer") == OWN:
+            raise NeurodeployError(
+                f"The file was written for a step of dt = {own:g}, so with --dt {options.dt:g} its "
+                "neurons would not be the model's. Drop --dt; --bin gives the length of a frame."
+            )
         notes.append(f"The graph implies dt = {own:g}, but it runs with the given {options.dt:g}.")
     return options.dt or own
 
@@ -178,6 +223,9 @@ def _misfits(graph: NirGraph, settled: Settled) -> Iterator[str]:
     for node in graph.of_kind("I", "IF", *LEAKY):
         if library.kinds and node.kind not in library.kinds:
             yield str(node.error(f"is nothing that {library.title} writes. Check --exporter."))
+        for key, value in settled.lost(node).items():
+            if key in _UNSUPPORTED and value is not None and (key == "min_v_mem" or np.any(value)):
+                yield str(node.error(_UNSUPPORTED[key]))
         known.update(*((key, f"{node.name}.{key}") for key in settled.lost(node)))
     if settled.is_own and library.kinds:
         yield "neurodeploy wrote this file, and it has lost nothing. Drop --exporter."
@@ -201,16 +249,18 @@ def _assumed(graph: NirGraph, settled: Settled) -> Iterator[str]:
     library, defaults = settled.library, dict[str, None]()
     for node in graph.nodes.values():
         for key, value in settled.lost(node).items():
-            if value is not ASK and settled.options.said(node, key) is None:
+            is_open = value is not ASK and settled.options.said(node, key) is None
+            if is_open and key not in SEVERAL_SPIKES:
                 defaults[f"{key}={value}"] = None
     if defaults:
         yield (
             f"The exporter of {library.title} leaves values out, so its defaults are taken: "
             f"{', '.join(defaults)}. Give others with --lost, or compile the module itself."
         )
-    if library.several_spikes and graph.of_kind(*SPIKING):
+    if settled.multi_spike:
         yield (
-            f"By default {library.title} fires several spikes in a step where the membrane reaches "
-            "twice the threshold. A chip fires once a step, and so does this program: it is "
-            f"the {library.title} model with {library.several_spikes}."
+            "By default Sinabs and Rockpool fire several spikes in a step where a membrane reaches "
+            "twice its threshold. This program fires once a step, so calibration and validation "
+            "refuse data that gets there. If the model fires once too, give --lost "
+            "spike_fn=SingleSpike (Sinabs) or --lost max_spikes_per_dt=1 (Rockpool)."
         )

@@ -1,5 +1,7 @@
 """Files that Norse, Sinabs, Rockpool and SpikingJelly write, against those libraries' spikes."""
 
+from functools import partial
+
 import nir
 import norse.torch as norse
 import numpy as np
@@ -8,10 +10,11 @@ import sinabs
 import sinabs.layers as sl
 import torch
 from norse.torch.functional.reset import reset_subtract
-from sinabs.activation import MembraneReset, SingleSpike
+from sinabs.activation import MaxSpike, MembraneReset, SingleSpike
 from torch import nn
 
 import neurodeploy as nd
+from neurodeploy.passes.multi_spike import multi_spikes
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 W = np.float32([[0.5, 0.25, 0.125], [0.125, 0.375, 0.25]])
@@ -65,17 +68,28 @@ def membrane(**more):
     return {"tau_mem_inv": pair(100), "v_leak": pair(0), "v_th": pair(1)} | more
 
 
-@pytest.mark.parametrize("dt", [1e-3, 2e-3])
-def test_norses_lif(dt, tmp_path):
-    cell = norse.LIFCell(norse.LIFParameters(tau_syn_inv=pair(200), **membrane()), dt=dt)
-    path, theirs = from_norse(cell, 1, tmp_path, dt=dt)
-    program = assert_gives(path, theirs, [32, 31] if dt == 1e-3 else None, exporter="norse", dt=dt)
+def norses_lif(dt):
+    return norse.LIFCell(norse.LIFParameters(tau_syn_inv=pair(200), **membrane()), dt=dt)
+
+
+def test_norses_lif(tmp_path):
+    path, theirs = from_norse(norses_lif(1e-3), 1, tmp_path)
+    program = assert_gives(path, theirs, [32, 31], exporter="norse", dt=1e-3)
     assert "v_reset=0" in program.notes[0]
+
+
+@pytest.mark.parametrize("dt", [1e-3, 2e-3, 5e-4])
+@pytest.mark.parametrize("written", ["default", "the cell's", "seconds"])
+def test_norses_export_dt_is_settled_or_asked(dt, written, tmp_path):
+    export_dt = {"default": 1e-3, "the cell's": dt, "seconds": 1.0}[written]
+    path, theirs = from_norse(norses_lif(dt), 1, tmp_path, dt=export_dt)
+    assert_gives(path, theirs, exporter="norse", dt=dt, lost={"export_dt": export_dt})
+    if not dt == export_dt == 1e-3:
+        with pytest.raises(nd.NeurodeployError, match="--lost export_dt="):
+            nd.compile(path, exporter="norse", dt=dt)
     for guess in {}, {"dt": dt}, {"dt": dt * dt}:
         with pytest.raises(nd.NeurodeployError, match="--exporter norse"):
             nd.compile(path, **guess)
-    path, theirs = from_norse(cell, 1, tmp_path)  # to_nir has a dt of its own
-    assert_gives(path, theirs, exporter="norse", dt=dt, lost={"export_dt": 1e-3})
 
 
 @pytest.mark.parametrize(
@@ -128,10 +142,10 @@ def test_sinabs_iaf_fires_at_its_threshold_and_subtracts(tmp_path):
     assert_gives(path, theirs, exporter="sinabs", reset="zero")
 
 
-def test_several_spikes_a_step_are_mentioned(tmp_path):
-    path, theirs = from_sinabs(sl.IAFSqueeze(batch_size=1, spike_fn=SingleSpike), 3, tmp_path)
-    program = assert_gives(path, theirs, [100, 100], exporter="sinabs")
-    assert any("fires once a step" in note and "SingleSpike" in note for note in program.notes)
+def test_a_step_that_would_weaken_sinabs_input_is_asked_about(tmp_path):
+    path, _ = from_sinabs(sl.IAFSqueeze(batch_size=1), 1, tmp_path)
+    with pytest.raises(nd.NeurodeployError, match="--exporter sinabs"):
+        nd.compile(path, reset="subtract", dt=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -178,24 +192,107 @@ def test_sinabs_leaky_integrator(tmp_path):
     assert_gives(*from_sinabs(layer, 1, tmp_path), exporter="sinabs")
 
 
-@pytest.mark.parametrize("bias, totals", [(0, [92, 78]), (-0.2, None)])
-def test_rockpools_lif(bias, totals, tmp_path):
+def from_rockpool(gain, tmp_path, **own):
     from rockpool.nn.combinators import Sequential
     from rockpool.nn.modules.torch import LIFTorch, LinearTorch
     from rockpool.nn.modules.torch.nir import to_nir
 
-    linear = LinearTorch((3, 2), weight=torch.tensor(W.T / 4))
-    model = Sequential(linear, LIFTorch(2, tau_mem=0.02, tau_syn=0.005, bias=pair(bias)))
+    linear = LinearTorch((3, 2), weight=torch.tensor(W.T * gain))
+    model = Sequential(linear, LIFTorch(2, tau_mem=0.02, tau_syn=0.005, **own))
 
-    def theirs(x):
+    def run(x):
         model[1].vmem, model[1].isyn = torch.zeros(2), torch.zeros(2, 1)
         return model(x[None])[0][0]
 
-    path, lost = saved(to_nir(model), tmp_path), {"bias": model[1].bias} if bias else None
+    return saved(to_nir(model), tmp_path), run
+
+
+@pytest.mark.parametrize("bias, totals", [(0, [92, 78]), (-0.2, None)])
+def test_rockpools_lif(bias, totals, tmp_path):
+    path, theirs = from_rockpool(0.25, tmp_path, bias=pair(bias))
+    lost = {"bias": nn.Parameter(pair(bias))} if bias else None
     assert assert_gives(path, theirs, totals, exporter="rockpool", lost=lost).network.dt_s == 1e-3
     for guess in {}, {"dt": 1e-3}, {"dt": 1e-3, "reset": "subtract"}:
         with pytest.raises(nd.NeurodeployError, match="--exporter rockpool"):
             nd.compile(path, **guess)
+    with pytest.raises(nd.NeurodeployError, match="Drop --dt"):
+        nd.compile(path, exporter="rockpool", dt=2e-3)
+
+
+def iaf(**own):
+    return lambda gain, path: from_sinabs(sl.IAFSqueeze(batch_size=1, **own), gain, path)
+
+
+def lif(**own):
+    own |= {"tau_mem": pair(10), "spike_threshold": pair(1), "batch_size": 1, "norm_input": False}
+    return lambda gain, path: from_sinabs(sl.LIFSqueeze(**own), gain, path)
+
+
+SINABS = {"exporter": "sinabs"}
+
+
+@pytest.mark.parametrize(
+    "make, options",
+    [
+        (iaf(), SINABS),
+        (iaf(), {"reset": "subtract"}),
+        (iaf(reset_fn=MembraneReset()), SINABS | {"reset": "zero"}),
+        (lif(tau_syn=2.0), SINABS | {"lost": {"norm_input": False, "tau_syn": 2}}),
+        (from_rockpool, {"exporter": "rockpool"}),
+    ],
+)
+def test_calibration_is_refused_just_where_the_library_fires_twice(make, options, tmp_path):
+    outcomes = set()
+    for gain in 0.125, 0.25, 0.5, 1, 1.5, 2, 4:
+        path, theirs = make(gain, tmp_path)
+        expected = theirs(torch.tensor(RANDOM[0])).detach().numpy()
+        outcomes.add(twice := expected.max() > 1)
+        if not twice:
+            program = nd.compile(path, calibrate=RANDOM, **options)
+            np.testing.assert_array_equal(program.run(RANDOM, "float").output[0], expected)
+            continue
+        program = nd.compile(path, **options)
+        (name,) = program.multi_spike
+        with pytest.raises(nd.NeurodeployError, match=f"threshold in '{name}'.*SingleSpike"):
+            nd.compile(path, calibrate=RANDOM, **options)
+        first = (expected > 1).any(1).argmax()
+        for steps, count in (first, 0), (first + 1, (expected[first] > 1).sum()):
+            found = multi_spikes(program.network, [name], RANDOM[:, :steps]) if steps else {}
+            assert found == ({name: count} if count else {})
+    assert outcomes == {False, True}
+
+
+@pytest.mark.parametrize(
+    "make, exporter, lost",
+    [
+        (iaf(spike_fn=SingleSpike), "sinabs", {"spike_fn": "SingleSpike"}),
+        (iaf(spike_fn=SingleSpike), "sinabs", {"1.spike_fn": SingleSpike, "min_v_mem": None}),
+        (iaf(spike_fn=MaxSpike(1)), "sinabs", {"spike_fn": MaxSpike(1)}),
+        (partial(from_rockpool, max_spikes_per_dt=1), "rockpool", {"max_spikes_per_dt": 1}),
+    ],
+)
+def test_the_user_can_say_that_it_fires_once(make, exporter, lost, tmp_path):
+    path, theirs = make(3, tmp_path)
+    program = assert_gives(path, theirs, exporter=exporter, lost=lost, calibrate=ONES)
+    assert not program.multi_spike and "several spikes" not in " ".join(program.notes)
+
+
+def test_the_doubt_survives_a_file_and_an_export(tmp_path):
+    path, _ = iaf()(3, tmp_path)
+    nd.compile(path, exporter="sinabs", lost={"spike_fn": MaxSpike(2)}).save(tmp_path / "net.ndp")
+    program = nd.load(tmp_path / "net.ndp")
+    assert program.multi_spike == ("1",) and "fires once a step" in program.notes[-1]
+    program.export("nir", path)
+    with pytest.raises(nd.NeurodeployError, match="twice its threshold"):
+        nd.compile(path, calibrate=ONES)
+    assert not nd.compile(path, calibrate=ONES, lost={"spike_fn": "SingleSpike"}).multi_spike
+
+
+def test_lost_settings_that_no_program_can_follow_are_refused(tmp_path):
+    with pytest.raises(nd.NeurodeployError, match="floor"):
+        nd.compile(iaf()(1, tmp_path)[0], exporter="sinabs", lost={"min_v_mem": 0})
+    with pytest.raises(nd.NeurodeployError, match="recurrent weights"):
+        nd.compile(from_rockpool(1, tmp_path)[0], exporter="rockpool", lost={"has_rec": True})
 
 
 @pytest.mark.parametrize(
@@ -242,12 +339,13 @@ def test_answers_on_the_command_line(cli, tmp_path):
     layer = sl.LIFSqueeze(tau_mem=pair(10), spike_threshold=pair(1), batch_size=1, norm_input=False)
     from_sinabs(layer, 1, tmp_path)
     start = "compile net.nir -o net.ndp --exporter"
-    cli(f"{start} sinabs --lost norm_input=False --lost 1.tau_syn=0,0")
+    cli(f"{start} sinabs --lost norm_input=False --lost 1.tau_syn=0,0 --lost min_v_mem=None")
     assert nd.load("net.ndp").run(ONES, "float").output.sum(1).tolist() == [[83, 70]]
     for wrong, message in [
         ("sinabs --lost norm_input", "NAME=VALUE"),
         ("sinabs --lost norm_input=maybe", "Give a number"),
-        ("sinabs --lost norm_input=1 --lost bias=1", "has lost norm_input, reset, tau_syn"),
+        ("sinabs --lost norm_input=1 --lost bias=1", "has lost min_v_mem, norm_input, reset"),
+        ("sinabs --lost norm_input=1 --lost spike_fn=Once", "Choose SingleSpike"),
         ("sinabs --lost norm_input=1 --lost reset=never", "unknown reset rule"),
         ("brian", "Choose nir, snntorch"),
     ]:

@@ -1,5 +1,9 @@
 """What we write as NIR comes back as the same Network."""
 
+from collections import OrderedDict
+from dataclasses import replace
+
+import nir
 import numpy as np
 import pytest
 import torch
@@ -48,3 +52,33 @@ def test_the_names_of_the_values_come_back(tmp_path):
     program = nd.compile(torch.nn.Linear(3, 12), torch.zeros(2, 3), output_names=names)
     program.export("nir", tmp_path / "net.nir")
     assert nd.compile(tmp_path / "net.nir").graph.outputs[0].value_names == tuple(names)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("block/fc", "block/lif", "/", "block_lif", "block_fc", "/lif/"),
+        ("a\0b", "a\0c", "\udcff", "层", "é", "a\n"),
+        ("metadata", "type", "edges", "nodes", "output", "input"),
+        ("", ".", "..", "_", "./a", "a.b"),
+    ],
+)
+def test_any_names_give_a_file_that_opens(names, tmp_path):
+    layers = (
+        nn.Conv2d(1, 2, 1),
+        leaky(),
+        nn.MaxPool2d(2),
+        nn.Conv2d(2, 2, 1),
+        nn.Identity(),
+        leaky(),
+    )
+    model = lively(nn.Sequential(OrderedDict(zip("abcdef", layers, strict=True))))
+    model._modules = dict(zip(names, layers, strict=True))  # as `add_module` refuses some
+    program, x = nd.compile(model, torch.zeros(1, 1, 4, 4)), counts(2, 20, 1, 4, 4)
+    named = replace(program.network.outputs[0], name=names[0] or None)
+    program = replace(program, network=replace(program.network, outputs=(named,)))
+    program.export("nir", path := tmp_path / "net.nir")
+    assert len(nir.read(path).nodes) == len(export_nir(program.network)[0].nodes) == 8
+    expected = program.run(x, "float").output
+    np.testing.assert_array_equal(nd.compile(path).run(x, "float").output, expected)
+    assert np.ptp(expected)
