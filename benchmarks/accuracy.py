@@ -14,7 +14,7 @@ from timing import print_header, print_row
 from workloads import DATA
 
 import neurodeploy as nd
-from neurodeploy.data.tasks import MIOU
+from neurodeploy.data.tasks import MIOU, last_step_scores
 from neurodeploy.ir import Array
 from neurodeploy.models.checkpoint import SHIPPED, load_model
 from neurodeploy.models.datasets import load_samples
@@ -98,7 +98,7 @@ def pets(runs: Path) -> None:
         for bits in 8, 4:
             program = nd.compile(path, target="loihi2-stock", calibrate=calibrate, weight_bits=bits)
             for backend in ("float", "sim")[bits < 8 :]:
-                each = MIOU.per_sample(program.run(x, backend).output, wanted, True)
+                each = last_step_scores(MIOU, program.run(x, backend).output, wanted)
                 low, high = ttest_1samp(each, 0).confidence_interval()
                 scores.append(f"{each.mean():.2f} +/- {(high - low) / 2:.1f}")
         print_row(path, f"{baseline(recipe):.1f}", *scores)

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from neurodeploy.data.tasks import METRICS
+from neurodeploy.data.tasks import METRICS, last_step_scores
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.files import PathLike, make_folder, reading, writing_from_memory
 from neurodeploy.finetuning import diou_loss
@@ -157,9 +157,8 @@ def evaluate(model: nn.Module, recipe: Recipe, samples: Samples) -> float:
         indices = range(start, min(start + recipe.batch, len(samples)))
         x, y = _collate(recipe, samples, indices, 0, next(model.parameters()).device)
         output = model(x).cpu().numpy()
-        values.append(
-            metric.per_sample(output.reshape(len(y), -1, output.shape[-1]), y.cpu().numpy(), True)
-        )
+        output = output.reshape(len(y), -1, output.shape[-1])
+        values.append(last_step_scores(metric, output, y.cpu().numpy()))
     return float(metric.score(np.concatenate(values)))
 
 
@@ -174,7 +173,7 @@ def _score_of_mean(recipe: Recipe, samples: Samples, held_out: Samples) -> float
     y = np.stack([label for _, label in held_out])
     mean = np.broadcast_to(known.reshape(-1, y.shape[-1]).mean(axis=0), y.shape)
     metric = METRICS[recipe.metric]
-    return float(metric.score(metric.per_sample(mean.reshape(len(y), -1, y.shape[-1]), y, True)))
+    return float(metric.score(last_step_scores(metric, mean.reshape(len(y), -1, y.shape[-1]), y)))
 
 
 def _adam(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:

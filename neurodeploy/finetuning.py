@@ -22,7 +22,7 @@ from neurodeploy.ir import Array, Graph, Output, Population, Projection, Reset, 
 from neurodeploy.ir.widths import STATE_UNIT
 from neurodeploy.passes import adapt
 from neurodeploy.passes.dequantize import dequantize, weight_step
-from neurodeploy.program import Program, data_for, program_task, thread_count
+from neurodeploy.program import Program, data_for, program_tasks, thread_count
 from neurodeploy.sim.gradients import Trainable
 from neurodeploy.sim.inputs import Converter
 from neurodeploy.support.progress import track
@@ -72,7 +72,7 @@ def finetune(
         check = Converter(program.graph.input).check
         for frames, _ in data.batches():
             check(frames)
-    task = program_task(program, data if labels else None, None, output)
+    task = next(iter(program_tasks(program, data if labels else None, None, output)), None)
     loss, start, changes = _Loss(program, task, data), program, list[str]()
     if target is not None or weight_bits is not None or reset_to_zero:
         start, changes = _recompiled(program, data, target, weight_bits, reset_to_zero)
@@ -217,19 +217,15 @@ class _Loss:
     def _of_labels(self, task: tasks.Task, raw: Tensor, output: Output, y: Array) -> Tensor:
         if task.metric == tasks.ACCURACY and output.host[-1:] and "soft" in output.host[-1].kind:
             output = replace(output, host=output.host[:-1])  # the loss has a softmax of its own
-        values = _in_model_units(raw, output)
-        shaped = np.broadcast_to(np.float32(0), (*raw.shape[:2], *output.shape))
-        if task.metric == tasks.ACCURACY:  # spike counts are far too large to serve as logits
-            answer = (values[:, -1] if task.last else values.sum(1)).flatten(1)
-            self.temperature = self.temperature or float(answer.detach().std()) / 2 or 1.0
-            classes = torch.from_numpy(tasks.classes(shaped, y))
-            return functional.cross_entropy(answer / self.temperature, classes)
-        wanted = torch.tensor(y, dtype=torch.float32)
-        if task.metric == tasks.MIOU:
-            shape = tasks.boxes(shaped, y).shape
-            return diou_loss(values[:, -1].reshape(shape), wanted.reshape(shape))
-        values = values if tasks.regressed(shaped, y).size == shaped.size else values[:, -1]
-        return functional.mse_loss(values.reshape(y.shape), wanted) / self.label_variance
+        answers, targets = task.answers(_in_model_units(raw, output)), task.targets(y)
+        if task.kind == "classes":  # spike counts are far too large to serve as logits
+            self.temperature = self.temperature or float(answers.detach().std()) / 2 or 1.0
+            classes = torch.from_numpy(targets).flatten()
+            return functional.cross_entropy(answers.flatten(0, 1) / self.temperature, classes)
+        wanted = torch.tensor(targets, dtype=torch.float32)
+        if task.kind == "boxes":
+            return diou_loss(answers, wanted)
+        return functional.mse_loss(answers, wanted) / self.label_variance
 
     def _taught(self, x: Array) -> list[Tensor]:
         outputs = self.teacher.run_batch(x, "float").outputs

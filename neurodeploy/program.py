@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from neurodeploy.data import tasks
 from neurodeploy.data.batches import Data
 from neurodeploy.data.intake import Intake
 from neurodeploy.data.opening import open_data
+from neurodeploy.data.task_choice import choose_tasks
+from neurodeploy.data.tasks import Metric, Task, metric_named
 from neurodeploy.errors import NeurodeployError, Overflow, check_count, taken_options
 from neurodeploy.events.arrays import ReadOptions, Size, as_events, parse_size
 from neurodeploy.events.binning import Binning
@@ -256,21 +257,22 @@ def data_for(
     return open_data(x, Intake.of(program.graph, program.settings, options), y, split)
 
 
-def program_task(
-    program: Program, data: Data | None, metric: tasks.Metric | None, output: int | str | None
-) -> tasks.Task | None:
-    """What the data's labels judge, if it has any: the same for training and for validation."""
+def program_tasks(
+    program: Program, data: Data | None, metric: Metric | None, output: int | str | None
+) -> list[Task]:
+    """Returns a task for each output that the labels describe, with the judged one first."""
     if data is None or data.sample(data.indices[0])[1] is None:
         if metric or output is not None:
             option = "--metric" if metric else "--output"
             raise NeurodeployError(f"{option} needs labels. Give labels, or drop {option}.")
-        return None
-    floats = replace(program, network=program.tuned) if program.tuned else program
-    return tasks.choose_task(
+        return []
+    floats = [program, *([replace(program, network=program.tuned)] if program.tuned else [])]
+    name = program.settings.metric or data.metric
+    return choose_tasks(
         program.network,
-        lambda x: floats.run_batch(x, "float").outputs,
-        data.limited(tasks.CHOOSING_SAMPLES).batches(),
-        metric or program.settings.metric or data.metric,
+        lambda x: [each.run_batch(x, "float").outputs for each in floats],
+        data,
+        metric or (metric_named(name) if name else None),
         output,
     )
 

@@ -36,10 +36,10 @@ def validate(
         Path | None, Option(metavar="FILE.html", help="Write one self-contained page.")
     ] = None,
     tolerance: Annotated[
-        float | None, Option(help="Points of accuracy or mIoU (1), or else percent (5).")
+        float | None, Option(help="Points of accuracy, mIoU or R² (1), or else percent (5).")
     ] = None,
     metric: Annotated[
-        str | None, Option(help="accuracy, rmse, miou, or file.py:name of f(outputs, labels).")
+        str | None, Option(help="accuracy, rmse, r2, miou, or file.py:name of f(outputs, labels).")
     ] = None,
     higher_is_better: Annotated[
         bool | None, Option("--higher-is-better/--lower-is-better", help="Of your own metric.")
@@ -88,5 +88,5 @@ def validate(
         result.report(report)
     verdict = result.headline.split()[-1].upper()
     shown = [tables.layer_errors(result), *tables.parity(result)]
-    show(json, result.to_dict(), shown, [*result.notes, *result.failures, verdict])
+    show(json, result.to_dict(), shown, [*result.notes, *result.failures, result.summary, verdict])
     raise typer.Exit(int(not result.passed))

@@ -21,7 +21,7 @@ from neurodeploy.sim.trace import Misfit, encode
 from neurodeploy.support.progress import progress, track
 
 BATCH_BYTES = 2**25
-Batch = tuple[Array, Array | None]
+Batch = tuple[Array, Any]  # the input, and its labels or None
 Pair = tuple[Any, Any]  # a sample's input, in any form that the intake knows, and its label
 
 
@@ -97,6 +97,11 @@ class Data:
             pairs.append((x, y))
         yield _stacked(pairs)
 
+    def labels(self) -> Iterator[Array]:
+        """Yields all the labels in batches, without preparing the input."""
+        for index in track(self.indices, "Reading labels"):
+            yield as_numbers(self.get(index)[1], "A label")[None]
+
     def groups(self) -> list[Batch]:
         """All at once, for a few samples: one batch for each length."""
         by_length: dict[int, list[Pair]] = {}
@@ -145,6 +150,10 @@ class ArrayData(Data):
     def __init__(self, x: Array, y: Array | None, intake: Intake) -> None:
         super().__init__(len(x), lambda index: (x[index], None if y is None else y[index]), intake)
         self.x, self.y, self.is_array = x, y, True
+
+    def labels(self) -> Iterator[Array]:
+        assert self.y is not None
+        yield self.y[list(self.indices)]
 
     def _batches(self) -> Iterator[Batch]:
         intake, indices = self.intake, self.indices

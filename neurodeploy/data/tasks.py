@@ -1,29 +1,30 @@
-"""What labels mean for an output (classes, boxes or values), and which output they judge."""
+"""Tasks: what labels mean for one of a model's outputs, and how its answers are scored."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from neurodeploy.errors import NeurodeployError, check_choice
-from neurodeploy.ir import Array, Graph
+from neurodeploy.ir import Array, Graph, Shape
 
-CHOOSING_SAMPLES = 2048  # on which the outputs compete for the labels
 PIECE_VALUES = 2**22  # of output, at once
+Kind = Literal["classes", "yes_no", "values", "boxes", "custom"]
+Over = Literal["sum", "last", "each"]  # the sum over steps, the last step, or an answer each step
 
 
 @dataclass(frozen=True)
 class Metric:
-    """A function of the mean of one value for each sample, so that two runs can be paired."""
+    """A function of the mean of one score for each sample, so that two runs can be paired."""
 
     name: str
-    # From an output (samples, steps, ...), labels, and whether the answer is the last step alone.
-    per_sample: Callable[[Array, Array, bool], Array]
+    kinds: tuple[Kind, ...]  # of the labels that it takes
     higher_is_better: bool = True
-    root: bool = False  # the score is the square root of the mean
-    in_points: bool = False  # from 0 to 100
+    root: bool = False  # the metric is the square root of the mean
+    best: float | None = None  # its top, if it has one; a point is a hundredth of that
+    function: Callable[[Array, Array], Array] | None = None  # the user's own, for each sample
 
     def score(self, values: Array) -> Array:
         mean = np.mean(values, axis=-1)
@@ -33,74 +34,125 @@ class Metric:
         return after - before if self.higher_is_better else before - after
 
 
-@dataclass(frozen=True)
+ACCURACY = Metric("accuracy", ("classes", "yes_no"), best=100)
+RMSE = Metric("rmse", ("values",), higher_is_better=False, root=True)
+MIOU = Metric("miou", ("boxes",), best=100)
+R2 = Metric("r2", ("values",), best=1)
+METRICS = {metric.name: metric for metric in (ACCURACY, RMSE, MIOU, R2)}
+TASKS = tuple(METRICS)
+
+
+@dataclass(frozen=True, eq=False)
 class Task:
-    """The output that the labels judge, and how."""
+    """One way to hold an output (samples, steps, *shape) against labels."""
 
     output: int
+    shape: Shape
     metric: Metric
-    last: bool  # whether that output's answer is its last step alone
+    kind: Kind
+    over: Over
+    threshold: float = 0.0  # above which a value says yes
+    weights: Array | float = 1.0  # of each value's squared error: for R², 1 over its variance
 
-    def values(self, output: Array, y: Any) -> Array:
-        return self.metric.per_sample(output, y, self.last)
+    def answers(self, output: Any) -> Any:
+        """Returns (samples, rows, size), with one row or one for each step, of an array or a
+        tensor."""
+        output = output.reshape(*output.shape[:2], -1)
+        if self.over == "sum":
+            return output.sum(1)[:, None]
+        return output[:, -1:] if self.over == "last" else output
+
+    def targets(self, y: Array) -> Array:
+        """Returns the labels as (samples, rows, size), or classes as (samples, rows)."""
+        if not self.fits(y):
+            raise misfit(self.metric, self.shape, y)
+        rows = y.reshape(len(y), y.shape[1] if self.over == "each" else 1, -1)
+        if self.kind == "classes":
+            return rows.argmax(axis=2) if rows.shape[2] > 1 else rows[..., 0].astype(np.int64)
+        return rows > 0 if self.kind == "yes_no" else rows
+
+    def fits(self, y: Array, steps: int | None = None) -> bool:
+        """Returns whether these labels can mean this, for samples of so many steps."""
+        each, size = self.over == "each", prod(self.shape)
+        if self.kind == "custom":
+            return True
+        if each and (y.ndim < 2 or steps not in (None, y.shape[1])):
+            return False
+        row = y.shape[1 + each :]
+        if self.kind == "classes" and prod(row) == 1:
+            return size > 1 and bool(np.isin(y, np.arange(size)).all())
+        if self.kind == "classes":
+            is_hot = prod(row) == size and np.isin(y, (0, 1)).all()
+            return bool(is_hot and (y.reshape(-1, size).sum(axis=1) == 1).all())
+        if self.kind == "boxes":
+            return prod(row) == size == 4
+        is_two_valued = np.isin(y, (0, 1)).all() or np.isin(y, (-1, 1)).all()
+        is_alike = [n for n in row if n > 1] == [n for n in self.shape if n > 1]
+        return is_alike and bool(self.kind == "values" or is_two_valued)
+
+    def decisions(self, output: Array) -> Array:
+        """Returns the answers in the form of the targets."""
+        answers = self.answers(output)
+        if self.kind == "classes":
+            return answers.argmax(axis=2)
+        return answers > self.threshold if self.kind == "yes_no" else answers.astype(float)
+
+    def marks(self, output: Array, y: Array) -> Array:
+        """Returns a mark for each single answer, as (samples, rows, values): 100 or 0 for a
+        decision, a box's overlap in percent, a value's squared error, or the user's score."""
+        if self.metric.function:
+            return self.metric.function(output, y)[:, None, None]
+        ours, theirs = self.decisions(output), self.targets(y)
+        if ours.shape != theirs.shape:
+            raise misfit(self.metric, self.shape, y, output.shape[1])
+        if self.kind == "values":
+            return np.square(ours - theirs) * self.weights
+        marks = iou(theirs, ours) if self.kind == "boxes" else ours == theirs
+        return 100.0 * marks.reshape(*ours.shape[:2], -1)
+
+    def scores(self, output: Array, y: Array) -> Array:
+        """Returns the metric's value for each sample."""
+        means = self.marks(output, y).mean(axis=(1, 2))
+        return 1 - means if self.metric == R2 else means
 
 
-def task_of(label: Any, size: int) -> str:
-    """The only metric that one sample's label can mean, for an output of this size."""
-    label = np.asarray(label)
-    one_hot = label.shape == (size,) and np.isin(label, (0, 1)).all() and label.sum() == 1
-    if size > 1 and (label.size == 1 or one_hot):
-        return "accuracy"
-    if label.size == size == 4 and (label.ravel()[2:] > label.ravel()[:2]).all():
-        raise NeurodeployError(
-            "The labels could be boxes or four values. Give --metric miou or --metric rmse."
-        )
-    return "rmse"
+def metric_named(name: str) -> Metric:
+    check_choice(name, "--metric", METRICS)
+    return METRICS[name]
 
 
-def answer(output: Array, last: bool) -> Array:
-    """One vector for each sample: the last step, or the sum over steps."""
-    return (output[:, -1] if last else output.sum(axis=1)).reshape(len(output), -1)
+def last_step_scores(metric: Metric, output: Array, y: Array) -> Array:
+    """Returns each sample's score, for labels that describe the last step or every step."""
+    task = Task(0, output.shape[2:], metric, metric.kinds[0], "last")
+    if not task.fits(y):
+        task = Task(0, task.shape, metric, task.kind, "each")
+    return task.scores(output, y)
 
 
-def _misfit(name: str, output: Array, y: Array, wanted: str) -> NeurodeployError:
+def misfit(
+    metric: Metric | None, shape: Shape, y: Array, steps: int | str = "steps"
+) -> NeurodeployError:
+    size = prod(shape)
+    needs = {
+        "classes": f"one class from 0 to {size - 1}" if size > 1 else "",
+        "yes_no": "0 or 1 for each value",
+        "values": "a number for each value",
+        "boxes": "(xmin, ymin, xmax, ymax) in both" if metric else "",
+    }
+    wanted = ", or ".join(
+        needs[kind] for kind in (metric.kinds if metric else needs) if needs[kind]
+    )
+    when = "" if metric == MIOU else ", for each sample or for each step"
     return NeurodeployError(
-        f"The labels, of shape {y.shape[1:]} for each sample, do not fit {name} on outputs of "
-        f"shape {output.shape[1:]}: it needs {wanted}. Check the labels, or the --metric."
+        f"The labels, of shape {y.shape[1:]} for each sample, do not fit "
+        f"{metric.name if metric else 'any metric'} on outputs of shape "
+        f"({', '.join(map(str, (steps, *shape)))}): it needs {wanted}{when}. Check the labels, or "
+        "the --metric."
     )
 
 
-def classes(output: Array, y: Array) -> Array:
-    """Labels as class numbers, from numbers or one-hot rows."""
-    count = output[0, 0].size
-    labels = y.reshape(len(y), -1)
-    if (
-        labels.shape[1] == count > 1
-        and np.isin(labels, (0, 1)).all()
-        and (labels.sum(1) == 1).all()
-    ):
-        return labels.argmax(axis=1)
-    if labels.shape[1] != 1 or not np.isin(labels, np.arange(count)).all():
-        raise _misfit("accuracy", output, y, f"one class from 0 to {count - 1}")
-    return labels[:, 0].astype(np.int64)
-
-
-def regressed(output: Array, y: Array) -> Array:
-    """The part of the output that the labels describe: every step, or the last."""
-    for part in output[:, -1], output:
-        if [n for n in part.shape[1:] if n > 1] == [n for n in y.shape[1:] if n > 1]:
-            return part.reshape(y.shape)
-    raise _misfit("rmse", output, y, "a value for each output, at every step or at the last")
-
-
-def boxes(output: Array, y: Array) -> Array:
-    if output[0, 0].size != 4 or y[0].size != 4:
-        raise _misfit("miou", output, y, "(xmin, ymin, xmax, ymax) in both")
-    return y.reshape(-1, 4)
-
-
 def iou(a: Array, b: Array) -> Array:
-    """Of boxes (xmin, ymin, xmax, ymax)."""
+    """Returns the intersection over the union of boxes (xmin, ymin, xmax, ymax)."""
 
     def area(low: Array, high: Array) -> Array:
         return np.maximum(high - low, 0).prod(axis=-1)
@@ -110,38 +162,14 @@ def iou(a: Array, b: Array) -> Array:
     return shared / np.maximum(union, 1e-12)
 
 
-def _correct(output: Array, y: Array, last: bool) -> Array:
-    return 100.0 * (answer(output, last).argmax(axis=1) == classes(output, y))
-
-
-def _squared_error(output: Array, y: Array, last: bool) -> Array:
-    return np.square(regressed(output, y).astype(float) - y).reshape(len(y), -1).mean(axis=1)
-
-
-def _overlap(output: Array, y: Array, last: bool) -> Array:
-    return 100.0 * iou(boxes(output, y), answer(output, last=True).astype(float))
-
-
-ACCURACY = Metric("accuracy", _correct, in_points=True)
-RMSE = Metric("rmse", _squared_error, higher_is_better=False, root=True)
-MIOU = Metric("miou", _overlap, in_points=True)
-METRICS = {metric.name: metric for metric in (ACCURACY, RMSE, MIOU)}
-TASKS = tuple(METRICS)
-
-
-def metric_named(name: str) -> Metric:
-    check_choice(name, "--metric", METRICS)
-    return METRICS[name]
-
-
 def output_label(graph: Graph, index: int) -> str:
-    """For messages."""
+    """Returns an output's name in messages."""
     name = graph.outputs[index].name
     return f"output {index} ('{name}')" if name else f"output {index}"
 
 
 def pieces(batches: Iterable[tuple[Array, Any]], graph: Graph) -> Iterator[tuple[Array, Any]]:
-    """Batches are cut to the input's size, and a small input may give a very large output."""
+    """Cuts batches to the size of their outputs, since a small input may give a very large one."""
     values = sum(prod(output.shape) for output in graph.outputs)
     try:
         for x, y in batches:
@@ -151,62 +179,3 @@ def pieces(batches: Iterable[tuple[Array, Any]], graph: Graph) -> Iterator[tuple
     finally:
         if isinstance(batches, Generator):  # a traceback may keep it, and its progress line, alive
             batches.close()
-
-
-def choose_task(
-    graph: Graph,
-    run: Callable[[Array], Sequence[Array]],
-    batches: Iterable[tuple[Array, Any]],
-    metric: Metric | str | None,
-    output: int | str | None,
-) -> Task:
-    """The output that was named, else the only one that the labels fit, else the best.
-
-    `run` gives the float model's outputs. Without a metric, each output gets the one that the
-    labels can mean for it.
-    """
-    metric = metric_named(metric) if isinstance(metric, str) else metric
-    places = [graph.output_index(output, "--output")] if output is not None else None
-    values: dict[int, list[Array]] = {index: [] for index in places or range(len(graph.outputs))}
-    tasks: dict[int, Task] = {}
-    misfits, numbers = {}, []
-    for x, y in pieces(batches, graph):
-        outputs = run(x) if len(values) > 1 else None
-        for index in list(values):
-            each = graph.outputs[index]
-            try:
-                chosen = metric or METRICS[task_of(y[0], prod(each.shape))]
-                task = tasks.setdefault(index, Task(index, chosen, each.answer != "each"))
-                if outputs is None:
-                    return task
-                values[index].append(task.values(outputs[index], y))
-            except NeurodeployError as error:
-                misfits[index] = error
-                del values[index]
-        if not values:
-            raise _fits_none(graph, misfits)
-        numbers.append(y.reshape(len(y), -1)[:, 0].copy())
-    alike = len({tasks[index].metric for index in values}) == 1
-
-    def merit(index: int) -> float:
-        metric = tasks[index].metric
-        score = float(metric.score(np.concatenate(values[index])))
-        found = metric.gain(0, score) if alike else _skill(metric, score, np.concatenate(numbers))
-        return -np.inf if np.isnan(found) else found
-
-    return tasks[max(values, key=merit)]
-
-
-def _skill(metric: Metric, score: float, y: Array) -> float:
-    """1 is perfect and 0 is guessing. A number is a class to one output, and a value to another."""
-    if metric is ACCURACY:
-        commonest = np.unique(y, return_counts=True)[1].max() / len(y)
-        return 1 - (1 - score / 100) / max(1 - commonest, 1e-9)
-    return 1 - score / max(float(y.std()), 1e-9)
-
-
-def _fits_none(graph: Graph, misfits: dict[int, NeurodeployError]) -> NeurodeployError:
-    if len(misfits) == 1:
-        return next(iter(misfits.values()))
-    lines = "".join(f"\n- {output_label(graph, index)}: {why}" for index, why in misfits.items())
-    return NeurodeployError(f"The labels can judge none of the model's outputs:{lines}")

@@ -21,7 +21,7 @@ from neurodeploy.program import Program
 PROBE_SAMPLES, PROBE_VALUES = 100, 2**24  # the values are of output
 WINDOWS, WINDOW_STEPS = 4, 50  # at least so many in a sample, and at most so long
 FEW_SAMPLES = 12  # below which their mean is no guide to what is usual at each step
-FEW_VALUES = 16  # up to which an output's values may each be in a unit of their own
+FEW_VALUES = 16  # up to which an output's values count alike, whatever their sizes
 NEAR_TIE = 0.1  # of the largest value's usual lead over the middle one
 OUTLIER = 8  # times the 99th percentile
 # What is kept of each sample. The pairs are of the course over time, and of the total, in which a
@@ -81,20 +81,23 @@ class Yardstick:
         lead = float(np.median(answers.max(axis=1) - np.median(answers, axis=1)))
         return cls(last, smooth, centre, weights, spike, max(NEAR_TIE * lead, 1.001 * spike))
 
-    def parts(self, ours: Array, theirs: Array) -> Array:
-        """Of two outputs (samples, steps, ...), the second of which is the float model's."""
+    def compare(self, ours: Array, theirs: Array) -> tuple[Array, Array]:
+        """Compares an output (samples, steps, ...) with the float model's. Returns each sample's
+        PARTS, and for each value the sums of its error, that error's square, and its variation."""
         ours, theirs = (_view(each, self.last, self.smooth) for each in (ours, theirs))
         centre = self.centre if len(self.centre) == theirs.shape[1] else self.centre.mean(axis=0)
-        found = np.empty(len(ours), PARTS)
+        found, by_value = np.empty(len(ours), PARTS), {}
         for key, each in ("error", ours - theirs), ("variation", theirs - centre):
             sums = np.abs(each).sum(axis=1), np.abs(each.sum(axis=1))
             found[key] = (np.stack(sums, axis=1) * self.weights).sum(axis=2)
+            by_value[key] = sums[0]
         found["size"] = (np.abs(theirs).sum(axis=1) * self.weights).sum(axis=1)
         answers, picked = theirs.sum(axis=1), ours.sum(axis=1).argmax(axis=1)
         found["top"], found["picked"] = answers.argmax(axis=1), picked
         lead = answers.max(axis=1) - answers[np.arange(len(picked)), picked]
         found["changed"] = lead > self.near_tie
-        return found
+        error, variation = by_value.values()
+        return found, np.array([each.sum(axis=0) for each in (error, error**2, variation)])
 
     def chance(self, parts: Array) -> Array:
         """In percent: where spikes are few, a handful at the threshold make a large difference."""
@@ -148,7 +151,7 @@ class Probe:
     def twin(self, bits: int, seed: int = 0) -> list[tuple[Array, ...]]:
         """The outputs with the noise of rounding to so many bits. 16 is next to no change."""
         if (bits, seed) not in self.twins:
-            network = _jittered(self.program.network, bits, seed)
+            network = jittered(self.program.network, bits, seed)
             self.twins[bits, seed] = self.run(replace(self.program, network=network))
         return self.twins[bits, seed]
 
@@ -156,9 +159,14 @@ class Probe:
         return self.gap(index, self.twin(bits, seed)[index])
 
     def gap(self, index: int, batches: Sequence[Array]) -> Gap:
-        stick = self.yardsticks[index]
-        pairs = zip(batches, self.outputs[index], strict=True)
-        return stick.gap(np.concatenate([stick.parts(*pair) for pair in pairs]))
+        return self.yardsticks[index].gap(self.compare(index, batches)[0])
+
+    def compare(self, index: int, batches: Sequence[Array]) -> tuple[Array, Array]:
+        """Returns `Yardstick.compare` of another model's output, over all the batches."""
+        parts, by_value = zip(
+            *map(self.yardsticks[index].compare, batches, self.outputs[index]), strict=True
+        )
+        return np.concatenate(parts), np.sum(by_value, axis=0)
 
 
 def _view(output: Array, last: bool, smooth: bool) -> Array:
@@ -192,9 +200,12 @@ def _counts_spikes(network: Graph, name: str) -> bool:
     return adds and isinstance(link.synapses, OneToOne) and _counts_spikes(network, link.source)
 
 
-def _jittered(network: Graph, bits: int, seed: int) -> Graph:
-    """With the noise of rounding each layer's weights to so many bits. A weight or a neuron that
-    dwarfs the others must not make their ruin look normal, so it does not widen their steps."""
+def jittered(network: Graph, bits: int, seed: int) -> Graph:
+    """Returns the network with the noise of rounding each layer's weights to so many bits.
+
+    A weight or a neuron that dwarfs the others must not make their ruin look normal, so it does not
+    widen their steps.
+    """
     rng = np.random.default_rng(seed)
 
     def jitter(projection: Projection) -> Projection:

@@ -97,7 +97,7 @@ def _compare(probe: Probe, index: int, theirs: tuple[Array, ...]) -> tuple[float
 
 
 def _score(task: Task, batches: tuple[Array, ...], probe: Probe) -> Any:
-    values = [task.values(*pair) for pair in zip(batches, probe.labels, strict=True)]
+    values = [task.scores(*pair) for pair in zip(batches, probe.labels, strict=True)]
     return float(task.metric.score(np.concatenate(values)))
 
 

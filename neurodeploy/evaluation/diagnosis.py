@@ -61,7 +61,7 @@ def remedy(cause: str, program: Program) -> str:
         "raise --weight-bits": not widest,
         "use --target loihi2": cause == "bias" and not program.target.programmable_neurons,
         "use the wider weights of --target cpu": widest and program.weight_bits < 16,
-        "fine-tune on more data or for more --epochs": program.tuned,
+        "fine-tune on more data": program.tuned,
         "run neurodeploy finetune": not program.tuned,
     }
     text = ", or ".join(step for step, is_open in steps.items() if is_open)

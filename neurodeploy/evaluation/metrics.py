@@ -1,4 +1,4 @@
-"""The metric that the user asks for, and what guessing scores on it."""
+"""The metric that the user asks for, and what is usual for it: guessing, and wild labels."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,46 +6,49 @@ from typing import Any
 
 import numpy as np
 
-from neurodeploy.data import tasks
 from neurodeploy.data.batches import Data
 from neurodeploy.data.settings import as_numbers
-from neurodeploy.data.tasks import Metric, Task
+from neurodeploy.data.tasks import Metric, Task, metric_named
 from neurodeploy.data.usercode import users_code
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.ir import Array
-from neurodeploy.program import Program, program_task
+from neurodeploy.program import Program, program_tasks
 
 MetricFunction = Callable[[Array, Array], Any]
 TRIED_GUESSES = 12
+# A mark is wild past this many times the distance from the median mark to the 80th percentile. For
+# the squares of normal errors, that is six deviations.
+WILD = 32
+MOST_WILD = 0.1  # Past this share of the marks, they are part of the task.
 
 
-def task_for(
+def tasks_for(
     program: Program,
     data: Data,
     metric: str | MetricFunction | None = None,
     higher_is_better: bool | None = None,
     output: int | str | None = None,
-) -> Task | None:
-    """What the data's labels judge, if it has any."""
-    task = program_task(program, data, _as_metric(metric, higher_is_better), output)
-    if task and higher_is_better not in (None, task.metric.higher_is_better):
+) -> list[Task]:
+    """Returns a task for each output that the data's labels describe, the judged one first."""
+    tasks = program_tasks(program, data, _as_metric(metric, higher_is_better), output)
+    if tasks and higher_is_better not in (None, tasks[0].metric.higher_is_better):
         raise NeurodeployError(
-            f"For {task.metric.name}, {'lower' if higher_is_better else 'higher'} is better. Give "
-            "a direction only with a metric of your own."
+            f"For {tasks[0].metric.name}, {'lower' if higher_is_better else 'higher'} is better. "
+            "Give a direction only with a metric of your own."
         )
-    return task
+    return tasks
 
 
 def _as_metric(given: str | MetricFunction | None, higher_is_better: bool | None) -> Metric | None:
     if not callable(given):
-        return None if given is None else tasks.metric_named(given)
+        return None if given is None else metric_named(given)
     name = getattr(given, "__name__", "metric")
     if higher_is_better is None:
         raise NeurodeployError(
             f"Say which way your metric '{name}' improves: --higher-is-better or "
             "--lower-is-better; in Python, higher_is_better=True or False."
         )
-    return Metric(name, _Custom(given), bool(higher_is_better))
+    return Metric(name, ("custom",), bool(higher_is_better), function=_Custom(given))
 
 
 @dataclass(frozen=True)
@@ -54,24 +57,51 @@ class _Custom:
 
     function: MetricFunction
 
-    def __call__(self, output: Array, y: Array, last: bool) -> Array:
-        with users_code("The metric"):  # it gets copies, since it may work in place
+    def __call__(self, output: Array, y: Array) -> Array:
+        with users_code("The metric"):  # It gets copies, since it may work in place.
             scores = (self.function(output[[i]], y[[i]]) for i in range(len(y)))
             return np.array(
                 [np.mean(as_numbers(each, "The metric's result")) for each in scores], float
             )
 
 
-def best_guess(task: Task, outputs: Sequence[Array], labels: Sequence[Array]) -> Array:
-    """One output (steps, ...) that does well on these batches, whatever the input."""
+@dataclass(frozen=True)
+class Usual:
+    """What a few samples show of a task whose marks have no bound, for each of its values."""
+
+    median: Array  # of the float model's marks
+    reach: Array  # how much worse than that a mark can be before it is wild
+    sign: int  # 1 where a higher mark is worse, and otherwise -1
+
+    @classmethod
+    def of(cls, task: Task, outputs: Sequence[Array], labels: Sequence[Array]) -> "Usual":
+        marks = np.concatenate(
+            [_rows(task.marks(*pair)) for pair in zip(outputs, labels, strict=True)]
+        )
+        sign = -1 if task.kind == "custom" and task.metric.higher_is_better else 1
+        median = np.median(marks, axis=0)
+        excess = sign * (marks - median)
+        reach = WILD * np.quantile(excess, 0.8, axis=0)
+        has_wild = (reach > 0) & ((excess > reach).mean(axis=0) <= MOST_WILD)
+        return cls(median, np.where(has_wild, reach, np.inf), sign)
+
+    def is_wild(self, marks: Array) -> Array:
+        return self.sign * (marks - self.median) > self.reach
+
+
+def best_guess(
+    task: Task, outputs: Sequence[Array], labels: Sequence[Array], usual: Usual | None
+) -> Array:
+    """Returns one output (steps, ...) that does well on these batches, whatever the input."""
     pairs = list(zip(outputs, labels, strict=True))
-    if task.metric in (tasks.RMSE, tasks.MIOU):
-        task.values(*pairs[0])  # refuses labels that do not fit
-        rows = [y.reshape(-1, *outputs[0].shape[2:]) for y in labels]
-        return np.concatenate(rows).mean(axis=0, keepdims=True)
+    if task.kind != "custom":
+        rows = np.concatenate([_rows(task.targets(y)) for y in labels])
+        marks = np.concatenate([_rows(task.marks(*pair)) for pair in pairs])
+        mean = rows.mean(axis=0, where=~usual.is_wild(marks) if usual else True)
+        return mean.reshape(1, *task.shape)
 
     def merit(guess: Array) -> float:
-        values = [task.values(repeated(guess, output), y) for output, y in pairs]
+        values = [task.scores(repeated(guess, output), y) for output, y in pairs]
         return np.nan_to_num(task.metric.gain(0, np.concatenate(values).mean()), nan=-np.inf)
 
     # All that is known of the user's own metric is that it takes outputs like the model's.
@@ -84,5 +114,9 @@ def best_guess(task: Task, outputs: Sequence[Array], labels: Sequence[Array]) ->
 
 
 def repeated(guess: Array, like: Array) -> Array:
-    """The guess for each sample of a batch. Its last step is held, if it is too short."""
+    """Returns the guess for each sample of a batch, with its last step held if it is too short."""
     return np.broadcast_to(guess.take(range(like.shape[1]), axis=0, mode="clip"), like.shape)
+
+
+def _rows(values: Array) -> Array:
+    return values.reshape(-1, values.shape[2])

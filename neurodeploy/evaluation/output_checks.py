@@ -1,21 +1,15 @@
-"""The rules for the outputs that no label judges."""
+"""The rule for an output that is compared with the float model's own values."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from neurodeploy.data.tasks import ACCURACY, output_label
+from neurodeploy.data.tasks import output_label
 from neurodeploy.evaluation.comparison import FEW_SAMPLES, Probe, varies
-from neurodeploy.evaluation.intervals import paired
+from neurodeploy.evaluation.label_checks import Figures
+from neurodeploy.evaluation.part_checks import beyond_usual
 from neurodeploy.evaluation.scoring import Scores
-from neurodeploy.evaluation.verdicts import (
-    MARGIN,
-    PERCENT,
-    Findings,
-    Verdict,
-    how_many,
-    ruined_classes,
-)
+from neurodeploy.evaluation.verdicts import MARGIN, Findings, Verdict, how_many
 from neurodeploy.ir import Array
 from neurodeploy.support.wording import count_of
 
@@ -27,7 +21,7 @@ STRETCH_STEPS = 100  # of a long recording, which count as one sample
 
 @dataclass(frozen=True)
 class OutputCheck:
-    """An output that no label judges, beside the float model's. Figures are in percent."""
+    """An output other than the judged one, beside the float model's. Figures are in percent."""
 
     output: int
     name: str
@@ -38,6 +32,7 @@ class OutputCheck:
     changed_limit: float
     verdict: Verdict
     idle: bool  # in the float model it is constant or next to silent, so it shows little
+    scores: Figures | None = None  # on the labels, if they describe it too
 
 
 def judge_output(
@@ -66,7 +61,9 @@ def judge_output(
             f"{changed_limit:.3g}%"
         )
     elif difference <= limit:
-        text = _ruined_class(parts, changed_limit) or _lost_accuracy(parts, scores, tolerance)
+        text = _ruined_class(parts, changed_limit)
+        if not vouched:
+            text = text or _ruined_value(probe, scores.values[index], index, 2 * MARGIN * tolerance)
         verdict = "fail" if text else "pass"
     elif noise[worse] > MOST_NOISE / 2 and difference <= allowed[worse] + 1.5 * noise[worse]:
         verdict = "inconclusive"
@@ -95,20 +92,35 @@ def judge_output(
 
 
 def _ruined_class(parts: Array, normal: float) -> str | None:
-    every = np.ones(len(parts), bool)
-    worst = ruined_classes(parts["top"], every, ~parts["changed"], normal / 100)
-    return worst and f"class {worst} that the float model gives it"
-
-
-def _lost_accuracy(parts: Array, scores: Scores, tolerance: float) -> str | None:
-    """Near ties add up where spikes are few. If this output names the classes too, that shows."""
-    if "class" not in scores.columns:
-        return None
-    before, after = (100.0 * (parts[key] == scores["class"]) for key in ("top", "picked"))
-    change = paired(ACCURACY, before, after)
-    if change.loss > tolerance and change.interval(len(parts))[0] > PERCENT / 2:
-        return f"accuracy goes from {before.mean():.4g} in float to {after.mean():.4g}"
+    """A rare class can be lost whole while the total hardly moves."""
+    given, lost = (np.bincount(parts["top"], each) for each in (None, parts["changed"]))
+    for index in np.flatnonzero(
+        beyond_usual(lost, lost, given, normal / 100) & (lost >= given / 2)
+    ):
+        return (
+            f"class {index} is ruined: it loses {lost[index]:.0f} of the {given[index]} samples "
+            "that the float model gives it"
+        )
     return None
+
+
+def _ruined_value(probe: Probe, sums: Array, index: int, limit: float) -> str | None:
+    """One value of many can be ruined while their mean hardly moves."""
+
+    def units(variation: Array) -> Array:
+        # Spikes share one unit, so a neuron that seldom fires is measured by its layer.
+        least = variation.mean() / 4 if probe.yardsticks[index].spike else 0
+        return np.where(variation > 1e-5 * variation.max(), variation.clip(least), np.inf) / 100
+
+    error, squares, variation = sums
+    excess = (error - 3 * np.sqrt(squares)) / units(variation) - limit
+    if excess.max() > 0:
+        twins = [probe.compare(index, probe.twin(8, seed)[index])[1] for seed in range(TWINS)]
+        excess -= np.max([each[0] / units(each[2]) for each in twins], axis=0)
+    if not excess[worst := excess.argmax()] > 0:
+        return None
+    share = 100 * error[worst] / variation[worst]
+    return f"value {worst} is ruined: it differs by {share:.3g}% of its own variation in float"
 
 
 def judge_evidence(

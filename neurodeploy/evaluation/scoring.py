@@ -3,18 +3,17 @@ sample. No more than one piece of a batch's outputs is in memory."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from neurodeploy.data import tasks
 from neurodeploy.data.batches import Data
-from neurodeploy.data.tasks import Task
-from neurodeploy.evaluation.comparison import FEW_VALUES, Probe, Yardstick
-from neurodeploy.evaluation.metrics import best_guess, repeated
+from neurodeploy.data.tasks import ACCURACY, Task, iou, pieces
+from neurodeploy.evaluation.comparison import Probe, Yardstick
+from neurodeploy.evaluation.metrics import Usual, best_guess, repeated
+from neurodeploy.evaluation.tallies import TaskTally
 from neurodeploy.events.binning import Tally
 from neurodeploy.ir import Array
 from neurodeploy.program import Program
@@ -26,34 +25,39 @@ class Plan:
     """What to measure. It travels whole to a cluster's workers."""
 
     program: Program
-    task: Task | None
-    guess: Array | None  # for classes, the labels alone tell what guessing scores
+    tasks: list[Task]  # the judged one first
+    guesses: dict[int, Array]  # by output; for accuracy, the labels alone tell what guessing scores
+    usuals: dict[int, Usual]
     yardsticks: list[Yardstick]
-    vouched: set[int]  # the outputs of layers that the judged output depends on
     threads: int | None
 
     @classmethod
-    def of(cls, probe: Probe, task: Task | None) -> Plan:
-        network, guess, vouched = probe.program.network, None, set()
-        if task:
-            behind = network.upstream(network.outputs[task.output])
-            layers = [network.layer_of(output).name for output in network.outputs]
-            vouched = {index for index, name in enumerate(layers) if name in behind}
-            if task.metric != tasks.ACCURACY:
-                guess = best_guess(task, probe.outputs[task.output], probe.labels)
-        return cls(probe.program, task, guess, probe.yardsticks, vouched, probe.threads)
+    def of(cls, probe: Probe, tasks: list[Task]) -> Plan:
+        guesses, usuals = {}, {}
+        for task in tasks:
+            index, found = task.output, (probe.outputs[task.output], probe.labels)
+            with np.errstate(invalid="ignore", over="ignore"):  # The verdict reports these.
+                if task.kind in ("values", "custom"):
+                    usuals[index] = Usual.of(task, *found)
+                if task.metric != ACCURACY:
+                    guesses[index] = best_guess(task, *found, usuals.get(index))
+        return cls(probe.program, tasks, guesses, usuals, probe.yardsticks, probe.threads)
 
 
 @dataclass
 class Scores:
-    """Columns with one entry for each sample.
+    """What a pass over the data found.
 
-    An output's number gives its comparison.PARTS. "float", "tuned", "fixed" and "guess" give the
-    metric's values, "class" the label, "apart" the answers' disagreement, and "steps" the length.
-    `by_value` names those that hold the squared error of each of a regressor's few values.
+    Each column has an entry for each sample: an output's number gives its comparison.PARTS, "apart"
+    the judged answers' disagreement, and "steps" the length.
     """
 
     columns: dict[int | str, list[Array]] = field(default_factory=lambda: defaultdict(list))
+    values: dict[int, Array] = field(default_factory=dict)  # each output's Yardstick.by_value
+    tasks: dict[int, TaskTally] = field(default_factory=lambda: defaultdict(TaskTally))
+    # The same without the wild labels, which both models miss by far, and how many those were.
+    tamed: dict[int, TaskTally] = field(default_factory=lambda: defaultdict(TaskTally))
+    wild: Counter[int] = field(default_factory=Counter)
     responds: bool = False  # whether any input changed any output of the float model
     overflows: Overflows = field(default_factory=Overflows)
     tally: Tally = field(default_factory=Tally)
@@ -64,64 +68,67 @@ class Scores:
     def add(self, other: Scores) -> None:
         for key, column in other.columns.items():
             self.columns[key] += column
+        self.values = {key: self.values.get(key, 0) + each for key, each in other.values.items()}
+        for ours, theirs in (self.tasks, other.tasks), (self.tamed, other.tamed):
+            for index, tally in theirs.items():
+                ours[index].add(tally)
+        self.wild += other.wild
         self.responds |= other.responds
         self.overflows.add(other.overflows)
         self.tally.add(other.tally)
 
 
-def by_value(model: str) -> str:
-    return f"{model} by value"
-
-
 def score(plan: Plan, data: Data) -> Scores:
     program, scores = plan.program, Scores()
-    tuned = replace(program, network=program.tuned) if program.tuned and plan.task else None
+    floats = {"float": program}
+    if program.tuned and plan.tasks:
+        floats["tuned"] = replace(program, network=program.tuned)
     with data.locating(program.graph.input):
-        for x, y in tasks.pieces(data.batches(), program.graph):
+        for x, y in pieces(data.batches(), program.graph):
             result = program.run_batch(x, "sim", plan.threads)
+            outputs = {
+                m: each.run_batch(x, "float", plan.threads).outputs for m, each in floats.items()
+            }
+            with np.errstate(invalid="ignore", over="ignore"):  # The verdict reports these.
+                scores.add(_of_batch(plan, outputs | {"fixed": result.outputs}, y))
             scores.overflows.add(result.overflows)
-            outputs = {"fixed": result.outputs}
-            outputs["float"] = program.run_batch(x, "float", plan.threads).outputs
-            if tuned:
-                outputs["tuned"] = tuned.run_batch(x, "float", plan.threads).outputs
-            with np.errstate(invalid="ignore", over="ignore"):  # the verdict reports them
-                for key, column in _columns(plan, outputs, y):
-                    scores.columns[key].append(column)
             scores.columns["steps"].append(np.full(len(x), x.shape[1]))
-            if not scores.responds:
-                floats, own = (tuned, outputs["tuned"]) if tuned else (program, outputs["float"])
-                idle = floats.run_batch(np.zeros_like(x[:1]), "float", 1).outputs
-                scores.responds = any((a != b).any() for a, b in zip(own, idle, strict=True))
+            for model, each in floats.items():
+                if not scores.responds:
+                    idle = each.run_batch(np.zeros_like(x[:1]), "float", 1).outputs
+                    scores.responds = any(
+                        (a != b).any() for a, b in zip(outputs[model], idle, strict=True)
+                    )
     scores.tally = data.tally
     return scores
 
 
-def _columns(
-    plan: Plan, outputs: dict[str, tuple[Array, ...]], y: Any
-) -> Iterator[tuple[int | str, Array]]:
+def _of_batch(plan: Plan, outputs: dict[str, tuple[Array, ...]], y: Any) -> Scores:
+    found = Scores()
     for index, stick in enumerate(plan.yardsticks):
-        # Fine-tuning was meant to change the layers behind the judged output.
-        baseline = "tuned" if "tuned" in outputs and index in plan.vouched else "float"
-        yield index, stick.parts(outputs["fixed"][index], outputs[baseline][index])
-    if task := plan.task:
-        judged = {model: each[task.output] for model, each in outputs.items()}
-        if plan.guess is None:
-            yield "class", tasks.classes(judged["float"], y)
-        else:
-            judged["guess"] = repeated(plan.guess, judged["float"])
-        yield from ((model, task.values(output, y)) for model, output in judged.items())
-        if task.metric.in_points:
-            yield "apart", apart(task, judged["fixed"], judged["float"])
-        elif task.metric == tasks.RMSE and 1 < (size := judged["float"][0, 0].size) <= FEW_VALUES:
-            for model, output in judged.items():
-                errors = np.square(tasks.regressed(output, y).astype(float) - y)
-                yield by_value(model), errors.reshape(len(y), -1, size).mean(axis=1)
+        parts, found.values[index] = stick.compare(outputs["fixed"][index], outputs["float"][index])
+        found.columns[index].append(parts)
+    for task in plan.tasks:
+        index = task.output
+        answers = {model: each[index] for model, each in outputs.items()}
+        if index in plan.guesses:
+            answers["guess"] = repeated(plan.guesses[index], answers["float"])
+        marks = {model: task.marks(each, y) for model, each in answers.items()}
+        found.tasks[index] = TaskTally.of(task, marks, y)
+        if usual := plan.usuals.get(index):
+            wild = usual.is_wild(marks["float"]) & usual.is_wild(marks["fixed"])
+            marks = {model: np.where(wild, usual.median, each) for model, each in marks.items()}
+            found.tamed[index], found.wild[index] = TaskTally.of(task, marks, y), int(wild.sum())
+        elif task is plan.tasks[0]:
+            found.columns["apart"].append(apart(task, answers["fixed"], answers["float"]))
+    return found
 
 
 def apart(task: Task, ours: Array, theirs: Array) -> Array:
-    """For each sample, in percent: whether two classes differ, or two boxes' lack of overlap."""
-    if task.metric == tasks.ACCURACY:
-        one, other = (tasks.answer(each, task.last).argmax(axis=1) for each in (ours, theirs))
-        return 100.0 * (one != other)
-    one, other = tasks.answer(ours, True), tasks.answer(theirs, True)
-    return np.where((one == other).all(axis=1), 0, 100 - 100 * tasks.iou(one, other))
+    """Returns for each sample the share of decisions that differ, or two boxes' lack of overlap,
+    in percent."""
+    one, other = task.decisions(ours), task.decisions(theirs)
+    differs = (one != other).reshape(len(one), -1).mean(axis=1)
+    return 100 * (
+        np.where(differs, 1 - iou(one, other)[:, 0], 0) if task.kind == "boxes" else differs
+    )

@@ -9,7 +9,7 @@ from typing import Any
 from neurodeploy.compiler import build_program, calibration_samples
 from neurodeploy.data.batches import Data
 from neurodeploy.data.settings import Settings
-from neurodeploy.data.tasks import Task, pieces
+from neurodeploy.data.tasks import Task, last_step_scores, pieces
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.evaluation.corruptions import IMAGE_LEVELS, Corruption
 from neurodeploy.evaluation.energy import energy
@@ -77,7 +77,9 @@ def measure(work: Work, cell: Cell) -> Row:
     with data.locating(program.graph.input):
         for x, y in pieces(data.batches(), program.graph):
             result = program.run_batch(x, "float" if cell.kind == "float" else "sim")
-            values.append(task.values(result.outputs[task.output], _until(y, x.shape[1], cell)))
+            # Labels for each step are cut with the input.
+            labels = y[:, : x.shape[1]] if cell.steps and task.over == "each" else y
+            values.append(task.scores(result.outputs[task.output], labels))
             overflows.add(result.overflows)
             steps = max(steps, x.shape[1])
     row = row_of(asdict(cell), task.metric, values) | {"steps": steps}
@@ -112,14 +114,9 @@ def _measure_ann(work: Work, cell: Cell) -> Row:
     values, steps = [], 0
     for x, y in data_of(work, cell).batches():
         boxes = twin.run(x.reshape(*x.shape[:2], *twin.frame))
-        values.append(metric.per_sample(boxes[:, None], _until(y, x.shape[1], cell), True))
+        values.append(last_step_scores(metric, boxes[:, None], y))
         steps = x.shape[1]
     return row_of(asdict(cell), metric, values) | {"steps": steps}
-
-
-def _until(y: Any, steps: int, cell: Cell) -> Any:
-    """Labels for each step are cut with the input."""
-    return y[:, :steps] if cell.steps and y.ndim > 2 else y
 
 
 def data_of(work: Work, cell: Cell) -> Data:

@@ -18,7 +18,7 @@ from neurodeploy.compiler import checked_bits
 from neurodeploy.errors import NeurodeployError, Overflow
 from neurodeploy.evaluation.cluster import spread_out
 from neurodeploy.evaluation.corruptions import Corruption
-from neurodeploy.evaluation.metrics import task_for
+from neurodeploy.evaluation.metrics import tasks_for
 from neurodeploy.evaluation.sweep_cells import Cell, Twin, Work, data_of, measure
 from neurodeploy.evaluation.sweep_table import COLUMNS, Row, compared, write_results
 from neurodeploy.events.arrays import ReadOptions
@@ -129,10 +129,10 @@ def _rehearse(work: Work, cells: list[Cell], output: int | str | None, metric: s
     for name, program in work.programs.items():
         data = work.open(program)
         with data.locating(program.graph.input):
-            task = task_for(program, data, metric, output=output)
-        if task is None:
+            tasks = tasks_for(program, data, metric, output=output)
+        if not tasks:
             raise NeurodeployError("A sweep scores the task metric, so its data needs labels.")
-        work.tasks[name] = task
+        work.tasks[name] = tasks[0]
     if len(metrics := {task.metric.name for task in work.tasks.values()}) > 1:
         raise NeurodeployError(
             f"The programs are scored by {' and '.join(sorted(metrics))}, which cannot be "

@@ -1,10 +1,9 @@
-"""`validate`: does quantization keep all that the model returns, and do the back ends agree?"""
+"""`validate`: holds the program against the user's own model, on data that it was not tuned on."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import prod
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -12,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from neurodeploy import __version__
-from neurodeploy.data.batches import Data
-from neurodeploy.data.tasks import ACCURACY, Task, output_label
+from neurodeploy.data.batches import Data, fingerprints
+from neurodeploy.data.tasks import Task, output_label
 from neurodeploy.errors import NeurodeployError, check_count, printable
-from neurodeploy.evaluation import scoring, verdicts
+from neurodeploy.evaluation import scoring
+from neurodeploy.evaluation.advice import advise
 from neurodeploy.evaluation.cluster import over_parts
 from neurodeploy.evaluation.comparison import Probe
 from neurodeploy.evaluation.crosschecks import (
@@ -24,11 +24,12 @@ from neurodeploy.evaluation.crosschecks import (
     check_backend,
     check_source,
 )
-from neurodeploy.evaluation.diagnosis import LayerError, diagnose, remedy
-from neurodeploy.evaluation.metrics import MetricFunction, task_for
+from neurodeploy.evaluation.diagnosis import LayerError, diagnose
+from neurodeploy.evaluation.label_checks import Figures, judge_labels, label_notes
+from neurodeploy.evaluation.metrics import MetricFunction, tasks_for
 from neurodeploy.evaluation.output_checks import OutputCheck, judge_evidence, judge_output
 from neurodeploy.evaluation.scoring import Plan, Scores
-from neurodeploy.evaluation.verdicts import PERCENT, Figures, Findings, Verdict
+from neurodeploy.evaluation.verdicts import PERCENT, Findings, Verdict
 from neurodeploy.files import PathLike
 from neurodeploy.program import Program, data_for
 from neurodeploy.serialization import to_plain
@@ -37,6 +38,7 @@ from neurodeploy.support.wording import count_of, first_few
 from neurodeploy.targets import backends
 
 BACKEND_SAMPLES = 3
+RECURRING = 10  # An input that the data holds so often, such as silence, cannot be held out.
 DIAGNOSED_SAMPLES = 32
 DIAGNOSED_VALUES = 2**23  # neurons times steps times samples
 DIAGNOSED_STEPS = 512, 8192  # a longer sample is cut, to between these as its values allow
@@ -72,16 +74,17 @@ class Validation(Figures):
 
     @property
     def summary(self) -> str:
-        """The main figures in one sentence."""
-        found = f"the outputs differ by {self.disagreement:.3g}%"
-        if self.metric:
-            of = f" of {self.output_name!r}" if self.outputs else ""
-            tuned = "" if self.tuned_score is None else f"{self.tuned_score:.4g} fine-tuned, "
-            found = (
-                f"{self.metric}{of} is {self.float_score:.4g} in float, "
-                f"{tuned}{self.fixed_score:.4g} in fixed point"
-            )
-        return f"{self.headline} on {count_of(self.samples, 'sample')}: {found}."
+        """Says what the samples have shown, for each output that the labels describe."""
+        start = f"{self.headline} on {count_of(self.samples, 'sample')}"
+        if not self.metric:
+            return f"{start}: the outputs differ by {self.disagreement:.3g}%."
+        of = f" of {self.output_name!r}" if self.outputs else ""
+        tuned = "" if self.tuned_score is None else f"{self.tuned_score:.4g} fine-tuned, "
+        others = [f" {each.name!r} {each.scores.shown}." for each in self.outputs if each.scores]
+        return (
+            f"{start}: {self.metric}{of} is {self.float_score:.4g} in float, {tuned}"
+            f"{self.fixed_score:.4g} in fixed point. It {self.shown}.{''.join(others)}"
+        )
 
     @cached_property
     def layers(self) -> list[LayerError]:
@@ -134,8 +137,8 @@ def validate(
 ) -> Validation:
     """Compare float and fixed point on x: an array (samples, steps, ...), a path or a data set.
 
-    The labels judge `output`, or else the one that suits them; the others are compared with the
-    float model's. `tolerance` is in points for accuracy and mIoU, and otherwise in percent. A
+    The labels judge every output that they describe, `output` first; the others are compared with
+    the float model's. `tolerance` is in points for accuracy, mIoU and R², and else in percent. A
     `metric` function takes (outputs, labels), and needs `higher_is_better`. `source` is the
     user's own module.
     """
@@ -143,17 +146,18 @@ def validate(
     check_count(backend_samples, "--backend-samples")
     if tolerance is not None and not (isinstance(tolerance, Real) and tolerance >= 0):
         raise NeurodeployError(f"--tolerance is {tolerance!r}. Give a number, 0 or more.")
-    data = data_for(program, x, y).limited(limit)
+    data, found = data_for(program, x, y).limited(limit), Findings()
     with data.locating(program.graph.input):
-        task = task_for(program, data, metric, higher_is_better, output)
+        data = _unseen(program, data, found)
+        tasks = tasks_for(program, data, metric, higher_is_better, output)
         probe = Probe(program, Probe.few(program, data), threads)
-    plan = Plan.of(probe, task)
+    plan, task = Plan.of(probe, tasks), next(iter(tasks), None)
     scores = _scores(plan, data, scheduler)
     data.tally = scores.tally
-    found = Findings(notes=data.notes())
+    found.notes += data.notes()
     figures, checks = _judge(plan, probe, scores, tolerance, found)
     found.failures += program.overflow_errors(scores.overflows)
-    found.notes += program.overflow_notes(scores.overflows)
+    found.doubts += program.overflow_notes(scores.overflows)
     checked = module = None
     if backend != "sim":
         checked = check_backend(program, data.limited(backend_samples).whole()[0], backend)
@@ -182,8 +186,10 @@ def validate(
         _program=program,
         _data=data,
     )
-    if found.spoiled:
-        result.failures.extend(_advice(program, result, found.spoiled))
+    if found.harmed:
+        result.failures.extend(
+            advise(plan, probe, scores, data, found.harmed, lambda: result.layers)
+        )
     return result
 
 
@@ -199,10 +205,11 @@ def _scores(plan: Plan, data: Data, scheduler: str | None) -> Scores:
 def _judge(
     plan: Plan, probe: Probe, scores: Scores, tolerance: float | None, found: Findings
 ) -> tuple[Figures, list[OutputCheck]]:
-    graph, task = plan.program.graph, plan.task
+    """Returns the judged output's figures, and the checks of all the others."""
+    program, network = plan.program, plan.program.network
     found.doubts += [
-        f"In the float model, {output_label(graph, index)} is not finite. Check the model."
-        for index in range(len(graph.outputs))
+        f"In the float model, {output_label(network, index)} is not finite. Check the model."
+        for index in range(len(network.outputs))
         if not np.isfinite(scores[index]["size"]).all()
     ]
     if not scores.responds:
@@ -210,34 +217,75 @@ def _judge(
             "The output is the same as with no input at all, so agreement shows nothing: the "
             "network never fires, or its spikes do not arrive. Check --dt and the input's scale."
         )
-    if task:
-        on = f" on {output_label(graph, task.output)}" if len(graph.outputs) > 1 else ""
-        figures = verdicts.judge_labels(task.metric, scores, tolerance, task.output, on, found)
-        allowed = max(tolerance or 0, PERCENT)
-        if task.metric == ACCURACY:
-            shown, size = len(np.unique(scores["class"])), prod(graph.outputs[task.output].shape)
-            if 1 < shown < size:
-                found.notes.append(
-                    f"The labels show {shown:,} of the {size:,} classes; the rest were not tested."
-                )
+    findings, figures = [Findings() for _ in network.outputs], {}
+    for task in plan.tasks:
+        on = f" on {output_label(network, task.output)}" if len(findings) > 1 else ""
+        own = tolerance if task.metric == plan.tasks[0].metric else None
+        figures[task.output] = judge_labels(task, scores, own, on, findings[task.output])
+    if judged := next(iter(plan.tasks), None):
+        main, allowed = figures[judged.output], max(tolerance or 0, PERCENT)
+        behind = network.upstream(network.outputs[judged.output])
+        found.add(findings[judged.output])
+        found.notes += label_notes(judged, scores)
     else:
         found.notes.append("There are no labels, so the outputs were compared, and no task metric.")
-        figures = Figures(tolerance=(allowed := PERCENT if tolerance is None else tolerance))
-    checks = [
-        judge_output(probe, scores, index, allowed, index in plan.vouched, found)
-        for index in range(len(graph.outputs))
-        if not task or index != task.output
-    ]
-    if not task:
+        main, behind = (
+            Figures(tolerance=(allowed := PERCENT if tolerance is None else tolerance)),
+            set(),
+        )
+    checks = []
+    for index, output in enumerate(network.outputs):
+        if judged and index == judged.output:
+            continue
+        compared, vouched = Findings(), network.layer_of(output).name in behind
+        check = judge_output(probe, scores, index, allowed, vouched, compared)
+        if not (program.tuned and index in figures):  # Training is meant to change its values.
+            findings[index].add(compared)
+        checks.append(replace(check, verdict=findings[index].verdict, scores=figures.get(index)))
+        found.add(findings[index])
+    if not judged:
         judge_evidence(checks, scores, probe, found)
-    idle = [output_label(graph, check.output) for check in checks if check.idle]
-    if idle and len(graph.outputs) > 1:
+    idle = [output_label(network, check.output) for check in checks if check.idle]
+    if idle and len(network.outputs) > 1:
         are, them = ("is", "it") if len(idle) == 1 else ("are", "them")
         found.notes.append(
             f"In the float model, {first_few(idle)} {are} constant or next to silent on this data, "
             f"so little of {them} was tested."
         )
-    return figures, checks
+    return main, checks
+
+
+def _unseen(program: Program, data: Data, found: Findings) -> Data:
+    """Returns the samples that fine-tuning has not seen. If it has seen all, that is a doubt."""
+    if program.tuned_on is None:
+        if program.tuned:
+            found.notes.append(
+                "This program's file does not say what it was fine-tuned on. The verdict holds "
+                "only if this is other data."
+            )
+        return data
+    prints = np.concatenate([fingerprints(x) for x, _ in data.batches()])
+    _, places, counts = np.unique(prints, return_inverse=True, return_counts=True)
+    is_known, recurs = np.isin(prints, program.tuned_on), counts[places] >= RECURRING
+    if recurring := np.count_nonzero(is_known & recurs):
+        found.notes.append(
+            f"The program was fine-tuned on the same input as {recurring:,} of these samples. "
+            "They count, since their input recurs so often that other data would hold it too."
+        )
+    is_seen = is_known & ~recurs
+    if is_seen.all():
+        found.doubts.append(
+            "The program was fine-tuned on all of these samples, so they cannot show how it does "
+            "on new ones. Give other data; in a labels file, mark some rows as test in a column "
+            "named split."
+        )
+    elif is_seen.any():
+        found.notes.append(
+            f"The program was fine-tuned on {is_seen.sum():,} of the {len(data):,} samples, so "
+            "those were left out."
+        )
+        return data.part(np.asarray(data.indices)[~is_seen].tolist())
+    return data
 
 
 def _judge_crosschecks(
@@ -273,32 +321,11 @@ def _disagreement(
         worst = max(checks, key=lambda each: (not each.idle, each.difference))
         return worst.difference, worst.noise_floor
     index, twin = task.output, probe.twin(16)[task.output]
-    if not task.metric.in_points:
+    if "apart" not in scores.columns:
         gaps = probe.yardsticks[index].gap(scores[index]), probe.gap(index, twin)
         return gaps[0].difference, gaps[1].difference
     floor = [scoring.apart(task, *pair) for pair in zip(twin, probe.outputs[index], strict=True)]
     return float(scores["apart"].mean()), float(np.concatenate(floor).mean())
-
-
-def _advice(program: Program, result: Validation, spoiled: list[int]) -> list[str]:
-    """Where the loss arose, and what is left to try."""
-    advice = []
-    if result.output is not None and result.output not in spoiled:
-        position = program.network.outputs[result.output].position
-        kept = result.output if position is None else position
-        advice.append(f"If you deploy only the judged output, compile with --outputs {kept}.")
-    if program.tuned:  # its layers are true to the tuned weights, so they show nothing
-        labels = "" if result.metric else " If it was trained on labels, validate it with labels."
-        return [*advice, remedy("weight rounding", program) + labels]
-    names = program.network.upstream(*(program.network.outputs[index] for index in spoiled))
-    layers = [layer for layer in result.layers if layer.name in names and layer.cause]
-    if worst := max(layers, key=lambda layer: layer.error, default=None):
-        fed = f" (fed by {', '.join(map(repr, worst.weights))})" if worst.weights else ""
-        advice.append(
-            f"The worst layer is '{worst.name}'{fed}, {100 * worst.error:.3g}% off, mostly from "
-            f"{worst.cause}. {worst.remedy}"
-        )
-    return advice
 
 
 def _about(program: Program, x: Any) -> dict[str, str]:

@@ -118,7 +118,7 @@ def _predictions(program: Program, result: Validation, x: Array, y: Array | None
     frame = program.settings.binning.frame if program.settings.binning else program.input_shape
     metric, index = result.metric or program.settings.metric, result.output or 0
     shape = program.graph.outputs[index].shape
-    if len(frame) < 2 or (metric, shape) not in (("miou", (4,)), ("rmse", (2,))):
+    if len(frame) < 2 or (metric, shape) not in (("miou", (4,)), ("rmse", (2,)), ("r2", (2,))):
         return None
     answers = {
         label: program.run_batch(x, backend).outputs[index]

@@ -10,6 +10,7 @@ from neurodeploy.support.wording import count_of, first_few
 from neurodeploy.targets.loihi import cores
 
 if TYPE_CHECKING:
+    from neurodeploy.evaluation.label_checks import Figures
     from neurodeploy.evaluation.validation import Validation
 
 
@@ -49,7 +50,7 @@ def counted(counts: dict[str, int]) -> str:
 
 
 def parity(result: Validation) -> list[Table]:
-    """The outputs that no label judges, if there are any, and then the main figures."""
+    """Returns a table of the other outputs, if there are any, and then the main figures."""
     found: dict[str, Any] = {"samples": f"{result.samples:,}"}
     if result.metric:
         found |= _task_figures(result)
@@ -69,15 +70,20 @@ def parity(result: Validation) -> list[Table]:
     rows = [
         [
             each.name,
+            _scores(each.scores) if each.scores else "-",
             f"{each.difference:.3g}% (limit {each.difference_limit:.3g}%)",
             f"{each.changed:.3g}% (limit {each.changed_limit:.3g}%)",
             each.verdict,
         ]
         for each in result.outputs
     ]
-    header = ["output", "difference", "largest value changes", "verdict"]
+    header = ["output", "on the labels", "difference", "largest value changes", "verdict"]
     others = [Table("Outputs compared with the float model's", header, rows)] if rows else []
     return [*others, facts("Parity", found)]
+
+
+def _scores(figures: Figures) -> str:
+    return f"{figures.metric} {figures.float_score:.4g} to {figures.fixed_score:.4g}"
 
 
 def _task_figures(result: Validation) -> dict[str, Any]:

@@ -8,10 +8,12 @@ from scipy import optimize, stats
 from toy_models import net, sound
 
 import neurodeploy as nd
-from neurodeploy.data.tasks import ACCURACY, MIOU
+from neurodeploy.data.tasks import ACCURACY, MIOU, Task
 from neurodeploy.evaluation.intervals import YesOrNo
+from neurodeploy.evaluation.label_checks import judge_labels
 from neurodeploy.evaluation.scoring import Scores
-from neurodeploy.evaluation.verdicts import Findings, judge_labels
+from neurodeploy.evaluation.tallies import TaskTally
+from neurodeploy.evaluation.verdicts import Findings
 
 
 @pytest.mark.parametrize("lost, gained, count", [(0, 0, 100), (3, 0, 10), (9, 4, 50), (1, 7, 30)])
@@ -32,14 +34,10 @@ def test_the_interval_is_where_the_score_test_rejects(lost, gained, count):
 
 
 def passes(metric, exact, fixed):
-    columns = {
-        "float": exact,
-        "fixed": fixed,
-        "class": np.arange(len(exact)) % 2,
-        "guess": 0 * exact,
-    }
-    found = Findings()
-    judge_labels(metric, Scores({key: [each] for key, each in columns.items()}), None, 0, "", found)
+    task, y = Task(0, (2,), metric, metric.kinds[0], "last"), np.arange(len(exact)) % 2
+    marks = {"float": exact, "fixed": fixed, "guess": 0 * exact}
+    tally = TaskTally.of(task, {key: each[:, None, None] for key, each in marks.items()}, y)
+    judge_labels(task, Scores(tasks={0: tally}), None, "", found := Findings())
     return found.verdict == "pass"
 
 

@@ -135,7 +135,7 @@ def test_a_result_prints_as_a_summary_and_as_a_table():
     result = nd.validate(sound(hidden_first(), output_names=["<b>", "digit"]), X, Y)
     assert "accuracy is 100 in float" in str(nd.validate(sound(net(W)), X, Y))
     first = "Parity passed on 300 samples: accuracy of 'digit' is 100 in float, 100 in fixed point."
-    assert str(result).splitlines()[0] == first
+    assert str(result).splitlines()[0] == f"{first} It loses 0 points, and at most 1.3."
     assert "<td>&lt;b&gt;</td>" in result._repr_html_()
     assert (
         "<b>"

@@ -192,7 +192,7 @@ def test_a_good_membrane_does_not_vouch_for_spikes_that_lose_their_accuracy():
     x[np.arange(300), 3, Y] = np.where(np.arange(300) < 30, 10, 12)
     program = impostor(*(net(0.1 * np.eye(3), threshold=t, output=True) for t in (0.9, 1.1)))
     result = nd.validate(program, x, Y, output=1)
-    assert result.difference == 0 and "output 0, accuracy goes from 100" in result.failures[0]
+    assert result.difference == 0 and "accuracy on output 0 goes from 100" in result.failures[0]
 
 
 @pytest.mark.parametrize("y", [Y, None])
@@ -222,7 +222,7 @@ def test_a_rare_class_may_not_be_ruined(labelled):
     y = np.where(np.arange(1000) < 6, 2, np.arange(1000) % 2)
     program = impostor(net(0.6 * np.eye(3)), net(np.diag([0.6, 0.6, 0.01])))
     result = nd.validate(program, X[y], y if labelled else None)
-    assert result.verdict == "fail" and "2 is ruined" in result.failures[0]
+    assert result.verdict == "fail" and "class 2 " in result.failures[0]
     assert nd.validate(sound(net(W)), X[y], y).passed
 
 
@@ -289,7 +289,8 @@ def test_many_ruined_classes_take_one_line():
     x = np.eye(20, dtype=np.uint8)[y][:, None]
     program = impostor(net(2 * np.eye(20)), net(2 * np.diag(np.arange(20) < 15)), 20)
     result = nd.validate(program, x, y)
-    assert "15 is ruined (like 16, 17, 18 and 1 more)" in said(result) and len(result.failures) < 4
+    assert "class 15 goes from 100% right to 0%" in said(result) and len(result.failures) == 2
+    assert "class 16, class 17, class 18 and 1 more" in said(result)
     assert "15 of the 20 classes" in nd.validate(program, x[y < 15], y[y < 15]).notes[0]
 
 
