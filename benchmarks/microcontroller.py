@@ -140,7 +140,8 @@ def recordings(folder: Path) -> None:
         np.testing.assert_array_equal(values, rows[:, 1:].astype(np.float32))
         costs = np.fromfile(folder / "costs.bin", np.uint32)
         size, (flash, ram) = footprint.measure(Source.of(program)), linked_sizes(folder)
-        counts = [len(events), len(raw) * (program.period or 1), round(costs.mean()), costs.max()]
+        steps = len(raw) * program.sampling().read_every
+        counts = [len(events), steps, round(costs.mean()), costs.max()]
         counts += [dense_floor(program), flash, size.flash, ram, size.ram]
         print_row(name, path.name, *(f"{each:,}" for each in counts))
 

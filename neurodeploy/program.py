@@ -230,10 +230,14 @@ class Program(Compiled):
         *,
         live: bool = False,
         allow_overflow: bool = False,
+        sample_steps: int | None = None,
+        max_gap_us: int | None = None,
     ) -> Stream:
+        """Returns the program as one that runs on and on. See docs/events.md."""
         from neurodeploy.streaming.stream import Stream
 
-        return Stream(self, backend, parse_size(sensor, "sensor"), live, allow_overflow)
+        size = parse_size(sensor, "sensor")
+        return Stream(self, backend, size, live, allow_overflow, sample_steps, max_gap_us)
 
     def save(self, path: PathLike) -> None:
         ndp.write(self, path)

@@ -59,12 +59,12 @@ BACKENDS = {
     "onnx": Backend(
         "neurodeploy.targets.onnx.export:OnnxRunner",
         export="neurodeploy.targets.onnx.export:write_onnx",
-        options=("step",),
+        options=("step", "sample_steps"),
     ),
     "c": Backend(
         session="neurodeploy.targets.c.session:CSession",
         export="neurodeploy.targets.c.export:write_folder",
-        options=("name",),
+        options=("name", "sample_steps"),
     ),
     "float": Backend(ENGINE, counts_overflows=True, floats=True),
 }

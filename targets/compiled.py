@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from neurodeploy.data.sampling import Sampling
 from neurodeploy.data.settings import Settings
 from neurodeploy.ir import Array, Graph, Shape
 from neurodeploy.targets.profiles.profile import Profile
@@ -33,8 +34,6 @@ class Compiled:
     def output_names(self) -> tuple[str, ...]:
         return self.graph.output_names
 
-    @property
-    def period(self) -> int:
-        """The steps after which a stream starts again from rest; 0 for never."""
-        restarts = self.graph.answers_last or self.settings.fixed_steps
-        return (self.settings.steps or 0) if restarts else 0
+    def sampling(self, sample_steps: int | None = None) -> Sampling:
+        """Returns when it starts from rest, and when it is read."""
+        return Sampling.of(self.graph, self.settings, sample_steps)

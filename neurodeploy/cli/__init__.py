@@ -1,4 +1,4 @@
-"""The command line. Exit status: 0 done, 1 a check failed, 2 bad input.
+"""The command line. Exit status: 0 done, 1 a check failed, 2 bad input, 130 interrupted.
 
 Commands import what they need when they run, so that `--help` is instant.
 """

@@ -37,6 +37,9 @@ JudgedOutput = Annotated[
     str | None, Option(help="The output that the labels judge, by its number or name.")
 ]
 Limit = Annotated[int | None, Option(help="Use only so many samples.")]
+SampleSteps = Annotated[
+    int | None, Option(help="Start from rest every so many steps; 0 for never.")
+]
 Threads = Annotated[int | None, Option(help="By default, every core.")]
 Sensor = Annotated[str | None, Option(metavar="WxH", help="The sensor's size, such as 640x480.")]
 Scheduler = Annotated[

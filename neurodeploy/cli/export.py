@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from neurodeploy.cli.common import Json, Net, check_output, choices, show
+from neurodeploy.cli.common import Json, Net, SampleSteps, check_output, choices, show
 
 
 def export(
@@ -21,9 +21,7 @@ def export(
     convolutions: Annotated[
         str | None, Option(help="Lava: hold them in conv (the default) or sparse processes.")
     ] = None,
-    sample_steps: Annotated[
-        int | None, Option(help="Lava and netx: restart after so many steps; 0 for a stream.")
-    ] = None,
+    sample_steps: SampleSteps = None,
     json: Json = False,
 ) -> None:
     """Write a program for another tool."""

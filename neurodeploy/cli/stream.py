@@ -10,6 +10,7 @@ from neurodeploy.cli.common import (
     AllowOverflow,
     Json,
     Net,
+    SampleSteps,
     check_output,
     choices,
     reads_recordings,
@@ -47,6 +48,10 @@ def stream(
         float | None,
         Option(metavar="SECONDS", min=0.001, help="End a live source that has gone silent."),
     ] = None,
+    sample_steps: SampleSteps = None,
+    max_gap_us: Annotated[
+        int | None, Option(help="Start from rest after a longer silence. If live, 2,000,000.")
+    ] = None,
     allow_overflow: AllowOverflow = False,
     json: Json = False,
     options: Any = None,
@@ -65,13 +70,18 @@ def stream(
         check_output(path, net, source)
     if live := is_live(source):
         taken_options({"realtime": realtime}, (), "a live source")
+    elif realtime:
+        taken_options({"max_gap_us": max_gap_us}, (), "a file that is played in real time")
     program, title = load(net), "Streamed"
+    limits: dict[str, Any] = {"sample_steps": sample_steps, "max_gap_us": max_gap_us}
     columns = Columns(program, pixels)
     with (
-        program.stream(backend, live=live, allow_overflow=allow_overflow) as running,
+        program.stream(backend, live=live, allow_overflow=allow_overflow, **limits) as running,
         ReadoutFile(out, columns, jsonl, watched=live or realtime) as file,
         progress("Rows") if out else nullcontext(None) as advance,  # or else the rows show
     ):
+        if live:  # whose summary may be days away
+            echo(running.sampling, err=True)
         runner = Runner(running, realtime)
         film = Film(running) if render else None
         runner.on_frames = film.add_frames if film else None
@@ -84,9 +94,11 @@ def stream(
                     film.add_readouts(readouts)
             file.append("")
         except KeyboardInterrupt:
+            if not live:  # which has no other end, whereas a file's rows are now incomplete
+                raise
             title = "Interrupted"
         summary = runner.summary()
-    notes = film.save(render) if film and render else []
+    notes = [str(running.sampling), *(film.save(render) if film and render else [])]
     notes += program.overflow_notes(running.overflows)
     if source.startswith("udp:"):
         echo(about_udp(summary), err=True)

@@ -13,6 +13,7 @@ import numpy as np
 
 from neurodeploy.data import images
 from neurodeploy.data.codings import encode_image
+from neurodeploy.data.sampling import Sampling
 from neurodeploy.data.settings import Settings, as_numbers, as_samples, flat_shape, same_shape
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.events.arrays import Packer, ReadOptions, as_events
@@ -61,10 +62,12 @@ class Intake:
     corrupt_image: Corrupt | None = None
     corrupt_frames: Corrupt | None = None
     cut_to: int | None = None  # steps
+    sample_steps: int = 0  # into which a long recording is cut; 0 leaves it whole
 
     @classmethod
     def of(cls, graph: Graph, settings: Settings, options: ReadOptions | None) -> Intake:
-        return cls(graph.input.shape, settings, graph.answers_last, options or ReadOptions())
+        steps, options = Sampling.of(graph, settings).steps, options or ReadOptions()
+        return cls(graph.input.shape, settings, graph.answers_last, options, sample_steps=steps)
 
     @property
     def image_shape(self) -> Shape:

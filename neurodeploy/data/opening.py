@@ -19,6 +19,7 @@ from neurodeploy.errors import NeurodeployError, taken_options
 from neurodeploy.events.reading import read_recording
 from neurodeploy.files import as_path
 from neurodeploy.ir import Array
+from neurodeploy.support.wording import count_of
 
 
 def open_data(source: Any, intake: Intake, y: Any = None, split: str = "test") -> Data:
@@ -103,15 +104,17 @@ def _from_path(path: Path, intake: Intake, split: str) -> Data:
 
 
 def _one_recording(events: Array, intake: Intake, place: str) -> Data:
-    """All of it, as a stream would run it: one sample, or one for each period of an accumulator."""
+    """Returns all of it as a stream would run it: whole, or cut into samples."""
     settings = intake.settings
     if intake.binning(place).bin_us:
         settings = replace(settings, steps=None, coding=None, static=False, fixed_steps=False)
     frames, tally = replace(intake, settings=settings).binned(events, place)
-    is_periodic = intake.answers_last or intake.settings.fixed_steps
-    period = (is_periodic and intake.settings.steps) or len(frames)
+    period = intake.sample_steps or len(frames)
     if missing := -len(frames) % period:
         frames = np.concatenate([frames, np.zeros((missing, *intake.shape), frames.dtype)])
     data = ArrayData(frames.reshape(-1, period, *intake.shape), None, intake)
     data.tally, data.tally_before = replace(tally), tally
+    if len(data) > 1 or missing:
+        filled = f", and silence fills the last {count_of(missing, 'step')}" if missing else ""
+        data.remarks = [f"{place} makes {count_of(len(data), 'sample')} of {period} steps{filled}."]
     return data

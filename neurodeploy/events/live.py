@@ -24,7 +24,8 @@ class Losses:
     wild_events: int = 0  # with a time that the next events do not follow
     burst_events: int = 0  # more on one pixel in one bin than the program takes
     lost_packets: int | None = None  # dropped by a full socket, where the system counts them
-    restarts: int = 0
+    restarts: int = 0  # after a break of the clock, or a silence too long to catch up on
+    spoiled_steps: int = 0  # whose readouts an overflow has changed
 
     def add(self, kind: str, count: int, cause: str) -> None:
         """The first of each kind is logged at once, since a live stream may never end."""

@@ -46,7 +46,9 @@ class Film:
             image = Image.fromarray(picture.astype(np.uint8).repeat(zoom, 0).repeat(zoom, 1))
             image.putpalette([255, 255, 255, 60, 60, 60, 213, 94, 0])
             draw = ImageDraw.Draw(image)
-            if len(answer) == 2:
+            if np.isnan(answer).any():
+                draw.text((4, 4), "overflow", fill=2)
+            elif len(answer) == 2:
                 draw.circle(tuple(np.clip(answer, -1, 2) * size), 7, outline=2, width=3)
             elif len(answer) == 4:
                 corners = np.sort(np.clip(answer, -1, 2).reshape(2, 2), axis=0) * size

@@ -25,6 +25,7 @@ def streamed(title: str, summary: Summary) -> Table:
         }
         shown["dropped"] = counted({kind: count for kind, count in dropped.items() if count})
         shown["clock restarts"] = f"{losses.restarts:,}"
+        shown["spoiled steps"] = f"{losses.spoiled_steps:,}"
     return facts(title, shown)
 
 

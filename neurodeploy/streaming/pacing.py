@@ -25,6 +25,7 @@ class Summary:
     events: int
     late_events: int
     steps: int
+    sample_steps: int  # after which it started from rest; 0 for never
     seconds: float
     events_per_s: float
     real_time_factor: float
@@ -34,7 +35,7 @@ class Summary:
     wraps: dict[str, int]
     saturations: dict[str, int]
     behind_s: float  # the most that it lagged a live or paced source
-    losses: Losses | None  # of a live source
+    losses: Losses | None  # of a live source, or of a file with a limit on its silences
 
 
 class Runner:
@@ -51,7 +52,7 @@ class Runner:
     def run(self, chunks: Iterator[Array]) -> Iterator[Readouts]:
         """If the source fails, the steps of its good part come first.
 
-        An overflow that changes the result ends a live stream. The caller raises it.
+        An overflow that changes a file's result is left for the caller to raise.
         """
         stream, free_at = self.stream, time.perf_counter()
         parts = self._pace(chunks) if self.paced else ((chunk, None) for chunk in chunks)
@@ -63,8 +64,6 @@ class Runner:
                 waited_s, free_at = came_at - free_at, time.perf_counter()
                 if stream.live or self.paced:
                     self._note_lag(free_at - came_at, waited_s, stream.steps - steps)
-                if stream.live and stream.stepper.overflow:
-                    break
         except Misfit:  # the network has refused a step, so none can follow
             raise
         except NeurodeployError:
@@ -80,6 +79,7 @@ class Runner:
             events=stream.tally.events,
             late_events=stream.tally.late,
             steps=stream.steps,
+            sample_steps=stream.sampling.steps,
             seconds=seconds,
             events_per_s=stream.tally.events / seconds,
             real_time_factor=stream.steps * self.bin_us / 1e6 / seconds,
@@ -88,7 +88,7 @@ class Runner:
             wraps=stream.overflows.wraps,
             saturations=stream.overflows.saturations,
             behind_s=self.behind_s,
-            losses=stream.losses if stream.live else None,
+            losses=stream.losses if stream.max_gap_us else None,
         )
 
     def _note_lag(self, busy_s: float, waited_s: float, steps: int) -> None:

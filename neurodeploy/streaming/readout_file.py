@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import logging
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
@@ -19,11 +20,13 @@ from neurodeploy.ir import Array
 from neurodeploy.streaming.columns import Columns
 from neurodeploy.streaming.stream import Readouts
 
+log = logging.getLogger(__name__)
+
 
 class ReadoutFile:
     """It is opened at the first readout, so that bad input leaves an old file as it was.
 
-    Nor does a full disk cost an old file, unless the rows are `watched` as they come.
+    Unless the rows are `watched` as they come, only a stream that is complete replaces an old file.
     """
 
     def __init__(self, path: Path | None, columns: Columns, as_json: bool, watched: bool) -> None:
@@ -31,15 +34,17 @@ class ReadoutFile:
         self.path, self.columns, self.watched = path, columns, watched
         self.as_json = as_json or bool(path and path.suffix in (".jsonl", ".ndjson"))
         self.file: TextIO | None = None
-        self.replacing = ExitStack()
+        self.replacing, self.is_replacing = ExitStack(), False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: Any) -> None:
-        """The rows so far are kept, whatever has ended the stream."""
         self._close()
-        self.replacing.close()
+        if error[0] and self.path and self.file:
+            fate = "is left as it was" if self.is_replacing else "has only the rows so far"
+            log.warning("The stream did not reach its end, so %s %s.", self.path, fate)
+        self.replacing.__exit__(*error)
 
     def write(self, readouts: Readouts, sensor: Size) -> None:
         if times := readouts.t_us.tolist():
@@ -56,15 +61,13 @@ class ReadoutFile:
         except BrokenPipeError:
             raise
         except OSError as error:
-            self._close()
-            with self.replacing:  # which the error passes through, so that it replaces nothing
-                raise cannot_write(self.path or "the rows", error) from error
+            raise cannot_write(self.path or "the rows", error) from error
 
     def _opened(self) -> TextIO:
         if not (path := self.path and as_path(self.path)):
             return sys.stdout
         if path.is_file() and not self.watched:
-            path = self.replacing.enter_context(writing(path))
+            path, self.is_replacing = self.replacing.enter_context(writing(path)), True
         return path.open("w", encoding="utf-8")
 
     def _close(self) -> None:
@@ -86,6 +89,9 @@ class ReadoutFile:
     def _json_lines(self, times: list[int], outputs: list[Array]) -> Iterator[str]:
         """Each output whole, and then each value that has a name."""
         found = {"t_us": times}
+        outputs = [
+            np.where(np.isnan(each), np.array(None), each) for each in outputs
+        ]  # JSON's null
         found |= zip(self.columns.outputs, (each.tolist() for each in outputs), strict=True)
         for names, each in zip(self.columns.named, outputs, strict=True):
             if names:

@@ -1,5 +1,7 @@
 """One network on one back end, whose state carries from each frame to the next."""
 
+from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import product
 from pkgutil import resolve_name
@@ -19,11 +21,23 @@ MAX_BLOCK = 32  # steps that run at once, when that many are waiting
 
 
 class Stepper:
-    """From flat frames (steps, size) to each output (steps, *shape), in the model's units."""
+    """From flat frames (steps, size) to each output (steps, *shape), in the model's units.
 
-    def __init__(self, program: Program, backend: str, allow_overflow: bool) -> None:
+    Every `period` steps it starts from rest. Given `on_spoiled`, it outlives an overflow: it gives
+    NaN for that step and the rest of its sample, or without samples goes back to rest at once.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        backend: str,
+        period: int,
+        allow_overflow: bool,
+        on_spoiled: Callable[[str], None] | None = None,
+    ) -> None:
         self.backend = backends.choose(backend, "stream")
-        self.program, self.period, self.allow_overflow = program, program.period, allow_overflow
+        self.program, self.period, self.allow_overflow = program, period, allow_overflow
+        self.on_spoiled = None if allow_overflow else on_spoiled
         self.engine = program.runner("sim" if self.backend.session else backend)
         self.outputs = self.engine.graph.outputs
         self.watch = [output.source for output in self.outputs]
@@ -42,6 +56,8 @@ class Stepper:
         self._machine.reset()
         self.fed = self.answered = 0  # steps of this sequence
         self._memories: list[Memory] = [{} for _ in self.outputs]
+        self._cause: str | None = None  # the overflow that has spoiled the state
+        self._spoiled: deque[int] = deque()  # the steps that are not yet answered as such
 
     def close(self) -> None:
         if self._session:
@@ -87,20 +103,39 @@ class Stepper:
             raise NeurodeployError(
                 "This back end's stream ends with flush. Call reset to start another."
             )
-        signals = self.engine.empty_signals(self.watch, 1, len(frames))
-        for part, is_first in self._parts(self.fed, len(frames), self.block):
+        found = []
+        while len(frames):
+            steps, outputs = self._advance(frames)
+            frames = frames[steps:]
+            found.append(outputs)
+            if self._cause and not self.period:
+                found.append(self.drain())
+                self.restart()
+        return join(found) if found else self.nothing()
+
+    def _advance(self, frames: Array) -> tuple[int, list[Array]]:
+        """Runs until the network has to go back to rest. Returns the steps run, and the outputs."""
+        signals, done = self.engine.empty_signals(self.watch, 1, len(frames)), 0
+        most = 1 if self.on_spoiled else self.block  # only single steps show which one overflows
+        for part, is_first in self._parts(self.fed, len(frames), most):
             if is_first:
                 self._machine.reset()
+                self._cause = None
             into = [signal[:, part] for signal in signals]
             self.engine.advance(self._machine, frames[None, part], self.watch, into, 0, self.steps)
-            steps = part.stop - part.start
+            steps, done = part.stop - part.start, part.stop
             if not self.allow_overflow and self._machine.is_spoiled():
                 self._note_overflow(steps)
+            if self._cause and self.on_spoiled:
+                self._spoiled.append(self.fed)
+                self.on_spoiled(self._cause)
             self.fed, self.steps = self.fed + steps, self.steps + steps
+            if self._cause and not self.period:
+                break
         if not self.backend.session:
-            return self._in_model_units([signal[0] for signal in signals])
-        integers = encode(self.program.graph.input, frames[None])[0]
-        return self._in_model_units(self._open().feed(integers))
+            return done, self._in_model_units([signal[0, :done] for signal in signals])
+        integers = encode(self.program.graph.input, frames[None, :done])[0]
+        return done, self._in_model_units(self._open().feed(integers))
 
     def drain(self) -> list[Array]:
         """The outputs that a back end with latency still owes."""
@@ -128,10 +163,13 @@ class Stepper:
         self._machine.clear_notes()  # so that the next one is seen
         place = f"step {first:,}" if steps == 1 else f"steps {first:,} to {first + steps - 1:,}"
         errors = " ".join(self.program.overflow_errors(found))
-        self.overflow = self.overflow or f"In {place} of the stream: {errors}"
+        if self.on_spoiled:
+            self._cause = f"In {place} of the stream: {errors}"
+        else:
+            self.overflow = self.overflow or f"In {place} of the stream: {errors}"
 
     def _in_model_units(self, signals: list[Array]) -> list[Array]:
-        found = []
+        found, first = [], self.answered
         for part, is_first in self._parts(self.answered, len(signals[0]), len(signals[0])):
             if is_first:
                 self._memories = [{} for _ in self.outputs]
@@ -142,7 +180,12 @@ class Stepper:
             found.append(
                 [o.in_model_units(s[None, part], counts, memory)[0] for o, s, memory in each]
             )
-        return join(found) if found else self.nothing()
+        outputs = join(found) if found else self.nothing()
+        while self._spoiled and self._spoiled[0] < self.answered:
+            step = self._spoiled.popleft()
+            for output in outputs:
+                output[step - first] = np.nan
+        return outputs
 
 
 def join(parts: list[list[Array]]) -> list[Array]:

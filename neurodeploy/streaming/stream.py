@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from neurodeploy.data.sampling import MAX_GAP_US
 from neurodeploy.data.settings import as_numbers, same_shape
-from neurodeploy.errors import NeurodeployError
+from neurodeploy.errors import NeurodeployError, check_count
 from neurodeploy.events.arrays import EVENT, Packer, Size, as_events
 from neurodeploy.events.binning import Framer, Tally
 from neurodeploy.events.live import ClockGuard, Losses, on_sensor
@@ -22,6 +23,7 @@ from neurodeploy.streaming.stepper import Stepper, join
 from neurodeploy.support.wording import count_of
 
 USUAL_EVENTS = 255  # on one pixel in one bin: so many are no burst, whatever the weights
+Part = tuple[Array, bool]  # events, and whether a new sequence begins with them
 
 
 @dataclass(frozen=True)
@@ -31,10 +33,10 @@ class Readouts:
 
 
 class Stream:
-    """A model whose answer is its last step, such as an accumulator, is read and starts again from
-    rest every `steps` steps, if the program has that setting. Any other is read at every step.
+    """It starts from rest and is read as `sampling` says.
 
-    A `live` stream drops bad events where another refuses them, and counts them in `losses`.
+    A `live` stream drops bad events where another refuses them, gives NaN where another raises an
+    overflow, and counts both in `losses`. After a silence of over `max_gap_us` it starts from rest.
     On Lava the readouts trail the input by the network's latency, until `flush`.
     """
 
@@ -45,11 +47,20 @@ class Stream:
         sensor: Size | None = None,
         live: bool = False,
         allow_overflow: bool = False,
+        sample_steps: int | None = None,
+        max_gap_us: int | None = None,
     ) -> None:
         self.program, self.sensor, self.live = program, sensor, live
         self.sensor_in_use: Size = (1, 1)  # known once an event has come
-        self.stepper = Stepper(program, backend, allow_overflow)
-        self.read_every = program.period if program.graph.answers_last and program.period else 1
+        self.sampling = program.sampling(sample_steps)
+        self.read_every = self.sampling.read_every
+        if live:
+            self.sampling.check_known()
+        if max_gap_us is not None:
+            check_count(max_gap_us, "--max-gap-us")
+        self.max_gap_us = max_gap_us or (MAX_GAP_US if live else None)
+        on_spoiled = self._count_spoiled if live else None
+        self.stepper = Stepper(program, backend, self.sampling.steps, allow_overflow, on_spoiled)
         self.on_block: Callable[[Array, float], None] | None = None  # given its frames and seconds
         self.reset()
 
@@ -61,6 +72,7 @@ class Stream:
         self._packer = Packer("The events", drop=self.losses.drop if self.live else None)
         self._framer: Framer | None = None
         self._guard: ClockGuard | None = None
+        self._now_us: int | None = None  # of the newest event of this sequence
 
     def warm_up(self) -> None:
         """Load the kernels and start Lava now, so that the first events do not wait for them."""
@@ -72,7 +84,8 @@ class Stream:
 
     def __repr__(self) -> str:
         kind = "Live stream" if self.live else "Stream"
-        return f"<{kind}: {count_of(self.tally.events, 'event')}, {count_of(self.steps, 'step')}>"
+        counts = f"{count_of(self.tally.events, 'event')}, {count_of(self.steps, 'step')}"
+        return f"<{kind}: {counts}. {self.sampling}>"
 
     def __enter__(self) -> Stream:
         return self
@@ -124,17 +137,20 @@ class Stream:
             events = np.asarray(events)
             if self._guard:
                 believed = self._guard.push(on_sensor(events, self.sensor_in_use, self.losses))
-                yield from self._read_live(framer, believed)
+                yield from self._read_parts(framer, believed)
             else:
-                yield from self._readouts(framer.push(events, self.sensor_in_use))
+                yield from self._read_parts(framer, [(events, False)])
         if until_us is not None:
             yield from self._readouts(framer.until(until_us))
 
     def finish(self) -> Iterator[Readouts]:
         """`flush`, block by block."""
         if self._framer and self._guard:
-            yield from self._read_live(self._framer, self._guard.flush())
+            yield from self._read_parts(self._framer, self._guard.flush())
         yield from self._end_sequence()
+        if self._framer and self.sampling.steps:  # the next sample begins with the next event
+            self._framer.open_us = self._now_us = None
+            self._guard = self._guard and ClockGuard(self._framer.bin_us, self.losses)
 
     def _feed(self, frames: Array) -> Array:
         node, shape = self.stepper.engine.graph.input, self.program.input_shape
@@ -153,18 +169,38 @@ class Stream:
         self._guard = ClockGuard(self._framer.bin_us, self.losses) if self.live else None
         return self._framer
 
-    def _read_live(self, framer: Framer, parts: Iterable[tuple[Array, bool]]) -> Iterator[Readouts]:
-        for events, restarted in parts:
+    def _count_spoiled(self, cause: str) -> None:
+        self.losses.add("spoiled_steps", 1, f"{cause} Such readouts are NaN.")
+
+    def _read_parts(self, framer: Framer, parts: Iterable[Part]) -> Iterator[Readouts]:
+        for events, restarted in self._cut_at_silences(parts, framer.bin_us):
             if restarted:
                 yield from self._end_sequence()
                 self.stepper.restart()
                 framer.open_us = None
             yield from self._readouts(framer.push(events, self.sensor_in_use))
 
+    def _cut_at_silences(self, parts: Iterable[Part], bin_us: int) -> Iterator[Part]:
+        """Yields the same events, with a new sequence after each silence that is too long."""
+        for events, restarted in parts:
+            if self.max_gap_us:
+                longest_us, t = self.sampling.longest_gap_us(bin_us, self.max_gap_us), events["t"]
+                before_us = int(t[0]) if restarted or self._now_us is None else self._now_us
+                self._now_us, start = max(before_us, int(t.max())), 0
+                if self._now_us - before_us > longest_us:
+                    gaps_us = np.diff(np.maximum.accumulate(np.append(before_us, t)))
+                    for stop in np.flatnonzero(gaps_us > longest_us).tolist():
+                        yield events[start:stop], restarted
+                        cause = f"A silence of {gaps_us[stop]:,} us is over --max-gap-us"
+                        self.losses.add("restarts", 1, f"{cause}: a new sequence begins.")
+                        start, restarted = stop, True
+                events = events[start:]
+            yield events, restarted
+
     def _end_sequence(self) -> Iterator[Readouts]:
         if (framer := self._framer) and framer.open_us is not None:
             yield from self._readouts(framer.flush())
-            missing = -self.stepper.fed % self.read_every
+            missing = -self.stepper.fed % (self.sampling.steps or 1)
             yield from self._readouts(framer.until(framer.open_us + missing * framer.bin_us))
         if len((owed := self.stepper.drain())[0]):
             yield self._select(owed)

@@ -40,7 +40,7 @@ NEURONS = {
     Reset.SUBTRACT_GUARDED: 300,
 }
 KEPT_U, KEPT_V = 112, 48
-INTERFACE, WIDE_INPUT, EVENTS, EVENT_COUNTS = 210, 40, 1150, 130
+INTERFACE, WIDE_INPUT, EVENTS, EVENT_COUNTS = 210, 40, 1226, 130
 # The generated functions are short. These are fitted to what each piece of their text adds.
 PIECES = {
     r"^}": 22,

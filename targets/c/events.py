@@ -5,6 +5,7 @@ from math import log2
 
 import numpy as np
 
+from neurodeploy.data.sampling import MAX_GAP_US, Sampling, needs_every_step
 from neurodeploy.events.arrays import MAX_COORDINATE
 from neurodeploy.events.binning import Binning
 from neurodeploy.events.live import MAX_LAST_GAP_US, ClockGuard, Losses
@@ -18,12 +19,12 @@ MOST_COUNTED = 2**16 - 1
 @dataclass(frozen=True)
 class Events:
     binning: Binning
-    period: int
+    sampling: Sampling
     graph: Graph
     keeps_counts: bool  # of its own, where the network's input does not hold them
 
     @classmethod
-    def of(cls, compiled: Compiled, stores_input: bool) -> "Events | None":
+    def of(cls, compiled: Compiled, sampling: Sampling, stores_input: bool) -> "Events | None":
         """Only for a program that `stream` can feed with events."""
         binning, node = compiled.settings.binning, compiled.graph.input
         if not binning or not binning.bin_us or max(binning.frame) > MAX_COORDINATE + 1:
@@ -31,17 +32,13 @@ class Events:
         if (node.scale or 1) > node.limit:  # not even one event is in its range
             return None
         holds_counts = stores_input and node.scale is None
-        return cls(binning, compiled.period, compiled.graph, not (binning.binary or holds_counts))
-
-    @property
-    def accumulates(self) -> bool:
-        return bool(self.period) and self.graph.answers_last
+        return cls(binning, sampling, compiled.graph, not (binning.binary or holds_counts))
 
     @property
     def read_every(self) -> int:
         """A readout over time that is left to the host needs every step."""
-        kinds = {host.kind for output in self.graph.outputs for host in output.host}
-        return self.period if self.accumulates and not kinds & {"max", "sum", "mean"} else 1
+        on_host = any(map(needs_every_step, self.graph.outputs))
+        return 1 if on_host else self.sampling.read_every
 
     @property
     def members(self) -> list[Member]:
@@ -53,8 +50,6 @@ class Events:
     def header(self, name: str) -> str:
         settings = [
             f"#define NETWORK_BIN_US INT64_C({self.binning.bin_us})",
-            comment("The steps of a sample, after which the network is reset; 0 for never."),
-            f"#define NETWORK_PERIOD {self.period}",
             comment("If this is 0, there is one readout at the end of each sample."),
             defines(NETWORK_READS_EACH_STEP=self.read_every == 1),
         ]
@@ -74,7 +69,7 @@ class Events:
         binning, scale = self.binning, self.graph.input.scale or 1
         counts = np.arange(1, MOST_COUNTED + 1)
         exponent = max(int(log2(scale)), -17)  # from there down, every count is 0
-        guard = ClockGuard(binning.bin_us or 1, Losses())
+        guard = ClockGuard(bin_us := binning.bin_us or 1, Losses())
         settings = defines(
             ND_FRAME_CHANNELS=binning.frame[0],
             ND_FRAME_HEIGHT=binning.frame[1],
@@ -86,9 +81,10 @@ class Events:
             ND_COUNT_UP=max(exponent, 0),
             ND_COUNT_DOWN=max(-exponent, 0),
             ND_KEEPS_COUNTS=self.keeps_counts,
-            ND_FILLS_SAMPLE=self.accumulates,
             ND_JUMP_US=f"INT64_C({guard.jump_us})",
-            ND_MAX_GAP_US=f"INT64_C({guard.max_gap_us})",
+            ND_BREAK_US=f"INT64_C({guard.max_gap_us})",
+            ND_USUAL_MAX_GAP_US=f"INT64_C({MAX_GAP_US})",
+            ND_LEAST_MAX_GAP_US=f"INT64_C({self.sampling.longest_gap_us(bin_us, 0)})",
             ND_MAX_LAST_GAP_US=f"INT64_C({MAX_LAST_GAP_US})",
         )
         return filled(RUNTIME / "events.c", name, settings=settings)

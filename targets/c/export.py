@@ -2,6 +2,7 @@
 
 import re
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from neurodeploy.errors import NeurodeployError, refuse_all
@@ -21,9 +22,13 @@ TAKEN = (
 )
 
 
-def write_folder(compiled: Compiled, path: PathLike, name: str = "network") -> list[str]:
+def write_folder(
+    compiled: Compiled, path: PathLike, name: str = "network", sample_steps: int | None = None
+) -> list[str]:
     _check_name(name)
-    source, folder = Source.of(compiled, name), as_path(path)
+    source, folder = Source.of(compiled, name, sample_steps), as_path(path)
+    if source.events:
+        source.sampling.check_known()
     refuse_all(footprint.violations(compiled))
     files = {
         f"{name}.h": header(source),
@@ -52,9 +57,22 @@ def write_folder(compiled: Compiled, path: PathLike, name: str = "network") -> l
         notes.append(f"Feed a sample's input again in each of its {compiled.settings.steps} steps.")
     if compiled.settings.binning and not compiled.settings.binning.bin_us:
         notes.append("To bin raw events on the device, compile with --bin, such as --bin 1ms.")
-    if not source.events and compiled.period:
-        notes.append(f"A sample has {compiled.period} steps. Call {name}_reset before each.")
+    notes += _when_it_restarts(source)
     return [*notes, f"Check it in {folder} with make test, or make qemu for a Cortex-M4."]
+
+
+def _when_it_restarts(source: Source) -> list[str]:
+    name, sampling, events = source.name, source.sampling, source.events
+    notes = [str(replace(sampling, read_once=events.read_every > 1) if events else sampling)]
+    if sampling.steps:
+        notes[0] += f" If you call {name}_step yourself, call {name}_reset before each sample."
+    if events:
+        seconds = sampling.longest_gap_us(events.binning.bin_us or 1) / 1e6
+        notes.append(
+            f"{name}_event catches up on at most {seconds:g} s of silence, and starts from rest "
+            "after a longer one. To change that, define ND_MAX_GAP_US."
+        )
+    return notes
 
 
 def _check_name(name: str) -> None:

@@ -35,6 +35,9 @@ def _input(source: Source) -> list[str]:
         f"#define {macro}_INPUT_MIN ({int(bounds.low)})",
         f"#define {macro}_INPUT_MAX {int(bounds.high)}",
         f"#define {macro}_INPUT_SCALE {as_float(node.scale or 1)}",
+        "",
+        comment("The steps of a sample, which starts from rest; 0 if the network never restarts."),
+        f"#define {macro}_PERIOD {source.sampling.steps}",
     ]
 
 

@@ -25,7 +25,7 @@ def selftest(source: Source) -> str:
         Constant("input", "inputs", np.column_stack([*np.nonzero(flat), flat[flat != 0]])),
         Constant("int32_t", "expected", np.concatenate(signals, axis=2).ravel()),
     ]
-    if source.events and source.events.period <= LONGEST_PERIOD:
+    if source.events and source.sampling.steps <= LONGEST_PERIOD:
         parts += _recording(engine, source.events, x.shape[1], density)
     return filled(RUNTIME / "selftest.c", source.name, vector="\n\n".join(map(str, parts)))
 
@@ -56,14 +56,14 @@ def _recording(engine: Engine, device: Events, steps: int, density: float) -> li
     for key, top in zip("xyp", (*sensor, 2), strict=True):
         events[key] = rng.integers(top, size=len(events))
     events = events[[*range(len(events)), -1]]  # a last event long after the others is not believed
-    steps = binning.steps_of(events)
-    whole = steps + -steps % (device.period or 1)
+    steps, period = binning.steps_of(events), device.sampling.steps
+    whole = steps + -steps % (period or 1)
     frames, _ = binning.frames(events, whole, sensor)
     if frames.max() * (graph.input.scale or 1) > graph.input.limit:
         return []
-    samples = frames.reshape(-1, device.period or whole, graph.input.size)
+    samples = frames.reshape(-1, period or whole, graph.input.size)
     (raw,) = engine.run(samples, [graph.outputs[0].source]).signals
-    read = slice(device.read_every - 1, whole if device.accumulates else steps, device.read_every)
+    read = slice(device.read_every - 1, whole, device.read_every)
     return [
         f"#define SENSOR {sensor[0]}, {sensor[1]}",
         Constant("event", "events", np.column_stack([events[key] for key in "txyp"])),

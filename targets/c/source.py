@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from neurodeploy.data.sampling import Sampling
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.ir import Conv, Dense, Graph
 from neurodeploy.targets.c.events import Events
@@ -30,14 +31,18 @@ MAX_BYTES = 2**28  # so that 32 bits can count any table's bits
 
 class Source:
     events: Events | None = None
+    sampling = Sampling(0)
 
     def __init__(self, graph: Graph, name: str = "network") -> None:
         self.graph, self.name, self.plan = graph, name, Plan(graph)
 
     @classmethod
-    def of(cls, compiled: Compiled, name: str = "network") -> "Source":
+    def of(
+        cls, compiled: Compiled, name: str = "network", sample_steps: int | None = None
+    ) -> "Source":
         source = cls(compiled.graph, name)
-        source.events = Events.of(compiled, stores_input=not source.plan.queued)
+        source.sampling = compiled.sampling(sample_steps)
+        source.events = Events.of(compiled, source.sampling, stores_input=not source.plan.queued)
         return source
 
     @property

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from neurodeploy.errors import NeurodeployError, check_count
+from neurodeploy.data.sampling import Sampling, is_read_once
+from neurodeploy.errors import check_count
 from neurodeploy.ir import Graph, Output, State
 from neurodeploy.targets.compiled import Compiled
 from neurodeploy.targets.loihi.chip import VTH_MAX
@@ -13,20 +14,9 @@ from neurodeploy.targets.loihi.lowering import Netlist
 
 def sample_steps(compiled: Compiled, given: int | None) -> int:
     """The steps of a sample, or 0 for a stream."""
-    own = compiled.settings.steps or 0
-    if given is None:
-        return own
-    if given != 0:
-        check_count(given, "--sample-steps", (VTH_MAX + 1) // 2)  # a timer has to count them
-    if compiled.settings.fixed_steps and given != own:
-        raise NeurodeployError(f"This program takes exactly {own} steps. Drop --sample-steps.")
-    return int(given)
-
-
-def is_read_once(output: Output) -> bool:
-    """Whether the device holds the answer to a sample after its last step."""
-    over_time = any(not each.kind.endswith("softmax") for each in output.host)
-    return output.answer != "each" and not over_time
+    if steps := compiled.sampling(given).steps:
+        check_count(steps, "--sample-steps", (VTH_MAX + 1) // 2)  # a timer has to count them
+    return steps
 
 
 def factor(output: Output, steps: int) -> float | list[float]:
@@ -42,7 +32,7 @@ def notes(graph: Graph, lowered: Netlist, latencies: Sequence[int], factors_in: 
         rest = f": {steps} of input, then {period - steps} of zeros" if period > steps else ""
         found.append(f"A sample starts from rest every {period} steps{rest}.")
     else:
-        found.append("It never restarts. For samples of N steps, export with --sample-steps N.")
+        found.append(str(Sampling(0)))
     for index, (output, late) in enumerate(zip(graph.outputs, latencies, strict=False)):
         node, once = graph.by_name[output.source], steps and is_read_once(output)
         what = (

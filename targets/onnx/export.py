@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -9,6 +10,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from neurodeploy.data.sampling import needs_every_step
+from neurodeploy.errors import taken_options
 from neurodeploy.files import PathLike, writing
 from neurodeploy.ir import Array, Graph, Shape, ranges
 from neurodeploy.serialization import to_plain
@@ -23,9 +26,14 @@ OPSET, IR_VERSION = 17, 8  # from 2022, so that older runtimes load it
 LAYER_VALUES, INPUT_VALUES = 2**15, 2**18
 
 
-def write_onnx(compiled: Compiled, path: PathLike, step: bool = False) -> list[str]:
-    graph = compiled.graph
-    model = to_onnx(graph, [(output.source, output.shape) for output in graph.outputs], step)
+def write_onnx(
+    compiled: Compiled, path: PathLike, step: bool = False, sample_steps: int | None = None
+) -> list[str]:
+    if not step:
+        taken_options({"sample_steps": sample_steps}, (), "an ONNX file without --step")
+    graph, sampling = compiled.graph, compiled.sampling(sample_steps)
+    outputs = [(output.source, output.shape) for output in graph.outputs]
+    model = to_onnx(graph, outputs, step, sampling.steps)
     described = [
         {"scale": output.factor, "answer": output.answer, "host": to_plain(output.host)}
         for output in graph.outputs
@@ -38,9 +46,11 @@ def write_onnx(compiled: Compiled, path: PathLike, step: bool = False) -> list[s
     for index, output in enumerate(graph.outputs):
         factor = "the scales in the property 'outputs'" if output.gains else f"{output.scale:.9g}"
         notes.append(f"Multiply 'raw{index or ''}' {output.explained(factor)}")
-    if step:
-        notes.append("Start each 'state' input at zero, and then feed it its 'next_state'.")
-    return notes
+    if not step:
+        return notes
+    read_once = sampling.read_once and not any(map(needs_every_step, graph.outputs))
+    notes.append("Start each 'state' input at zero, and then feed it its 'next_state'.")
+    return [*notes, str(replace(sampling, read_once=read_once))]
 
 
 class OnnxRunner:
@@ -65,13 +75,16 @@ class OnnxRunner:
         return Trace(session.run(None, {"x": values}))
 
 
-def to_onnx(graph: Graph, outputs: Sequence[tuple[str, Shape]], step: bool = False) -> Any:
-    """All steps of any number of samples; or with `step`, one step with its state in the open."""
+def to_onnx(
+    graph: Graph, outputs: Sequence[tuple[str, Shape]], step: bool = False, period: int = 0
+) -> Any:
+    """Returns all steps of any number of samples; or with `step`, one step with its state in the
+    open, which goes back to rest every `period` steps."""
     build, watch = Builder(), [source for source, _ in outputs]
     x, axes = build.value(np.float32, "x"), ["samples"] if step else ["samples", "steps"]
     frames = build.op("Reshape", x, [-1, graph.input.size])
     if step:
-        signals, taken, given = _one_step(build, graph, watch, frames)
+        signals, taken, given = _one_step(build, graph, watch, frames, period)
     else:
         signals, taken, given = _all_steps(build, graph, watch, x, frames), [], []
     raws = []
@@ -88,7 +101,7 @@ def to_onnx(graph: Graph, outputs: Sequence[tuple[str, Shape]], step: bool = Fal
 
 
 def _one_step(
-    build: Builder, graph: Graph, watch: list[str], frames: Value
+    build: Builder, graph: Graph, watch: list[str], frames: Value, period: int
 ) -> tuple[list[Value], list[Any], list[Any]]:
     """The watched signals, and the ports that take and give the state."""
     bounds, shapes, node = ranges.signal_ranges(graph), state_shapes(graph), graph.input
@@ -96,12 +109,22 @@ def _one_step(
     entering = enter(build, node, bounds[node.name], first_layers(graph, watch), frames)
     before = {key: build.cast(each, np.int32) for key, each in ports.items()}
     step, taken, given = Step(build, graph, bounds, entering, before), [], []
-    for key, port in ports.items():
-        after = build.op(
-            "Identity", build.convert(step.after[key], np.int64), name=f"next_{port.name}"
-        )
-        taken.append(port.port(["samples", *shapes[key]]))
-        given.append(after.port(["samples", *shapes[key]]))
+    states = [(ports[key], build.convert(step.after[key], np.int64), shapes[key]) for key in ports]
+    if period:  # one more state counts the steps, and when it comes round to 0, so do the others
+        count = build.value(np.int64, f"state{len(ports)}")
+        counted = build.op("Mod", build.op("Add", count, 1), period)
+        goes_on = build.op("Sign", counted)
+        states = [
+            (
+                port,
+                build.op("Mul", new, build.op("Reshape", goes_on, [-1, *[1] * len(shape)])),
+                shape,
+            )
+            for port, new, shape in states
+        ] + [(count, counted, (1,))]
+    for port, new, shape in states:
+        taken.append(port.port(["samples", *shape]))
+        given.append(build.op("Identity", new, name=f"next_{port.name}").port(["samples", *shape]))
     return [step.signals[name] for name in watch], taken, given
 
 

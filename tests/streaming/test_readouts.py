@@ -1,13 +1,17 @@
 """What a stream answers: overflows, readouts on the host, and the outputs' names."""
 
 import csv
+import io
 import json
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import snntorch as snn
 import torch
+from c_tools import need_compiler
 from recordings import as_csv, random_events
 from torch import nn
 
@@ -16,6 +20,8 @@ from neurodeploy.events.arrays import EVENT
 from neurodeploy.ir import Host
 
 STRONG = np.array([(10 * i, 0, 0, i % 2) for i in range(5000)], EVENT)
+STEADY = [(1000 * i, 0, 0, 1) for i in range(60)]
+FLASH = np.array(sorted(STEADY + [(23_500, i % 20, i // 20 % 20, 1) for i in range(4000)]), EVENT)
 
 
 @pytest.fixture(scope="module")
@@ -26,6 +32,17 @@ def wrapping():
     weak[0, 0] = 1
     model = nn.Sequential(fc, snn.Synaptic(0.99, 0.5, init_hidden=True))
     return nd.compile(model, torch.zeros(1, 2), bin="1ms", sensor="1x1", calibrate=weak)
+
+
+@pytest.fixture(scope="module")
+def flashing():
+    """Its current never leaks, so a wrap would stay in it for good."""
+    fc = nn.Linear(400, 2, bias=False)
+    fc.weight.data = torch.tensor([[0.004], [0.002]]).repeat(1, 400)
+    model = nn.Sequential(nn.Flatten(), fc, snn.Synaptic(1.0, 0.5, 0.05, init_hidden=True))
+    weak = np.zeros((1, 60, 1, 20, 20))
+    weak[0, :, 0, 0, 0] = 1
+    return nd.compile(model, torch.zeros(1, 1, 20, 20), bin="1ms", sensor="20x20", calibrate=weak)
 
 
 def test_an_overflow_is_raised_in_its_own_step(wrapping):
@@ -62,6 +79,36 @@ def test_the_command_exits_1_and_keeps_the_readouts(cli, wrapping, tmp_path, opt
     (tmp_path / "a.csv").write_text(as_csv(STRONG))
     assert cli(f"stream a.ndp a.csv -o out.csv --json {option}", status=status).json["wraps"]
     assert len((tmp_path / "out.csv").read_text().splitlines()) == 51
+
+
+@pytest.mark.parametrize("backend", ["sim", "c", pytest.param("lava", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("steps", [0, 10])
+def test_a_live_stream_marks_what_a_flash_spoils_and_goes_on(flashing, steps, backend):
+    if backend == "c":
+        need_compiler()
+    x = flashing.frames(FLASH)
+    before = flashing.run(x[None, 20 * bool(steps) : 23]).output[0, -3:]
+    start = 30 if steps else 24
+    after = flashing.run(x[start:].reshape(-1, steps or 36, 1, 20, 20)).output.reshape(-1, 2)
+    for chunks in (1, 60) if backend == "sim" else (1,):
+        with flashing.stream(backend, live=True, sample_steps=steps) as stream:
+            rows = np.concatenate(
+                [*map(stream.push, np.array_split(FLASH, chunks)), stream.flush()]
+            )
+        np.testing.assert_array_equal(rows[20:23], before)
+        np.testing.assert_array_equal(rows[start:], after)
+        assert np.isnan(rows).all(1).nonzero()[0].tolist() == list(range(23, start))
+        assert stream.losses.spoiled_steps == start - 23 and np.ptp(after)
+
+
+def test_the_command_outlives_a_flash(cli, flashing, monkeypatch):
+    flashing.save("a.ndp")
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(as_csv(FLASH).encode())))
+    done = cli("stream a.ndp - -o a.jsonl --render a.gif --json")
+    assert done.json["losses"]["spoiled_steps"] == 1 and "In step 23 of the stream" in done.err
+    rows = [json.loads(line) for line in Path("a.jsonl").read_text().splitlines()]
+    assert [row["t_us"] for row in rows] == list(range(1000, 60_001, 1000))
+    assert [row["t_us"] for row in rows if row["output"] == [None, None]] == [24_000]
 
 
 def with_output(program, settings=None, **changes):

@@ -15,6 +15,7 @@ from recordings import as_csv, heed_ctrl_c, random_events
 
 import neurodeploy as nd
 from neurodeploy.events.sources import capture_chunks
+from neurodeploy.streaming.readout_file import ReadoutFile
 
 EVENTS = random_events(2000, 70_000)
 BACKENDS = ["sim", pytest.param("lava", marks=pytest.mark.slow)]
@@ -132,6 +133,26 @@ def test_a_cut_file_is_streamed_up_to_the_cut(cli, files, tracker):
     assert "cut off" in cli("stream tracker.ndp events.npy -o out.csv", status=2).err
     found = read_csv((files / "out.csv").read_text())[1]
     np.testing.assert_array_equal(found, batch(tracker, EVENTS[:-1]))
+    (files / "out.csv").write_text("complete")
+    cli("stream tracker.ndp events.npy -o out.csv", status=2)
+    assert (files / "out.csv").read_text() == "complete"
+
+
+@pytest.mark.parametrize("end", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("earlier", [False, True])
+def test_a_file_that_is_ended_from_outside_fails_and_replaces_nothing(
+    cli, files, monkeypatch, end, earlier
+):
+    np.save("events.npy", EVENTS)
+    if earlier:
+        cli("stream tracker.ndp events.npy -o out.csv")
+    write, usual = ReadoutFile.write, signal.signal(signal.SIGINT, signal.default_int_handler)
+    monkeypatch.setattr(ReadoutFile, "write", lambda *a: (write(*a), signal.raise_signal(end)))
+    said = cli("stream tracker.ndp events.npy -o out.csv", status=130).err
+    signal.signal(signal.SIGINT, usual)
+    assert len(read_csv((files / "out.csv").read_text())[0]) == (71 if earlier else 32)
+    assert ("left as it was" if earlier else "only the rows so far") in said
+    assert not list(files.glob(".*"))
 
 
 @pytest.mark.slow

@@ -4,6 +4,11 @@
 
 /* @settings */
 
+/* The longest silence that is caught up on. A call's time grows with it. */
+#ifndef ND_MAX_GAP_US
+#define ND_MAX_GAP_US ND_USUAL_MAX_GAP_US
+#endif
+
 /* So many events as a value of the input: times a power of two, rounded half to even. */
 ND_INLINE int32_t nd_level(uint32_t count)
 {
@@ -75,6 +80,7 @@ ND_KERNEL void nd_close_bin(network_stream *stream)
     network_step(&stream->state, due ? stream->raw : NULL);
     nd_forget_frame(stream);
     stream->open_us += NETWORK_BIN_US;
+    stream->filled = 0;
     if (due && stream->on_readout)
         stream->on_readout(stream->context, stream->open_us, stream->raw);
     if (ends_sample)
@@ -87,10 +93,10 @@ ND_KERNEL void nd_close_bins(network_stream *stream, int64_t t_us)
         nd_close_bin(stream);
 }
 
-/* Runs the step of the last event, and fills an accumulator's sample up with empty ones. */
+/* Runs the step of the last event, and fills its sample up with empty ones. */
 ND_KERNEL void nd_end_sequence(network_stream *stream)
 {
-    for (; stream->filled || (ND_FILLS_SAMPLE && stream->steps); stream->filled = 0)
+    while (stream->filled || (NETWORK_PERIOD != 0 && stream->steps))
         nd_close_bin(stream);
 }
 
@@ -114,12 +120,19 @@ ND_KERNEL void nd_bin(network_stream *stream, uint32_t x, uint32_t y, int on)
 /* Whether one clock cannot show these times in this order. */
 ND_KERNEL int nd_breaks(int64_t before_us, int64_t after_us)
 {
-    return after_us - before_us < -ND_JUMP_US || after_us - before_us > ND_MAX_GAP_US;
+    return after_us - before_us < -ND_JUMP_US || after_us - before_us > ND_BREAK_US;
+}
+
+/* Whether so long a silence ends the sequence. One that fits in a sample or a bin never does. */
+ND_INLINE int nd_is_too_long(int64_t gap_us)
+{
+    return gap_us > (int64_t)(ND_MAX_GAP_US) && gap_us > ND_LEAST_MAX_GAP_US;
 }
 
 ND_KERNEL void nd_believe(network_stream *stream, const network_raw_event *event)
 {
-    if (stream->started && nd_breaks(stream->now_us, event->t_us)) {
+    const int64_t gap_us = event->t_us - stream->now_us;
+    if (stream->started && (nd_is_too_long(gap_us) || nd_breaks(stream->now_us, event->t_us))) {
         nd_end_sequence(stream);
         nd_rest(stream);
         stream->restarts++;
@@ -200,7 +213,11 @@ void network_until(network_stream *stream, int64_t t_us)
         return;
     if (stream->holding && stream->held.t_us <= t_us)
         nd_judge(stream, t_us);
-    if (stream->started && t_us > stream->now_us && !nd_breaks(stream->now_us, t_us)) {
+    if (!stream->started || t_us <= stream->now_us)
+        return;
+    if (nd_is_too_long(t_us - stream->now_us) || nd_breaks(stream->now_us, t_us)) {
+        nd_end_sequence(stream); /* the next event begins another */
+    } else {
         stream->now_us = t_us;
         nd_close_bins(stream, t_us);
     }
@@ -213,4 +230,6 @@ void network_flush(network_stream *stream)
         nd_release(stream, gap_us < 0 || gap_us > ND_MAX_LAST_GAP_US);
     }
     nd_end_sequence(stream);
+    if (NETWORK_PERIOD != 0) /* the next sample begins with the next event */
+        stream->started = 0;
 }

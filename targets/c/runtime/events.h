@@ -20,7 +20,7 @@ typedef struct {
 typedef struct {
     uint32_t late;     /* events older than the open bin, which were counted in it */
     uint32_t dropped;  /* events that the sensor cannot give, with a wild time, or in a burst */
-    uint32_t restarts; /* of the clock */
+    uint32_t restarts; /* from rest, after a break of the clock or a silence over ND_MAX_GAP_US */
     uint32_t steps;    /* since the network was last at rest */
 
     /* The rest is private, but for `state`. */
@@ -30,7 +30,7 @@ typedef struct {
     uint32_t holding;         /* whether `held` waits for the next event to confirm its time */
     network_raw_event held;
     int64_t now_us, open_us;  /* the newest time that is believed, and the start of the open bin */
-    uint32_t started, filled; /* whether any event has come, and any since the last flush */
+    uint32_t started, filled; /* whether any event has come, and any into the open bin */
     int32_t raw[NETWORK_OUTPUTS];
     /* In the open bin: the pixels that take no more events, and the groups of 32 that had any. */
     /* @frame */
@@ -42,7 +42,8 @@ void network_open(network_stream *stream, uint32_t width, uint32_t height,
                   network_readout *on_readout, void *context);
 
 /* Takes one event: p is 1 for ON, and 0 or -1 for OFF. First it runs a step for each bin that has
- * ended by `t_us`. Any arguments are safe. */
+ * ended by `t_us`. After a silence of over ND_MAX_GAP_US, which you may define when you compile
+ * network.c, it completes the sample and starts from rest instead. Any arguments are safe. */
 void network_event(network_stream *stream, int64_t t_us, int32_t x, int32_t y, int32_t p);
 
 /* Runs the steps whose bins have ended by `t_us`, on the sensor's clock. Call it while the sensor

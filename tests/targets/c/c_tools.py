@@ -13,6 +13,7 @@ import pytest
 from neurodeploy.sim.trace import encode
 from neurodeploy.targets.c.export import FOLDER
 from neurodeploy.targets.c.header import header
+from neurodeploy.targets.c.session import find_compiler
 from neurodeploy.targets.c.source import Source
 
 STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-Werror"]
@@ -24,6 +25,12 @@ def need(*tools, flags=()):
     for tool in tools:
         if reason := unusable(tool, *flags):
             pytest.skip(reason)
+
+
+def need_compiler():
+    """Skips unless the compiler that the back end `c` would choose works."""
+    tool, *flags = find_compiler() or ["cc"]
+    need(tool, flags=flags)
 
 
 @cache

@@ -1,15 +1,17 @@
 import numpy as np
 import pytest
 import torch
-from c_tools import build_and_run
+from c_tools import build_and_run, need_compiler
 from recordings import as_csv, random_events
 from snn_models import leaky
 from torch import nn
 
 import neurodeploy as nd
-from neurodeploy.targets.c.session import find_compiler
 
-pytestmark = pytest.mark.skipif(not find_compiler(), reason="there is no C compiler")
+
+@pytest.fixture(autouse=True)
+def compiler():
+    need_compiler()
 
 
 def test_it_runs_and_validates(classifier):

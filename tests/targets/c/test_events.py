@@ -147,6 +147,32 @@ def test_the_devices_own_clock_closes_the_bins_of_a_silent_sensor(dense, tmp_pat
     assert run_main(tmp_path, "gcc", main) == "2000 3000 4000 "
 
 
+def test_no_call_catches_up_on_an_hour_and_a_flush_adds_no_sample(dense, tmp_path):
+    dense.export("c", tmp_path, sample_steps=5)
+    main = """
+        #include <stdio.h>
+        #include "network.h"
+        static int steps;
+        static void count(void *context, int64_t t_us, const int32_t *raw) {
+            (void)context, (void)t_us, (void)raw, steps++;
+        }
+        #define SHOW(call) (steps = 0, call, printf("%d ", steps))
+        int main(void) {
+            static network_stream stream;
+            network_open(&stream, 16, 12, count, NULL);
+            network_event(&stream, 0, 3, 3, 1), network_event(&stream, 1, 3, 3, 1);
+            SHOW(network_until(&stream, 3600000000));
+            SHOW(network_event(&stream, 3600002000, 3, 3, 1));
+            SHOW(network_until(&stream, 3600007000));
+            SHOW(network_flush(&stream));
+            network_event(&stream, 3600009000, 3, 3, 1);
+            SHOW(network_flush(&stream));
+            return stream.restarts != 1 || stream.dropped;
+        }
+    """
+    assert run_main(tmp_path, "gcc", main) == "5 0 5 0 5 "
+
+
 @pytest.mark.slow
 def test_a_real_recording_through_the_localizer_on_a_cortex_m4(shared, tmp_path):
     need("m4")
