@@ -8,8 +8,9 @@ import numba
 from neurodeploy.support.jit import jit
 
 # Kernels allocate nothing, so they can do without reference counts, which cost an atomic
-# operation each time an array is handed to a helper.
-_OPTIONS: Any = {"error_model": "numpy", "_nrt": False}
+# operation each time an array is handed to a helper. They index across an array's rows on purpose,
+# which a check of bounds would take for an error.
+_OPTIONS: Any = {"error_model": "numpy", "_nrt": False, "boundscheck": False}
 INLINED: Any = {"forceinline": True, **_OPTIONS}
 kernel: Any = partial(jit, **_OPTIONS)
 helper: Any = numba.njit(**INLINED)

@@ -14,6 +14,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core.callconv import excinfo_ptr_t
 
 from neurodeploy.ir import Array
 from neurodeploy.sim.jit import kernel
@@ -101,7 +102,7 @@ def _address(function: Any, kinds: tuple[Any, ...]) -> int:
 
 @intrinsic
 def _invoke(_: Any, record: Any) -> Any:
-    """What the kernel returned, and the record to which that leads.
+    """Returns what the kernel returned and the record to which that leads, or raises its error.
 
     In every C calling convention the caller clears the arguments away, so spare ones do no harm.
     """
@@ -114,11 +115,14 @@ def _invoke(_: Any, record: Any) -> Any:
             return builder.load(builder.gep(words, [index]), typ=word)
 
         with builder.goto_entry_block():
-            result, error = builder.alloca(word), builder.alloca(word)
+            result, error = builder.alloca(word), builder.alloca(excinfo_ptr_t)
         builder.store(word(0), result)
         given = [result, error, *(read(word(1 + BRANCHES + i)) for i in range(ARGUMENT_WORDS))]
         kind = ir.FunctionType(ir.IntType(32), [each.type for each in given])
-        builder.call(builder.inttoptr(read(word(0)), kind.as_pointer()), given)
+        code = builder.call(builder.inttoptr(read(word(0)), kind.as_pointer()), given)
+        status = context.call_conv._get_return_status(builder, code, builder.load(error))
+        with builder.if_then(status.is_error, likely=False):
+            context.call_conv.return_status_propagate(builder, status)
         choice = builder.load(result, typ=word)
         pair = [choice, read(builder.add(choice, word(1)))]
         return context.make_tuple(builder, signature.return_type, pair)

@@ -9,19 +9,22 @@ from typing import Any
 import numba
 from numba.core import event
 
+from neurodeploy.support.kernel_cache import KernelCache
 from neurodeploy.support.progress import progress
 
+config: Any = numba.config
 log = logging.getLogger(__name__)
 _uncached: set[Callable[..., Any]] = set()
 
 
 def jit(function: Callable[..., Any], **options: Any) -> Any:
     """A decorator: numba.njit, with the cache and without the GIL."""
+    compiled: Any = numba.njit(function, nogil=True, **options)
     try:
-        return numba.njit(function, cache=True, nogil=True, **options)
+        compiled._cache = KernelCache(function)
     except RuntimeError:  # neither the installation nor the user's home can be written
         _uncached.add(function)
-        return numba.njit(function, nogil=True, **options)
+    return compiled
 
 
 @cache
@@ -35,20 +38,26 @@ def _announce(cached: bool) -> None:
         )
 
 
-class _Announcer(event.Listener):
+class _Compiling(event.Listener):
+    """Announces our compilations, and keeps NUMBA_BOUNDSCHECK from overriding `boundscheck`."""
+
     def __init__(self) -> None:
         self.compiling: list[ExitStack] = []  # a stack, since Numba compiles under one lock
 
     def on_start(self, started: Any) -> None:
-        wait = ExitStack()
-        ours = str(started.data["dispatcher"].py_func.__module__).startswith("neurodeploy.")
+        wait, dispatcher = ExitStack(), started.data["dispatcher"]
+        ours = str(dispatcher.py_func.__module__).startswith("neurodeploy.")
         if ours and not self.compiling:
             _announce(not _uncached)
             wait.enter_context(progress("Compiling kernels"))
+        if ours and dispatcher.targetoptions.get("boundscheck") is False:
+            config.reload_config()  # or else the compiler would, and undo this
+            wait.callback(setattr, config, "BOUNDSCHECK", config.BOUNDSCHECK)
+            config.BOUNDSCHECK = None
         self.compiling.append(wait)
 
     def on_end(self, ended: Any) -> None:
         self.compiling.pop().close()
 
 
-event.register("numba:compile", _Announcer())
+event.register("numba:compile", _Compiling())
