@@ -8,13 +8,42 @@ from typing import Any
 import numpy as np
 
 from neurodeploy.errors import NeurodeployError
-from neurodeploy.events.arrays import EVENT, MAX_COORDINATE, ReadOptions, Recording, joined
+from neurodeploy.events.arrays import EVENT, MAX_COORDINATE, ReadOptions, Recording, Size, joined
 from neurodeploy.events.binary import records, text_header, unwrapper
 from neurodeploy.events.names import stated_size
 from neurodeploy.ir import Array
 from neurodeploy.support.jit import jit
 
 UNKNOWN = -1  # the clock, until its high part has come. Events before that have no time.
+VGA, HD = (640, 480), (1280, 720)
+# What a header may leave unsaid for each system_ID, by OpenEB's psee_raw_file_header.cpp.
+SYSTEMS = {
+    **dict.fromkeys((21, 23, 25, 28, 29, 33, 34, 35, 41, 151, 153, 161, 162), ("evt2", VGA)),
+    **dict.fromkeys((26, 31, 39), ("evt2", HD)),
+    **dict.fromkeys((30, 46, 48, 49, 50), ("evt3", HD)),
+    40: ("evt3", VGA),
+}
+# Generation 4.2 is missing, since its sensors differ in size.
+SENSORS = {r"gen3(\.?[01])?": VGA, r"gen4(\.?[01])?|imx6[34]6": HD, r"genx?320(mp)?": (320, 320)}
+
+
+def _camera(header: str) -> tuple[str, Size | None]:
+    """Returns the encoding and the sensor's size, as the header states or implies them."""
+    fields = {key: value.strip() for key, value in re.findall(r"^% +(\w+)(.*)", header, re.M)}
+    makers = {value for key, value in fields.items() if key.endswith("integrator_name")}
+    number = fields.get("system_id", "") if makers <= {"prophesee"} else ""  # others have their own
+    usual, size = SYSTEMS.get(int(number) if number.isdecimal() else 0, ("", None))
+    generation = fields.get("sensor_generation", fields.get("generation", ""))
+    names = fields.get("sensor_name", ""), f"gen{generation}", fields.get("plugin_name", "")
+    named = (
+        pixels
+        for word in re.split("[_ ]", " ".join(names))
+        for pattern, pixels in SENSORS.items()
+        if re.fullmatch(pattern, word)
+    )
+    encoding = fields.get("format") or (f"evt{fields['evt']}" if "evt" in fields else usual)
+    size = stated_size(header) or size or next(named, None)
+    return encoding.split(";")[0].removesuffix(".0"), size
 
 
 def read_dat(path: Path, options: ReadOptions) -> Recording:
@@ -31,14 +60,15 @@ def read_dat(path: Path, options: ReadOptions) -> Recording:
                 raise NeurodeployError(f"{path} has a polarity above 1. Copy the file again.")
             yield joined(unwrap(chunk["t"]), word & 0x3FFF, word >> 14 & 0x3FFF, word >> 28)
 
-    return Recording(chunks(), stated_size(header))
+    return Recording(chunks(), _camera(header)[1])
 
 
 def read_raw(path: Path, options: ReadOptions) -> Recording:
     header, start = text_header(path, b"% ")
-    if re.search(r"evt 2\.0|format evt2\b(?!\.)", header):
+    encoding, sensor = _camera(header)
+    if encoding == "evt2":
         decode, word, most = _evt2, "<u4", 1
-    elif re.search(r"evt 3\.0|format evt3\b", header):
+    elif encoding == "evt3":
         decode, word, most = _evt3, "<u2", 12
     else:
         raise NeurodeployError(
@@ -54,7 +84,7 @@ def read_raw(path: Path, options: ReadOptions) -> Recording:
             count = decode(words, state, room.view(EVENT))
             yield room[: count * EVENT.itemsize].copy().view(EVENT)
 
-    return Recording(chunks(), stated_size(header))
+    return Recording(chunks(), sensor)
 
 
 @jit
@@ -90,7 +120,8 @@ def _evt3(words: Array, state: Array, events: Array) -> int:
     for index in range(len(words)):
         kind, value = np.int64(words[index] >> 12), np.int64(words[index] & 0xFFF)
         if kind == 8:  # converters skip the values of a silence, so the fall may be far less
-            high, low = _unwrapped(value, high, 12, 2**11), 0
+            before, high = high, _unwrapped(value, high, 12, 2**11)
+            low = low if high == before else 0  # a camera repeats the high part while it lasts
         elif high == UNKNOWN:
             continue
         elif kind == 2:  # one event

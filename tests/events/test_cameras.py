@@ -15,6 +15,7 @@ from rosbags.rosbag1 import Writer
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 import neurodeploy as nd
+from neurodeploy.events.binary import CHUNK
 
 EVENTS = random_events(500)
 V2E = "# This is a raw AE data file created by AEDat2Output in v2e"
@@ -110,12 +111,68 @@ def test_evt_2_wraps_only_at_the_end_of_its_clock(words, times, tmp_path):
     assert nd.read_events(path)["t"].tolist() == times
 
 
+@pytest.mark.parametrize("before", [0, CHUNK - 4])  # then the repeat begins the second chunk
+@pytest.mark.parametrize(
+    "words, times",
+    [
+        ("8001 6BB8 0005 2007 8001 2008 8002 2009", [7096, 7096, 8192]),
+        ("8FFF 6FFF 0005 2007 8FFF 2008 8000 2009", [2**24 - 1, 2**24 - 1, 2**24]),
+        ("8FFF 8000 6003 2007 8000 2008", [2**24 + 3, 2**24 + 3]),
+    ],
+)
+def test_evt_3_clears_the_low_time_only_when_the_high_one_changes(words, times, before, tmp_path):
+    data = np.array([0xE000] * before + [int(word, 16) for word in words.split()], "<u2").tobytes()
+    (path := tmp_path / "a.raw").write_bytes(b"% evt 3.0\n% end\n" + data)
+    assert nd.read_events(path)["t"].tolist() == times
+
+
+@pytest.mark.parametrize(
+    "fields, sensor",
+    [
+        ("system_ID 40", (640, 480)),  # which also gives the encoding
+        ("evt 3.0|integrator_name Prophesee|system_ID 39", (1280, 720)),
+        ("evt 3.0|system_ID 48|geometry 320x200", (320, 200)),
+        ("evt 3.0|integrator_name Other|system_ID 48", None),
+        ("evt 3.0|camera_integrator_name Other|system_ID 48|plugin_name a_gen31", (640, 480)),
+        ("format EVT3|sensor_name IMX636|sensor_generation 4.2", (1280, 720)),
+        ("format EVT3|sensor_generation 4.2|system_ID 52", None),
+        ("format EVT3|sensor_name GenX320", (320, 320)),
+        ("evt 3.0|sensor_generation 4.1", (1280, 720)),
+        ("evt 3.0|plugin_name hal_plugin_gen41_evk3", (1280, 720)),
+        ("evt 3.0|plugin_name hal_plugin_prophesee|system_ID none", None),
+    ],
+)
+@pytest.mark.parametrize("end", ["\n", " \r\n"])
+def test_a_prophesee_header_that_names_its_camera_gives_the_size(fields, sensor, end, tmp_path):
+    header = "".join(f"% {field}{end}" for field in [*fields.split("|"), "end"]).encode()
+    words = np.array([0x8001, 0x0005, 0x2007], "<u2").tobytes()
+    (path := tmp_path / "a.raw").write_bytes(header + words)
+    found = nd.read_events(path)
+    assert (found.tolist(), found.sensor) == ([(4096, 7, 5, 0)], sensor)
+
+
+@pytest.mark.parametrize("stated", ["evt 2.1", "format EVT21;height=720;width=1280"])
+def test_a_cameras_usual_encoding_does_not_override_the_stated_one(stated, tmp_path):
+    (path := tmp_path / "a.raw").write_bytes(f"% {stated}\n% system_ID 49\n".encode() + bytes(8))
+    with pytest.raises(nd.NeurodeployError, match="the two RAW formats"):
+        nd.read_events(path)
+
+
 def test_evt_3_equals_the_evt3_library_on_every_kind_of_word_and_past_wraps(tmp_path):
     rng, words = np.random.default_rng(0), []
     for high in np.cumsum(rng.integers(3, size=12_000)).tolist():
         y, low, x, base, twelve, eight = rng.integers([720, 4096, 1280, 1200, 4096, 256]).tolist()
         on = high % 2 << 11
-        words += [0x8000 | high % 4096, y, 0x2000 | x, 0x6000 | low, 0x2000 | on | x, 0xA001]
+        # That library clears the low part at a repeated high one too, and OpenEB does not.
+        words += [
+            0x6000,
+            0x8000 | high % 4096,
+            y,
+            0x2000 | x,
+            0x6000 | low,
+            0x2000 | on | x,
+            0xA001,
+        ]
         words += [0x3000 | on | base, 0x4000 | twelve, 0x5000 | eight]
     data = np.array(words, "<u2").tobytes()
     (path := tmp_path / "a.raw").write_bytes(b"% evt 3.0\n% end\n" + data)

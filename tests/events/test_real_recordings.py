@@ -78,7 +78,9 @@ def test_jaers_reading(shared, name, digest):
         ("imx636.dat", (1280, 720)),
         ("imx636_evt3.raw", (1280, 720)),
         ("davis240c.aedat", (240, 180)),
-        ("gen3_evt2.raw", None),
+        ("gen3_evt2.raw", (640, 480)),
+        ("gen41_evt3_small.raw", (1280, 720)),
+        ("ncars_b.dat", None),
     ],
 )
 def test_a_chunk_has_the_size_that_the_file_states(shared, name, sensor):
