@@ -16,6 +16,7 @@ from neurodeploy.targets.compiled import Compiled
 from neurodeploy.targets.lava import netlist, reading
 from neurodeploy.targets.lava.session import WORKER
 from neurodeploy.targets.loihi import chip
+from neurodeploy.targets.loihi.cores import count_cores
 from neurodeploy.targets.loihi.images import synapse_count
 from neurodeploy.targets.loihi.lowering import Netlist, lower
 
@@ -34,15 +35,15 @@ def verdict(compiled: Compiled, **options: Any) -> chip.Verdict:
 
 def write_folder(compiled: Compiled, path: PathLike, **options: Any) -> list[str]:
     graph, folder = compiled.graph, as_path(path)
-    watch = [output.source for output in graph.outputs]
-    watch += [
+    layers = [
         node.name
         for node in graph.nodes
         if isinstance(node, Sum | Max) or getattr(node, "threshold", None) is not None
-        if node.name not in watch
+        if all(node.name != output.source for output in graph.outputs)
     ]
-    lowered = _lowered(compiled, watch, **options)
-    other = lower(graph, watch, int(not lowered.steps), options.get("convolutions", "conv"))
+    lowered = _lowered(compiled, layers, **options)
+    other = _placed(compiled, layers, int(not lowered.steps), options.get("convolutions", "conv"))
+    watch = [signal.name for signal in lowered.signals]
     foreign = [file.name for file in CODE if (folder / file.name).exists()]
     if foreign and not (folder / "network.npz").exists():
         raise NeurodeployError(f"{path} has its own {foreign[0]}. Choose another folder.")
@@ -74,7 +75,7 @@ def write_folder(compiled: Compiled, path: PathLike, **options: Any) -> list[str
 
 def _lowered(
     compiled: Compiled,
-    watch: list[str],
+    layers: list[str],
     convolutions: str = "conv",
     sample_steps: int | None = None,
 ) -> Netlist:
@@ -91,7 +92,17 @@ def _lowered(
             f"As Sparse, the convolutions have {count:,} synapses, and a chip holds "
             f"{MAX_SPARSE:,}. Drop --convolutions sparse."
         )
-    return lower(graph, watch, reading.sample_steps(compiled, sample_steps), convolutions)
+    return _placed(compiled, layers, reading.sample_steps(compiled, sample_steps), convolutions)
+
+
+def _placed(compiled: Compiled, layers: list[str], steps: int, convolutions: str) -> Netlist:
+    """Returns a netlist with its cores counted. Its signals are the outputs, and then `layers`."""
+    outputs = [output.source for output in compiled.graph.outputs]
+    lowered = lower(compiled.graph, outputs + layers, steps, convolutions)
+    count_cores(lowered.parts, compiled.weight_bits)
+    for signal in lowered.signals[: len(outputs)]:
+        lowered.parts[signal.part].read += (signal.variable or "spikes",)
+    return lowered
 
 
 def _verdict(compiled: Compiled, lowered: Netlist) -> chip.Verdict:

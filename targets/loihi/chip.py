@@ -24,6 +24,9 @@ SUM_MAX = 2**15 - 1  # into a LIF, and of a graded spike into a Conv
 WEIGHT_MAX = 255
 EXPONENTS = (0, -1)  # what netx gives 8-bit weights
 FAN_IN = 12_000  # a core's words of synapse memory; each input takes at least one
+# From lava/magma/compiler/subcompilers/constants.py. An adapter runs on an embedded core.
+CHIP_CORES, EMBEDDED_CORES, COUNTERS = 120, 3, 900
+READERS = EMBEDDED_CORES - 1  # one is left for the input's adapter
 
 NAMED = 3  # layers in a line of the verdict
 CLEAR = "uses only processes that Intel's examples run on Loihi 2"
@@ -36,6 +39,7 @@ AS_SPARSE = "Export with --format lava --convolutions sparse."
 AS_STREAM = "Export a stream, with --format lava --sample-steps 0."
 AS_SAMPLES = "Export samples, with --format lava --sample-steps N."
 AS_LAVA = "Export with --format lava."
+ON_ONE_CHIP = f"Give the layer fewer neurons or inputs, until it takes at most {CHIP_CORES} cores."
 
 
 @dataclass
@@ -53,6 +57,8 @@ class Part:
     variable: tuple[int, str] | None = None  # the part and variable that a Tap or a Reset acts on
     late: int | None = None  # the steps until a sample reaches it, if it restarts with each
     starts: Any = None  # its v before the first step, for each latency of the input adapter
+    cores: int = 0  # that its neurons take, by our estimate
+    read: tuple[str, ...] = ()  # "spikes" or a variable, for each output that it gives
 
 
 @dataclass(frozen=True)
@@ -116,8 +122,14 @@ def walk(parts: list[Part], input_range: tuple[int, int], stock: bool) -> Verdic
         if sum(map(fan_in, sources)) > FAN_IN:
             remedy = AS_LAVA if len(sources) == 1 else "Make the layer smaller."
             found.append(("a neuron has more inputs than a core can take", INFERRED, remedy))
+        # Lava's mapper keeps an adapter to one chip, unless it feeds a convolution.
+        adapted = part.read or any(INPUT in s.sources and s.process != "Conv" for s in sources)
+        if adapted and part.cores > CHIP_CORES:
+            problem = f"an adapter reaches one chip, and the layer takes about {part.cores} cores"
+            found.append((problem, SHOWN, ON_ONE_CHIP))
         problems += [(part.layer, *each) for each in found]
-        untried += [(part.layer, text) for text in _untried(part, sources)]
+        doubts = [*_untried(part, sources), *(_crowded(part, parts) if adapted else ())]
+        untried += [(part.layer, text) for text in doubts]
     # Fine-tuning compiles again too, so one command is enough.
     instead = {COMPILE: FINETUNE} if stock else {}
     if any(each[-1] == FINETUNE for each in problems):  # its neurons can also start a stream
@@ -255,6 +267,16 @@ def _untried(part: Part, sources: list[Part]) -> Iterator[str]:
         yield "no example starts a neuron from a v other than 0"
     if (interval := part.arguments.get("reset_interval", 16)) not in (16, 32):
         yield f"the examples reset every 16 or 32 steps, and none every {interval}"
+
+
+def _crowded(part: Part, parts: list[Part]) -> Iterator[str]:
+    """Yields what may keep the adapter of this input or output layer from finding room."""
+    if sum(each.cores for each in parts) > CHIP_CORES:
+        yield "the network takes several chips, and Lava refuses this layer if it falls across two"
+    if "spikes" in part.read and (size := int(np.prod(part.gives))) > COUNTERS:
+        yield f"its {size:,} spiking outputs outnumber the {COUNTERS} counters of an embedded core"
+    if part.read and sum(len(each.read) for each in parts) > READERS:
+        yield f"the adapters of the input and outputs outnumber the {EMBEDDED_CORES} embedded cores"
 
 
 class _Bounds:

@@ -12,7 +12,7 @@ import numpy as np
 from neurodeploy.ir import Graph
 from neurodeploy.targets.loihi.chip import Part
 from neurodeploy.targets.loihi.lowering import lower
-from neurodeploy.targets.profiles.profile import Cores, Profile
+from neurodeploy.targets.profiles.profile import Cores, Profile, load_profile
 
 WORD_BYTES = 8
 WEIGHTS_PER_WORD = 4  # of a matrix, however few their bits
@@ -59,6 +59,16 @@ def map_cores(graph: Graph, limits: Cores, weight_bits: int) -> Mapping:
             layers[placed.name] = placed
     total = sum(layer.cores for layer in layers.values())
     return Mapping(list(layers.values()), total, ceil(total / limits.per_chip))
+
+
+def count_cores(parts: list[Part], weight_bits: int) -> None:
+    """Gives each group of neurons its `cores` on a Loihi 2, whatever the program's target."""
+    limits = load_profile("loihi2").cores
+    assert limits
+    for part in parts:
+        if "vth" in part.arguments:
+            connections = [parts[index] for index in part.sources]
+            part.cores = place(part, connections, limits, weight_bits).cores
 
 
 def violations(graph: Graph, profile: Profile, weight_bits: int) -> Iterator[str]:

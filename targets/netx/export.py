@@ -15,9 +15,11 @@ from neurodeploy.files import PathLike, as_path, writing
 from neurodeploy.ir import Array, Conv, Graph, State, compact
 from neurodeploy.ir.widths import DECAY_ONE
 from neurodeploy.targets.compiled import Compiled
+from neurodeploy.targets.lava import export as lava
 from neurodeploy.targets.lava import reading
 from neurodeploy.targets.lava.session import LavaSession
 from neurodeploy.targets.loihi import chip
+from neurodeploy.targets.loihi.cores import count_cores
 from neurodeploy.targets.loihi.limits import CONV_MESSAGE_BITS, MESSAGE_BITS, NEVER_RESET
 from neurodeploy.targets.loihi.lowering import lower
 from neurodeploy.targets.netx import loaded
@@ -49,8 +51,15 @@ def verdict(compiled: Compiled, sample_steps: int | None = None) -> chip.Verdict
     graph, stock = compiled.graph, not compiled.target.programmable_neurons
     lowered = lower(graph, [], reading.sample_steps(compiled, sample_steps))
     parts = loaded.parts_of(_exported(graph)[0], lowered.period or NEVER_RESET)
+    count_cores(parts, compiled.weight_bits)
+    for output in graph.outputs:
+        node = graph.by_name[output.source]
+        layer = node.source if isinstance(node, State) else node.name
+        for part in parts:
+            if part.layer == layer and part.process in chip.LIFS:
+                part.read += (node.variable if isinstance(node, State) else "spikes",)
     found = chip.walk(parts, lowered.input_range, stock)
-    if not found.obstacles or chip.walk(lowered.parts, lowered.input_range, stock).obstacles:
+    if not found.obstacles or lava.verdict(compiled, sample_steps=sample_steps).obstacles:
         return found
     return replace(found, obstacles=[replace(o, remedy=chip.AS_LAVA) for o in found.obstacles])
 

@@ -166,7 +166,7 @@ class Network(AbstractProcess):
             built.proc_params[key] = value
         if model:
             self.models[built] = getattr(custom, model)
-        built.layer = layer
+        built.layer, built.placed = layer, {key: part[key] for key in ("cores", "read")}
         return built
 
 

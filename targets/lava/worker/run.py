@@ -4,7 +4,8 @@
     python run.py
 
 With Intel's extension installed it runs on a Loihi 2, and otherwise on the CPU. The chip's branch
-follows Intel's examples, and has run only against stand-ins for their adapters.
+follows Intel's examples, and has run only against stand-ins for their adapters. It reads the
+outputs first, and then the smaller layers, two in each further run.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import chip
 import host
 import numpy as np
 import walk
@@ -49,10 +51,29 @@ class Reading:
         return np.argwhere((values != self.expected) & (between == 0)[..., None])
 
 
-def plan_readings(network: Network, vector: Any, every: int, layers: bool) -> list[Reading]:
+def plan_runs(network: Network, on_chip: bool, layers: bool) -> list[list[int]]:
+    """Returns the signals that each run reads: the outputs, and then the layers, earliest first.
+
+    A chip has room for a few readers, and none for more spikes than an embedded core can count.
+    """
+    signals, outputs = network.signals, network.facts["outputs"]
+    rest = list(range(outputs, len(signals))) if layers else []
+    rest.sort(key=lambda index: signals[index]["latency"])
+    if not on_chip:
+        return [[*range(outputs), *rest]]
+    rest = [i for i in rest if signals[i]["variable"] or signals[i]["size"] <= chip.COUNTERS]
+    return [
+        indices[start : start + chip.READERS]
+        for indices in (list(range(outputs)), rest)
+        for start in range(0, len(indices), chip.READERS)
+    ]
+
+
+def plan_readings(network: Network, vector: Any, every: int, indices: list[int]) -> list[Reading]:
     """A sample's answer is read once, after its last step, and a membrane `every` so many steps."""
     readings, outputs = [], network.facts["outputs"]
-    for index, signal in enumerate(network.signals[: None if layers else outputs]):
+    for index in indices:
+        signal = network.signals[index]
         reading = Reading(signal, vector[f"raw{index}"])
         if signal["variable"] and index < outputs and len(signal["at"].shape) == 1:
             once = network.steps and network.facts["read_once"][index]
@@ -99,11 +120,9 @@ def wire_for_chip(
         host.record(adapter.out, models, file, first=offset + 2 + MAX_DELAY, interval=interval)
 
 
-def attempt(vector: Any, config: type, eio: Any, delay: int, **reading: Any) -> tuple[Any, ...]:
-    """One run. Returns each output adapter's latency, and each reading with its differences."""
-    steps = vector["x"].shape[1] if vector["samples"] else 0
-    network = Network(steps=steps, delay=delay, flat=eio is None)
-    readings, frames = plan_readings(network, vector, **reading), network.frames(vector["x"])
+def read(network: Network, x: Any, readings: list[Reading], config: type, eio: Any) -> None:
+    """Runs the network once, and gives each reading what it `found`."""
+    frames = network.frames(x)
     more = max(each.signal["latency"] for each in readings) + 1
     if eio:
         more += (MAX_DELAY + 1) * (max(each.interval for each in readings) + 1)
@@ -115,7 +134,9 @@ def attempt(vector: Any, config: type, eio: Any, delay: int, **reading: Any) -> 
         wire_for_chip(*wiring, eio) if eio else wire_for_cpu(*wiring)
         chosen = run_config(network, config, models)
         on_chip = issubclass(config, run_configs.AbstractLoihiHWRunCfg)
-        if on_chip and (verdict := walk.walk_to_chip(network, chosen)).obstacles:
+        verdict = walk.walk_to_chip(network, chosen) if on_chip else None
+        # Our count of cores is an estimate, so Lava's mapper has the last word on it.
+        if verdict and any(each.remedy != chip.ON_ONE_CHIP for each in verdict.obstacles):
             sys.exit("\n".join(verdict.lines()))
         try:
             source.run(
@@ -131,17 +152,32 @@ def attempt(vector: Any, config: type, eio: Any, delay: int, **reading: Any) -> 
             signed = (values << 8) >> 8 if eio else values  # the adapters give 24 bits, unsigned
             each.found = signed >> each.signal["shift"]
 
+
+def attempt(
+    vector: Any, config: type, eio: Any, delay: int, every: int, runs: list[list[int]]
+) -> tuple[Any, ...]:
+    """Returns what `compare` finds in the runs, up to the first in which a layer differs."""
+    steps, outputs = vector["x"].shape[1] if vector["samples"] else 0, int(vector["outputs"])
+    readings: list[Reading] = []
+    for indices in runs:
+        network = Network(steps=steps, delay=delay, flat=eio is None)
+        readings += (planned := plan_readings(network, vector, every, indices))
+        read(network, vector["x"], planned, config, eio)
+        lags, results = compare(readings, network.period, LAGS if eio else [0])
+        if first_difference(results[outputs:]):
+            break
+    return lags, results
+
+
+def compare(readings: list[Reading], period: int, tried: Any) -> tuple[dict[bool, int], list[Any]]:
+    """Returns each kind of output adapter's latency, and each reading with its differences."""
     lags = {}
     for kind in {bool(each.signal["variable"]) for each in readings}:
         alike = [each for each in readings if bool(each.signal["variable"]) == kind]
-        wrong = [
-            sum(len(each.differences(network.period, lag)) for each in alike)
-            for lag in (LAGS if eio else [0])
-        ]
+        wrong = [sum(len(each.differences(period, lag)) for each in alike) for lag in tried]
         lags[kind] = wrong.index(min(wrong))
     return lags, [
-        (each, each.differences(network.period, lags[bool(each.signal["variable"])]))
-        for each in readings
+        (each, each.differences(period, lags[bool(each.signal["variable"])])) for each in readings
     ]
 
 
@@ -154,10 +190,11 @@ def first_difference(results: list[Any]) -> tuple[int, Any, Any] | None:
 def check(config: type, eio: Any = None, every: int = 1, layers: bool = True) -> int:
     """`eio` is lava.proc.embedded_io, for a chip."""
     vector = dict(np.load(Path(__file__).with_name("test_vector.npz")))
-    attempts = []
+    network, attempts = Network(), []
+    runs = plan_runs(network, bool(eio), layers)
     # The layers restart in step with the input only at its true latency.
-    for delay in range(Network().max_delay + 1 if eio else 1):
-        lags, results = attempt(vector, config, eio, delay, every=every, layers=layers)
+    for delay in range(network.max_delay + 1 if eio else 1):
+        lags, results = attempt(vector, config, eio, delay, every, runs)
         first = first_difference(results)
         wrong = sum(len(places) for _, places in results)
         attempts.append(
@@ -183,6 +220,8 @@ def check(config: type, eio: Any = None, every: int = 1, layers: bool = True) ->
         )
     elif results[outputs:]:
         print(f"The other {len(results) - outputs} layers are identical too.")
+    if layers and (unread := len(network.signals) - sum(map(len, runs))):
+        print(f"Layers of over {chip.COUNTERS} neurons were not read: {unread} of them.")
     return int(bool(first))
 
 

@@ -28,6 +28,7 @@ def walk(parts: list[Any], models: dict[Any, type], input_range: Any, stock: boo
                 arguments,
                 [place.get(each, chip.INPUT) for each in senders],
                 models[process].__name__ if process in models else None,
+                **getattr(process, "placed", {}),
             )
         )
     return chip.walk(described, input_range, stock)

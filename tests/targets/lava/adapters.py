@@ -106,6 +106,8 @@ class Config(Loihi2SimCfg):
     def __init__(self, select_tag, exception_proc_model_map):
         models = exception_proc_model_map | MODELS
         super().__init__(select_tag=select_tag, exception_proc_model_map=models)
+        print("Adapters for", sorted(int(np.prod(each.out.shape)) for each in MODELS))
+        MODELS.clear()
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,6 +20,8 @@ import neurodeploy as nd
 from neurodeploy.targets.lava import environment
 from neurodeploy.targets.lava.environment import lava_python
 from neurodeploy.targets.lava.export import verdict
+from neurodeploy.targets.loihi.chip import CHIP_CORES, ON_ONE_CHIP
+from neurodeploy.targets.netx.export import verdict as netx_verdict
 
 HERE = Path(__file__).parent
 ZERO = {"reset_mechanism": "zero", "reset_delay": False}
@@ -82,6 +85,7 @@ def walked(tmp_path_factory):
     programs = {
         "clear": compiled(nn.Linear(6, 2), leaky(**ZERO), steps=100),
         "silent": recurrent(steps=16),
+        "many outputs": compiled(nn.Linear(6, 901), leaky(**ZERO)),
         "split": compiled(nn.Linear(25344, 2), leaky(**ZERO), shape=(25344,)),
         "leaky": compiled(nn.Linear(6, 2), subtracting, target="loihi2", steps=8),
         "stock leaky": compiled(nn.Linear(6, 2), leaky(), steps=8),
@@ -144,6 +148,43 @@ def test_the_chips_branch_reads_a_stream_every_few_steps(tmp_path):
     recurrent().export("lava", tmp_path)
     said = in_lava(HERE / "adapters.py", tmp_path, "1", "0", "4")
     assert "latency: input 1, spikes 0" in said and "Output 0: 0 of 24 integers" in said
+
+
+@pytest.mark.slow
+def test_the_chips_branch_reads_the_outputs_and_then_two_small_layers_at_a_time(tmp_path):
+    sizes = pairwise([6, 7, 901, 8, 9, 3])
+    layers = [each for pair in sizes for each in (nn.Linear(*pair), leaky(**ZERO))]
+    compiled(*layers, steps=2).export("lava", tmp_path)
+    said = in_lava(HERE / "adapters.py", tmp_path, "0", "1", "1")
+    assert re.findall(r"Adapters for (.*)", said) == ["[3, 6]", "[6, 7, 8]", "[6, 9]"]
+    assert "other 3 layers are identical" in said and "not read: 1 of them" in said
+
+
+@pytest.mark.parametrize(
+    "sizes, obstacles, across, counted",
+    [
+        ((4096, 960, 2), [], ["1", "3"], []),  # 120 cores, and one for the output
+        ((4096, 968, 2), ["1"], ["1", "3"], []),
+        ((2, 4096, 968), ["3"], ["1", "3"], ["3"]),
+        ((2, 4096, 968, 2), [], ["1", "5"], []),
+        ((2, 900), [], [], []),
+        ((2, 901), [], [], ["1"]),
+    ],
+)
+@pytest.mark.slow
+def test_an_adapters_layer_must_fit_one_chip(sizes, obstacles, across, counted):
+    layers = [each for pair in pairwise(sizes) for each in (nn.Linear(*pair, False), leaky(**ZERO))]
+    program = compiled(*layers, shape=sizes[:1], steps=15)
+    old = replace(program.target, cores=replace(program.target.cores, per_chip=128))
+    for found in verdict(replace(program, target=old)), netx_verdict(program):
+        assert [(o.layer, o.remedy) for o in found.obstacles] == [
+            (o, ON_ONE_CHIP) for o in obstacles
+        ]
+        for word, layers in ("several chips", across), ("900 counters", counted):
+            assert [
+                n for text, names in found.untried.items() if word in text for n in names
+            ] == layers
+    assert program.target.cores.per_chip == CHIP_CORES
 
 
 @pytest.mark.slow
