@@ -73,12 +73,30 @@ def read_box(path: Path, image: Path) -> Array:
     return np.clip((np.array(box) - [1, 1, 0, 0]) / (size * 2), 0, 1).astype(np.float32)
 
 
+def annotations(folder: Path) -> list[Path]:
+    return [path for path in _files(folder) if path.suffix.lower() == ".xml"]
+
+
+def _files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if not path.name.startswith("."))
+
+
+def _nearest(namesakes: list[Path], image: Path) -> Path:
+    """Returns the annotation whose folders are most like the image's."""
+    gaps = [len(set(each.parent.parts) ^ set(image.parent.parts)) for each in namesakes]
+    nearest, *tied = (each for each, gap in zip(namesakes, gaps, strict=True) if gap == min(gaps))
+    if tied:
+        raise NeurodeployError(f"Both {nearest} and {tied[0]} may describe {image}. Keep one.")
+    return nearest
+
+
 def with_boxes(folder: Path) -> list[tuple[Path, Array]]:
     """The images under a folder that have an annotation of the same name somewhere under it."""
-    files = sorted(path for path in folder.rglob("*") if not path.name.startswith("."))
-    boxes = {path.stem: path for path in files if path.suffix.lower() == ".xml"}
+    boxes: dict[str, list[Path]] = {}
+    for path in annotations(folder):
+        boxes.setdefault(path.stem, []).append(path)
     return [
-        (path, read_box(boxes[path.stem], path))
-        for path in files
+        (path, read_box(_nearest(boxes[path.stem], path), path))
+        for path in _files(folder)
         if is_image(path) and path.stem in boxes and path.parent.name != "trimaps"
     ]

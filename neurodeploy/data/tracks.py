@@ -85,7 +85,10 @@ class Cutter:
             raise self.labels.refusal(rows[0], f"{path} holds no events. Leave out its rows.")
         slack = self.steps * self.bin_us
         low, high = times[0] - slack, times[-1] + slack
-        if min(t[-1], high) - max(t[0], low) < (t[-1] - t[0]) / 2:
+        # Labels that begin and end early by the same time, or late, are on a clock of their own.
+        first, last = abs(early := times[0] - t[0]), abs(late := times[-1] - t[-1])
+        is_shifted = min(first, last) > slack and abs(early - late) <= max(slack, first / 10)
+        if is_shifted or min(t[-1], high) - max(t[0], low) < (t[-1] - t[0]) / 2:
             row = rows[0] if low - t[0] > t[-1] - high else rows[-1]
             raise self.labels.refusal(
                 row,

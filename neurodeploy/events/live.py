@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from neurodeploy.errors import NeurodeployError
 from neurodeploy.events.arrays import MAX_TIME_US, Size
 from neurodeploy.events.binning import MAX_GAP_STEPS
 from neurodeploy.ir import Array
@@ -13,6 +14,7 @@ from neurodeploy.ir import Array
 JUMP_US = 100_000  # a smaller step of the clock is an ordinary silence, or a late event
 MAX_WILD_EVENTS, MAX_WILD_US = 5041, 1_000_000  # in one UDP packet; more confirm one another
 MAX_LAST_GAP_US = 10_000_000  # before a stream's last event, which nothing can confirm
+FIRST_EVENTS, MOST_BEYOND = 10_000, 1_000  # more beyond the sensor show that its size is wrong
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +28,9 @@ class Losses:
     lost_packets: int | None = None  # dropped by a full socket, where the system counts them
     restarts: int = 0  # after a break of the clock, or a silence too long to catch up on
     spoiled_steps: int = 0  # whose readouts an overflow has changed
+
+    def __post_init__(self) -> None:
+        self.seen = self.beyond = 0  # of the FIRST_EVENTS
 
     def add(self, kind: str, count: int, cause: str) -> None:
         """The first of each kind is logged at once, since a live stream may never end."""
@@ -43,10 +48,18 @@ class Losses:
 def on_sensor(events: Array, sensor: Size, losses: Losses) -> Array:
     """Without the events that the sensor cannot have given."""
     t, x, y, p = (events[key] for key in "txyp")
-    good = (x.view(np.uint32) < sensor[0]) & (y.view(np.uint32) < sensor[1])
-    good &= (p >= -1) & (p <= 1) & (t > -MAX_TIME_US) & (t < MAX_TIME_US)
-    if good.all():
+    inside = (x.view(np.uint32) < sensor[0]) & (y.view(np.uint32) < sensor[1])
+    sound = (p >= -1) & (p <= 1) & (t > -MAX_TIME_US) & (t < MAX_TIME_US)
+    first = max(FIRST_EVENTS - losses.seen, 0)
+    losses.seen += len(events)
+    if (good := inside & sound).all():
         return events
+    losses.beyond += int((sound & ~inside)[:first].sum())
+    if losses.beyond > MOST_BEYOND:
+        raise NeurodeployError(
+            f"Over a tenth of the first events lie outside the {sensor[0]}x{sensor[1]} sensor, so "
+            "the program would see only a corner of the picture. Give the real size with --sensor."
+        )
     cause = (
         f"The event (t, x, y, p) = {events[good.argmin()].tolist()} cannot come from a "
         f"{sensor[0]}x{sensor[1]} sensor. If that size is wrong, give --sensor."

@@ -70,6 +70,8 @@ def test_windows_from_before_the_recording_are_left_out_and_counted():
         ([TRACK, "r0.csv,0,0,20", "r0.csv,100000,63,20"], "line 2: .* own clock"),
         ([TRACK, "r0.csv,5.0,0,20", "r0.csv,5.1,63,20"], "line 2: .* own clock"),
         ([TRACK, *track([0, 5000])], "line 3: .* own clock"),
+        ([TRACK, *track(range(-20, 81))], "line 2: .* own clock"),
+        ([TRACK, *track(range(20, 121))], "line 102: .* own clock"),
         ([TRACK, *track([0, 1, 2, 3, 97, 98, 99, 100])], "no window .* 10 of 10 .* gap"),
         ([TRACK, *track([0])], "no window"),
         ([*WHOLE, "r0.csv,5050000,30,8448"], "line 4: .* far outside the 64x48"),

@@ -1,7 +1,10 @@
 import numpy as np
+import pytest
 from PIL import Image
 from recordings import as_csv, counted, random_events
 
+from neurodeploy.data.images import with_boxes
+from neurodeploy.errors import NeurodeployError
 from neurodeploy.models import generators
 from neurodeploy.models.datasets import load_samples
 from neurodeploy.models.recipe import load_recipe
@@ -74,3 +77,21 @@ def test_real_pets_and_digits(shared):
     frames, box = load_samples(recipe, False)[0]
     left, top, right, bottom = np.rint(box * 64).astype(int)
     assert frames[..., top:bottom, left:right].mean() > 4 * frames.mean()
+
+
+def test_images_of_one_name_get_their_own_boxes(tmp_path):
+    def annotate(name, right):
+        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(
+            "<a><size><width>8</width><height>8</height></size><object><bndbox><xmin>1</xmin>"
+            f"<ymin>1</ymin><xmax>{right}</xmax><ymax>8</ymax></bndbox></object></a>"
+        )
+
+    for kind, right in ("cats", 2), ("dogs", 4):
+        annotate(f"boxes/{kind}/1.xml", right)
+        (tmp_path / "images" / kind).mkdir(parents=True)
+        Image.new("L", (8, 8)).save(tmp_path / "images" / kind / "1.png")
+    assert [box[2] for _, box in with_boxes(tmp_path)] == [0.25, 0.5]
+    annotate("older/cats/1.xml", 6)
+    with pytest.raises(NeurodeployError, match="may describe"):
+        with_boxes(tmp_path)

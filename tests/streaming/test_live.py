@@ -15,6 +15,7 @@ import psutil
 import pytest
 from recordings import as_csv, as_packet, heed_ctrl_c, random_events, sending
 
+from neurodeploy.errors import NeurodeployError
 from neurodeploy.events.arrays import EVENT, ReadOptions
 from neurodeploy.events.live import Losses
 from neurodeploy.events.text import read_lines
@@ -83,6 +84,19 @@ def test_one_event_at_a_time_gives_the_same(echo, name):
     stream = echo.stream(live=True)
     found = [*(stream.push(np.array([row], EVENT)) for row in rows), stream.flush()]
     assert (sum(map(len, found)), stream.losses) == (steps, Losses(**counts))
+
+
+@pytest.mark.parametrize("chunks", [1, 50])
+def test_a_source_with_a_larger_sensor_is_refused_at_its_start(echo, chunks):
+    events = np.array(at(*range(12_000)), EVENT)
+    larger = events.copy()
+    larger["x"][::3] = 9
+    with pytest.raises(NeurodeployError, match="Give the real size"):
+        [*map(echo.stream(live=True).push, np.split(larger, chunks))]
+    larger["t"] += 12_000
+    stream = echo.stream(live=True)
+    [*map(stream.push, np.split(np.concatenate([events, larger]), chunks))]
+    assert stream.losses.bad_events == 4000
 
 
 @pytest.mark.parametrize("place", [0, 1, 2])
