@@ -53,7 +53,9 @@ def pets(recipe: Recipe, train: bool) -> Samples:
         path, box = chosen[index]
         return path, _body(trimaps[path.stem]) if box is None else box
 
-    return photographs(recipe, train, len(chosen), with_box)
+    boxes = [trimaps[path.stem] for path, _ in chosen] if trimaps else images.annotations(folder)
+    files = [path for path, _ in chosen] + boxes
+    return replace(photographs(recipe, train, len(chosen), with_box), files=files)
 
 
 def _body(path: Path) -> Array:
@@ -98,7 +100,7 @@ def ncaltech101(recipe: Recipe, train: bool) -> Samples:
         box = np.clip([*corners.min(axis=0), *corners.max(axis=0)], 0, 1).astype(np.float32)
         return recipe.binning.frames(events, recipe.steps, sensor)[0], box
 
-    return Samples(len(chosen), get)
+    return Samples(len(chosen), get, files=chosen + [boxes[path] for path in chosen])
 
 
 def digits(recipe: Recipe, train: bool) -> Samples:
@@ -125,7 +127,7 @@ def digits(recipe: Recipe, train: bool) -> Samples:
         frames, _ = recipe.binning.frames(events, recipe.steps, (size, size))
         return frames, _scaled([*low, *high + 1], (size, size))
 
-    return Samples(len(chosen), get)
+    return Samples(len(chosen), get, files=chosen)
 
 
 def labelled(recipe: Recipe, train: bool) -> Samples:
@@ -150,10 +152,14 @@ def labelled(recipe: Recipe, train: bool) -> Samples:
     else:
         chosen = _split(recipe, order, train, 0.8 if is_box else 0.7)
     if of_images:
-        return photographs(recipe, train, len(chosen), lambda index: data.get(chosen[index]))
-    return Samples(
-        len(chosen),
-        lambda index, epoch: data.sample(chosen[index]),
-        notes=tuple(data.remarks),
-        sensor=data.sensor,
-    )
+        samples = photographs(recipe, train, len(chosen), lambda index: data.get(chosen[index]))
+    else:
+        samples = Samples(
+            len(chosen), lambda index, epoch: data.sample(chosen[index]), sensor=data.sensor
+        )
+    used = {
+        labels.path.parent / name: [(row.values, row.split) for row in rows]
+        for name, rows in labels.rows.items()
+        if any(row.split in (None, "train") for row in rows)
+    }
+    return replace(samples, notes=tuple(data.remarks), files=list(used), labels=[*used.values()])

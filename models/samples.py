@@ -1,7 +1,8 @@
 """Labelled samples, made when they are asked for."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from neurodeploy.data.codings import encode_image
 from neurodeploy.events.arrays import Size
@@ -22,6 +23,8 @@ class Samples:
     listed: Callable[[int], tuple[Array, Array, Array]] | None = None
     notes: tuple[str, ...] = ()  # on what was left out
     sensor: Size | None = None  # if all of the user's recordings have the same
+    files: Sequence[Path] = ()  # that the samples are made from
+    labels: object = None  # as they were read from a labels file
 
     def __len__(self) -> int:
         return self.count

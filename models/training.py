@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import starmap
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -17,14 +16,14 @@ from torch import Tensor, nn
 
 from neurodeploy.data.tasks import METRICS, last_step_scores
 from neurodeploy.errors import NeurodeployError
-from neurodeploy.files import PathLike, make_folder, reading, writing_from_memory
+from neurodeploy.files import PathLike, make_folder
 from neurodeploy.finetuning import diou_loss
 from neurodeploy.ir import Array
 from neurodeploy.models.checkpoint import build_model, load_model, save_model
 from neurodeploy.models.datasets import load_samples
 from neurodeploy.models.recipe import Recipe
+from neurodeploy.models.run_state import RunState
 from neurodeploy.models.samples import Samples
-from neurodeploy.serialization import from_plain, to_plain
 from neurodeploy.support.progress import track
 
 SAVE_EVERY_S = 30.0
@@ -61,7 +60,8 @@ def train(recipe: Recipe, out: PathLike, device: str = "cpu") -> Trained:
             return _collate(recipe, samples, chosen.tolist(), epoch, where)
 
         optimizer = _adam(model, recipe)
-        start, rate = _resume(folder / "resume.pt", recipe, model, optimizer)
+        state = RunState(folder, recipe, samples, model, optimizer)
+        start, rate = state.resume()
         rate = rate or recipe.learning_rate or find_learning_rate(model, recipe, batch)
         runner = (
             nn.parallel.DistributedDataParallel(model, broadcast_buffers=False)
@@ -90,11 +90,7 @@ def train(recipe: Recipe, out: PathLike, device: str = "cpu") -> Trained:
                     np.mean(losses),
                     left_s,
                 )
-                state = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
-                with writing_from_memory(folder / "resume.pt") as file:
-                    torch.save(
-                        {**state, "step": step + 1, "rate": rate, "recipe": to_plain(recipe)}, file
-                    )
+                state.save(step + 1, rate)
                 saved_at, losses = time.monotonic(), []
         if rank == 0:
             # A live stream states no sensor, so the program must know that of the recordings.
@@ -228,30 +224,6 @@ def _collate(
 def _listed(frames: Array, label: Array) -> tuple[Array, Array, Array]:
     places = np.flatnonzero(frames != 0)
     return places, frames.ravel()[places], label
-
-
-def _resume(
-    path: Path, recipe: Recipe, model: nn.Module, optimizer: torch.optim.Optimizer
-) -> tuple[int, float | None]:
-    if not path.exists():
-        if path.with_name("model.safetensors").exists():
-            raise NeurodeployError(f"{path.parent} already holds a model. Choose another --out.")
-        return 0, None
-    with reading(path, "a training run's saved state"):
-        saved = torch.load(path, "cpu", weights_only=True)
-        earlier = to_plain(from_plain(Recipe, saved["recipe"], {}))
-        if changed := [key for key, value in to_plain(recipe).items() if earlier[key] != value]:
-            raise NeurodeployError(
-                f"{path.parent} holds a run with another {', '.join(changed)}. "
-                "Choose another --out."
-            )
-        model.load_state_dict(saved["model"])
-        optimizer.load_state_dict(saved["optimizer"])
-        for weight, moments in optimizer.state.items():  # the fused step needs the same layout
-            for key in "exp_avg", "exp_avg_sq":
-                moments[key] = torch.empty_like(weight).copy_(moments[key])
-        log.info("Resuming after step %d", saved["step"])
-        return saved["step"], saved["rate"]
 
 
 @contextmanager

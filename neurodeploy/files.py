@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import errno
+import hashlib
 import io
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from neurodeploy.errors import NeurodeployError
 
 PathLike = str | os.PathLike[str]
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+LEDGER = ".neurodeploy-files"  # in a folder: the digest and name of each file that we wrote there
 
 
 def as_path(path: PathLike) -> Path:
@@ -69,6 +71,54 @@ def writing_from_memory(path: PathLike) -> Iterator[io.BytesIO]:
     with writing(path) as partial:
         yield (buffer := io.BytesIO())
         partial.write_bytes(buffer.getbuffer())
+
+
+def check_ours(paths: Iterable[Path], is_ours: Callable[[Path], object]) -> None:
+    """Refuses to replace a file whose name the user did not give, unless we wrote it.
+
+    `is_ours` may raise whatever its parser does on somebody else's file.
+    """
+
+    def is_foreign(path: Path) -> bool:
+        try:
+            return not (path.is_file() and is_ours(path))
+        except Exception:
+            return True
+
+    if others := [path for path in paths if os.path.exists(path) and is_foreign(path)]:
+        raise NeurodeployError(
+            f"{others[0].parent} has its own {' and '.join(path.name for path in others)}, which "
+            "would be lost. Choose another output path, or move what is in the way."
+        )
+
+
+@contextmanager
+def filling(
+    path: PathLike, names: Sequence[str], is_earlier: Callable[[Path], object]
+) -> Iterator[Path]:
+    """Yields a folder in which these names are free, or hold just what we wrote under them.
+
+    `is_earlier` recognises our files in a folder that has no ledger of them.
+    """
+    folder, known = make_folder(path), dict[str, str]()
+    if (ledger := folder / LEDGER).is_file():
+        lines = ledger.read_text("utf-8", "replace").splitlines()
+        known = {name: digest for digest, _, name in (line.partition(" ") for line in lines)}
+    paths = [folder / name for name in names]
+    listed = known.keys() & names
+    check_ours(paths, (lambda p: known[p.name] == digest_of(p)) if listed else is_earlier)
+    try:
+        yield folder
+    finally:
+        if written := {each.name: digest_of(each) for each in paths if each.is_file()}:
+            with writing(ledger) as partial:
+                entries = (known | written).items()
+                partial.write_text("".join(f"{d} {name}\n" for name, d in entries), "utf-8")
+
+
+def digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 def cannot_write(path: PathLike, error: OSError) -> NeurodeployError:
