@@ -16,7 +16,7 @@ from neurodeploy.evaluation.corruptions import EVENT_LEVELS, IMAGE_LEVELS
 from neurodeploy.evaluation.energy import energy
 from neurodeploy.evaluation.sweep_table import Row, write_table
 from neurodeploy.evaluation.sweeps import Grid, sweep
-from neurodeploy.files import PathLike, make_folder
+from neurodeploy.files import PathLike, filling
 from neurodeploy.models.checkpoint import load_twin
 from neurodeploy.models.datasets import load_samples
 from neurodeploy.models.localizer import BLOCKS
@@ -26,6 +26,8 @@ from neurodeploy.models.training import train
 from neurodeploy.program import load
 from neurodeploy.reporting import plots
 
+TABLES = "1", "2", "2_margins", "3", "3_margins", "5"
+FILES = [*(f"table{each}.csv" for each in TABLES), *(f"figure{each}.png" for each in range(4, 8))]
 log = logging.getLogger(__name__)
 
 
@@ -67,7 +69,7 @@ def study(
     if images:
         with missing_extra("corruptions"):
             import imagecorruptions  # noqa: F401
-    folder, noisy_steps = make_folder(out), 8 if 8 in steps else max(steps)
+    noisy_steps = 8 if 8 in steps else max(steps)
     recipes = [replace(images, coding=c, steps=t) for c in CODINGS for t in steps] if images else []  # type: ignore[arg-type]
     recipes += [replace(images, coding="trainable", steps=1, spiking=False)] if images else []
     recipes += (
@@ -75,22 +77,24 @@ def study(
         if events
         else []
     )
-    models = []
-    for index, recipe in enumerate(recipes):
-        log.info("Model %d of %d", index + 1, len(recipes))
-        noisy = recipe.steps == noisy_steps or (recipe.coding is not None and not recipe.spiking)
-        models.append(_measure(recipe, noisy, noisy_steps, folder, scheduler))
-    tables = _tables(models)
-    for name, rows in tables.items():
-        write_table(rows, folder / f"{name}.csv")
-    for name, made in _figures(models).items():
-        plots.save(made, folder / f"{name}.png")
+    with filling(out, FILES, _is_in_a_study) as folder:
+        models = []
+        for index, recipe in enumerate(recipes):
+            log.info("Model %d of %d", index + 1, len(recipes))
+            models.append(_measure(recipe, noisy_steps, folder, scheduler))
+        tables = _tables(models)
+        for name, rows in tables.items():
+            write_table(rows, folder / f"{name}.csv")
+        for name, made in _figures(models).items():
+            plots.save(made, folder / f"{name}.png")
     return tables
 
 
-def _measure(
-    recipe: Recipe, noisy: bool, noisy_steps: int, root: Path, scheduler: str | None
-) -> _Model:
+def _is_in_a_study(path: Path) -> bool:
+    return path.with_name("table1.csv").read_text().startswith("input,steps,miou,float_miou")
+
+
+def _measure(recipe: Recipe, noisy_steps: int, root: Path, scheduler: str | None) -> _Model:
     def folder_of(each: Recipe) -> Path:
         return (
             root
@@ -101,11 +105,12 @@ def _measure(
     folder, held_out = folder_of(recipe), load_samples(recipe, train=False)
     trained = train(recipe, folder)
     data = Samples(len(held_out), _Pictures(held_out)) if recipe.coding else held_out
+    noisy = recipe.steps == noisy_steps or (recipe.coding is not None and not recipe.spiking)
     corruptions = list(IMAGE_LEVELS if recipe.coding else EVENT_LEVELS) if noisy else []
     path, rates, floats = folder / "program.ndp", {}, []
     if recipe.spiking:
-        if not path.exists():
-            compile(trained.path, calibrate=load_samples(recipe, train=True)).save(path)
+        # Each time, since the model may be new. The same program keeps its finished cells.
+        compile(trained.path, calibrate=load_samples(recipe, train=True)).save(path)
         grid = Grid([path], corruptions=corruptions)
         floats = sweep(Grid([path], with_fixed=False, with_float=True), data, folder / "float.csv")
         blocks = defaultdict(list)

@@ -14,6 +14,7 @@ from snn_models import leaky
 from torch import nn
 
 import neurodeploy as nd
+from neurodeploy.files import LEDGER
 from neurodeploy.models.checkpoint import SHIPPED
 from neurodeploy.targets import backends
 from neurodeploy.targets.profiles import profile
@@ -119,3 +120,53 @@ def test_a_source_and_its_target_may_be_in_the_home_folder(classifier, name, tmp
     )
     shape = 3 if name.startswith("model") else None
     assert nd.compile(f"~/{name}", target="~/chip.toml", input_shape=shape).graph.nodes
+
+
+@pytest.fixture
+def stock(cli):
+    model = nn.Sequential(nn.Linear(6, 2), leaky(reset_mechanism="zero", reset_delay=False))
+    nd.compile(model, torch.zeros(1, 6), target="loihi2-stock").save("stock.ndp")
+
+
+@pytest.mark.parametrize(
+    "line, name",
+    [
+        ("export stock.ndp --format lava -o .", "network.npz"),
+        ("export stock.ndp --format lava -o .", "test_vector.npz"),
+        ("export stock.ndp --format lava -o .", "run.py"),
+        ("export stock.ndp --format netx -o a.net", "a.net.json"),
+        ("sweep net.ndp data.npz -o a.csv", "a.json"),
+        ("sweep net.ndp data.npz -o a.csv", "a.png"),
+        ("demo --out .", "localizer.ndp"),
+        ("study -o .", "figure4.png"),
+        ("study -o .", "table1.csv"),
+    ],
+)
+def test_the_users_own_file_is_never_replaced(cli, files, stock, line, name):
+    shutil.copy("data.npz", name)
+    before = contents()
+    assert f"has its own {name}" in cli(line, status=2).err
+    assert contents() == before
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "export stock.ndp --format lava -o .",
+        "export stock.ndp --format netx -o a.net",
+        "sweep net.ndp data.npz --limit 4 -o a.csv",
+    ],
+)
+def test_what_a_command_wrote_it_replaces(cli, files, stock, line):
+    cli(line), cli(line)
+    Path(LEDGER).unlink(missing_ok=True)  # as in a copy that left out hidden files
+    cli(line)
+
+
+@pytest.mark.parametrize("has_ledger", [True, False])
+def test_an_edit_to_an_exported_file_is_not_lost(cli, stock, has_ledger):
+    cli(line := "export stock.ndp --format lava -o .")
+    Path("run.py").write_text(Path("run.py").read_text() + "print('mine')\n")
+    if not has_ledger:
+        Path(LEDGER).unlink()
+    assert "has its own run.py," in cli(line, status=2).err

@@ -1,5 +1,6 @@
 """neurodeploy sweep"""
 
+from json import loads
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,6 +18,7 @@ from neurodeploy.cli.common import (
     show,
 )
 from neurodeploy.errors import NeurodeployError, Overflow
+from neurodeploy.files import check_ours
 
 
 @reads_recordings
@@ -56,6 +58,7 @@ def sweep(
     if len(inputs) < 2:
         raise NeurodeployError("sweep needs at least one program, and then the data.")
     check_output(out, *inputs, calibrate, *ann or [])
+    _check_beside(out)
     grid = sweeps.Grid(
         inputs[:-1],
         integers(weight_bits, "--weight-bits"),
@@ -83,6 +86,16 @@ def sweep(
         _present(overflow.result, out, json)
         raise
     _present(rows, out, json)
+
+
+def _check_beside(out: Path) -> None:
+    """Refuses a .json or .png beside the table, unless an earlier sweep left the .json."""
+
+    def is_swept(_: Path) -> bool:
+        return "mean_drop" in loads(out.with_suffix(".json").read_text())[0]
+
+    if out.name and out.suffix not in (".json", ".png"):  # the sweep refuses such names itself
+        check_ours([out.with_suffix(".json"), out.with_suffix(".png")], is_swept)
 
 
 def _present(rows: list[dict[str, Any]], out: Path, json: bool) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from neurodeploy.errors import NeurodeployError, check_choice, refuse_all
-from neurodeploy.files import PathLike, as_path, make_folder, writing
+from neurodeploy.files import PathLike, digest_of, filling, writing
 from neurodeploy.ir import Conv, Graph, Max, Sum
 from neurodeploy.sim.engine import Engine
 from neurodeploy.sim.trace import encode
@@ -24,6 +24,16 @@ CODE = (
     *(WORKER / name for name in ("custom.py", "host.py", "network.py", "run.py", "walk.py")),
     Path(chip.__file__),
 )
+ARRAYS = {"network.npz": {"netlist"}, "test_vector.npz": {"x", "samples", "outputs", "raw0"}}
+# The digests of the CODE of release 0.1.0, whose folders have no ledger.
+FIRST_CODE = (
+    "5f807e283955d0a6",
+    "b5bcecd1e64aa3d0",
+    "0958ad6ffe83e3c0",
+    "10838b887dac5603",
+    "a65443433915abf3",
+    "96855db43d095382",
+)
 MAX_SPARSE = 120_000_000  # synapses: all that a chip holds, by Intel's technology brief
 VECTOR_STEPS = 512  # at most, in a sample of the test vector
 STREAM_STEPS = 48
@@ -34,7 +44,7 @@ def verdict(compiled: Compiled, **options: Any) -> chip.Verdict:
 
 
 def write_folder(compiled: Compiled, path: PathLike, **options: Any) -> list[str]:
-    graph, folder = compiled.graph, as_path(path)
+    graph = compiled.graph
     layers = [
         node.name
         for node in graph.nodes
@@ -44,12 +54,10 @@ def write_folder(compiled: Compiled, path: PathLike, **options: Any) -> list[str
     lowered = _lowered(compiled, layers, **options)
     other = _placed(compiled, layers, int(not lowered.steps), options.get("convolutions", "conv"))
     watch = [signal.name for signal in lowered.signals]
-    foreign = [file.name for file in CODE if (folder / file.name).exists()]
-    if foreign and not (folder / "network.npz").exists():
-        raise NeurodeployError(f"{path} has its own {foreign[0]}. Choose another folder.")
     vector = _test_vector(graph, watch, lowered.steps)
-    make_folder(folder)
-    with ExitStack() as stack:  # all are complete before any replaces an earlier export's
+    names = [*ARRAYS, *(file.name for file in CODE)]
+    # All files are complete before any replaces an earlier export's.
+    with filling(path, names, _is_exported) as folder, ExitStack() as stack:
 
         def partial(name: str) -> Path:
             return stack.enter_context(writing(folder / name))
@@ -71,6 +79,13 @@ def write_folder(compiled: Compiled, path: PathLike, **options: Any) -> list[str
         *reading.notes(graph, lowered, latencies, 'Network().facts["factors"]'),
         *_verdict(compiled, lowered).lines(),
     ]
+
+
+def _is_exported(path: Path) -> bool:
+    if path.name not in ARRAYS:
+        return digest_of(path) in (*FIRST_CODE, *map(digest_of, CODE))
+    with np.load(path) as file:
+        return ARRAYS[path.name] <= set(file.files)
 
 
 def _lowered(

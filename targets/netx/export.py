@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from neurodeploy.errors import NeurodeployError
-from neurodeploy.files import PathLike, as_path, writing
+from neurodeploy.files import PathLike, as_path, check_ours, writing
 from neurodeploy.ir import Array, Conv, Graph, State, compact
 from neurodeploy.ir.widths import DECAY_ONE
 from neurodeploy.targets.compiled import Compiled
@@ -148,6 +148,7 @@ def _write(path: Path, layers: list[Layer], described: dict[str, Any]) -> None:
         for index, entry in enumerate(entries):
             for key, value in entry.items():
                 file[f"layer/{index}/{key}"] = np.bytes_(value) if isinstance(value, str) else value
+    check_ours([Path(f"{path}.json")], lambda file: json.loads(file.read_text())["loader"])
     with writing(path) as partial, writing(f"{path}.json") as beside:
         partial.write_bytes(buffer.getbuffer())
         beside.write_text(json.dumps(described, indent=2) + "\n")
