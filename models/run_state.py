@@ -50,8 +50,7 @@ class RunState:
     def save(self, step: int, rate: float) -> None:
         if not all(weight.isfinite().all() for weight in self.model.parameters()):
             raise NeurodeployError(
-                f"The weights are not finite after step {step}. Lower learning_rate, or check "
-                "that the data is not blank."
+                f"The weights are not finite after step {step}. Lower learning_rate."
             )
         state = {"model": self.model.state_dict(), "optimizer": self.optimizer.state_dict()}
         origin = {"recipe": to_plain(self.recipe), "inputs": self.inputs}

@@ -186,7 +186,8 @@ def _descend(
 ) -> float:
     model.train()
     loss_of = nn.functional.mse_loss if recipe.model == "regressor" else diou_loss
-    with torch.autocast(batch[0].device.type, torch.bfloat16, recipe.bfloat16):
+    # At size 16 a strided convolution meets one pixel, where bfloat16 gives stray gradients.
+    with torch.autocast(batch[0].device.type, torch.bfloat16, recipe.bfloat16 and recipe.size > 16):
         answers = model(batch[0])
     loss = loss_of(answers, batch[1])
     optimizer.zero_grad()
