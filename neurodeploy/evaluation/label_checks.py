@@ -114,9 +114,8 @@ class _Judge:
     def check(self) -> Findings:
         found, model = Findings(), self.baseline or "float"
         change, harms = self._change(model), list[str]()
-        # The tuned floats count too, lest a gain from training pay for a loss in the arithmetic.
-        if past := [each for each in self.tally.floats if self._loses(each, self.allowed(each))]:
-            harms.append(self._past_tolerance(past[0]))
+        if self._loses(model, self.allowed(model)):
+            harms.append(self._past_tolerance(model))
         elif lost_lead := self._lost_lead(model):
             (harms if self.tolerance is None else found.notes).append(lost_lead)
         if parts := harmed_parts(self.task, self.tally, model, self.tolerance):

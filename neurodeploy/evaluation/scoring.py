@@ -16,7 +16,8 @@ from neurodeploy.evaluation.metrics import Usual, best_guess, repeated
 from neurodeploy.evaluation.tallies import TaskTally
 from neurodeploy.events.binning import Tally
 from neurodeploy.ir import Array
-from neurodeploy.program import Program
+from neurodeploy.passes.multi_spike import multi_spikes
+from neurodeploy.program import Program, thread_count
 from neurodeploy.sim.trace import Overflows
 
 
@@ -58,6 +59,7 @@ class Scores:
     # The same without the wild labels, which both models miss by far, and how many those were.
     tamed: dict[int, TaskTally] = field(default_factory=lambda: defaultdict(TaskTally))
     wild: Counter[int] = field(default_factory=Counter)
+    multi_spikes: Counter[str] = field(default_factory=Counter)  # by layer
     responds: bool = False  # whether any input changed any output of the float model
     overflows: Overflows = field(default_factory=Overflows)
     tally: Tally = field(default_factory=Tally)
@@ -73,6 +75,7 @@ class Scores:
             for index, tally in theirs.items():
                 ours[index].add(tally)
         self.wild += other.wild
+        self.multi_spikes += other.multi_spikes
         self.responds |= other.responds
         self.overflows.add(other.overflows)
         self.tally.add(other.tally)
@@ -92,6 +95,9 @@ def score(plan: Plan, data: Data) -> Scores:
             with np.errstate(invalid="ignore", over="ignore"):  # The verdict reports these.
                 scores.add(_of_batch(plan, outputs | {"fixed": result.outputs}, y))
             scores.overflows.add(result.overflows)
+            scores.multi_spikes.update(
+                multi_spikes(program.network, program.multi_spike, x, thread_count(plan.threads))
+            )
             scores.columns["steps"].append(np.full(len(x), x.shape[1]))
             for model, each in floats.items():
                 if not scores.responds:

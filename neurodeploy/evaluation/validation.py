@@ -31,6 +31,7 @@ from neurodeploy.evaluation.output_checks import OutputCheck, judge_evidence, ju
 from neurodeploy.evaluation.scoring import Plan, Scores
 from neurodeploy.evaluation.verdicts import PERCENT, Findings, Verdict
 from neurodeploy.files import PathLike
+from neurodeploy.passes.multi_spike import multi_spike_problem
 from neurodeploy.program import Program, data_for
 from neurodeploy.serialization import to_plain
 from neurodeploy.support.progress import progress
@@ -158,6 +159,8 @@ def validate(
     figures, checks = _judge(plan, probe, scores, tolerance, found)
     found.failures += program.overflow_errors(scores.overflows)
     found.doubts += program.overflow_notes(scores.overflows)
+    if scores.multi_spikes:  # Then the float network is not the user's model.
+        found.doubts.append(multi_spike_problem(scores.multi_spikes))
     checked = module = None
     if backend != "sim":
         checked = check_backend(program, data.limited(backend_samples).whole()[0], backend)
