@@ -6,6 +6,12 @@ from collections.abc import Iterable
 from neurodeploy.errors import printable
 
 
+class Numbering(str):
+    """The remark on how names became numbers, with their count to hold against the model's."""
+
+    classes: int
+
+
 def is_number(name: str) -> bool:
     """Also 3.0, as pandas saves a column that once had a gap."""
     return bool(re.fullmatch(r"\d{1,18}(\.0+)?", name))
@@ -18,5 +24,7 @@ def numbered(names: Iterable[str], remarks: list[str]) -> dict[str, int]:
         return {name: int(name.partition(".")[0]) for name in ordered}
     listed = ", ".join(f"{name[:40]} is {index}" for index, name in enumerate(ordered[:5]))
     more = f", and so on to {len(ordered) - 1}" if len(ordered) > 5 else ""
-    remarks.append(f"The classes are numbered in sorted order: {printable(listed)}{more}.")
+    remark = Numbering(f"The classes are numbered in sorted order: {printable(listed)}{more}.")
+    remark.classes = len(ordered)
+    remarks.append(remark)
     return {name: index for index, name in enumerate(ordered)}

@@ -129,6 +129,7 @@ def _value(key: str, cell: str, decimal: str | None) -> float | str:
 
 def _header(path: Path, lines: list[str], preferred: str | None) -> tuple[int, str | None, str]:
     """Its place among the lines, its separator, and the metric of its columns."""
+    preferred = "rmse" if preferred == "r2" else preferred  # Both take the same labels.
     for index, text in enumerate(lines):
         for separator in SEPARATORS if "file" in text.lower() else ():
             names = _names(text, separator)

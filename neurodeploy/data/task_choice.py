@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from neurodeploy.data.batches import Data
+from neurodeploy.data.classes import Numbering
 from neurodeploy.data.tasks import (
     ACCURACY,
     R2,
@@ -57,7 +58,7 @@ def choose_tasks(
         _refuse_boxes(few)
     only = own or found
     if len(places) == len(only) == 1 and only[0].kind != "yes_no":
-        return only
+        return [_check_names(data, only[0])]
     rated = _rated(graph, run, few, found + own, misfits)
     # The user's own model settles how each output is read.
     usual = [each for each in rated if each.task.kind != "custom"]
@@ -70,7 +71,7 @@ def choose_tasks(
     judged = max(entries, key=lambda each: (each.merits if alike else each.skills)[-1]).task
     least = max([LEAST_SKILL, *(each.skills.max() / 2 for each in best)])
     others = [each.task for each in best if each.skills.max() >= least]
-    return [judged, *(task for task in others if task.output != judged.output)]
+    return [_check_names(data, judged), *(each for each in others if each.output != judged.output)]
 
 
 def _possible(graph: Graph, metric: Metric | None) -> Iterator[Task]:
@@ -193,17 +194,30 @@ def _threshold(answers: Array, labels: Array) -> float:
     """
     order = np.argsort(answers, axis=None)
     values, is_yes = answers.ravel()[order], labels.ravel()[order]
-    # A cut before each place misses the yeses below it, and raises the noes above it.
-    errors = np.append(0, np.cumsum(2 * is_yes - 1)) + np.count_nonzero(~is_yes)
+    # A cut before each place misses the yeses below it, and takes the noes above it for yeses.
+    missed, false = np.append(0, is_yes.cumsum()), np.append((~is_yes)[::-1].cumsum()[::-1], 0)
+    errors, balanced = missed + false, missed * false[0] + false * missed[-1]
     chosen, tried = 0.0, [(0.5, 1)]
     if len(cuts := np.flatnonzero(values[1:] > values[:-1]) + 1):
         cut = cuts[errors[cuts].argmin()]
         tried.append((float(values[cut - 1 : cut + 1].mean()), 2))
     for threshold, factor in tried:
-        before, after = errors[np.searchsorted(values, [chosen, threshold], "right")]
-        if factor * after < before - 2 * np.sqrt(before):
-            chosen = threshold
+        old, new = np.searchsorted(values, [chosen, threshold], "right")
+        # A detector of rare events may raise false alarms on purpose, so both classes count alike.
+        is_clear = factor * errors[new] < errors[old] - 2 * np.sqrt(errors[old])
+        chosen = threshold if is_clear and balanced[new] < balanced[old] else chosen
     return chosen
+
+
+def _check_names(data: Data, task: Task) -> Task:
+    for each in data.remarks if task.kind == "classes" else ():
+        if isinstance(each, Numbering) and each.classes < prod(task.shape):
+            raise NeurodeployError(
+                f"The labels name {each.classes} classes, and the model has {prod(task.shape)}. "
+                "Names are numbered in sorted order, so one that is missing moves those after it. "
+                "Give the classes as numbers, or an empty folder for each that has no samples."
+            )
+    return task
 
 
 def _fits_none(graph: Graph, misfits: dict[int, NeurodeployError]) -> NeurodeployError:

@@ -144,7 +144,8 @@ def misfit(
     )
     when = "" if metric == MIOU else ", for each sample or for each step"
     return NeurodeployError(
-        f"The labels, of shape {y.shape[1:]} for each sample, do not fit "
+        f"The labels, of shape {y.shape[1:]} for each sample and from {y.min():g} to {y.max():g}, "
+        "do not fit "
         f"{metric.name if metric else 'any metric'} on outputs of shape "
         f"({', '.join(map(str, (steps, *shape)))}): it needs {wanted}{when}. Check the labels, or "
         "the --metric."

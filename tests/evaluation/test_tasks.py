@@ -220,3 +220,21 @@ def test_the_samples_of_fine_tuning_show_nothing(tmp_path):
 )
 def test_the_verdict_says_what_it_has_shown(classifier, loss, bound, text):
     assert text in replace(nd.validate(*classifier), loss=loss, loss_bound=bound).summary
+
+
+def test_a_detector_that_raises_false_alarms_on_purpose_keeps_its_threshold():
+    """A higher one would make far fewer errors, and miss half of the rare events."""
+    y = np.repeat([0, 0, 1, 1], [900, 60, 10, 10])
+    x = np.repeat(np.eye(3, dtype=np.uint8)[[0, 1, 1, 2]], [900, 60, 10, 10], axis=0)[:, None]
+    result = nd.validate(sound(torch.nn.Sequential(linear([[-1, 1, 2]]))), x, y)
+    assert result.passed and result.float_score == pytest.approx(100 * 920 / 980)
+
+
+def test_names_that_lack_a_class_are_refused_since_the_others_would_move():
+    y = np.arange(300) % 3
+    x, names = np.eye(3, dtype=np.uint8)[y][:, None].repeat(9, axis=1), np.array(list("abc"))[y]
+    program = sound(net(0.6 * np.eye(3)))
+    assert nd.validate(program, x, names).passed
+    for command in nd.validate, nd.finetune:
+        with pytest.raises(nd.NeurodeployError, match="name 2 classes, and the model has 3"):
+            command(program, x[y != 1], names[y != 1])
