@@ -8,9 +8,10 @@ import numpy as np
 from neurodeploy.ir import Array, Conv, Dense, Population, Projection, compact, spread
 from neurodeploy.ir.widths import BYTE_MAX, DECAY_ONE, NEVER, STATE_UNIT, fits_a_byte, nearest_drive
 from neurodeploy.passes.quantizer import rounding
-from neurodeploy.passes.quantizer.layer import Feed, Layer, by_output, largest
+from neurodeploy.passes.quantizer.layer import Feed, Layer, by_output, channel_peaks, largest
 
 SLOW = 1 - 1 / 32  # a current that keeps this much takes too long to settle at its gain
+FEW_STEPS = 16  # of a channel's largest weight: it has lost three of eight bits
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,16 @@ class Fit:
     node: Population  # in integers
     scale: Array
     is_exact: bool  # its weights were on a grid, and were only counted
+
+    def coarse_channels(self) -> Array:
+        """Returns for each channel whether far larger ones leave its weights only a few steps."""
+        channels, inputs = self.layer.channels, [each.synapses for each in self.node.inputs]
+        if self.is_exact or not inputs:
+            return np.zeros(channels, bool)
+        sizes = [channel_peaks(each, np.abs(each.weight, dtype=int), channels) for each in inputs]
+        steps = np.max(sizes, axis=0)
+        is_fed = np.any([feed.peaks(channels) for feed in self.layer.feeds], axis=0)
+        return is_fed & (steps < min(FEW_STEPS, steps.max() / 4))
 
 
 def exact(layer: Layer, scale: Array, exponent: int) -> Fit:

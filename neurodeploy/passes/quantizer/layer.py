@@ -18,6 +18,7 @@ from neurodeploy.ir import (
     Reset,
     Sparse,
     State,
+    Synapses,
     spread,
 )
 from neurodeploy.passes.quantizer import outliers
@@ -61,12 +62,7 @@ class Feed:
 
     def peaks(self, channels: int) -> Array:
         """The largest weight into each channel."""
-        synapses, sizes = self.projection.synapses, np.abs(self.weight)
-        if not isinstance(synapses, Sparse):
-            return sizes.reshape(channels, -1).max(axis=1).astype(float)
-        found = np.zeros(channels)
-        np.maximum.at(found, synapses.rows // (synapses.size_out // channels), sizes)
-        return found
+        return channel_peaks(self.projection.synapses, np.abs(self.weight), channels)
 
     def with_weight(self, weight: Array) -> Feed:
         """Given in the model's units."""
@@ -131,6 +127,15 @@ class Layer:
             extra += [feed.extra(weight * band) for band in bands]
             kept.append(feed.with_weight(weight * (np.abs(feed.weight) <= feed.ordinary_peak)))
         return self.with_feeds(kept + extra)
+
+
+def channel_peaks(synapses: Synapses, sizes: Array, channels: int) -> Array:
+    """Returns the largest of the weights' `sizes` in each channel."""
+    if not isinstance(synapses, Sparse):
+        return sizes.reshape(channels, -1).max(axis=1).astype(float)
+    found = np.zeros(channels)
+    np.maximum.at(found, synapses.rows // (synapses.size_out // channels), sizes)
+    return found
 
 
 def largest(values: Array, channels: int) -> Array:

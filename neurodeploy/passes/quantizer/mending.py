@@ -35,8 +35,8 @@ class Trial:
         return self.score.excess <= 1
 
 
-def first_fit(layer: Layer, steps: Array | None, room: Room, rooms: Rooms) -> Fit:
-    """`steps` is the weights' grid, if they have one."""
+def first_fit(layer: Layer, steps: Array | None, room: Room, rooms: Rooms, live: Array) -> Fit:
+    """`steps` is the weights' grid, if they have one. The `live` channels can reach an output."""
     if steps is not None:
         cramped = len(steps) > 1 and (room.roomy * steps).min() < 1
         if fit := _on_grid(layer, steps, 1, rooms(len(steps)) if cramped else room):
@@ -44,7 +44,12 @@ def first_fit(layer: Layer, steps: Array | None, room: Room, rooms: Rooms) -> Fi
     rows = {len(feed.weight) if feed.evidence else 0 for feed in layer.feeds}
     own_scales = layer.may_scale_channels and rows == {layer.channels}
     clips = fitting.clips(layer, layer.channels if own_scales else 1)
-    return fitting.rounded(layer, scales.first_scale(layer, clips, room), clips)
+    fit = fitting.rounded(layer, scales.first_scale(layer, clips, room), clips)
+    if not (layer.may_scale_channels and (fit.coarse_channels() & live).any()):
+        return fit
+    # The check sums over the layer, where strong channels would hide the error of these.
+    clips = fitting.clips(layer, layer.channels)
+    return fitting.rounded(layer, scales.first_scale(layer, clips, rooms(layer.channels)), clips)
 
 
 def mend(first: Fit, steps: Array | None, rooms: Rooms, comparison: Comparison) -> Trial:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from neurodeploy.ir import Array, Graph, State
+from neurodeploy.ir import Array, Graph, State, spread
 from neurodeploy.ir.widths import BYTE_MAX
 from neurodeploy.passes.quantizer import excerpts, grids, headroom, mending, remarks
 from neurodeploy.passes.quantizer.calibration import Calibration
@@ -51,18 +51,28 @@ class Populations:
             modest = self._modest(layer, room)
             if steps is None or grids.multiples(modest, steps):
                 layer = modest
-        first = mending.first_fit(layer, steps, room, rooms)
+        live = self._live(layer)
+        first = mending.first_fit(layer, steps, room, rooms, live)
         trial = mending.mend(first, steps, rooms, comparison)
         fit, score = trial.fit, trial.score
         if not score.tolerable:
             return Outcome(fit, score.excess, (), remarks.refusal(layer, score, reach, self.data))
         fires = headroom.may_fire(layer.node, self.estimates[layer.node.name], reach)
         notes = [*remarks.on_parameters(fit, fires), *remarks.on_grid(layer, fit)]
+        notes += remarks.on_channels(fit, live)
         return Outcome(fit, score.excess, (*notes, *remarks.on_check(fit, score, fit is not first)))
 
     @cached_property
     def _strong(self) -> dict[str, Reach]:
         return estimate_reach(self.network, self.steps, STRONG)
+
+    def _live(self, layer: Layer) -> Array:
+        """Returns for each channel whether its state is read, or its weights can make it fire."""
+        node, channels = layer.node, layer.channels
+        if layer.read or node.threshold is None:
+            return np.ones(channels, bool)
+        reach = 4 * spread(self.estimates[node.name].v, node.size)  # an input may count several
+        return largest(1.0 * (reach > spread(node.threshold, node.size)), channels) > 0
 
     def _comparison(self, layer: Layer, on_grid: bool) -> Comparison:
         if self.data:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from neurodeploy.ir import Input
+from neurodeploy.ir import Array, Input
 from neurodeploy.ir.widths import DECAY_ONE, NEVER
 from neurodeploy.passes.quantizer import grids
 from neurodeploy.passes.quantizer.calibration import Calibration
@@ -15,7 +15,7 @@ from neurodeploy.passes.quantizer.headroom import HEADROOM
 from neurodeploy.passes.quantizer.layer import Layer
 from neurodeploy.passes.quantizer.reach import Reach
 from neurodeploy.passes.quantizer.self_check import Score
-from neurodeploy.support.wording import first_few
+from neurodeploy.support.wording import count_of, first_few
 
 OUTPUTS = {"spikes": "spike counts", "u": "currents", "v": "membranes"}
 FEW_LEVELS = 64  # of a real-valued signal
@@ -80,6 +80,28 @@ def on_grid(layer: Layer, fit: Fit) -> Iterator[Note]:
     name = layer.node.name
     yield Note(
         cause, name, f"The weights into '{name}' lie on a grid, but are rounded again: {cause}."
+    )
+
+
+def on_channels(fit: Fit, live: Array) -> Iterator[Note]:
+    """Yields a note on the channels that are still coarse."""
+    layer, coarse = fit.layer, np.flatnonzero(fit.coarse_channels() & live)
+    if not len(coarse):
+        return
+    if layer.stock:
+        cause = "A stock layer has one scale, and --target loihi2 one for each channel"
+    elif layer.read:
+        cause = "Its state is read, so it has one scale; a layer that gives only spikes has more"
+    else:
+        cause = "Their state has no room for a finer scale"
+    name, kind = layer.node.name, "channel" if len(layer.node.shape) > 1 else "neuron"
+    yield Note(
+        cause,
+        name,
+        f"In '{name}', the weights of {count_of(len(coarse), kind)} "
+        f"({first_few(map(str, coarse), 8)}) are so much smaller than the others' that they keep "
+        f"only a few bits. {cause}. Check their effect with validate, on labelled data.",
+        len(coarse),
     )
 
 

@@ -59,7 +59,7 @@ def channel_grid_scale(
 
 def first_scale(layer: Layer, clips: Sequence[Array], room: Room) -> Array:
     """For the layer, or each channel: the largest clip fills its range, if the state has room."""
-    full, most, roomy = _filling(layer, clips), float(room.most[0]), float(room.roomy[0])
+    full, most, roomy = _filling(layer, clips), float(room.most.min()), float(room.roomy.min())
     base = float(full.min())
     if base <= most:
         exponent = _refinement(layer, np.array([base]), [float(c.max()) for c in clips], room)
@@ -69,7 +69,8 @@ def first_scale(layer: Layer, clips: Sequence[Array], room: Room) -> Array:
     else:
         exponent = 0 if layer.stock else int(np.floor(np.log2(most / base)))
     # Channels with small weights gain resolution, but only out of plentiful headroom.
-    scale = np.minimum(full * 2.0**exponent, min(most, max(roomy, base * 2.0**exponent)))
+    plentiful = np.minimum(room.most, np.maximum(room.roomy, base * 2.0**exponent))
+    scale = np.minimum(full * 2.0**exponent, plentiful)
     return _with_whole_thresholds(layer, scale)
 
 
