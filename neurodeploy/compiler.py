@@ -144,6 +144,7 @@ def build_program(
         name=source.name,
         calibrated=x is not None,
         checked_steps=source.checked_steps,
+        layout=source.layout,
         source_notes=tuple(source.notes),
         multi_spike=tuple(name for name in source.multi_spike if name in network.by_name),
     )

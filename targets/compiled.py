@@ -25,6 +25,7 @@ class Compiled:
     source_notes: tuple[str, ...] = ()  # those of `notes` that are about the source
     tuned_on: Array | None = None  # the fingerprints of the samples that fine-tuning has seen
     multi_spike: tuple[str, ...] = ()  # layers that in the source may fire several times a step
+    layout: str | None = None  # what a module's forward was found to take, in words
 
     @property
     def input_shape(self) -> Shape:

@@ -32,6 +32,7 @@ class Source:
     checked_steps: int | None = None  # the longest run in which the Network equalled its module
     check: Callable[[int], int] | None = None  # at a further length; gives the new checked_steps
     multi_spike: tuple[str, ...] = ()  # layers that in the source may fire several times a step
+    layout: str | None = None  # what a module's forward was found to take, in words
 
     def checked_at(self, *lengths: int) -> Source:
         if self.check is None:

@@ -29,6 +29,7 @@ def describe(program: Program, path: PathLike | None = None) -> Facts:
         "target": program.target.name,
         "weight_bits": program.weight_bits,
         "input": to_plain(graph.input),
+        "layout": program.layout,
         "outputs": to_plain(graph.outputs),
         "settings": to_plain(program.settings),
         "layers": _layers(program),
@@ -78,6 +79,7 @@ def _overview(program: Program, found: Facts) -> Facts:
     return {
         "target": f"{program.target.name}, {program.weight_bits}-bit weights",
         "input": f"{shape_text(node.shape)}, {values}",
+        "forward takes": program.layout,
         "bin": binning and binning.bin_us and f"{binning.bin_us} us",
         "sensor": binning and binning.sensor and shape_text(binning.sensor),
         **{key: getattr(settings, key) for key in ("steps", "metric", "coding")},

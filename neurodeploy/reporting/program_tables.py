@@ -19,6 +19,7 @@ def overview(program: Program) -> Table:
         {
             "target": f"{program.target.name}, {program.weight_bits}-bit weights{calibrated}",
             "input": shape_text(program.input_shape),
+            "forward": program.layout and f"takes {program.layout}",
             "outputs": ", ".join(f"{name} ({shape_text(each.shape)})" for name, each in outputs),
             "layers": f"{len(graph.populations)}, with {neurons:,} neurons and {weights:,} weights",
             "notes": f"{len(program.notes)}, in .notes" if program.notes else None,

@@ -29,7 +29,7 @@ def _from_2(program: Any) -> Any:
     spiking = [each["name"] for each in program["network"]["nodes"] if each.get("threshold")]
     # Version 2 does not say which notes are about the source, so none may be dropped.
     added = {"source_notes": program["notes"], "multi_spike": spiking if several else []}
-    return program | added | {"tuned_on": None}
+    return program | added | {"tuned_on": None, "layout": None}
 
 
 MIGRATIONS: tuple[Callable[[Any], Any], ...] = (_from_1, _from_2)  # each goes up by one version

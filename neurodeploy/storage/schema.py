@@ -17,7 +17,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "Program": (
         Compiled,
         "network graph scales target weight_bits settings notes tuned name "
-        "calibrated checked_steps source_notes tuned_on multi_spike",
+        "calibrated checked_steps source_notes tuned_on multi_spike layout",
     ),
     "Graph": (ir.Graph, "nodes outputs dt_s layers"),
     "Layer": (ir.Layer, "name operations holders inputs bias fan_out"),

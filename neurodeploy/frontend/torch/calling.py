@@ -1,12 +1,14 @@
 """How the user's module is called. It runs as a private copy, and is itself left untouched."""
 
 import copy
+import dis
 import inspect
 import re
 import sys
 import threading
 import traceback
 import zlib
+from collections import ChainMap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -22,7 +24,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.frontend.torch.devices import OnCpu
-from neurodeploy.frontend.torch.libraries import library_of
+from neurodeploy.frontend.torch.libraries import PACKAGES, library_of
 from neurodeploy.ir import Array, Shape
 
 _instances = threading.RLock()
@@ -51,6 +53,17 @@ class Layout:
         axes = [axis for axis in (self.batch, self.time) if axis is not None]
         x = np.moveaxis(x, range(len(axes)), axes).copy()
         return x.reshape(-1, *x.shape[2:]) if self.merged else x
+
+    def describe(self, shape: Shape, steps: int) -> str:
+        """Returns what one call takes, in words, given the shape of a step and the steps run."""
+        axes = [str(length) for length in shape]
+        named = {self.time: "steps", self.batch: "batch"}
+        for axis in sorted(each for each in named if each is not None):
+            axes.insert(axis if axis >= 0 else len(axes), named[axis])
+        taken = f"({', '.join(axes)})".replace("batch, steps", "batch * steps", self.merged)
+        if self.static:
+            return f"{taken}, one input that it holds for {steps} steps"
+        return f"{taken}, {'one step' if self.is_one_step else 'all steps'} in a call"
 
     @property
     def is_one_step(self) -> bool:
@@ -125,6 +138,23 @@ def run_plainly(model: nn.Module, call: Call, x: Array, keep: Callable[[Any], An
                 return copied(tensor, *further)
 
         return [keep(result) for result in call.each(copied, x, invoke)]
+
+
+def compared_numbers(model: nn.Module) -> Iterator[int]:
+    """Yields the whole numbers on those lines of the user's methods that hold a comparison or a %.
+
+    A model that counts its steps may change at one of them.
+    """
+    for module in model.modules():
+        own = [k for k in type(module).__mro__ if k.__module__.partition(".")[0] not in PACKAGES]
+        methods = [each for k in own for name, each in vars(k).items() if name != "__init__"]
+        for method in filter(inspect.isfunction, map(inspect.unwrap, methods)):
+            code = [(op.positions and op.positions.lineno, op) for op in dis.Bytecode(method)]
+            lines = {line for line, op in code if op.opname == "COMPARE_OP" or "%" in op.argrepr}
+            names = ChainMap(vars(module), *map(dict, map(vars, own)), method.__globals__)
+            for value in (op.argval for line, op in code if line in lines and "LOAD" in op.opname):
+                if type(number := names.get(value) if isinstance(value, str) else value) is int:
+                    yield number
 
 
 def further_parameters(model: nn.Module) -> list[inspect.Parameter]:

@@ -11,7 +11,7 @@ from torch import nn
 
 from neurodeploy.errors import NeurodeployError, refuse_all
 from neurodeploy.frontend.torch import runs
-from neurodeploy.frontend.torch.calling import run_plainly
+from neurodeploy.frontend.torch.calling import compared_numbers, run_plainly
 from neurodeploy.frontend.torch.check import check, differences, outputs_of
 from neurodeploy.frontend.torch.layouts import built_in, describe, first_run
 from neurodeploy.frontend.torch.neurons import Described
@@ -25,6 +25,7 @@ GAINS = (3.0, 20.0, -20.0, 500.0)  # of the probes after the first, until every 
 LIES = (0.0, 1.0, 1e9, -1e9)  # told to a line that takes values out of PyTorch
 # Whatever lengths are known, a model is checked over LONG_STEPS, or as many as NEURON_STEPS allows.
 FEWEST_STEPS, LONG_STEPS, NEURON_STEPS = 32, 320, 6_000_000
+NAMED_STEPS = 10_000  # the most, where its code compares something with so large a number
 TRACED_VALUES = 20_000  # in a trace that nothing asks for
 
 
@@ -136,7 +137,9 @@ class Capture:
         own = self.attempt.example_steps or 0
         least = own if own > 1 else FEWEST_STEPS
         longest = max(least, min(LONG_STEPS, self._affordable_steps))
-        for steps in sorted({own, longest} - {0, 1, self._first.steps}):
+        most = min(NAMED_STEPS, self._affordable_steps)
+        named = [n + FEWEST_STEPS for n in compared_numbers(self.model) if n <= most]
+        for steps in sorted({own, max([longest, *named])} - {0, 1, self._first.steps}):
             try:
                 self._check_steps(steps, least, may_recapture=True)
             except Refused as refused:

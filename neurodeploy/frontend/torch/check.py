@@ -47,7 +47,7 @@ def check(network: Graph, order: Mapping[str, int], run: Run) -> set[str]:
             return ours
         if "excess" in record and node.threshold is not None:
             scale.append(node.threshold)
-            record["v"] = _after_reset(node, node.threshold, record["excess"], spikes)
+            record["v"] = _after_reset(node, node.threshold, record["excess"], spikes, v)
         slack = TOLERANCE * max(float(np.abs(each).max()) for each in scale)
         agree = np.zeros(spikes.shape, bool)
         for nudge in 0, slack, -slack:
@@ -93,13 +93,16 @@ def differences(ours: Array, theirs: Array, each_step: bool) -> Array:
     return ~(np.abs(ours - theirs).max(axis=(0, 2)) <= slack)
 
 
-def _after_reset(node: Population, threshold: Array, excess: Array, spikes: Array) -> Array:
+def _after_reset(
+    node: Population, threshold: Array, excess: Array, spikes: Array, last: Array
+) -> Array:
     """The membrane that a step leaves, from its excess over the threshold."""
     threshold = spread(threshold, node.size)
     if node.reset is Reset.ZERO:
         return np.where(spikes, spread(node.v_reset, node.size), excess + threshold)
-    if node.reset is Reset.SUBTRACT:
-        return np.where(spikes, excess, excess + threshold)
+    if node.reset in (Reset.SUBTRACT, Reset.SUBTRACT_GUARDED):
+        returned = (node.reset is Reset.SUBTRACT_GUARDED) & (last > threshold)
+        return np.where(spikes, excess, excess + threshold) + returned * threshold
     # The delayed rules compare it again, so rounding must not take it across the threshold.
     v = excess + threshold
     return np.where(

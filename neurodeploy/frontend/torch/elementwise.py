@@ -12,14 +12,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurodeploy.frontend.torch.problems import Foreign, Mixed, Unsupported
+from neurodeploy.frontend.torch.equations import can_exceed, compared_again
+from neurodeploy.frontend.torch.problems import (
+    PRODUCT,
+    TWICE,
+    TWO_TESTS,
+    Foreign,
+    Mixed,
+    Unsupported,
+)
 from neurodeploy.frontend.torch.provenance import CONSTANT, Ledger
 from neurodeploy.frontend.torch.thresholds import Threshold, Thresholds
 from neurodeploy.frontend.torch.values import TIMELESS, Frame, Value, as_array
 from neurodeploy.ir import Array
 
 Numbers = Value | Array
-PRODUCT = "multiplies two signals, which no synapse does. Make one of them a constant"
 FLOOR = "holds a signal above a floor, which Loihi's neuron does not have. Remove the floor"
 
 
@@ -141,7 +148,12 @@ class Elementwise:
                 value = self.ledger.add("gated", [signal, spikes], (offset, gain), frame.shape)
                 value.stateful = True
                 return value
-        raise Unsupported(PRODUCT)
+        if self.thresholds.two_tests:
+            raise Unsupported(TWO_TESTS)
+        ancestors = (each for value in frame.values for each in value.ancestors(value.step))
+        raise Unsupported(
+            TWICE if any(each.operation == "again" for each in ancestors) else PRODUCT
+        )
 
     def on_div(self, input: Any, other: Any, *, rounding_mode: None = None) -> Numbers:
         if rounding_mode:
@@ -195,6 +207,16 @@ class Elementwise:
         excess = self._then(self.on_sub(input, other))
         if not self._tracked(excess):
             return self.ledger.held(excess)
+        whole = self.ledger.whole(excess)
+        found = compared_again(self.ledger, whole) if whole else None
+        if found and 0 in found[1].terms:  # a constant makes it another threshold
+            self.thresholds.two_tests = self.ledger.place()
+        elif whole and found:
+            self.thresholds.note_again(found[0].neurons)
+            if not can_exceed(*found, at_equal != below):
+                return np.full(self.result.shape, CONSTANT)
+            again = self.thresholds.again(found[0].neurons, whole, at_equal != below)
+            return self.ledger.scaled(again, -np.ones(1), np.ones(1)) if below else again
         seen = np.broadcast_to(as_array(input) - as_array(other), excess.shape).astype(np.float32)
 
         def compute(frame: Frame) -> Value:

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from neurodeploy.errors import NeurodeployError
-from neurodeploy.frontend.torch.elementwise import PRODUCT
 from neurodeploy.frontend.torch.neurons import Neurons
+from neurodeploy.frontend.torch.problems import PRODUCT
 from neurodeploy.frontend.torch.provenance import Ledger
 from neurodeploy.frontend.torch.thresholds import Threshold, split
 from neurodeploy.frontend.torch.values import ELEMENTWISE, TIMELESS, Value
@@ -153,6 +153,8 @@ class Equations:
         reset: dict[str, Any] = {"reset": Reset.NONE}
         if neurons.remembers:
             reset = _reset(form, past, beta, level, constant)
+        if reset["reset"] is Reset.SUBTRACT and self._is_guarded(form, past, beta, level):
+            reset["reset"] = Reset.SUBTRACT_GUARDED
         form.add(0, np.where(_near(constant, 0, level), 0, constant))
         form, current = self.synaptic_current(form)
         threshold = level.astype(np.float32)
@@ -160,6 +162,20 @@ class Equations:
             # A smallest normal number, not a subnormal one, which a processor may flush to zero.
             threshold = np.minimum(np.nextafter(threshold, -np.inf), threshold - 1e-30)
         return Neuron(form, reset | current | {"beta": beta, "threshold": threshold}, level)
+
+    def _is_guarded(self, form: Form, past: Membrane, beta: Array, level: Array) -> bool:
+        """Returns whether the neurons treat what a subtraction leaves above the threshold as
+        snnTorch does. If so, takes those terms out of the form."""
+        now, before = (past.neurons.again.get(past.step - lag) for lag in (0, 1))
+        if not (now and before) or now.detail != past.neurons.at_equal:
+            return False
+        left = self.expand(now.args[0])
+        wanted = {past: ONE, past.spikes: -level, before: level}
+        if left.under or not (_holds(left, wanted) and left.terms.keys() == wanted.keys()):
+            return False
+        if is_guarded := _holds(form, {now: -level, before: beta * level}):
+            form.take(now), form.take(before)
+        return is_guarded
 
     def _level(self, neurons: Threshold, form: Form, beta: Array, constant: Array) -> Array:
         """The threshold, measured from where the membrane starts, which is our zero."""
@@ -202,6 +218,40 @@ class Equations:
         terms = {term: form.terms[state] * gain for term, gain in current.input.terms.items()}
         parameters = {"alpha": current.beta, "drive": form.terms.get(0, ZERO)}
         return Form(terms, delay=self.ledger.lag(state)), parameters
+
+
+def compared_again(ledger: Ledger, excess: Value) -> tuple[Membrane, Form] | None:
+    """Returns the membrane that this is after its reset, with no charge since, and its form."""
+    for spikes in excess.ancestors(excess.step):
+        neurons = spikes.detail
+        if isinstance(neurons, Threshold) and spikes is neurons.spikes[-1]:
+            membrane = Membrane(neurons, len(neurons.inputs) - 1)
+            start = neurons.inputs[-1].root.first
+            try:
+                views = _views(neurons, membrane.step)
+                form = Equations(ledger, []).expand(excess, views, lambda v: v.first < start)  # noqa: B023
+            except NeurodeployError:
+                continue
+            terms = {term for each in (form, *form.under.values()) for term in each.terms}
+            own = {membrane, spikes, 0, *neurons.again.values()}
+            is_same = _near(form.terms.get(membrane, ZERO), 1, ONE).all()
+            if is_same and terms <= own and form.under.keys() <= {spikes}:
+                return membrane, form
+    return None
+
+
+def can_exceed(membrane: Membrane, form: Form, at_equal: bool) -> bool:
+    """Returns False where a reset sets the membrane to a constant that is below the threshold."""
+    kept = 1 + form.under.get(membrane.spikes, Form()).terms.get(membrane, ZERO)
+    left = form.terms.get(membrane.spikes, ZERO)
+    is_below = (left < 0).all() or ((left <= 0).all() and not at_equal)
+    is_plain = form.terms.keys() <= {membrane, membrane.spikes}
+    same_test = membrane.neurons.at_equal or not at_equal
+    return not (is_plain and same_test and is_below and _near(kept, 0, ONE).all())
+
+
+def _holds(form: Form, terms: dict[Any, Array]) -> bool:
+    return all(_near(form.terms.get(term, ZERO), gain, gain).all() for term, gain in terms.items())
 
 
 def _views(neurons: Threshold, step: int) -> Views:

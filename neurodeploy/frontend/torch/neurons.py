@@ -53,13 +53,24 @@ class Described(Neurons):
 
 
 def known_class(module: nn.Module) -> type | None:
-    """The snnTorch class whose forward this module runs."""
-    return next((each for each in STATES if type(module).forward is each.forward), None)
+    """Returns the snnTorch class whose step this module runs unchanged.
+
+    Where a subclass or a patch replaces any part of the step, the neuron is traced like the user's
+    own code.
+    """
+    kind = next((each for each in STATES if isinstance(module, each)), None)
+    if kind is None:
+        return None
+    bases = [name for name in dir(kind) if name.startswith("_base_")]
+    stock = {name: getattr(kind, name) for name in ("forward", "fire", "mem_reset", *bases)}
+    ours = {name: getattr(getattr(module, name), "__func__", None) for name in stock}
+    is_stock = ours == stock and getattr(module.state_function, "__func__", None) in stock.values()
+    return kind if is_stock else None
 
 
 def describe(module: Any, each: Callable[[Any], Array]) -> tuple[dict[str, Any], Array, int]:
     """Parameters, input gain and input delay. `each` gives a tensor's value at every neuron."""
-    kind = known_class(module)
+    kind = next(each for each in STATES if isinstance(module, each))
     if module.inhibition or module.state_quant:
         raise Unsupported(
             "uses inhibition or state_quant, which Loihi's neuron does not have. Turn it off; "

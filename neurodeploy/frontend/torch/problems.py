@@ -6,6 +6,15 @@ BRANCH = (
     "takes a signal's value out of PyTorch and uses it, as a data-dependent branch does. A chip "
     "runs the same graph at every step: move this out of forward."
 )
+PRODUCT = "multiplies two signals, which no synapse does. Make one of them a constant"
+TWICE = (
+    "compares its membrane with the threshold again after the reset, and uses that in a way that "
+    "Loihi's neuron cannot follow. Compare once in a step, and fire at most one spike"
+)
+TWO_TESTS = (
+    "compares one membrane with two thresholds, or with both > and >=. Loihi's neuron has one "
+    "comparison: reset the membrane with the spikes that it gives"
+)
 RANDOM = (
     "draws random numbers, so it differs from the captured network. Start from zeros, add no noise "
     "in eval mode, and leave rate coding to --coding rate."

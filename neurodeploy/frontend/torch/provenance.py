@@ -37,6 +37,7 @@ class Ledger:
     def __post_init__(self) -> None:
         self.twins = WeakIdKeyDictionary()  # a tensor of numbers, or the Value that it would hold
         self._keys: dict[Any, int] = {}
+        self._applied: dict[Any, Value] = {}
         self._table = np.zeros((256, 3), np.int64)  # first number, size, step
         self._next = 0
         self._has_problems = False
@@ -55,6 +56,10 @@ class Ledger:
         value = Value(operation, tuple(args), detail, shape, step, self.place(), first=self._next)
         if operation in ELEMENTWISE:
             value.stateful = any(a.stateful or TIMELESS < a.step < step for a in args)
+        if operation in ("dense", "convolution"):  # snnTorch may apply one layer twice in a step
+            same = value.place.layer, _digest(detail), value.args
+            if self._applied.setdefault(same, value) is not value:
+                return self._applied[same]
         if identity is None:
             identity = (value.place, _digest(detail), tuple(_as_input(a, step) for a in args))
             if earlier := self.latest.get(self._keys.get((operation, identity), -1)):

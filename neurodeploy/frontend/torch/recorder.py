@@ -14,6 +14,8 @@ from neurodeploy.frontend.torch.provenance import Ledger
 from neurodeploy.frontend.torch.thresholds import LATE, Thresholds
 from neurodeploy.frontend.torch.values import Frame, as_array
 
+_PARAMETERS = "threshold", "alpha", "beta", "R", "C", "graded_spikes_factor"
+
 
 @dataclass
 class Recorder:
@@ -33,6 +35,10 @@ class Recorder:
                     list(outputs.values()), [current, *states.values()], self._fault_of(module)
                 )
                 return
+            if any(ledger.depends(getattr(module, name, None)) for name in _PARAMETERS):
+                raise Unsupported(
+                    "has a threshold or a decay that depends on the input. Keep it constant"
+                )
             frame = self._frame(current)
             population = self._continued(module, states, frame, current.shape)
         except Mixed:

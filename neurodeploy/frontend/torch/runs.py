@@ -5,14 +5,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import snntorch as snn
 import torch
 from torch import Tensor, nn
 
+from neurodeploy.errors import NeurodeployError
 from neurodeploy.frontend.torch import returned
 from neurodeploy.frontend.torch.calling import Call, kept_tensors, private_copy
 from neurodeploy.frontend.torch.neurons import Neurons
 from neurodeploy.frontend.torch.problems import (
     RANDOM,
+    TWO_TESTS,
     Foreign,
     Mixed,
     Place,
@@ -119,10 +122,18 @@ def run(model: nn.Module, call: Call, x: Array, lies: Mapping[str, float] | None
 
         for result in call.each(copied, x, invoke):
             if layout.static:
-                lengths = map(tracer.thresholds.steps_of, tracer.populations)
-                traced.x = x[:, :1].repeat(next((n for n in lengths if n > 1), 1), axis=1)
+                # Only a membrane that is charged more than once shows a loop over time.
+                looped = (each for each in tracer.populations if len(each.inputs) > 1)
+                traced.x = x[:, :1].repeat(next(map(tracer.thresholds.steps_of, looped), 1), axis=1)
             ends += _read(traced, result)
         traced.states = frozenset(name for name, t in kept_tensors(copied) if ledger.depends(t))
+    for name, module in model.named_modules():
+        if isinstance(module, snn.SpikingNeuron) and ledger.depends(getattr(module, "mem", None)):
+            raise NeurodeployError(
+                f"Layer '{name}' is run by a function that holds on to the original module, so a "
+                "copy cannot run on its own. Put that code in a subclass, or use the module that "
+                "the hook or the method is given."
+            )
     _review(traced, ends)
     return traced
 
@@ -200,6 +211,8 @@ def _review(traced: Run, ends: list[Value]) -> None:
         count, most = len(neurons.inputs), traced.tracer.thresholds.steps_of(neurons)
         encodes = layout.static and isinstance(neurons, Threshold) and count == 1
         if not (count <= steps <= max(count, most) or encodes) or (layout.static and steps < 2):
+            if place := traced.tracer.thresholds.two_tests:
+                raise WrongLength(f"{place}: {TWO_TESTS}.", most)
             raise WrongLength(
                 f"{neurons.place}: carries its state through {most} of {steps} steps. Call "
                 "it once in every step, and pass its state on or use init_hidden=True.",

@@ -30,6 +30,7 @@ def read_module(
         steps or attempt.example_steps,
         checked_steps=captured.checked_steps,
         check=captured.check_length,
+        layout=attempt.call.layout.describe(attempt.shape, steps or 0),
     )
 
 

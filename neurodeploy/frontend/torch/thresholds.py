@@ -28,6 +28,8 @@ class Threshold(Neurons):
     idle: int  # comparisons on that line before the input reached it
     remembers: bool = False  # the excess depends on the last step's
     spikes: list[Value] = field(default_factory=list)
+    again: dict[int, Value] = field(default_factory=dict)  # by step: still above after the reset
+    comparisons: int = 1  # that its line makes in a step
 
 
 def split(excess: Value) -> tuple[Value, Array]:
@@ -44,6 +46,7 @@ class Thresholds:
         self.idle: Counter[Place] = Counter()
         self.sums: dict[tuple[Place, int], Value] = {}  # the last, by line and static operand
         self.step_limit: int | None = None  # of a model that is called once for each step
+        self.two_tests: Place | None = None  # where a membrane first meets a second threshold
         self._by_place: dict[Place, list[Threshold]] = {}
         self._by_membrane: dict[Value, tuple[Value, Array]] = {}
 
@@ -55,7 +58,9 @@ class Thresholds:
             spikes, level = known
             twins = spikes.place.site == place.site and spikes.place.layer != place.layer
             if spikes.detail.at_equal == at_equal and (level == threshold).all() and not twins:
+                self.note_again(spikes.detail)
                 return spikes
+            self.two_tests = self.two_tests or (None if twins else place)
         neurons = self._continued(excess, place)
         if neurons is None:
             neurons = Threshold(place, shape, at_equal, self.idle[place])
@@ -75,12 +80,25 @@ class Thresholds:
         self._by_membrane[membrane] = spikes, threshold
         return spikes
 
+    def note_again(self, neurons: Threshold) -> None:
+        """Notes a further comparison of a membrane that was not charged since, which is no step."""
+        if self.ledger.place() == neurons.place:
+            neurons.comparisons = 2
+
+    def again(self, neurons: Threshold, excess: Value, at_equal: bool) -> Value:
+        """Returns the comparison of a membrane that its reset may have left above the threshold."""
+        step, identity = len(neurons.inputs) - 1, (neurons, self.ledger.place())
+        value = self.ledger.add("again", [excess], at_equal, excess.shape, step, identity)
+        neurons.again.setdefault(step, value)
+        return value
+
     def steps_of(self, neurons: Neurons) -> int:
         """How many steps they ran, with those before the input reached them."""
         if not isinstance(neurons, Threshold) or not neurons.idle:
             return len(neurons.inputs)
         alike = self._by_place[neurons.place]
-        return (self.idle[neurons.place] + sum(len(each.inputs) for each in alike)) // len(alike)
+        idle = self.idle[neurons.place] // neurons.comparisons
+        return (idle + sum(len(each.inputs) for each in alike)) // len(alike)
 
     def check_limit(self, step: int) -> None:
         if self.step_limit is not None and step > self.step_limit:

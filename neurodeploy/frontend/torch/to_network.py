@@ -12,9 +12,9 @@ import numpy as np
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.frontend import shaping
 from neurodeploy.frontend.builder import Builder, Signal, total
-from neurodeploy.frontend.torch.elementwise import PRODUCT
 from neurodeploy.frontend.torch.equations import Equations, Form, Membrane, Neuron
 from neurodeploy.frontend.torch.neurons import Described, Neurons
+from neurodeploy.frontend.torch.problems import PRODUCT, TWICE, TWO_TESTS
 from neurodeploy.frontend.torch.runs import Returned, Run
 from neurodeploy.frontend.torch.thresholds import Threshold
 from neurodeploy.frontend.torch.values import ELEMENTWISE, TIMELESS, Value, as_array
@@ -112,6 +112,8 @@ class _Roller:
         builder, shape = self.builder, value.shape or (1,)
         if value.operation == "input":
             return _Rolled(builder.input)
+        if value.operation == "again":
+            raise NeurodeployError(f"{value.place}: {TWICE}.")
         if isinstance(value.detail, Neurons):
             name = self.names[value.detail]
             if value.operation == "spikes":
@@ -214,7 +216,7 @@ class _Roller:
         }
         parts = [_Rolled(self._membrane(form, each, value)) for each in membranes]
         if any(each.terms for each in form.under.values()):
-            raise NeurodeployError(f"{value.place}: {PRODUCT}.")
+            raise self._product(value)
         constants, gains = [], []
         for term, gain in sorted(form.terms.items(), key=lambda item: getattr(item[0], "first", 0)):
             if isinstance(term, int):
@@ -233,6 +235,10 @@ class _Roller:
                 return _Rolled(signal, parts[0].host)
         return _Rolled(signal, self._common_host(parts, value, shifts=bool(constants)))
 
+    def _product(self, value: Value) -> NeurodeployError:
+        place = self.run.tracer.thresholds.two_tests
+        return NeurodeployError(f"{place}: {TWO_TESTS}." if place else f"{value.place}: {PRODUCT}.")
+
     def _membrane(self, form: Form, membrane: Membrane, value: Value) -> Signal:
         """Take a membrane out of the form, in terms of what its population keeps."""
         neurons, spikes = membrane.neurons, membrane.spikes
@@ -243,7 +249,7 @@ class _Roller:
         before = not lost.any()
         zeroes = rule in (Reset.ZERO, Reset.ZERO_DELAYED)
         if change.terms.keys() - {membrane} or not (before or (zeroes and np.allclose(lost, gain))):
-            raise NeurodeployError(f"{value.place}: {PRODUCT}.")
+            raise self._product(value)
         if zeroes and (
             self.before_reset.setdefault(neurons, before) != before
             or (before and parameters["v_reset"].any())
@@ -257,8 +263,10 @@ class _Roller:
             parameters["reset"] = Reset.ZERO_DELAYED
         elif zeroes:
             form.add(spikes, gain * (level - parameters["v_reset"]))
-        elif rule is Reset.SUBTRACT:
+        elif rule in (Reset.SUBTRACT, Reset.SUBTRACT_GUARDED):
             form.add(spikes, gain * level)
+        if rule is Reset.SUBTRACT_GUARDED:
+            form.add(neurons.again[membrane.step - 1], -gain * level)
         state = self.builder.state(self.names[neurons], neurons.shape or (1,)).reshaped(shape)
         return self.builder.delayed(
             self.builder.scaled("scale", state, gain), self.ledger.lag(spikes)

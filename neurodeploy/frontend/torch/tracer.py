@@ -19,10 +19,10 @@ from torch.utils._pytree import tree_map_only
 from neurodeploy.frontend.torch import function_kinds as kinds
 from neurodeploy.frontend.torch import libraries, neurons
 from neurodeploy.frontend.torch.devices import on_cpu
-from neurodeploy.frontend.torch.elementwise import PRODUCT, is_binary
+from neurodeploy.frontend.torch.elementwise import is_binary
 from neurodeploy.frontend.torch.neurons import Neurons
 from neurodeploy.frontend.torch.operations import Operations
-from neurodeploy.frontend.torch.problems import BRANCH, Foreign, Place, Unsupported
+from neurodeploy.frontend.torch.problems import BRANCH, PRODUCT, Foreign, Place, Unsupported
 from neurodeploy.frontend.torch.provenance import CONSTANT, Ledger
 from neurodeploy.frontend.torch.recorder import Recorder
 from neurodeploy.frontend.torch.selections import Selections
@@ -61,8 +61,8 @@ class Tracer(TorchFunctionMode):
             library, forward = libraries.library_of(module), module.forward
             if fault := library.fault(module):
                 forward = partial(self._refused_call, forward, Foreign(fault))
-            elif neurons.known_class(module):
-                forward = partial(self._neuron_call, module, forward)
+            elif kind := neurons.known_class(module):
+                forward = partial(self._neuron_call, module, kind, forward)
             if not name.endswith("surrogate_function"):  # a part of its neuron
                 place = Place(name, kind=type(module).__name__)
                 module.forward = partial(self._module_call, forward, place)
@@ -286,8 +286,10 @@ class Tracer(TorchFunctionMode):
         self.ledger.spoil(_tensors(result), _tensors((args, named)), fault)
         return result
 
-    def _neuron_call(self, module: Any, forward: Any, /, *args: Any, **named: Any) -> Any:
-        names = neurons.STATES[neurons.known_class(module)]
+    def _neuron_call(
+        self, module: Any, kind: type, forward: Any, /, *args: Any, **named: Any
+    ) -> Any:
+        names = neurons.STATES[kind]
         given = dict(zip(("input_", *names), args, strict=False)) | named
         states = {
             name: getattr(module, name) if given.get(name) is None else given[name]
