@@ -27,7 +27,7 @@ from neurodeploy.sim.sparse import SparseFrames, is_sparse
 from neurodeploy.sim.trace import Overflows, Trace
 from neurodeploy.storage import ndp
 from neurodeploy.support.progress import progress
-from neurodeploy.support.wording import first_few
+from neurodeploy.support.wording import count_of, first_few
 from neurodeploy.targets import backends
 from neurodeploy.targets.compiled import Compiled
 
@@ -52,7 +52,8 @@ class Result:
     def __repr__(self) -> str:
         shapes = ", ".join(str(each.shape) for each in self.outputs)
         recorded = f"; records of {list(self.records)}" if self.records else ""
-        return f"<Result of the back end '{self.backend}': outputs {shapes}{recorded}>"
+        read = " of ".join(map(count_of, self.output.shape, ("sample", "step")))
+        return f"<Result of the back end '{self.backend}' for {read}: outputs {shapes}{recorded}>"
 
     @property
     def output(self) -> Array:

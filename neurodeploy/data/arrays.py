@@ -16,14 +16,22 @@ from neurodeploy.data.settings import as_numbers
 from neurodeploy.data.spool import Spool
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.files import npy_header, reading
-from neurodeploy.ir import Array
+from neurodeploy.ir import Array, Shape
 
 
-def from_array(given: Any, y: Any, intake: Intake) -> Data:
-    intake.check(x := as_numbers(given, "The input"))
-    data = ArrayData(x, as_labels(y, len(x), remarks := list[str]()), intake)
+def from_array(given: Any, y: Any, intake: Intake, is_ordered: bool = False) -> Data:
+    x = as_numbers(given, "The input")
+    remarks = intake.check(x, _shape(y), is_ordered or isinstance(given, list | tuple))
+    data = ArrayData(x, as_labels(y, len(x), remarks), intake)
     data.remarks = remarks
     return data
+
+
+def _shape(y: Any) -> Shape:
+    """Returns the first two axes of labels that are not yet checked, and may be names."""
+    if isinstance(y, list | tuple):
+        return (len(y), *_shape(y[0]))[:2] if y else ()
+    return tuple(getattr(y, "shape", ()))[:2]
 
 
 def as_labels(y: Any, count: int, remarks: list[str], place: str = "y") -> Array | None:
@@ -48,7 +56,7 @@ def from_npy(path: Path, intake: Intake) -> Data | None:
         x = np.load(path, mmap_mode="r")
         if x.ndim <= 2 and not (x.ndim == 2 and intake.is_still(x.shape[1:])):
             return None
-        return _from_rows(_Rows(path, path.open("rb"), None), None, intake)
+        return _from_rows(_Rows(path, path.open("rb"), None), None, intake, False)
 
 
 def from_npz(path: Path, intake: Intake) -> Data | None:
@@ -57,7 +65,8 @@ def from_npz(path: Path, intake: Intake) -> Data | None:
         if "x" in file:
             rows = _Rows(path, archive.open("x.npy"), Spool())
             if len(rows.shape) > 1:
-                return _from_rows(rows, file.get("y"), intake)
+                is_ordered = np.array_equal(file.get("steps", 0), rows.shape[1])
+                return _from_rows(rows, file.get("y"), intake, is_ordered)
         if not any("event" in name or name.startswith("t") for name in file):
             raise NeurodeployError(
                 f"{path} holds {sorted(file)}. Save the input as x, with the shape (samples, "
@@ -98,13 +107,13 @@ class _Rows:
             return np.frombuffer(self.file.read(self.row_bytes), self.dtype).reshape(self.shape[1:])
 
 
-def _from_rows(rows: _Rows, y: Any, intake: Intake) -> Data:
+def _from_rows(rows: _Rows, y: Any, intake: Intake, is_ordered: bool) -> Data:
     count = rows.shape[0]
     if rows.by_column or rows.dtype.hasobject or count * rows.row_bytes <= batches.BATCH_BYTES:
-        return from_array(rows.whole(), y, intake)
+        return from_array(rows.whole(), y, intake, is_ordered)
     like = np.broadcast_to(np.zeros((), rows.dtype), rows.shape)
-    intake.check(as_numbers(like, f"x in {rows.path}"))
-    labels = as_labels(y, count, remarks := list[str](), f"y in {rows.path}")
+    remarks = intake.check(as_numbers(like, f"x in {rows.path}"), _shape(y), is_ordered)
+    labels = as_labels(y, count, remarks, f"y in {rows.path}")
     data = Data(count, lambda i: (rows[i], None if labels is None else labels[i]), intake)
     data.remarks, data.is_array = remarks, True
     return data

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ import numpy as np
 
 from neurodeploy.data import images
 from neurodeploy.data.codings import encode_image
+from neurodeploy.data.order import check_order
 from neurodeploy.data.sampling import Sampling
 from neurodeploy.data.settings import Settings, as_numbers, as_samples, flat_shape, same_shape
 from neurodeploy.errors import NeurodeployError
@@ -23,7 +23,6 @@ from neurodeploy.ir import Array, Graph, Shape
 
 # Changes one sample, given its index: (image or frames, index) -> the same shape.
 Corrupt = Callable[[Array, int], Array]
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -82,26 +81,25 @@ class Intake:
         takes, shape = self.settings.coding or self.settings.static, self.flat(shape)
         return bool(takes) and len(shape) <= len(self.shape) and same_shape(shape, self.shape)
 
-    def samples(self, x: Any) -> Array:
+    def samples(self, given: Any) -> Array:
         """A whole array as (samples, steps, size). Images go through the program's coding."""
-        self.check(x := as_numbers(x, "The input"))
+        self.check(x := as_numbers(given, "The input"), is_ordered=isinstance(given, list | tuple))
         if self.settings.coding and self.is_still(x.shape[1:]):
             x = np.stack([self._coded(image, index) for index, image in enumerate(x)])
         return as_samples(x, self.shape, self.settings)
 
-    def check(self, x: Array) -> None:
-        """That an array has the shape of samples."""
+    def check(self, x: Array, labels: Shape = (), is_ordered: bool = False) -> list[str]:
+        """Refuses an array that does not hold samples, and returns remarks on how it is read.
+
+        `labels` is the labels' shape, and `is_ordered` the user's word that the samples come first.
+        """
         if x.size and self.is_still(x.shape[1:]):
-            return
-        as_samples(np.broadcast_to(np.uint8(0), x.shape), self.shape, self.settings)
-        steps, samples = self.settings.time_first or (None, None)
-        like = len(x) == steps, x.shape[1] == samples
-        if all(like) or (any(like) and x.shape[1] != steps):
-            log.warning(
-                f"The input of shape {x.shape} is taken as {len(x)} samples of {x.shape[1]} steps, "
-                "though the module's example had time first. Arrays are always (samples, steps, "
-                "...): if time comes first in this one, give x.swapaxes(0, 1)."
-            )
+            return []
+        like = np.broadcast_to(np.uint8(0), x.shape)
+        as_samples(like, self.shape, replace(self.settings, fixed_steps=False))
+        remarks = [] if is_ordered else check_order(x.shape, labels, self.settings)
+        as_samples(like, self.shape, self.settings)
+        return remarks
 
     def sample(self, given: Any, index: int) -> tuple[Array, Tally]:
         """As (steps, *shape), with what became of its events. The index seeds what is random."""

@@ -25,7 +25,9 @@ class Settings:
     coding: str | None = None
     static: bool = False  # the model repeats one input for `steps` steps
     fixed_steps: bool = False  # the model runs `steps` steps, and no other number
-    time_first: tuple[int, int] | None = None  # (steps, samples) of an example in that order
+    # The steps and the batch size that `compile` was shown, or 0: the first axes of an array that
+    # has time first.
+    time_first: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
         if self.steps is not None:
@@ -36,6 +38,10 @@ class Settings:
             check_choice(self.coding, "--coding", CODINGS)
         if (self.coding or self.static or self.fixed_steps) and not self.steps:
             raise NeurodeployError("A coding needs a number of steps. Give --steps.")
+
+    def shown(self, steps: int) -> "Settings":
+        """Returns them with the length of the user's samples noted, unless --steps has given it."""
+        return replace(self, time_first=(self.steps or steps, (self.time_first or (0, 0))[1]))
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,7 @@ class InputOptions:
                 f"--steps is {self.steps}, but the model always runs {settings.steps}. Drop it."
             )
         settings = replace(settings, **{k: v for k, v in given.items() if v is not None})
+        settings = settings.shown(settings.steps) if settings.steps else settings
         binning = self._binning(settings, shape)
         if settings.coding == "saccades" and len(shape) < 2 and not binning:
             raise NeurodeployError(

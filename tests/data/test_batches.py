@@ -1,7 +1,6 @@
 import pickle
 import tracemalloc
 import zipfile
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -114,15 +113,6 @@ def test_simulate_fails_on_an_overflow_and_keeps_its_outputs(cli):
     assert "wrapped" in cli("simulate net.ndp strong.npy -o out.npz", status=1).err
     assert np.load("out.npz")["raw"].shape == (1, 50, 2)
     assert "wrapped" in cli("simulate net.ndp strong.npy --allow-overflow").out
-
-
-def test_an_array_in_the_order_of_a_time_first_example_is_warned_about(pair, caplog):
-    program = replace(pair, settings=replace(pair.settings, time_first=(25, 4)))
-    program.run(np.ones((4, 25, 2)))
-    assert not caplog.text
-    program.run(np.ones((25, 4, 2)))
-    nd.energy(program, np.ones((25, 4, 2)))
-    assert caplog.text.count("swapaxes") == 2
 
 
 @pytest.mark.parametrize("coding", ["rate", "ttfs", "phase", "trainable"])

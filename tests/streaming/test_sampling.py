@@ -105,7 +105,7 @@ def test_every_route_chooses_alike_and_says_so(counter, output, settings, steps,
 def test_sample_steps_means_the_same_everywhere(counter, answer, steps, cli, tmp_path):
     program, events = changed(counter, {"answer": answer}), random_events(500, 60_000, start_us=0)
     frames, period = program.frames(events), STEPS if steps is None else steps
-    wanted = program.run(frames.reshape(-1, period or 60, 2, 6, 8)).output.reshape(60, 4)
+    wanted = program.run(list(frames.reshape(-1, period or 60, 2, 6, 8))).output.reshape(60, 4)
     every = period if period and answer == "last" else 1
     read = np.arange(every, 61, every) * 1000, wanted[every - 1 :: every]
     assert (wanted != program.run(frames[None]).output[0]).any() == bool(period)
