@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import safetensors
 import torch
+from c_tools import need_compiler
 from PIL import Image
 
 import neurodeploy as nd
@@ -104,6 +105,7 @@ def test_the_shipped_pet_localizer_is_small_and_has_its_recipe():
 
 @pytest.mark.slow
 def test_the_pet_localizer_reaches_the_papers_figure_in_fixed_point(shared):
+    need_compiler()
     boxes = shared / "labelled" / "oxford_pets_all" / "boxes.csv"
     program = nd.compile("pet-localizer", target="loihi2-stock", calibrate=boxes)
     result = nd.validate(program, boxes, backend="c")

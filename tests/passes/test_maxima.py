@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from c_tools import need_compiler
 from snn_models import leaky, run_steps
 from torch import nn
 
@@ -57,7 +58,9 @@ def test_every_back_end_gives_the_same_integers():
     program = nd.compile(model, torch.zeros(1, 1, 28, 28), calibrate=X)
     expected = program.run(X).raws[1]
     assert len(np.unique(expected)) > 50
-    for backend in "reference", "onnx", "c", "lava":
+    for backend in "reference", "onnx", "lava", "c":
+        if backend == "c":
+            need_compiler()
         np.testing.assert_array_equal(program.run(X, backend).raws[1], expected, backend)
 
 
