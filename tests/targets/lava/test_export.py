@@ -71,7 +71,7 @@ def test_their_folders_give_the_simulators_integers_in_every_layer(seed, options
 def test_no_spike_reaches_the_next_sample_and_a_stream_starts_from_rest():
     program, x = recurrent(steps=7), 3 * counts(3, 7, 6)
     np.testing.assert_array_equal(program.run(x, "lava").raw, program.run(x).raw)
-    with program.stream("lava") as stream:
+    with program.stream("lava", sample_steps=0) as stream:
         found = np.concatenate([stream.feed(sample) for sample in x])
     np.testing.assert_array_equal(found, program.run(x.reshape(1, 21, 6)).output[0, : len(found)])
     assert len(found) > 15
