@@ -110,7 +110,12 @@ def to_nir(model: Any, example: Any = None) -> Any:
     from neurodeploy.frontend.nir.exporter import export_nir
     from neurodeploy.frontend.torch.capture import Capture
 
-    graph, caveats = export_nir(Capture(model, example).network)
+    captured = Capture(model, example)
+    graph, caveats = export_nir(captured.network)
+    for note in captured.notes:
+        log.warning("Note: %s", note)
+    if captured.is_static:
+        log.warning("Note: Give the graph the same input for %d steps.", captured.fixed_steps)
     for caveat in caveats:
         log.warning("Other NIR readers will differ: %s", caveat)
     return graph

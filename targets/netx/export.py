@@ -83,9 +83,11 @@ def write_netx(compiled: Compiled, path: PathLike, sample_steps: int | None = No
         notes.append(
             f"The first layer's bias needs {ones} more inputs after the real ones, always 1."
         )
-    if described["clear_between_samples"]:
+    for index in described["clear_between_samples"] if lowered.period else ():
         notes.append(
-            "netx does not clear recurrent spikes between samples; docs/targets.md shows how."
+            "netx does not clear recurrent spikes between samples, so add: "
+            f"Reset(interval={lowered.period}, offset={index})"
+            f".connect_var(net.layers[{index}].synapse_rec.a_buff)"
         )
     return notes + verdict(compiled, sample_steps).lines()
 

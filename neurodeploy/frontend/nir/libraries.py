@@ -143,6 +143,15 @@ def _rockpool(node: Fields, get: Get, dt_s: float) -> Step:
     )
 
 
+def _rockpool_bias(graph: NirGraph, dt_s: float) -> float | str:
+    """Returns 0, unless the thresholds were trained. By default the bias is trained with them."""
+    thresholds = np.unique(
+        np.hstack([n.array("v_threshold").ravel() for n in graph.of_kind(*SPIKING)])
+    )
+    is_round = np.allclose(thresholds, [float(f"{each:.3g}") for each in thresholds], 1e-6, 0)
+    return 0.0 if is_round else ASK
+
+
 def _all(graph: NirGraph, key: str, value: float) -> bool:
     neurons = graph.of_kind("IF", *LEAKY)
     return all((node.array(key, value, infinite=True) == value).all() for node in neurons)
@@ -211,7 +220,12 @@ def _like_snntorch(graph: NirGraph, dt_s: float | None) -> bool:
 
 _NORSE_LOST = {"reset": "zero", "v_reset": 0.0, "export_dt": _export_dt}
 _SINABS_LOST = {"reset": "subtract", "tau_syn": None, "spike_fn": "MultiSpike", "min_v_mem": None}
-_ROCKPOOL_LOST = {"reset": "subtract", "bias": 0.0, "max_spikes_per_dt": 2**16, "has_rec": False}
+_ROCKPOOL_LOST = {
+    "reset": "subtract",
+    "bias": _rockpool_bias,
+    "max_spikes_per_dt": 2**16,
+    "has_rec": False,
+}
 LIBRARIES = {
     "nir": Library("NIR", _euler),
     "snntorch": Library(

@@ -34,6 +34,9 @@ _QUESTIONS = {
     "is to_nir's default, or as the value that you passed, such as 1.",
     ("Sinabs", "norm_input"): "drops norm_input. Give --lost norm_input=true "
     "(lost={'norm_input': True}), which is the default of Sinabs' LIF, or false.",
+    ("Rockpool", "bias"): "drops the bias. These neurons seem to be trained, and by default so is "
+    "their bias. Give each layer's, as in lost={'1_LIFTorch.bias': model[1].bias}, or --lost "
+    "bias=0 if it was held at zero.",
 }
 _UNSUPPORTED = {  # lost settings that a program cannot follow unless they are off
     "min_v_mem": "holds its membrane above a floor, which Loihi's cannot. Train with "
@@ -255,7 +258,7 @@ def _assumed(graph: NirGraph, settled: Settled) -> Iterator[str]:
     if defaults:
         yield (
             f"The exporter of {library.title} leaves values out, so its defaults are taken: "
-            f"{', '.join(defaults)}. Give others with --lost, or compile the module itself."
+            f"{', '.join(defaults)}. Give others with --lost."
         )
     if settled.multi_spike:
         yield (

@@ -219,6 +219,28 @@ def test_rockpools_lif(bias, totals, tmp_path):
         nd.compile(path, exporter="rockpool", dt=2e-3)
 
 
+def test_rockpools_bias_is_asked_for_once_its_neurons_are_trained(tmp_path):
+    from rockpool.nn.combinators import Sequential
+    from rockpool.nn.modules.torch import LIFTorch, LinearTorch
+    from rockpool.nn.modules.torch.nir import to_nir
+
+    model = Sequential(
+        LinearTorch((3, 2), weight=torch.tensor(W.T / 16)), LIFTorch(2, max_spikes_per_dt=1)
+    )
+    model(torch.tensor(RANDOM))[0].sum().backward()
+    for name in "bias", "threshold":
+        learned = getattr(model[1], name)
+        learned.data -= 0.01 * learned.grad / learned.grad.abs().max()
+    path = saved(to_nir(model), tmp_path)
+    with pytest.raises(nd.NeurodeployError, match="drops the bias"):
+        nd.compile(path, exporter="rockpool")
+    model[1].vmem, model[1].isyn = torch.zeros(2), torch.zeros(2, 1)
+    program = nd.compile(path, exporter="rockpool", lost={"1_LIFTorch.bias": model[1].bias})
+    expected = model(torch.tensor(RANDOM))[0].detach()
+    np.testing.assert_array_equal(program.run(RANDOM, "float").output, expected)
+    assert 0 < expected.mean() < 1
+
+
 def iaf(**own):
     return lambda gain, path: from_sinabs(sl.IAFSqueeze(batch_size=1, **own), gain, path)
 

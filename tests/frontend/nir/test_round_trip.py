@@ -82,3 +82,12 @@ def test_any_names_give_a_file_that_opens(names, tmp_path):
     expected = program.run(x, "float").output
     np.testing.assert_array_equal(nd.compile(path).run(x, "float").output, expected)
     assert np.ptp(expected)
+
+
+def test_to_nir_says_what_the_graph_leaves_out(caplog):
+    def forward(m, x):
+        spikes = torch.stack([m.lif(m.fc(x)) for _ in range(7)])
+        return spikes, spikes.mean()
+
+    nd.to_nir(lively(Function(forward, fc=nn.Linear(3, 4), lif=leaky())), torch.zeros(2, 3))
+    assert "Output 1 of forward" in caplog.text and "same input for 7 steps" in caplog.text
