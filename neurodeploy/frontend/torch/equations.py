@@ -151,10 +151,10 @@ class Equations:
         level = self._level(neurons, form, beta, constant)
         constant = constant + (1 - beta) * level
         reset: dict[str, Any] = {"reset": Reset.NONE}
-        if neurons.remembers:
-            reset = _reset(form, past, beta, level, constant)
-        if reset["reset"] is Reset.SUBTRACT and self._is_guarded(form, past, beta, level):
+        if self._is_guarded(form, past, beta, level):
             reset["reset"] = Reset.SUBTRACT_GUARDED
+        elif neurons.remembers:
+            reset = _reset(form, past, beta, level, constant)
         form.add(0, np.where(_near(constant, 0, level), 0, constant))
         form, current = self.synaptic_current(form)
         threshold = level.astype(np.float32)
@@ -173,9 +173,12 @@ class Equations:
         wanted = {past: ONE, past.spikes: -level, before: level}
         if left.under or not (_holds(left, wanted) and left.terms.keys() == wanted.keys()):
             return False
-        if is_guarded := _holds(form, {now: -level, before: beta * level}):
-            form.take(now), form.take(before)
-        return is_guarded
+        if form.under or not _holds(form, {now: -level, before: beta * level}):
+            return False
+        form.take(now), form.take(before)
+        rest = form.take(past.spikes) + beta * level  # a synapse onto itself
+        form.add(past.spikes, np.where(_near(rest, 0, level), 0, rest))
+        return True
 
     def _level(self, neurons: Threshold, form: Form, beta: Array, constant: Array) -> Array:
         """The threshold, measured from where the membrane starts, which is our zero."""

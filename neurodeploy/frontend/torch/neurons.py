@@ -62,10 +62,12 @@ def known_class(module: nn.Module) -> type | None:
     if kind is None:
         return None
     bases = [name for name in dir(kind) if name.startswith("_base_")]
-    stock = {name: getattr(kind, name) for name in ("forward", "fire", "mem_reset", *bases)}
-    ours = {name: getattr(getattr(module, name), "__func__", None) for name in stock}
-    is_stock = ours == stock and getattr(module.state_function, "__func__", None) in stock.values()
-    return kind if is_stock else None
+    parts = (
+        getattr(module, name) for name in ("forward", "state_function", "fire", "mem_reset", *bases)
+    )
+    homes = (getattr(part, "__globals__", {}).get("__name__", "") for part in parts)
+    is_own = getattr(module.forward, "__func__", None) is kind.forward
+    return kind if is_own and all(home.startswith("snntorch.") for home in homes) else None
 
 
 def describe(module: Any, each: Callable[[Any], Array]) -> tuple[dict[str, Any], Array, int]:

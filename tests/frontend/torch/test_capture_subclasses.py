@@ -71,6 +71,11 @@ def test_subclasses_in_a_loop(rule, delayed, static):
     assert program.layout in repr(program)
 
 
+def test_a_subclass_with_a_synapse_onto_itself():
+    options = {"all_to_all": False, "V": 0.4, "reset_delay": False, "init_hidden": True}
+    check_one_step(after_fc(doubling(snn.RLeaky)(0.9, threshold=0.6, **options)), (6,))
+
+
 def changed(name, method, patched):
     options = {"beta": 0.9, "reset_delay": False, "init_hidden": True}
     if not patched:
@@ -100,6 +105,11 @@ def test_a_change_that_no_probe_reaches_is_refused(patched):
 
     with pytest.raises(nd.NeurodeployError, match=r"subclasses.py:\d+.*clamp"):
         nd.compile(changed("_base_state_function", charge, patched), torch.zeros(2, 6))
+
+
+def test_a_patch_of_snntorchs_own_class_is_seen(monkeypatch):
+    monkeypatch.setattr(snn.Leaky, "_base_state_function", lambda self, x: 0.5 * (self.mem + x))
+    check_one_step(after_fc(leaky()), (6,))
 
 
 def test_hooks():
