@@ -96,6 +96,7 @@ def compile(
         raise NeurodeployError(multi_spike_problem(several))
     longest = max((each.shape[1] for each in x or ()), default=0)
     source = source.checked_at(settings.steps or 0, longest)
+    settings = settings.shown(longest) if x and len(x) == 1 else settings
     program = build_program(
         replace(source, network=network, settings=settings), profile, weight_bits, x
     )

@@ -241,7 +241,8 @@ class Program(Compiled):
         return Stream(self, backend, size, live, allow_overflow, sample_steps, max_gap_us)
 
     def save(self, path: PathLike) -> None:
-        ndp.write(self, path)
+        steps, _ = self.settings.time_first or (0, 0)  # one model gives one file, at any batch size
+        ndp.write(replace(self, settings=replace(self.settings, time_first=(steps, 0))), path)
 
     @progress("Exporting")
     def export(self, format: str, path: PathLike, step: bool = False, **options: Any) -> list[str]:

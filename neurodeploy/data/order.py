@@ -9,7 +9,8 @@ from neurodeploy.support.wording import count_of
 def check_order(shape: Shape, labels: Shape, settings: Settings) -> list[str]:
     """Refuses an array that evidently has time first. Returns a remark if nothing can tell."""
     samples, steps = shape[:2]
-    usual_steps, batch = settings.time_first or (settings.steps, 0)
+    usual_steps, batch = settings.time_first or (0, 0)
+    usual_steps = usual_steps or settings.steps or 0
     read = f"{count_of(samples, 'sample')} of {count_of(steps, 'step')}"
     remarks = [f"The array is read as {read}."]
     if samples == steps:

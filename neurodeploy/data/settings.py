@@ -1,7 +1,7 @@
 """How a program's input is made and its output is judged. It travels in the program."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
@@ -27,7 +27,7 @@ class Settings:
     fixed_steps: bool = False  # the model runs `steps` steps, and no other number
     # The steps and the batch size that `compile` was shown, or 0: the first axes of an array that
     # has time first.
-    time_first: tuple[int, int] | None = None
+    time_first: tuple[int, int] | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         if self.steps is not None:

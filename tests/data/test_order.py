@@ -30,24 +30,20 @@ EVIDENCE = {
     "--steps": lambda: step_wise(steps=20),
     "the example's steps": lambda: over_time(20, 2),
     "the example's batch": lambda: over_time(5, 6),
+    "a step-wise example's batch": lambda: step_wise(6),
+    "the calibration data": lambda: step_wise(calibrate=X[:4]),
 }
 
 
 @pytest.mark.parametrize("evidence", EVIDENCE)
-def test_every_entry_refuses_it_and_takes_the_users_word(evidence, cli):
-    EVIDENCE[evidence]().save("net.ndp")
-    program = nd.load("net.ndp")
+def test_every_entry_refuses_it_and_takes_the_users_word(evidence):
+    program = EVIDENCE[evidence]()
     sparse = torch.tensor(TIME_FIRST).to_sparse()
     for entry in program.run, *(partial(f, program) for f in (nd.validate, nd.energy, nd.finetune)):
         with pytest.raises(nd.NeurodeployError, match=r"seems to have time first.*swapaxes"):
             entry(TIME_FIRST)
     with pytest.raises(nd.NeurodeployError, match="seems to have time first"):
         program.run(sparse)
-    np.savez("x.npz", x=TIME_FIRST)
-    assert "save steps=6" in cli("simulate net.ndp x.npz", status=2).err
-
-    np.savez("x.npz", x=TIME_FIRST, steps=6)
-    assert cli("simulate net.ndp x.npz --json").json["output"] == [20, 6, 2]
     assert program.run(list(TIME_FIRST)).output.shape == (20, 6, 2)
     assert nd.energy(program, list(TIME_FIRST)).samples == 20
     assert len(data_for(program, TIME_FIRST, np.arange(20) % 2)) == 20
@@ -56,9 +52,20 @@ def test_every_entry_refuses_it_and_takes_the_users_word(evidence, cli):
         assert len(program.run(counts(samples, steps, 3)).output) == samples
 
 
+@pytest.mark.parametrize("evidence", ["--steps", "the example's steps", "the calibration data"])
+def test_a_programs_file_keeps_the_steps_and_an_npz_can_overrule_them(evidence, cli):
+    EVIDENCE[evidence]().save("net.ndp")
+    np.savez("x.npz", x=TIME_FIRST)
+    assert "save steps=6" in cli("simulate net.ndp x.npz", status=2).err
+    np.savez("x.npz", x=TIME_FIRST, steps=6)
+    assert cli("simulate net.ndp x.npz --json").json["output"] == [20, 6, 2]
+
+
 def test_calibration_data_is_held_to_the_same():
     with pytest.raises(nd.NeurodeployError, match="compiled for samples of 20 steps"):
         step_wise(steps=20, calibrate=TIME_FIRST)
+    with pytest.raises(nd.NeurodeployError, match="had a batch of 6"):
+        step_wise(6, calibrate=TIME_FIRST)
 
 
 @pytest.mark.parametrize("y", [Y, list("ababab"), np.eye(2)[Y].tolist(), torch.zeros(6, 20, 2)])

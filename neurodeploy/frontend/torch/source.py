@@ -21,8 +21,9 @@ def read_module(
     captured = Capture(module, example, input_shape)
     steps, is_static = captured.fixed_steps, captured.is_static
     attempt, time_first = captured.attempt, None
-    if attempt.call.layout.time == 0 and attempt.call.layout.batch and attempt.example_steps:
-        time_first = attempt.example_steps, attempt.example_samples or 1
+    layout = attempt.call.layout
+    if layout.is_one_step or (layout.time == 0 and layout.batch):  # its user's data has time first
+        time_first = attempt.example_steps or 0, attempt.example_samples or 0
     return Source(
         captured.network,
         Settings(steps, static=is_static, fixed_steps=steps is not None, time_first=time_first),
