@@ -3,7 +3,7 @@ WORKERS ?= --numprocesses auto --dist worksteal
 INSTALL = -m pip install --quiet --constraint constraints.txt
 PLATFORMS = x86_64-manylinux_2_28 aarch64-manylinux_2_28 aarch64-apple-darwin x86_64-pc-windows-msvc
 
-.PHONY: demo test test-quick test-lowest lint wheel-check platform-check bench
+.PHONY: demo test test-quick test-avx2 test-lowest lint wheel-check platform-check bench
 
 demo: .venv-demo/installed
 	.venv-demo/bin/neurodeploy demo
@@ -14,6 +14,11 @@ test: .venv/installed
 # All but the tests that start Lava, train, or run the manual.
 test-quick: .venv/installed
 	.venv/bin/python -m pytest -q $(WORKERS) -m "not slow"
+
+# As on an x86 processor without AVX-512, where the kernels and PyTorch take other paths.
+test-avx2: .venv/installed
+	NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+bmi,+bmi2,+popcnt,+lzcnt \
+	    ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2 MKL_ENABLE_INSTRUCTIONS=AVX2 $(MAKE) test
 
 # The quick tests and the demo, with every dependency at its lower bound. It needs Python 3.11.
 test-lowest: .venv-lowest/installed

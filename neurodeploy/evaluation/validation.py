@@ -155,7 +155,6 @@ def validate(
     plan, task = Plan.of(probe, tasks), next(iter(tasks), None)
     scores = _scores(plan, data, scheduler)
     data.tally = scores.tally
-    found.notes += data.notes()
     figures, checks = _judge(plan, probe, scores, tolerance, found)
     found.failures += program.overflow_errors(scores.overflows)
     found.doubts += program.overflow_notes(scores.overflows)
@@ -169,6 +168,7 @@ def validate(
         few = data.part(sorted({*probe.data.indices, longest}))
         module = check_source(program, few, task, source, threads)
     _judge_crosschecks(program, checked, module, int(scores["steps"].max()), found)
+    found.notes += data.notes()
     disagreement, noise_floor = _disagreement(task, probe, scores, checks)
     result = Validation(
         **vars(figures),

@@ -27,6 +27,9 @@ def _from_2(program: Any) -> Any:
     # Only a note said that the source may fire several times a step, and it meant every layer.
     several = any("fires several spikes in a step" in note for note in program["notes"])
     spiking = [each["name"] for each in program["network"]["nodes"] if each.get("threshold")]
+    cores = program["target"]["cores"]
+    if cores and (cores["per_chip"], cores["memory_bytes"]) == (128, 196_608):
+        cores["per_chip"] = 120  # Lava's mapper fills only so many of a Loihi 2's cores.
     # Version 2 does not say which notes are about the source, so none may be dropped.
     added = {"source_notes": program["notes"], "multi_spike": spiking if several else []}
     return program | added | {"tuned_on": None, "layout": None}

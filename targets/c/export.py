@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from neurodeploy.errors import NeurodeployError, refuse_all
-from neurodeploy.files import PathLike, as_path, make_folder, writing
+from neurodeploy.files import PathLike, as_path, check_ours, make_folder, writing
 from neurodeploy.targets.c import footprint
 from neurodeploy.targets.c.header import header, meaning
 from neurodeploy.targets.c.selftest import selftest
@@ -36,11 +36,7 @@ def write_folder(
         f"selftest/{name}_test.c": selftest(source),
         **_build_files(folder, name),
     }
-    if others := [file for file in files if (folder / file).exists() and not _ours(folder / file)]:
-        raise NeurodeployError(
-            f"{path} has its own {' and '.join(others)}, which would be lost. Choose another "
-            "folder, such as a new one inside it."
-        )
+    check_ours([folder / file for file in files], _ours)
     with ExitStack() as stack:  # no file is replaced until all are complete
         for file, text in files.items():
             make_folder((folder / file).parent)
