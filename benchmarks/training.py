@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from workloads import WORKLOADS
 
 import neurodeploy as nd
-from neurodeploy.finetuning import diou_loss
+from neurodeploy.finetuning.losses import diou_loss
 from neurodeploy.models.checkpoint import build_model
 from neurodeploy.models.datasets import load_samples
 from neurodeploy.models.recipe import load_recipe

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from neurodeploy.data.tasks import METRICS, last_step_scores
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.files import PathLike, make_folder
-from neurodeploy.finetuning import diou_loss
+from neurodeploy.finetuning.losses import diou_loss
 from neurodeploy.ir import Array
 from neurodeploy.models.checkpoint import build_model, load_model, save_model
 from neurodeploy.models.datasets import load_samples

@@ -36,6 +36,9 @@ from neurodeploy.sim.memory import in_memory_order
 from neurodeploy.sim.signal_kernels import WORD
 
 SPARSE = 0.2  # of a dense layer's input, below which its gradient is added event by event
+# A gradient that goes round a loop of spikes can grow at every step, until it is only noise. So
+# only this share of it does, and never more than the layer's readers have sent in any one step.
+THROUGH_LOOP = 0.3
 VECTOR = 16  # the floats in a CPU's widest vector
 
 
@@ -127,12 +130,14 @@ class Backward:
         if not loops:
             _through_neurons(0, self.machine.steps, *arguments)
         by_step = gradient.unflatten(0, (-1, self.samples))
+        most = float(by_step.flatten(1).norm(dim=1).max()) if loops else 0
         for step in reversed(range(self.machine.steps if loops else 0)):
             _through_neurons(step, step + 1, *arguments)
             for delay, to_source in loops:
                 if step >= delay:
                     back = to_source(self._by_channel(node.name, by_step[step]))
-                    by_step[step - delay] += self._in_memory(node.name, back)
+                    share = min(THROUGH_LOOP, most / (float(back.norm()) or 1))
+                    by_step[step - delay].add_(self._in_memory(node.name, back), alpha=share)
         return gradient
 
     def _to_weights(self, projection: Projection, gradient: Tensor) -> Tensor:

@@ -24,11 +24,18 @@ class Trainable(nn.Module):
     """Trains dense and convolution weights, and offsets to the biases, all in units of weight."""
 
     def __init__(
-        self, graph: Graph, top: int, bias_step: int, remainders: dict[Projection, Array]
+        self,
+        graph: Graph,
+        top: int,
+        bias_step: int,
+        remainders: dict[Projection, Array],
+        pruned: dict[Projection, Array] | None = None,
     ) -> None:
-        """`remainders` is what rounding left of each weight: those near a boundary move first."""
+        """`remainders` is what rounding left of each weight: those near a boundary move first.
+        `pruned` marks the weights that stay zero."""
         super().__init__()
         self.start, self.top, self.bias_step = graph, top, bias_step
+        self.pruned = {key: torch.from_numpy(mask) for key, mask in (pruned or {}).items()}
         self.weights: dict[Projection, nn.Parameter] = {}
         self.offsets: dict[str, nn.Parameter] = {}
         for node in graph.populations:
@@ -72,6 +79,8 @@ class Trainable(nn.Module):
         for index, projection in enumerate(inputs):
             if projection in self.weights:
                 latent = self.weights[projection].data.clamp_(-self.top - 1.49, self.top + 0.49)
+                if projection in self.pruned:
+                    latent.masked_fill_(self.pruned[projection], 0)
                 weight = np.empty_like(latent.numpy(), "i1" if self.top <= BYTE_MAX else "i2")
                 np.rint(latent.numpy(), out=weight, casting="unsafe")
                 inputs[index] = projection.with_weight(weight)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Exit, Option
 
 from neurodeploy.cli.common import (
     DataPath,
@@ -22,9 +22,19 @@ def finetune(
     net: Net,
     data: DataPath,
     out: Annotated[Path, Option("-o", "--out", metavar="NET.ndp")],
-    epochs: Annotated[int, Option()] = 5,
+    epochs: Annotated[
+        int | None,
+        Option(help="By default, up to four rounds of 5 to 20, for as long as they help."),
+    ] = None,
     batch: Annotated[int, Option()] = 16,
-    learning_rate: Annotated[float | None, Option(help="In units of weight.")] = None,
+    learning_rate: Annotated[
+        float | None,
+        Option(
+            help="In units of weight, for all layers. By default each layer takes 1% of its mean "
+            "weight (3% if rules were replaced), at most 0.3% of its threshold, and less once the "
+            "loss rises."
+        ),
+    ] = None,
     target: Annotated[
         str | None, Option(help="Move to a stricter target, changing what it lacks.")
     ] = None,
@@ -39,8 +49,12 @@ def finetune(
     json: Json = False,
     options: Any = None,
 ) -> None:
-    """Train a program through its own integer arithmetic."""
+    """Train a program through its own integer arithmetic.
+
+    The exit status is 1 if an output clearly lost over 2 points, or only guesses.
+    """
     from neurodeploy import finetuning
+    from neurodeploy.finetuning.notes import failures
     from neurodeploy.program import data_for, load
 
     check_output(out, data)
@@ -59,5 +73,12 @@ def finetune(
         seed=seed,
     )
     tuned.save(out)
-    lines = [*tuned.notes, f"Wrote {out}. Validate it on data that it has not seen."]
-    show(json, {"path": str(out), "notes": tuned.notes}, lines=lines)
+    failed = failures(tuned)  # They have been logged as warnings already.
+    lines = [note for note in tuned.notes if note not in failed]
+    lines.append(
+        f"Wrote {out}, the best that it found, but it did not keep every output."
+        if failed
+        else f"Wrote {out}. Validate it on data that it has not seen."
+    )
+    show(json, {"path": str(out), "notes": tuned.notes, "failures": failed}, lines=lines)
+    raise Exit(int(bool(failed)))

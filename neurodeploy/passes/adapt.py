@@ -1,6 +1,7 @@
 """Changing a Network so that a stricter target can hold it. This costs accuracy, so only
 `finetune` does it, and it says what it changed."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -20,44 +21,74 @@ from neurodeploy.ir import (
     spread,
 )
 
+COPY, UNPOOLED = ".membrane", ".unpooled"  # what the names of new populations end in
+
+
+def is_change(note: str) -> bool:
+    """Returns whether a note is one of those that this module writes."""
+    return bool(re.match(r"(The maximum |The membrane of )?'.*' (is )?now ", note))
+
 
 def replace_resets(network: Graph, names: list[str], notes: list[str]) -> Graph:
-    """Loihi's own rule, an immediate reset to zero, for the named populations."""
-    nodes = list(network.nodes)
-    for index, node in enumerate(nodes):
-        if isinstance(node, Population) and node.name in names:
-            nodes[index] = replace(node, reset=Reset.ZERO, v_reset=np.zeros(1, np.float32))
-            notes.append(f"'{node.name}' now resets to zero at once, in place of '{node.reset}'.")
-    return replace(network, nodes=tuple(nodes))
+    """Gives the named populations Loihi's own rule, an immediate reset to zero.
+
+    A membrane that is cleared as it fires reads zero just where it was largest. So one that is
+    read moves to a copy that never fires, whose weights are then trained apart.
+    """
+    for node in [each for each in network.populations if each.name in names]:
+        name, never = node.name, replace(node, threshold=None, reset=Reset.NONE)
+        nodes = [replace(node, reset=Reset.ZERO, v_reset=np.zeros(1, np.float32))]
+        does = "resets to zero at once"
+        if network.is_read(name, "v") and network.is_heard(name):
+            # Projections are told apart by identity.
+            nodes += [replace(never, name=name + COPY, inputs=tuple(map(replace, node.inputs)))]
+            notes.append(f"The membrane of '{name}' is now read from a copy that never fires.")
+        elif network.is_read(name, "v"):
+            nodes, does = [never], "never fires"
+        notes.append(f"'{name}' now {does}, in place of '{node.reset}'.")
+        changed = list[Node]()
+        for each in network.nodes:
+            if isinstance(each, State) and (each.source, each.variable) == (name, "v"):
+                each = replace(each, source=nodes[-1].name)
+            changed += nodes if each is node else [each]
+        network = replace(network, nodes=tuple(changed))
+    return network
 
 
 def reset_to_zero(network: Graph, notes: list[str]) -> Graph:
-    """The same for every population whose spikes matter."""
+    """Does the same for every population that has another rule, unless it has no effect."""
     network = _back_from_u(network)
-    names = []
-    for node in network.populations:
-        if node.threshold is None or (node.reset is Reset.ZERO and not node.v_reset.any()):
-            continue
-        if node.reset is not Reset.NONE or not network.states(node.name):
-            names.append(node.name)
-        elif network.is_heard(node.name):
-            network = _with_own_membrane(network, node, notes)
-            names.append(node.name)
+    names = [
+        node.name
+        for node in network.populations
+        if node.threshold is not None
+        and (node.reset is not Reset.ZERO or node.v_reset.any())
+        and (node.reset is not Reset.NONE or network.is_heard(node.name))
+    ]
     return replace_resets(network, names, notes)
 
 
-def _with_own_membrane(network: Graph, node: Population, notes: list[str]) -> Graph:
-    """A membrane that never resets moves to a copy that never fires, so that it stays as it is."""
-    copy = replace(node, name=f"{node.name}.membrane", threshold=None)
-    # Projections are told apart by identity.
-    copy = replace(copy, inputs=tuple(map(replace, node.inputs)))
-    notes.append(f"The membrane of '{node.name}' is now read from a copy that never fires.")
-    nodes = list[Node]()
-    for each in network.nodes:
-        if isinstance(each, State) and each.source == node.name:
-            each = replace(each, source=copy.name)
-        nodes += [node, copy] if each is node else [each]
-    return replace(network, nodes=tuple(nodes))
+def refitted(node: Population, share: float, alpha: float, notes: list[str]) -> Population:
+    """Returns the population with a share of its threshold, and its input spread over the next
+    steps by a current that decays by `alpha`.
+
+    Both give back what a reset to zero throws away: the part of the membrane above the threshold.
+    """
+    assert node.threshold is not None
+    if share != 1:
+        node = replace(node, threshold=node.threshold * np.float32(share))
+        notes.append(f"'{node.name}' now has {share:g} times its threshold.")
+    if not alpha:
+        return node
+    notes.append(f"'{node.name}' now smooths its input, with a current whose alpha is {alpha:g}.")
+    gain, bias = np.float32(1 - alpha), spread(node.bias, node.size) + spread(node.drive, node.size)
+    return replace(
+        node,
+        inputs=tuple(each.with_weight(each.synapses.weight * gain) for each in node.inputs),
+        alpha=np.full(1, alpha, np.float32),
+        bias=compact(bias * gain, node.shape),
+        drive=np.zeros(1, np.float32),
+    )
 
 
 def _back_from_u(network: Graph) -> Graph:
@@ -160,7 +191,7 @@ def _moved(network: Graph, pool: Max) -> dict[str, Node | None] | None:
         for p in currents.inputs
     ]
     bias = spread(currents.bias, currents.size) * gain.weight + spread(neurons.bias, currents.size)
-    name = f"{neurons.name}.unpooled"
+    name = neurons.name + UNPOOLED
     unpooled = replace(
         neurons,
         name=name,

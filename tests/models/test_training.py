@@ -7,7 +7,7 @@ import safetensors.numpy
 import torch
 
 import neurodeploy as nd
-from neurodeploy.finetuning import diou_loss
+from neurodeploy.finetuning.losses import diou_loss
 from neurodeploy.models.checkpoint import build_model, load_model
 from neurodeploy.models.datasets import load_samples
 from neurodeploy.models.localizer import Localizer

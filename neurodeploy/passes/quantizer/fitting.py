@@ -87,8 +87,8 @@ def _rounded(feed: Feed, scale: Array, exponent: int) -> Array:
     wanted = feed.weight * by_output(feed.projection, scale / 2.0**exponent).astype(np.float32)
     if feed.evidence and exponent < 0 and not feed.evidence.is_centred:
         wanted = rounding.offset_floor(wanted, feed.evidence, feed.source_scale, exponent)
-    if feed.evidence:
-        wanted = rounding.round_compensated(wanted, feed.evidence, feed.top)
+    if feed.evidence:  # A pruned weight takes up no other weight's error.
+        wanted = rounding.round_compensated(wanted, feed.evidence, feed.top, feed.weight != 0)
     elif isinstance(feed.projection.synapses, Dense | Conv):
         wanted = rounding.round_balanced(wanted)
     return np.clip(wanted, -feed.top - 1, feed.top)

@@ -126,17 +126,18 @@ def _round_to(values: Array, totals: Array) -> Array:
     return rounded + np.sign(missing) * moved
 
 
-def round_compensated(weight: Array, evidence: Evidence, top: int) -> Array:
-    """Round weights, already in integer units, to the range -top-1 .. top."""
+def round_compensated(weight: Array, evidence: Evidence, top: int, kept: Array) -> Array:
+    """Rounds weights, already in integer units, to the range -top-1 .. top, and those that are
+    not `kept` to zero."""
     groups = evidence.rows.shape[1]
-    rows = weight.reshape(groups, len(weight) // groups, -1)
+    rows, kept = (each.reshape(groups, len(weight) // groups, -1) for each in (weight, kept))
     unseen = rows * (evidence.power == 0)[:, None]
     rounded = round_balanced(unseen.reshape(weight.shape)) if unseen.any() else unseen
     rounded = np.clip(rounded, -top - 1, top).reshape(rows.shape)
     for group, power in enumerate(evidence.power):
         for block in _blocks(power):
-            inputs = evidence.rows[:, group, block]
-            rounded[group][:, block] = _compensate(rows[group][:, block], inputs, top)
+            inputs, free = evidence.rows[:, group, block], kept[group][:, block]
+            rounded[group][:, block] = _compensate(rows[group][:, block], inputs, top, free)
     return rounded.reshape(weight.shape)
 
 
@@ -147,7 +148,7 @@ def _blocks(power: Array) -> Iterator[Array]:
         yield block[np.argsort(-power[block], kind="stable")]
 
 
-def _compensate(weight: Array, inputs: Array, top: int) -> Array:
+def _compensate(weight: Array, inputs: Array, top: int, kept: Array) -> Array:
     from scipy.linalg import cholesky, lapack
 
     size = inputs.shape[1]
@@ -165,6 +166,6 @@ def _compensate(weight: Array, inputs: Array, top: int) -> Array:
         columns[start:stop] -= factor[:start, start:stop].T @ errors[:start]
         for index in range(start, stop):
             wanted = columns[index] - factor[start:index, index] @ errors[start:index]
-            columns[index] = np.clip(np.rint(wanted), -top - 1, top)
+            columns[index] = np.clip(np.rint(wanted), -top - 1, top) * kept[:, index]
             errors[index] = wanted - columns[index]
     return columns.T

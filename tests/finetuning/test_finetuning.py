@@ -10,16 +10,18 @@ from torch import nn
 from toy_models import UNTRAINED, X, Y, linear, net, sound, two_heads
 
 import neurodeploy as nd
-from neurodeploy import finetuning
+from neurodeploy.finetuning.losses import in_model_units
 from neurodeploy.ir import Host, Output, Reset
 from neurodeploy.passes.dequantize import weight_step
+from neurodeploy.sim import backward
 from neurodeploy.sim.gradients import Trainable
 
 
 @pytest.mark.parametrize("reset", ["subtract", "zero", "none"])
 @pytest.mark.parametrize("kind", ["leaky", "synaptic", "recurrent", "convolutional"])
-def test_the_gradients_are_snntorchs(kind, reset):
+def test_the_gradients_are_snntorchs(kind, reset, monkeypatch):
     """With weights and decays that integers hold exactly, both have the same spikes."""
+    monkeypatch.setattr(backward, "THROUGH_LOOP", 1)
     torch.manual_seed(0)
     options = {"threshold": 1.001, "reset_mechanism": reset, "init_hidden": True}
     neurons = {
@@ -144,7 +146,7 @@ def test_the_loss_sees_what_the_host_reads(host):
     output = Output("any", (2, 3), 0.5, "last", (Host("softmax"), host))
     raw = torch.randn(4, 7, 6)
     expected = output.in_model_units(raw.numpy())[:, -1]
-    np.testing.assert_allclose(finetuning._in_model_units(raw, output)[:, -1], expected, atol=1e-5)
+    np.testing.assert_allclose(in_model_units(raw, output)[:, -1], expected, atol=1e-5)
 
 
 def errors(program, x, y):
