@@ -15,7 +15,8 @@ from neurodeploy.program import Program
 
 SCALING_SAMPLES = 64
 WINDOWS = 4  # into which a sample's spikes are counted
-COURSE = 0.2  # the share of a signal's distance that lies in its course, and not in its sum
+# The share of a signal's distance that lies in its course, and not in its sum.
+OF_SPIKES, OF_MEMBRANES = 0.2, 0.9
 # The weight of an output's distance from the teacher's, where the labels weigh 1: if they describe
 # it too, and if no output that they describe depends on its layer.
 LABELLED, BESIDE = 3.0, 20.0
@@ -84,7 +85,7 @@ class Loss:
             (ours - theirs).square().flatten(1).mean(1) / variance
             for ours, theirs, variance in zip(*views, strict=True)
         ]
-        return torch.lerp(errors[0], errors[-1], COURSE)
+        return errors[0].lerp(errors[-1], OF_MEMBRANES if self._is_membrane(index) else OF_SPIKES)
 
     def views(self, index: int, raw: Tensor, output: Output | None = None) -> list[Tensor]:
         """Returns what counts of a signal: an answer's last step, or else its sum, and its course.
@@ -94,9 +95,12 @@ class Loss:
         values = in_model_units(raw, output or own).flatten(2)
         if own.answer != "each":
             return [values[:, -1:]]
-        if not isinstance(self.teacher.network.by_name[own.source], State):
+        if not self._is_membrane(index):
             values = torch.stack([each.sum(1) for each in values.tensor_split(WINDOWS, 1)], 1)
         return [values.sum(1, keepdim=True), values]
+
+    def _is_membrane(self, index: int) -> bool:
+        return isinstance(self.teacher.network.by_name[self.watched[index].source], State)
 
     def _answers(self, task: Task, raw: Tensor, output: Output) -> Tensor:
         """Returns a task's answers, such that 0 parts yes from no."""
