@@ -32,6 +32,7 @@ from neurodeploy.targets.profiles.profile import Profile, load_profile
 
 CALIBRATION_SAMPLES = 128
 CALIBRATION_VALUES = 2**28  # of input
+TELLING_STEPS = 8  # A shorter length too often equals a later array's number of samples by chance.
 log = logging.getLogger(__name__)
 log.addFilter(printable_record)  # notes hold the names in a file
 
@@ -96,7 +97,9 @@ def compile(
         raise NeurodeployError(multi_spike_problem(several))
     longest = max((each.shape[1] for each in x or ()), default=0)
     source = source.checked_at(settings.steps or 0, longest)
-    settings = settings.shown(longest) if x and len(x) == 1 else settings
+    settings = (
+        settings.shown(longest) if x and len(x) == 1 and longest >= TELLING_STEPS else settings
+    )
     program = build_program(
         replace(source, network=network, settings=settings), profile, weight_bits, x
     )

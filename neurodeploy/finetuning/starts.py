@@ -39,10 +39,28 @@ def recompiled(
     lacking = [node.name for node in limits.unsupported_resets(network, profile)]
     network = adapt.replace_resets(network, lacking, changes)
     network = _firing_as_before(program, network, data, profile, changes)
-    source = Source(network, program.settings, [*program.source_notes, *changes])
     bits = min(program.weight_bits, profile.weight_bits) if weight_bits is None else weight_bits
     x = calibration_samples(network, program.settings, data)
-    return build_program(source, profile, bits, x)
+
+    def built(network: Graph) -> Program:
+        source = Source(network, program.settings, [*program.source_notes, *changes])
+        return build_program(source, profile, bits, x)
+
+    start = built(network)
+    if reset_to_zero and not profile.programmable_neurons and (sizes := _past_the_chip(start)):
+        return built(adapt.clip_weights(network, sizes, changes))
+    return start
+
+
+def _past_the_chip(start: Program) -> dict[str, float]:
+    """Returns the layers with weights that need a larger exponent than a stock synapse has, and
+    for each the largest weight that does not."""
+    sizes = {}
+    for node, projection in start.graph.projections():
+        if isinstance(node, Population) and projection.exponent > 1 and projection.label != "reset":
+            step = np.min(weight_step(node, projection, start.graph, start.scales))
+            sizes[node.name] = float(step) * 2.0 ** (start.weight_bits - projection.exponent)
+    return sizes
 
 
 def _firing_as_before(

@@ -91,6 +91,19 @@ def refitted(node: Population, share: float, alpha: float, notes: list[str]) -> 
     )
 
 
+def clip_weights(network: Graph, sizes: dict[str, float], notes: list[str]) -> Graph:
+    """Limits the weights into each named population to its size."""
+
+    def clipped(node: Node) -> Node:
+        if not isinstance(node, Population) or not (size := sizes.get(node.name)):
+            return node
+        notes.append(f"'{node.name}' now has its largest weights clipped, to {size:.3g}.")
+        inputs = (each.with_weight(each.synapses.weight.clip(-size, size)) for each in node.inputs)
+        return replace(node, inputs=tuple(inputs))
+
+    return replace(network, nodes=tuple(map(clipped, network.nodes)))
+
+
 def _back_from_u(network: Graph) -> Graph:
     """A current that alone has memory becomes the membrane: loihi/stock.py, in reverse."""
     held = {node.name for node in network.populations if node.alpha.any() and not node.beta.any()}
