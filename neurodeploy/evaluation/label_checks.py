@@ -119,9 +119,13 @@ class _Judge:
         elif lost_lead := self._lost_lead(model):
             (harms if self.tolerance is None else found.notes).append(lost_lead)
         if parts := harmed_parts(self.task, self.tally, model, self.tolerance):
-            (name, loss), *others = parts
-            also = f" Harmed too: {first_few(name for name, _ in others)}." if others else ""
-            harms.append(f"In {self.what.rstrip(',')}, {name} {loss}.{also}")
+            text = f"In {self.what.rstrip(',')}, {parts[0].name} {parts[0].text}."
+            if others := [each.name for each in parts[1:] if each.is_shown]:
+                text += f" Harmed too: {first_few(others)}."
+            if parts[0].is_shown:
+                harms.append(text)
+            else:
+                found.doubts.append(f"{text} That may be chance. Give more samples of it.")
         if harms:
             found.fail(self.task.output, " ".join(harms))
         elif change.loss > self.allowed(model):

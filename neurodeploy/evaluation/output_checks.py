@@ -7,9 +7,9 @@ import numpy as np
 from neurodeploy.data.tasks import output_label
 from neurodeploy.evaluation.comparison import FEW_SAMPLES, Probe, varies
 from neurodeploy.evaluation.label_checks import Figures
-from neurodeploy.evaluation.part_checks import beyond_usual
+from neurodeploy.evaluation.part_checks import chance_of_losses
 from neurodeploy.evaluation.scoring import Scores
-from neurodeploy.evaluation.verdicts import MARGIN, Findings, Verdict, how_many
+from neurodeploy.evaluation.verdicts import MARGIN, RISK, Findings, Verdict, how_many
 from neurodeploy.ir import Array
 from neurodeploy.support.wording import count_of
 
@@ -94,14 +94,13 @@ def judge_output(
 def _ruined_class(parts: Array, normal: float) -> str | None:
     """A rare class can be lost whole while the total hardly moves."""
     given, lost = (np.bincount(parts["top"], each) for each in (None, parts["changed"]))
-    for index in np.flatnonzero(
-        beyond_usual(lost, lost, given, normal / 100) & (lost >= given / 2)
-    ):
-        return (
-            f"class {index} is ruined: it loses {lost[index]:.0f} of the {given[index]} samples "
-            "that the float model gives it"
-        )
-    return None
+    is_ruined = (chance_of_losses(lost, lost, given, normal / 100) < RISK) & (lost >= given / 2)
+    if not is_ruined[index := is_ruined.argmax()]:
+        return None
+    return (
+        f"class {index} is ruined: it loses {lost[index]:.0f} of the {given[index]} samples that "
+        "the float model gives it"
+    )
 
 
 def _ruined_value(probe: Probe, sums: Array, index: int, limit: float) -> str | None:

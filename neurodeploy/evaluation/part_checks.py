@@ -1,5 +1,7 @@
 """The classes and values of an output. One can be lost while the whole hardly moves."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from neurodeploy.data.tasks import ACCURACY, R2, Task
@@ -8,52 +10,57 @@ from neurodeploy.evaluation.tallies import TaskTally, class_names
 from neurodeploy.evaluation.verdicts import MARGIN, RISK, usual_tolerance
 from neurodeploy.ir import Array
 
-Harm = tuple[str, str]  # a part's name, and what it has lost
+
+class Harm(NamedTuple):
+    is_shown: bool  # Otherwise the part has too few samples to tell.
+    loss: float
+    name: str
+    text: str
 
 
 def harmed_parts(task: Task, tally: TaskTally, model: str, tolerance: float | None) -> list[Harm]:
-    """Returns the parts that have lost more than the tolerance, far beyond chance, the worst first.
+    """Returns the parts that have lost more than the tolerance beyond chance, the worst first.
 
     `model` names the float model that is the yardstick.
     """
-    usual = usual_tolerance(task.metric)
-    allowed = (usual if tolerance is None else tolerance) / 100
+    usual = usual_tolerance(task.metric) / 100
+    allowed = usual if tolerance is None else tolerance / 100
     if task.metric == ACCURACY:
-        return _classes(task, tally, model, allowed, MARGIN * max(allowed, usual / 100))
-    return _values(task, tally, model, allowed) if len(tally.sums[model]) > 1 else []
+        found = _classes(task, tally, model, allowed, max(allowed, usual))
+    else:
+        found = _values(task, tally, model, allowed) if len(tally.sums[model]) > 1 else []
+    return sorted(found, key=lambda harm: (-harm.is_shown, -harm.loss))
 
 
-def beyond_usual(net: Array, lost: Array, right: Array, least: float) -> Array:
-    """Returns which classes have lost far more of their right answers than the others do.
+def chance_of_losses(net: Array, lost: Array, right: Array, least: float) -> Array:
+    """Returns for each class the chance that any class of a sound program loses so much.
 
-    This sees a class that is too small to show a loss by itself. Any class may lose three times
-    the others' share, or the share `least`.
+    This sees a class that is too small to show a loss by itself. A sound class may lose three times
+    the others' share of its right answers, or the share `least`.
     """
     from scipy.special import betainc
 
     shares, classes = lost / right.clip(1), int(np.count_nonzero(right)) or 1
     rates = np.clip(3 * (shares.sum() - shares) / max(classes - 1, 1), min(least, 1), 1)
-    return (net > 0) & (betainc(net.clip(1e-9), right - net + 1, rates) < RISK / classes)
+    return np.where(net > 0, classes * betainc(net.clip(1e-9), right - net + 1, rates), 1)
 
 
-def _classes(task: Task, tally: TaskTally, model: str, allowed: float, margin: float) -> list[Harm]:
+def _classes(task: Task, tally: TaskTally, model: str, allowed: float, usual: float) -> list[Harm]:
     samples, right, lost = (tally.sums[key] for key in ("samples", model, f"{model} fell"))
-    net, names = right - tally.sums["fixed"], class_names(task)
-    is_unusual, tail = beyond_usual(net, lost, right, margin), RISK / np.count_nonzero(samples)
-    found = []
-    for index in sorted(
-        np.flatnonzero(net > allowed * samples), key=lambda i: -net[i] / samples[i]
-    ):
-        count, before = samples[index], 100 * right[index] / samples[index]
+    net, names, found = right - tally.sums["fixed"], class_names(task), []
+    is_unusual = chance_of_losses(net, lost, right, MARGIN * usual) < RISK
+    is_odd = (net > 1) & (chance_of_losses(net, lost, right, usual) < MARGIN * RISK)
+    for index in np.flatnonzero(net > allowed * samples):
+        count, before = samples[index], right[index] / samples[index]
         change = YesOrNo(lost[index] / count, (lost - net)[index] / count, 1)
-        if is_unusual[index] or change.interval(count, tail)[0] > allowed:
-            after = before - 100 * change.loss
-            found.append(
-                (
-                    names[index],
-                    f"goes from {before:.3g}% right to {after:.3g}%, on its {count:,} samples",
-                )
+        least, _ = change.interval(count, RISK / np.count_nonzero(samples))
+        is_shown = bool(is_unusual[index] or least > allowed)
+        # On a handful of samples, a few lost ones cannot be told from the loss of half the class.
+        if is_shown or (is_odd[index] and change.bound(count) > before / 2):
+            text = (
+                f"goes from {before:.1%} right to {before - change.loss:.1%}, on {count:,} samples"
             )
+            found.append(Harm(is_shown, change.loss, names[index], text))
     return found
 
 
@@ -76,7 +83,5 @@ def _values(task: Task, tally: TaskTally, model: str, allowed: float) -> list[Ha
         size = np.sqrt(np.where(before > 0, before, guess)).clip(1e-30)
     loss, least_loss = ((each - scores[0]) / size for each in scores[1:])
     harmed = np.flatnonzero(is_learned & (loss > MARGIN * allowed) & (least_loss > allowed))
-    return [
-        (f"value {index}", f"alone goes from {scores[0][index]:.4g} to {scores[1][index]:.4g}")
-        for index in sorted(harmed, key=lambda each: -loss[each])
-    ]
+    texts = (f"alone goes from {scores[0][i]:.4g} to {scores[1][i]:.4g}" for i in harmed)
+    return [Harm(True, loss[i], f"value {i}", text) for i, text in zip(harmed, texts, strict=True)]

@@ -16,6 +16,7 @@ POINT = 0.05  # of the model's own error, where a metric has no top
 # An output without labels is kept up to the one distance and lost at the other, in percent.
 NEAR, FAR = 10.0, 50.0
 DRAWS, SURE = 400, 0.05  # of the bootstrap, and the share of its draws that may say otherwise
+LEAST_SAMPLES = 12  # A bootstrap of fewer is far too sure of itself, so they leave only a doubt.
 FEW = 20  # samples that guessing gets wrong, which cannot tell it from skill
 SLIGHT = 0.15  # of the way from guessing to a perfect score
 
@@ -87,6 +88,10 @@ def _draws(count: int) -> Array:
     return np.vstack([np.arange(count), draws])
 
 
+def _is_lost(draws: Array, samples: int) -> bool:
+    return samples >= LEAST_SAMPLES and bool(np.quantile(draws, SURE) > KEPT)
+
+
 def _by_labels(task: Task, labels: list[Array], theirs: Array, ours: Array) -> Score:
     metric, draws = task.metric, _draws(len(ours))
     wanted, found, guess = (
@@ -99,8 +104,8 @@ def _by_labels(task: Task, labels: list[Array], theirs: Array, ours: Array) -> S
     can_tell = len(ours) * room > FEW * (metric.best or room)
     guesses = can_tell and lead[0] < SLIGHT * room and np.quantile(lead, SURE) <= 0
     figures = f"{metric.name} is {found[0]:.4g}, and {wanted[0]:.4g} in your model"
-    is_lost = np.quantile(lost, SURE) > KEPT
-    return Score(figures, float(lost[0]), bool(is_lost), bool(lost[0] > KEPT), bool(guesses))
+    is_lost = _is_lost(lost, len(ours))
+    return Score(figures, float(lost[0]), is_lost, bool(lost[0] > KEPT), bool(guesses))
 
 
 def _by_distance(squares: Array, changed: Array, clearly: Array) -> Score:
@@ -111,4 +116,4 @@ def _by_distance(squares: Array, changed: Array, clearly: Array) -> Score:
     if changes := 100 * changed.mean():
         figures += f", and another one is the largest in {changes:.3g}% of the samples"
     is_doubtful = changes > KEPT or distance[0] > NEAR
-    return Score(figures, float(lost[0]), bool(np.quantile(lost, SURE) > KEPT), bool(is_doubtful))
+    return Score(figures, float(lost[0]), _is_lost(lost, len(squares)), bool(is_doubtful))

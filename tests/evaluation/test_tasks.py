@@ -138,6 +138,15 @@ def test_a_rare_class_may_not_lose_far_more_than_chance(events, missed):
     assert nd.validate(sound(model), x, y).passed
 
 
+@pytest.mark.parametrize("missed, verdict", [(1, "pass"), (3, "inconclusive")])
+def test_a_few_lost_samples_of_a_small_class_leave_it_in_doubt(missed, verdict):
+    inputs = np.repeat([0, 1, 2], [490, 10 - missed, missed])
+    x, y = np.eye(3, dtype=np.uint8)[inputs][:, None].repeat(20, axis=1), inputs.clip(0, 1)
+    exact, fixed = (sound(net([[1.5, 0, 0], [0, 1.5, weight]])) for weight in (0.2, 0))
+    result = nd.validate(replace(fixed, network=exact.network), x, y)
+    assert result.verdict == verdict and all("more samples of it" in t for t in result.failures)
+
+
 def mean_error(outputs, labels):
     return np.abs(outputs[:, -1] - labels).mean()
 

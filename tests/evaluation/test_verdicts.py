@@ -289,7 +289,7 @@ def test_many_ruined_classes_take_one_line():
     x = np.eye(20, dtype=np.uint8)[y][:, None]
     program = impostor(net(2 * np.eye(20)), net(2 * np.diag(np.arange(20) < 15)), 20)
     result = nd.validate(program, x, y)
-    assert "class 15 goes from 100% right to 0%" in said(result) and len(result.failures) == 2
+    assert "class 15 goes from 100.0% right to 0.0%" in said(result) and len(result.failures) == 2
     assert "class 16, class 17, class 18 and 1 more" in said(result)
     assert "15 of the 20 classes" in nd.validate(program, x[y < 15], y[y < 15]).notes[0]
 

@@ -39,6 +39,7 @@ def test_model_a_keeps_its_task_though_its_thresholds_are_a_few_units():
     tuned = nd.finetune(program, x, y, **REMEDY)
     assert accuracies(tuned, *test) >= accuracies(program, *test, "float") - 2
     assert "Fine-tuned on labels" in said(tuned) and not failures(tuned)
+    assert not verdict(tuned).obstacles  # Its outliers would need an exponent that a chip lacks.
 
 
 @pytest.mark.slow
@@ -49,8 +50,9 @@ def test_the_digits_keep_their_spikes_and_their_membranes(shared, tmp_path, outp
     program = nd.compile(model, torch.from_numpy(x[:2]))
     tuned = nd.finetune(program, x, y, labels=labels, **REMEDY)
     before = accuracies(program, *test, "float")
-    # That is 2 points, and one more for the chance in 500 samples, which differs between CPUs.
-    assert before.min() > 80 and (accuracies(tuned, *test) >= before - 3).all()
+    lost = (before - accuracies(tuned, *test)).max()
+    assert before.min() > 80 and lost <= 3  # Training differs a little from one CPU to another.
+    assert lost <= 2 or not nd.validate(tuned, *test).passed
     assert not verdict(tuned).obstacles and not verdict(tuned, sample_steps=10).obstacles
 
 
