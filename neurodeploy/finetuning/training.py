@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from neurodeploy.data.batches import Data
+from neurodeploy.errors import NeurodeployError
 from neurodeploy.finetuning.losses import Loss
 from neurodeploy.finetuning.scores import Checked, check
 from neurodeploy.ir.widths import STATE_UNIT
@@ -81,7 +82,13 @@ class Training:
             self.optimizer.step()
 
     def _review(self) -> None:
-        found, best, start = self._checked(), self.best, self.start
+        best, start = self.best, self.start
+        try:
+            found = self._checked()
+        except NeurodeployError:  # The weights have grown until their sum could overflow.
+            self.losses.append(np.inf)
+            self._go_back(BACK_OFF if self.may_back_off else 1)
+            return
         self.losses.append(found.loss)
         log.info(
             "Epoch %d: loss %.4g, against %.4g before", len(self.losses), found.loss, best.loss

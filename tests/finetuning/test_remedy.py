@@ -56,6 +56,15 @@ def test_the_digits_keep_their_spikes_and_their_membranes(shared, tmp_path, outp
     assert not verdict(tuned).obstacles and not verdict(tuned, sample_steps=10).obstacles
 
 
+def test_weights_that_grow_until_their_sum_could_overflow_are_taken_back():
+    weight = np.full((2, 4000), 1e-4) * [[1], [-1]]
+    weight[:, 0] = 0.01
+    x, y = counts(32, 4, 4000).clip(0, 1), np.arange(32) % 2
+    program = sound(nn.Sequential(linear(weight)), 4000)
+    tuned = nd.finetune(program, x, y, epochs=2, learning_rate=300, weight_bits=8)
+    assert "no epoch helped" in said(tuned) and "to inf. Try a smaller" in said(tuned)
+
+
 def test_a_step_that_only_harms_is_named_and_its_start_is_kept():
     program = sound(net(W + 0.3 * np.eye(3) + 0.01), calibrate=X)
     tuned = nd.finetune(program, X, epochs=2, learning_rate=300)
