@@ -96,8 +96,8 @@ def _fitting(
     found, misfits = list(_possible(graph, metric)), dict[int, NeurodeployError]()
     for x, y in few.batches():
         found = [task for task in found if task.fits(y, x.shape[1])]
-        for index in set(range(len(graph.outputs))) - {task.output for task in found}:
-            misfits.setdefault(index, misfit(metric, graph.outputs[index].shape, y, x.shape[1]))
+        for index in set(range(len(graph.outputs))) - {task.output for task in found} - {*misfits}:
+            misfits[index] = misfit(metric, graph.outputs[index].shape, y, x.shape[1])
     if len(few) < len(data) and y[0].size > 1 and any(task.kind == "classes" for task in found):
         for y in data.labels():  # A single row with two ones shows that they are not one-hot.
             found = [task for task in found if task.kind != "classes" or task.fits(y)] or found
@@ -168,9 +168,8 @@ def _rating(task: Task, labels: Array, *models: Array) -> _Rated:
     for answers in models:
         if task.kind == "custom":
             score, chance = answers.mean(), np.nan
-        elif (
-            metric == ACCURACY
-        ):  # With the agreement that chance gives, the skill is Cohen's kappa.
+        elif metric == ACCURACY:
+            # With the agreement that chance gives, the skill is Cohen's kappa.
             ours, theirs = (
                 np.bincount(a.ravel(), minlength=prod(task.shape) + 1) for a in (answers, labels)
             )

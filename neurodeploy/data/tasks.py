@@ -112,7 +112,11 @@ class Task:
 
     def scores(self, output: Array, y: Array) -> Array:
         """Returns the metric's value for each sample."""
-        means = self.marks(output, y).mean(axis=(1, 2))
+        return self.scores_of(self.marks(output, y))
+
+    def scores_of(self, marks: Array) -> Array:
+        """Returns the same from the samples' marks."""
+        means = marks.mean(axis=(1, 2))
         return 1 - means if self.metric == R2 else means
 
 

@@ -32,8 +32,7 @@ PARTS = np.dtype(
         ("variation", float, 2),
         ("size", float),
         ("top", int),  # the largest value's place in the float model
-        ("picked", int),  # and in the other
-        ("changed", bool),  # by more than a near tie
+        ("changed", bool),  # whether the other model's is another, by more than a near tie
     ]
 )
 
@@ -93,7 +92,7 @@ class Yardstick:
             by_value[key] = sums[0]
         found["size"] = (np.abs(theirs).sum(axis=1) * self.weights).sum(axis=1)
         answers, picked = theirs.sum(axis=1), ours.sum(axis=1).argmax(axis=1)
-        found["top"], found["picked"] = answers.argmax(axis=1), picked
+        found["top"] = answers.argmax(axis=1)
         lead = answers.max(axis=1) - answers[np.arange(len(picked)), picked]
         found["changed"] = lead > self.near_tie
         error, variation = by_value.values()

@@ -54,7 +54,7 @@ class Scores:
     """
 
     columns: dict[int | str, list[Array]] = field(default_factory=lambda: defaultdict(list))
-    values: dict[int, Array] = field(default_factory=dict)  # each output's Yardstick.by_value
+    values: dict[int, Array] = field(default_factory=dict)  # each output's sums for each value
     tasks: dict[int, TaskTally] = field(default_factory=lambda: defaultdict(TaskTally))
     # The same without the wild labels, which both models miss by far, and how many those were.
     tamed: dict[int, TaskTally] = field(default_factory=lambda: defaultdict(TaskTally))

@@ -8,7 +8,7 @@ from math import prod
 
 import numpy as np
 
-from neurodeploy.data.tasks import ACCURACY, R2, Task
+from neurodeploy.data.tasks import ACCURACY, Task
 from neurodeploy.ir import Array
 
 FLOATS = "float", "tuned"  # the user's model, and any fine-tuned weights run in float
@@ -40,10 +40,7 @@ class TaskTally:
     @classmethod
     def of(cls, task: Task, marks: dict[str, Array], y: Array) -> TaskTally:
         """Tallies each model's marks (samples, rows, values) for one batch."""
-        means = {model: each.mean(axis=(1, 2)) for model, each in marks.items()}
-        columns = {
-            model: [1 - each if task.metric == R2 else each] for model, each in means.items()
-        }
+        columns = {model: [task.scores_of(each)] for model, each in marks.items()}
         if task.metric == ACCURACY:
             counts = _by_class(task, y, np.ones_like(marks["fixed"]))
             parts = {m: _by_class(task, y, a / 100) / counts.clip(1) for m, a in marks.items()}

@@ -232,10 +232,8 @@ def _judge(
         found.notes += label_notes(judged, scores)
     else:
         found.notes.append("There are no labels, so the outputs were compared, and no task metric.")
-        main, behind = (
-            Figures(tolerance=(allowed := PERCENT if tolerance is None else tolerance)),
-            set(),
-        )
+        allowed, behind = PERCENT if tolerance is None else tolerance, set()
+        main = Figures(tolerance=allowed)
     checks = []
     for index, output in enumerate(network.outputs):
         if judged and index == judged.output:

@@ -26,12 +26,8 @@ def test_a_file_of_format_version_1_gives_its_integers():
     assert program.tuned and program.settings.steps == 20 and program.target.name == "loihi2"
 
 
-@pytest.mark.parametrize(
-    "name", ["dense", "recurrent", "convolutional", "finetuned", "binning", "coding", "netx"]
-)
-def test_what_the_first_release_saved_opens_whole(name, tmp_path):
-    """That release wrote both files, so neither may ever be made again."""
-    path = VERSION1.with_suffix("") / f"{name}.ndp"
+def opened_whole(path, tmp_path):
+    """Yields a stored program and its copy, once each has given the stored results."""
     expected = np.load(path.with_suffix(".npz"))
     nd.load(path).save(tmp_path / "again.ndp")
     for program in nd.load(path), nd.load(tmp_path / "again.ndp"):
@@ -40,6 +36,16 @@ def test_what_the_first_release_saved_opens_whole(name, tmp_path):
         np.testing.assert_array_equal(result.output, expected["output"])
         found = program.run(expected["x"], "float").output
         np.testing.assert_allclose(found, expected["float_output"], atol=1e-5)
+        yield program, result
+
+
+@pytest.mark.parametrize(
+    "name", ["dense", "recurrent", "convolutional", "finetuned", "binning", "coding", "netx"]
+)
+def test_what_the_first_release_saved_opens_whole(name, tmp_path):
+    """That release wrote both files, so neither may ever be made again."""
+    path = VERSION1.with_suffix("") / f"{name}.ndp"
+    for program, _ in opened_whole(path, tmp_path):
         assert (program.tuned is not None) == (name == "finetuned")
         assert program.settings.coding == ("rate" if name == "coding" else None)
         if name == "binning":
@@ -50,14 +56,7 @@ def test_what_the_first_release_saved_opens_whole(name, tmp_path):
 def test_files_of_format_version_2_open_whole(name, tmp_path):
     """The release of that format wrote both files, so neither may ever be made again."""
     path = VERSION1.with_name("version2") / f"{name}.ndp"
-    expected = np.load(path.with_suffix(".npz"))
-    nd.load(path).save(tmp_path / "again.ndp")
-    for program in nd.load(path), nd.load(tmp_path / "again.ndp"):
-        result = program.run(expected["x"])
-        np.testing.assert_array_equal(result.raw, expected["raw"])
-        np.testing.assert_array_equal(result.output, expected["output"])
-        found = program.run(expected["x"], "float").output
-        np.testing.assert_allclose(found, expected["float_output"], atol=1e-5)
+    for program, result in opened_whole(path, tmp_path):
         assert result.raw.any() and (program.tuned is not None) == (name == "finetuned")
         assert program.target.programmable_neurons == (name != "stock")
         assert program.multi_spike == (("1", "3") if name == "sinabs" else ())
