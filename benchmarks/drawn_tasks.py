@@ -138,7 +138,7 @@ def overlap(boxes, y):
 
 def damaged(program, rng):
     """The program with one layer harmed, in a drawn way and to a drawn degree."""
-    layer = program.graph.populations[rng.integers(2)]
+    layer = program.integers.populations[rng.integers(2)]
     (link, *others), way, degree = layer.inputs, rng.integers(4), rng.uniform(0.05, 1)
     weight, changes = link.synapses.weight.astype(float), {}
     if way == 0:
@@ -146,7 +146,7 @@ def damaged(program, rng):
     elif way == 1:
         weight *= rng.random(weight.shape[1]) > degree / 2
     elif way == 2 or layer.threshold is None:
-        layer = program.graph.populations[-1]
+        layer = program.integers.populations[-1]
         link, *others = layer.inputs
         weight = link.synapses.weight.astype(float)
         weight[rng.integers(len(weight))] *= 1 - degree
@@ -154,6 +154,6 @@ def damaged(program, rng):
         changes["threshold"] = np.int32(layer.threshold * (1 + 4 * degree))
     top = 2 ** (program.weight_bits - 1) - 1
     weight = weight.round().clip(-top, top).astype(link.synapses.weight.dtype, order="C")
-    harmed = replace(layer, inputs=(link.with_weight(weight), *others), **changes)
-    nodes = tuple(harmed if node is layer else node for node in program.graph.nodes)
-    return replace(program, graph=replace(program.graph, nodes=nodes))
+    harmed = replace(layer, inputs=(link.with_weight(weight), *others)).having(**changes)
+    nodes = tuple(harmed if node is layer else node for node in program.integers.nodes)
+    return replace(program, integers=replace(program.integers, nodes=nodes))

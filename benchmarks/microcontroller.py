@@ -20,7 +20,7 @@ from torch import nn
 import neurodeploy as nd
 from neurodeploy.ir import Array, Conv, Dense
 from neurodeploy.targets.c import footprint
-from neurodeploy.targets.c.source import Source
+from neurodeploy.targets.c.source import CSource
 from neurodeploy.targets.c.text import Constant, defines
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
@@ -48,7 +48,7 @@ def dense_program(weight_bits: int = 8) -> nd.Program:
 
 def rival_header(program: nd.Program) -> str:
     """What dense.c needs. A word holds four inputs of a neuron, in the order that SXTB16 wants."""
-    first, second = Source(program.graph).plan.layers
+    first, second = CSource(program.integers).plan.layers
     parts: list[object] = [defines(HIDDEN=first.node.size, FIRST_MASK=f"{first.name}_mask")]
     for name, layer in {"first": first, "second": second}.items():
         (projection,) = layer.node.inputs
@@ -67,7 +67,7 @@ def mean_cost(program: nd.Program, folder: Path, x: Array, *flags: str) -> int:
 
 
 def firing(program: nd.Program, x: Array) -> str:
-    names = [node.name for node in program.graph.populations if node.threshold is not None]
+    names = [node.name for node in program.integers.populations if node.threshold is not None]
     return ", ".join(f"{each.mean():.0%}" for each in program.trace(x[None], names).signals)
 
 
@@ -109,7 +109,7 @@ def convolution(folder: Path) -> None:
 
 def dense_floor(program: nd.Program) -> int:
     """Calculated, and without any neuron, pool or copy of a window."""
-    wiring = [projection.synapses for _, projection in program.graph.projections()]
+    wiring = [projection.synapses for _, projection in program.integers.projections()]
     products = sum(s.weight[0].size * s.size_out for s in wiring if isinstance(s, Conv | Dense))
     return round(products * SMLAD_LOOP)
 
@@ -136,10 +136,13 @@ def recordings(folder: Path) -> None:
         rows = np.loadtxt(folder / "stream.csv", delimiter=",", skiprows=1, ndmin=2)
         t_us, raw, _ = run_recording(folder, events, sensor, "-DSTEP_COSTS")
         np.testing.assert_array_equal(t_us, rows[:, 0])
-        values = program.graph.outputs[0].in_model_units(raw[None])[0]
+        values = program.integers.outputs[0].in_model_units(raw[None])[0]
         np.testing.assert_array_equal(values, rows[:, 1:].astype(np.float32))
         costs = np.fromfile(folder / "costs.bin", np.uint32)
-        size, (flash, ram) = footprint.measure(Source.of(program)), linked_sizes(folder)
+        size, (flash, ram) = (
+            footprint.measure(CSource.of(program.integers, program.settings)),
+            linked_sizes(folder),
+        )
         steps = len(raw) * program.sampling().read_every
         counts = [len(events), steps, round(costs.mean()), costs.max()]
         counts += [dense_floor(program), flash, size.flash, ram, size.ram]

@@ -37,7 +37,7 @@ def measure(name: str, path: Path) -> None:
         min(timings[tool, batch].seconds / batch for batch in work.batches)
         for tool in ("sim", "onnx")
     )
-    weights = sum(each.synapses.weight.size for _, each in program.graph.projections())
+    weights = sum(each.synapses.weight.size for _, each in program.integers.projections())
     size = path.stat().st_size
     times = f"{ours * 1e3:.2g}", f"{theirs * 1e3:.2g}", f"{theirs / ours:.1f}"
     print_row(name, f"{weights:,}", f"{size:,}", f"{size / weights:.2f}", *times)

@@ -20,8 +20,9 @@ from torch import Tensor, nn
 from workloads import Chain, Membrane
 
 from neurodeploy.ir import Array, Conv, Dense, Graph, Max, Population, Projection, State, Window
-from neurodeploy.ir.graph import Reset, spread
-from neurodeploy.models.localizer import Layer, Spiking
+from neurodeploy.ir.graph import spread
+from neurodeploy.models.localizer import CLayer, Spiking
+from neurodeploy.neurons.lif import Reset
 
 Run = Callable[[], Array]
 
@@ -30,7 +31,7 @@ def with_snntorch(model: nn.Module, x: Array) -> Run:
     """BatchNorm is folded, and the input is float already: neither is timed."""
     model, frames = _without_state(model), torch.from_numpy(x).float()
     for layer in model.modules():
-        if isinstance(layer, Layer):
+        if isinstance(layer, CLayer):
             layer.conv = nn.utils.fuse_conv_bn_eval(layer.conv, layer.norm)
             layer.norm = nn.Identity()  # type: ignore[assignment]
     return torch.inference_mode()(lambda: model(frames).numpy())
@@ -227,10 +228,10 @@ class _Unrolled:
                 now = self.op("Add", now, self.op("MatMul", results[-1], loop))
             if v:
                 now = self.op("Add", now, self.op("Mul", v, beta) if node.beta[0] < 1 else v)
-            if node.threshold is None or node.reset is Reset.NONE:
+            if node.threshold is None or node.kind.reset is Reset.NONE:
                 results.append(v := now)
                 continue
-            if node.reset is Reset.ZERO_REFRACTORY and above:
+            if node.kind.reset is Reset.ZERO_REFRACTORY and above:
                 now = self.op("Where", above, zero, now)
             above = self.op("Greater", now, one)
             results.append(self.op("Cast", above, to=onnx.TensorProto.FLOAT))

@@ -58,10 +58,10 @@ def contenders(work: Workload, program: nd.Program, avx2: bool) -> dict[tuple[st
         found[OURS, "sparse"] = partial(ours, form=torch.Tensor.to_sparse)
         found[TWO_THREADS, "sparse"] = partial(ours, form=torch.Tensor.to_sparse, threads=2)
     for form, int8 in ("float", False), ("int8", True):
-        found["OpenVINO", form] = partial(rivals.with_openvino, program.network, int8=int8)
+        found["OpenVINO", form] = partial(rivals.with_openvino, program.original, int8=int8)
         if not avx2:
             found["ONNX Runtime", form] = partial(
-                rivals.with_onnxruntime, program.network, int8=int8
+                rivals.with_onnxruntime, program.original, int8=int8
             )
     if len(os.sched_getaffinity(0)) < 2:
         return {key: build for key, build in found.items() if key[0] != TWO_THREADS}
@@ -84,8 +84,8 @@ def promising(runs: dict[Key, rivals.Run]) -> dict[Key, rivals.Run]:
 
 def lava_seconds(program: nd.Program, x: Array) -> float:
     """For one sample, once Lava has started and its pipeline is full."""
-    (output,), frames = program.graph.outputs, encode(program.graph.input, program.samples(x))
-    session = LavaSession(program.graph, [output.source], x.shape[1])
+    (output,), frames = program.integers.outputs, encode(program.integers.input, program.samples(x))
+    session = LavaSession(program.integers, [output.source], x.shape[1])
     try:
         found = session.feed(frames[0])[0]
         start = time.perf_counter()
@@ -109,7 +109,7 @@ def measure(name: str, options: argparse.Namespace) -> list[str]:
     for batch in work.batches:
         for (tool, form), build in contenders(work, program, options.avx2).items():
             if run := build(work.x[:batch]):
-                off = distance(run(), expected[:batch], program.graph.answers_last)
+                off = distance(run(), expected[:batch], program.integers.answers_last)
                 # Chaos moves some spikes, and rounding more of them. Another network moves most.
                 if not off < (0.15 if tool in COLUMNS and form != "int8" else 0.4):
                     unequal.append(f"{name}, {tool} {form}, batch {batch}: {off:.0%}")

@@ -9,8 +9,8 @@ import torch
 from snntorch import surrogate
 from torch import Tensor, nn
 
+from neurodeploy.finetuning.backward import in_safe_layout
 from neurodeploy.models.firing import Integrating
-from neurodeploy.sim.backward import in_safe_layout
 
 BLOCKS = {10: (1, 1, 1, 1), 18: (2, 2, 2, 2), 34: (3, 4, 6, 3)}  # by depth
 FULL_RATE = 1.5  # about the mean current at which a neuron with noisy input fires at every step

@@ -23,12 +23,11 @@ from neurodeploy.ir.verify import verify
 from neurodeploy.passes import quantize
 from neurodeploy.passes.multi_spike import multi_spike_problem, multi_spikes
 from neurodeploy.passes.readout import choose_readout, keep_outputs, name_outputs
-from neurodeploy.program import Program, thread_count
+from neurodeploy.program import Program
+from neurodeploy.sim.session import thread_count
 from neurodeploy.sim.trace import encode
 from neurodeploy.support.progress import progress
-from neurodeploy.targets.c import footprint
-from neurodeploy.targets.loihi import cores, limits, stock
-from neurodeploy.targets.profiles.profile import Profile, load_profile
+from neurodeploy.target import Target, load_target
 
 CALIBRATION_SAMPLES = 128
 CALIBRATION_VALUES = 2**28  # of input
@@ -70,7 +69,7 @@ def compile(
     `example` is what the module's forward takes; only its shape matters. `calibrate` is data of
     shape (samples, steps, ...), or anything else that `validate` takes. See docs/reference.md.
     """
-    profile = load_profile(target)
+    device = load_target(target)
     if read_options and calibrate is None:
         taken_options(vars(read_options), ("sensor",), "compile without --calibrate")
     inputs = InputOptions(steps, metric, coding, bin, sensor, frame, binary, polarity)
@@ -101,7 +100,7 @@ def compile(
         settings.shown(longest) if x and len(x) == 1 and longest >= TELLING_STEPS else settings
     )
     program = build_program(
-        replace(source, network=network, settings=settings), profile, weight_bits, x
+        replace(source, network=network, settings=settings), device, weight_bits, x
     )
     for note in program.notes:
         log.warning("Note: %s", note)
@@ -111,8 +110,8 @@ def compile(
 @progress("Capturing the model")
 def to_nir(model: Any, example: Any = None) -> Any:
     """The module as a `nir.NIRGraph`, once it has been shown to give the module's results."""
-    from neurodeploy.frontend.nir.exporter import export_nir
     from neurodeploy.frontend.torch.capture import Capture
+    from neurodeploy.targets.nir.export import export_nir
 
     captured = Capture(model, example)
     graph, caveats = export_nir(captured.network)
@@ -126,27 +125,26 @@ def to_nir(model: Any, example: Any = None) -> Any:
 
 
 def build_program(
-    source: Source, profile: Profile, weight_bits: int | None, x: list[Array] | None
+    source: Source, target: Target, weight_bits: int | None, x: list[Array] | None
 ) -> Program:
     """The passes. `x` is what `calibration_samples` gives."""
     network, settings = source.network, source.settings
-    bits = checked_bits(profile, weight_bits)
-    refuse_all(list(limits.violations(network, profile)))
+    bits = checked_bits(target, weight_bits)
+    refuse_all(target.refusals(network))
     horizon = settings.steps or (source.likely_steps and max(4 * source.likely_steps, 64))
     as_is = source.is_integer and bits >= 8
-    options = quantize.Options(bits, not profile.programmable_neurons, horizon, as_is)
+    options = quantize.Request(target, bits, horizon, as_is)
     quantized = quantize.quantize(network, options, x, thread_count(None))
-    graph, scales = quantized.graph, quantized.scales
-    if not profile.programmable_neurons:
-        graph, scales = stock.restate(graph, scales)
-    verify(graph)
-    refuse_all(list(cores.violations(graph, profile, bits)))
+    integers, scales = target.lowered(quantized.graph, quantized.scales)
+    verify(integers)
+    refuse_all(target.misfits(integers, bits, settings))
     notes = (*source.notes, *quantized.notes)
-    program = Program(
+    return Program(
         quantized.network,
-        graph,
+        quantized.network,
+        integers,
         scales,
-        profile,
+        target,
         bits,
         settings,
         notes,
@@ -157,15 +155,13 @@ def build_program(
         source_notes=tuple(source.notes),
         multi_spike=tuple(name for name in source.multi_spike if name in network.by_name),
     )
-    refuse_all(footprint.violations(program))
-    return program
 
 
-def checked_bits(profile: Profile, weight_bits: int | None) -> int:
-    bits = profile.weight_bits if weight_bits is None else weight_bits
-    if not isinstance(bits, int | np.integer) or not 2 <= bits <= profile.weight_bits:
+def checked_bits(target: Target, weight_bits: int | None) -> int:
+    bits = target.weight_bits if weight_bits is None else weight_bits
+    if not isinstance(bits, int | np.integer) or not 2 <= bits <= target.weight_bits:
         raise NeurodeployError(
-            f"--weight-bits is {bits!r}; {profile.name} takes 2 to {profile.weight_bits}."
+            f"--weight-bits is {bits!r}; {target.name} takes 2 to {target.weight_bits}."
         )
     return int(bits)
 

@@ -7,10 +7,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from neurodeploy.errors import NeurodeployError
-from neurodeploy.ir import Array, Graph, Population, Projection, Reset, Shape, Sparse, State, spread
-from neurodeploy.ir.widths import DECAY_ONE, STATE_UNIT
+from neurodeploy.ir import Array, Graph, Population, Projection, Shape, Sparse, State, spread
+from neurodeploy.sim.trace import Trace
 from neurodeploy.support.wording import first_few, shape_text, span
-from neurodeploy.targets.compiled import Compiled
 
 
 @dataclass(frozen=True, repr=False)
@@ -26,7 +25,7 @@ class Record:
 
 
 @dataclass(frozen=True, repr=False)
-class Weights:
+class LayerWeights:
     name: str  # of the user's layer, or else of the layer that it reads
     values: Array  # integers, in PyTorch's layout; a SciPy matrix (out, in) if they are listed
     exponent: int  # their sum is multiplied by 2**exponent
@@ -38,15 +37,15 @@ class Weights:
 
 
 @dataclass(frozen=True, repr=False)
-class Neurons:
+class Layer:
     """A layer's integers. Each array has one value for the layer, each channel or each neuron."""
 
     shape: Shape
     reset: str
-    weights: tuple[Weights, ...]
+    weights: tuple[LayerWeights, ...]
     scale: Array  # so many units of weight stand for 1 in the model
     threshold: Array | None  # in units of weight
-    decay: Array  # the 4096ths of the membrane that leak away in a step
+    decay: Array  # what leaks from the membrane in a step; for Loihi, in 4096ths
     current_decay: Array  # the same for the current
 
     def __repr__(self) -> str:
@@ -60,7 +59,7 @@ class Neurons:
         )
 
 
-class Layers(dict[str, Neurons]):
+class Layers(dict[str, Layer]):
     """By name. For any other name, it says where to look."""
 
     def __init__(self, nodes: Sequence[Population]) -> None:
@@ -73,9 +72,9 @@ class Layers(dict[str, Neurons]):
         return "\n".join(f"{name!r}: {layer}" for name, layer in self.items())
 
 
-def layers_to_record(compiled: Compiled, given: Any, floats: bool) -> list[Population]:
-    """From one name, several, or True for all."""
-    nodes = (compiled.network if floats else compiled.graph).populations
+def layers_to_record(graph: Graph, given: Any) -> list[Population]:
+    """Returns the layers that one name, several names, or True for all stand for."""
+    nodes = graph.populations
     if given is None or isinstance(given, bool):
         return nodes if given else []
     is_several = isinstance(given, Iterable) and not isinstance(given, str)
@@ -94,66 +93,44 @@ def _misnamed(name: Any, nodes: Sequence[Population]) -> str:
     return said
 
 
-def neurons_of(compiled: Compiled) -> Layers:
-    def weights(p: Projection) -> Weights:
+def layers_of(graph: Graph, scales: dict[str, Array]) -> Layers:
+    def weights(p: Projection) -> LayerWeights:
         values = p.synapses.matrix() if isinstance(p.synapses, Sparse) else p.synapses.weight
-        spikes = isinstance(compiled.graph.origin(p.source), Population)
-        scale = np.ones(1) if spikes else compiled.scales[p.source]
-        return Weights(p.label or p.source, values.copy(), p.exponent, scale.copy())
+        scale = np.ones(1) if isinstance(graph.origin(p.source), Population) else scales[p.source]
+        return LayerWeights(p.label or p.source, values.copy(), p.exponent, scale.copy())
 
-    layers = Layers(compiled.graph.populations)
-    for node in compiled.graph.populations:
-        layers[node.name] = Neurons(
+    assert graph.arithmetic
+    layers, one = Layers(graph.populations), graph.arithmetic.decay_one
+    for node in graph.populations:
+        layers[node.name] = Layer(
             node.shape,
-            str(node.reset),
+            str(node.kind.reset),
             tuple(map(weights, node.inputs)),
-            compiled.scales[node.name].copy(),
-            None if node.threshold is None else node.threshold // STATE_UNIT,
-            DECAY_ONE - node.beta,
-            DECAY_ONE - node.alpha,
+            scales[node.name].copy(),
+            None if node.threshold is None else node.threshold // graph.arithmetic.unit,
+            one - node.beta,
+            one - node.alpha,
         )
     return layers
 
 
 def record_layers(
-    compiled: Compiled,
-    nodes: Sequence[Population],
-    floats: bool,
-    run: Callable[[Graph, list[str]], list[Array]],
+    graph: Graph, scales: dict[str, Array], nodes: Sequence[Population], run: Callable[..., Trace]
 ) -> dict[str, Record]:
-    """`run` gives the named signals of a graph that has a probe on each membrane."""
-    graph = compiled.network if floats else compiled.graph
-    probes = [_probe(node, compiled, floats) for node in nodes]
-    watch = [node.name for node in (*nodes, *probes)]
-    signals = dict(
-        zip(watch, run(replace(graph, nodes=(*graph.nodes, *probes)), watch), strict=True)
-    )
-    records = {}
-    for node, probe in zip(nodes, probes, strict=True):
-        spikes, membrane = signals[node.name], signals[probe.name]
-        if not floats:
-            membrane = _in_model_units(compiled, node, spikes, membrane)
-        shape = (*spikes.shape[:2], *node.shape)
+    """Runs the graph again, with a probe on the membrane of each of these layers."""
+    probes = [State(f"{n.name}\0probe", n.shape, n.name, n.kind.membrane_state) for n in nodes]
+    watch, records = [node.name for node in (*nodes, *probes)], {}
+    signals = run(replace(graph, nodes=(*graph.nodes, *probes)), watch=watch).signals
+    for node, spikes, state in zip(nodes, signals, signals[len(nodes) :], strict=False):
+        parameters = {name: spread(each, node.size) for name, each in node.parameters.items()}
+        membrane, shape = (
+            node.kind.membrane(state, spikes, parameters),
+            (*state.shape[:2], *node.shape),
+        )
+        if graph.arithmetic:
+            membrane = membrane / (graph.arithmetic.unit * spread(scales[node.name], node.size))
         records[node.name] = Record(
             None if node.threshold is None else spikes.astype("u1").reshape(shape),
             membrane.astype("f4").reshape(shape),
         )
     return records
-
-
-def _written(compiled: Compiled, node: Population) -> Population:
-    """The layer in floats, before loihi/stock.py may have restated it for the stock neuron."""
-    found = (compiled.tuned or compiled.network).by_name.get(node.name)
-    return found if isinstance(found, Population) else node
-
-
-def _probe(node: Population, compiled: Compiled, floats: bool) -> State:
-    moved = not floats and _written(compiled, node).reset is not node.reset
-    return State(f"{node.name}\0probe", node.shape, node.name, "u" if moved else "v")
-
-
-def _in_model_units(compiled: Compiled, node: Population, spikes: Array, state: Array) -> Array:
-    moved = Reset.SUBTRACT is _written(compiled, node).reset is not node.reset
-    if moved and node.threshold is not None:  # u holds the membrane from before its reset
-        state = state - spikes * spread(node.threshold, node.size)
-    return state / (STATE_UNIT * spread(compiled.scales[node.name], node.size))

@@ -3,33 +3,35 @@
 from __future__ import annotations
 
 import logging
-import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from neurodeploy import backends
 from neurodeploy.data.batches import Data
 from neurodeploy.data.intake import Intake
 from neurodeploy.data.opening import open_data
+from neurodeploy.data.sampling import Sampling
+from neurodeploy.data.settings import Settings
 from neurodeploy.data.task_choice import choose_tasks
 from neurodeploy.data.tasks import Metric, Task, metric_named
-from neurodeploy.errors import NeurodeployError, Overflow, check_count, taken_options
+from neurodeploy.errors import NeurodeployError, Overflow, taken_options
 from neurodeploy.events.arrays import ReadOptions, Size, as_events, parse_size
 from neurodeploy.events.binning import Binning
 from neurodeploy.files import PathLike
-from neurodeploy.ir import Array, Graph
-from neurodeploy.layers import Layers, Record, layers_to_record, neurons_of, record_layers
+from neurodeploy.ir import Array, Graph, Shape
+from neurodeploy.layers import Layers, Record, layers_of, layers_to_record, record_layers
+from neurodeploy.sim.session import simulate
 from neurodeploy.sim.sparse import SparseFrames, is_sparse
 from neurodeploy.sim.trace import Overflows, Trace
 from neurodeploy.storage import ndp
 from neurodeploy.support.progress import progress
 from neurodeploy.support.wording import count_of, first_few
-from neurodeploy.targets import backends
-from neurodeploy.targets.compiled import Compiled
+from neurodeploy.target import Target
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -80,7 +82,26 @@ class Result:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Program(Compiled):
+class Program:
+    """A model that was compiled for a target. It runs, streams, saves and exports itself."""
+
+    original: Graph  # the user's own model, in floats: the yardstick for parity
+    floats: Graph  # what the integers stand for: the original, until fine-tuning moves it
+    integers: Graph
+    # Integer units for 1 in the model: of a population's weights, and of any other node's signal.
+    scales: dict[str, Array]
+    target: Target
+    weight_bits: int
+    settings: Settings
+    notes: tuple[str, ...] = ()
+    name: str | None = None  # of the source: its file, or its module's class
+    calibrated: bool | None = None  # Files of format version 1 do not say.
+    checked_steps: int | None = None  # the longest run that was compared with the user's module
+    source_notes: tuple[str, ...] = ()  # those of `notes` that are about the source
+    tuned_on: Array | None = None  # the fingerprints of the samples that fine-tuning has seen
+    multi_spike: tuple[str, ...] = ()  # layers that in the source may fire several times a step
+    layout: str | None = None  # what a module's forward was found to take, in words
+
     def __repr__(self) -> str:
         from neurodeploy.reporting import program_tables
 
@@ -91,13 +112,29 @@ class Program(Compiled):
 
         return program_tables.as_html(self)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self)}  # no engines
+    @property
+    def is_tuned(self) -> bool:
+        return self.floats is not self.original
+
+    @property
+    def input_shape(self) -> Shape:
+        return self.integers.input.shape
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return self.integers.output_names
 
     @property
     def layers(self) -> Layers:
-        """The integers of each layer of neurons, under the user's name for it."""
-        return neurons_of(self)
+        """Returns the integers of each layer of neurons, under the user's name for it."""
+        return layers_of(self.integers, self.scales)
+
+    def graph_for(self, backend: str) -> Graph:
+        return self.original if backends.choose(backend, "run").floats else self.integers
+
+    def sampling(self, sample_steps: int | None = None) -> Sampling:
+        """Returns when it starts from rest, and when it is read."""
+        return Sampling.of(self.integers, self.settings, sample_steps)
 
     @property
     def binning(self) -> Binning:
@@ -108,20 +145,8 @@ class Program(Compiled):
             )
         return self.settings.binning
 
-    @cached_property
-    def _runners(self) -> dict[str, Any]:
-        return {}
-
-    def runner(self, backend: str = "sim") -> Any:
-        """Kept, since packing the weights takes longer than a short run."""
-        if backend not in self._runners:
-            chosen = backends.choose(backend, "run")
-            graph = self.network if chosen.floats else self.graph
-            self._runners[backend] = resolve_name(chosen.runner)(graph)
-        return self._runners[backend]
-
     def samples(self, x: Any) -> Array:
-        intake = Intake.of(self.graph, self.settings, None)
+        intake = Intake.of(self.integers, self.settings, None)
         if is_sparse(x) and len(x.shape) > 2 and not (self.settings.coding or self.settings.static):
             intake.samples(np.broadcast_to(np.uint8(0), x.shape))  # checks the shape
             return cast(Array, SparseFrames.of(x))
@@ -144,17 +169,11 @@ class Program(Compiled):
         allow_overflow: bool = False,
     ) -> Result:
         """Run x (samples, steps, *input_shape), each sample from rest. By default on all cores."""
-        x, floats = self.samples(x), backends.choose(backend, "run").floats
-        recorded = layers_to_record(self, record, floats)
-
-        def probed(graph: Graph, watch: list[str]) -> list[Array]:
-            return (
-                replace(self, network=graph, graph=graph).trace(x, watch, backend, threads).signals
-            )
-
-        result = self.run_batch(x, backend, threads)
+        x, graph = self.samples(x), self.graph_for(backend)
+        recorded, result = layers_to_record(graph, record), self.run_batch(x, backend, threads)
         if recorded:
-            result = replace(result, records=record_layers(self, recorded, floats, probed))
+            run = partial(backends.session_of(backend).run, x=x, threads=threads)
+            result = replace(result, records=record_layers(graph, self.scales, recorded, run))
         for note in self.overflow_notes(result.overflows):
             log.warning("%s", note)
         if not allow_overflow and (errors := self.overflow_errors(result.overflows)):
@@ -163,9 +182,10 @@ class Program(Compiled):
 
     def overflow_errors(self, overflows: Overflows) -> list[str]:
         """About the overflows that change a result. Saturation that changes nothing is harmless."""
+        width = f"The {self.target.arithmetic.state_bits}-bit"
         found = {
-            "The 24-bit current wrapped in {}, so the result is wrong there.": overflows.wraps,
-            "The 24-bit membrane saturated in {}, which changed the result.": overflows.changes,
+            width + " current wrapped in {}, so the result is wrong there.": overflows.wraps,
+            width + " membrane saturated in {}, which changed the result.": overflows.changes,
         }
         return [
             f"{what.format(_places(counts))} {self._more_room}"
@@ -175,11 +195,13 @@ class Program(Compiled):
 
     def overflow_notes(self, overflows: Overflows) -> list[str]:
         """About what changes no result here, but may on a chip."""
-        if self.target.programmable_neurons or not overflows.wide_sums:
+        arithmetic = self.target.arithmetic
+        if not (arithmetic.sums_must_fit and overflows.wide_sums):
             return []
         return [
-            f"The summed input of {_places(overflows.wide_sums)} left the 16 bits that Loihi 2's "
-            f"stock neuron takes, so a chip may differ there. {self._more_room}"
+            f"The summed input of {_places(overflows.wide_sums)} left the {arithmetic.sum_bits} "
+            f"bits that a neuron of {self.target.name} takes, so a chip may differ there. "
+            f"{self._more_room}"
         ]
 
     @property
@@ -190,39 +212,19 @@ class Program(Compiled):
 
     def run_batch(self, x: Array, backend: str = "sim", threads: int | None = None) -> Result:
         """For a batch of DATA. The caller reports the overflows."""
-        chosen = backends.choose(backend, "run")
-        outputs = (self.network if chosen.floats else self.graph).outputs
-        watch = [output.source for output in outputs]
-        values = tuple(np.empty((*x.shape[:2], *each.shape), np.float32) for each in outputs)
-
-        def convert(part: slice, signals: list[Array]) -> None:
-            for output, signal, into in zip(outputs, signals, values, strict=True):
-                into[part] = output.in_model_units(signal)
-
-        if chosen.is_engine:  # which converts each part while it is still in the cache
-            engine = self.runner(backend)
-            trace = engine.run(x, watch, thread_count(threads), narrow=True, then=convert)
-        else:
-            trace = self.trace(x, watch, backend, threads)
-            convert(slice(None), trace.signals)
+        graph = self.graph_for(backend)
+        values, trace = backends.session_of(backend).outputs(graph, x, threads)
         pairs = zip(trace.signals, values, strict=True)
-        raws = tuple(signal.reshape(each.shape) for signal, each in pairs)
-        return Result(values, values if chosen.floats else raws, trace.overflows, backend=backend)
+        raws = (
+            [signal.reshape(each.shape) for signal, each in pairs] if graph.arithmetic else values
+        )
+        return Result(tuple(values), tuple(raws), trace.overflows, backend=backend)
 
     def trace(
         self, x: Array, watch: Sequence[str], backend: str = "sim", threads: int | None = None
     ) -> Trace:
-        """The signals of the named layers."""
-        x, threads = x.reshape(*x.shape[:2], -1), thread_count(threads)
-        chosen = backends.choose(backend, "run")
-        if chosen.counts_overflows:
-            return self.runner(backend).run(x, watch, threads)
-        overflows = self.runner().run(x, [], threads).overflows  # and bad input is refused early
-        if chosen.session:
-            return Trace(
-                resolve_name(chosen.session)(self.graph, watch, x.shape[1]).run(x), overflows
-            )
-        return Trace(self.runner(backend).run(x, watch, threads).signals, overflows)
+        """Returns the signals of the named layers."""
+        return backends.session_of(backend).run(self.graph_for(backend), x, watch, threads)
 
     def stream(
         self,
@@ -260,7 +262,7 @@ def data_for(
         raise NeurodeployError(
             f"The program is a {type(program).__name__}. Give what nd.compile or nd.load returns."
         )
-    return open_data(x, Intake.of(program.graph, program.settings, options), y, split)
+    return open_data(x, Intake.of(program.integers, program.settings, options), y, split)
 
 
 def program_tasks(
@@ -272,11 +274,10 @@ def program_tasks(
             option = "--metric" if metric else "--output"
             raise NeurodeployError(f"{option} needs labels. Give labels, or drop {option}.")
         return []
-    floats = [program, *([replace(program, network=program.tuned)] if program.tuned else [])]
     name = program.settings.metric or data.metric
     return choose_tasks(
-        program.network,
-        lambda x: [each.run_batch(x, "float").outputs for each in floats],
+        program.original,
+        lambda x: [simulate(each, x) for each in dict.fromkeys([program.original, program.floats])],
         data,
         metric or (metric_named(name) if name else None),
         output,
@@ -285,14 +286,7 @@ def program_tasks(
 
 @progress("Loading")
 def load(path: PathLike) -> Program:
-    return Program(**vars(ndp.read(path)))
-
-
-def thread_count(threads: int | None) -> int:
-    if threads is not None:
-        check_count(threads, "--threads", 1024)
-        return int(threads)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return ndp.read(path, Program)
 
 
 def _places(counts: dict[str, int]) -> str:

@@ -1,6 +1,7 @@
 """Dataclasses to and from plain JSON or TOML values, with their types checked on the way in."""
 
 import dataclasses
+import inspect
 import types
 import typing
 from enum import Enum
@@ -32,6 +33,8 @@ def to_plain(value: Any, arrays: dict[str, np.ndarray] | None = None) -> Any:
 
 def from_plain(kind: Any, value: Any, arrays: dict[str, np.ndarray], place: str = "") -> Any:
     """Rebuild a value of the type `kind`. Raises ValueError, naming the place, on a misfit."""
+    if inspect.isabstract(kind) and isinstance(value, dict):  # It has a table of its subclasses.
+        kind = kind.subclass(value.get("type"))
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):
         choices = [each for each in arguments if each is not type(None)]
@@ -42,7 +45,8 @@ def from_plain(kind: Any, value: Any, arrays: dict[str, np.ndarray], place: str 
         if len(choices) == 1:
             return from_plain(choices[0], value, arrays, place)
     elif isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
-        hints = typing.get_type_hints(kind)
+        every = typing.get_type_hints(kind)
+        hints = {field.name: every[field.name] for field in dataclasses.fields(kind)}
         given = {key: each for key, each in value.items() if key != "type"}
         if unknown := given.keys() - hints.keys():
             raise ValueError(f"{place}{min(unknown)} is not one of {', '.join(hints)}")

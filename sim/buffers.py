@@ -1,15 +1,23 @@
 """The memory of a few samples, for one block of steps."""
 
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from neurodeploy.ir import Array, State
+from neurodeploy.ir import Array
 from neurodeploy.sim.memory import buffer
-from neurodeploy.sim.neuron_kernels import LANES
+from neurodeploy.sim.neuron_kernels import LANES, trace_bits
 from neurodeploy.sim.packing import Packed
 from neurodeploy.sim.signal_kernels import padded
+
+
+class Traces(NamedTuple):
+    """The values of a population's step that are recorded, each in a row of `values`."""
+
+    names: list[str]
+    bits: int
+    values: Array
 
 
 class Buffers:
@@ -28,21 +36,23 @@ class Buffers:
             )
             for node in graph.nodes
         }
-        self.states, self.notes, self.traces = {}, {}, {}
-        notes_type = np.int64 if graph.is_fixed_point else np.float32
+        self.states, self.notes = {}, {}
+        self.traces: dict[str, Traces] = {}
+        notes_type = np.int64 if graph.arithmetic else np.float32
         self.all_notes = buffer((len(graph.populations), threads, 4 * LANES), notes_type)
         for node, notes in zip(graph.populations, self.all_notes, strict=True):
-            self.states[node.name] = buffer((3, samples, padded(node.size)), packed.sum_type)
+            step, frame = packed.steps[node.name], (samples, padded(node.size))
+            self.states[node.name] = buffer((2, len(step.after), *frame), packed.sum_type)
             self.notes[node.name] = notes
-        traced: set[tuple[str, str]] = {
-            (node.name, "w") for node in graph.populations if for_gradients
-        }
-        traced |= {(tap.source, tap.variable) for tap in graph.nodes if isinstance(tap, State)}
-        for name, variable in traced:
-            shape = (steps, samples, padded(graph.by_name[name].size))
-            self.traces[name, variable] = buffer(shape, packed.sum_type)
+            bits = {
+                name: bit
+                for name, bit in trace_bits(step).items()
+                if (graph.is_read(node.name, name) if name in step.after else for_gradients)
+            }
+            values = buffer((len(bits), steps * prod(frame)), packed.sum_type)
+            self.traces[node.name] = Traces(list(bits), sum(bits.values()), values)
         # Whether this block starts from `states`, whether a later one will need them, and whether
-        # a membrane has saturated since the last rest.
+        # a state has saturated since the last rest.
         self.flags = np.zeros(3, bool)
         self._scratch: dict[tuple[Any, ...], Array] = {}
 
@@ -51,8 +61,9 @@ class Buffers:
         signal, offset = self.signals[name], self.history[name]
         return signal[offset + start : offset + stop].reshape(-1, signal.shape[2])
 
-    def room(self, key: tuple[Any, ...], shape: tuple[int, ...], dtype: Any) -> Array:
-        """Scratch memory, shared by all who ask with the same key and about the same size."""
+    def scratch(self, key: tuple[Any, ...], shape: tuple[int, ...], dtype: Any) -> Array:
+        """Returns memory that is shared by all who ask with the same key and about the same
+        size."""
         size = int(prod(shape))
         slot = (key, np.dtype(dtype), max(size, 2**14).bit_length())
         if slot not in self._scratch:
@@ -61,7 +72,7 @@ class Buffers:
 
     def currents(self, key: Any, shape: tuple[int, ...], dtype: Any) -> Array:
         """Zeros: whatever reads currents also clears them."""
-        return self.room(("currents", key), shape, dtype)
+        return self.scratch(("currents", key), shape, dtype)
 
     def clear_currents(self) -> None:
         for (key, *_), each in self._scratch.items():

@@ -11,7 +11,7 @@ from neurodeploy.ir import Array, Window
 from neurodeploy.sim.script import Call, call
 from neurodeploy.sim.signal_kernels import WORD, pad, padded
 
-Room = Callable[[str, tuple[int, ...], Any], Array]  # scratch memory, by name, shape and type
+Scratch = Callable[[str, tuple[int, ...], Any], Array]  # scratch memory, by name, shape and type
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Tile:
     bottom: int
     source: Array  # (frames, padded size)
     currents: Array
-    room: Room
+    scratch: Scratch
 
     @property
     def line(self) -> int:
@@ -82,7 +82,7 @@ class Image:
             self.x, self.frame, self.pitch = source.ravel(), source.shape[1], width * channels
             return
         self.frame, self.pitch = rows * wide * channels, wide * channels
-        self.x = tile.room("image", (padded(len(source) * self.frame),), source.dtype)
+        self.x = tile.scratch("image", (padded(len(source) * self.frame),), source.dtype)
         left = min(window.padding[1], wide) * channels
         sizes = first, rows, height, width * channels, left, self.pitch
         self.calls = [call(pad, source, *sizes, np.full(1, fill, source.dtype), self.x)]

@@ -6,7 +6,7 @@ import numpy as np
 
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.ir import Array, Input
-from neurodeploy.ir.ranges import signal_range
+from neurodeploy.ir.ranges import limits_of
 from neurodeploy.ir.widths import MAX_INPUT
 from neurodeploy.sim.jit import kernel
 from neurodeploy.sim.lanes import bits, like, load, load_first, lowest_bit, store
@@ -25,7 +25,7 @@ class Converter:
         in_order = same_layout(1, channels, node.size)
         self.order = np.empty(0, np.int32) if in_order else memory_places(node.size, channels)
         self.channels = channels if not in_order and channels >= SQUARE else 0  # to transpose
-        bounds, largest = signal_range(node, {}), np.finfo(np.float32).max
+        bounds, largest = limits_of(node), np.finfo(np.float32).max
         limits = [bounds.low, bounds.high] if node.limit else [-largest, largest]
         self.limits = np.repeat(limits, WORD).astype(np.int32 if node.limit else np.float32)
 

@@ -1,6 +1,8 @@
 """How the simulator's kernels and their helpers are compiled."""
 
+import hashlib
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 import numba
@@ -14,6 +16,7 @@ _OPTIONS: Any = {"error_model": "numpy", "_nrt": False, "boundscheck": False}
 INLINED: Any = {"forceinline": True, **_OPTIONS}
 kernel: Any = partial(jit, **_OPTIONS)
 helper: Any = numba.njit(**INLINED)
+PRINTED: Any = None  # It stands for a helper that `specialized` will be given.
 
 
 def variant(*settings: int) -> Any:
@@ -22,9 +25,28 @@ def variant(*settings: int) -> Any:
     It may close over numbers alone: a helper would change its key in the cache with every process.
     """
 
-    def compiled(function: Any) -> Any:
-        assert all(isinstance(cell.cell_contents, int) for cell in function.__closure__)
-        function.__qualname__ += "".join(f"_{int(each)}" for each in settings)
-        return kernel(function)
+    def compiled(made: Any) -> Any:
+        assert all(isinstance(cell.cell_contents, int) for cell in made.__closure__)
+        made.__qualname__ += "".join(f"_{int(each)}" for each in settings)
+        return kernel(made)
 
     return compiled
+
+
+def function(head: str, *lines: str) -> str:
+    """Returns the source of a function, for `specialized`."""
+    return "\n    ".join([f"def {head}:", *lines])
+
+
+def specialized(template: Any, source: str) -> Any:
+    """Returns a kernel in which some global names are the helpers and constants of `source`.
+
+    All their names get a digest of the source, so their symbols and their cache are their own.
+    """
+    names, printed = dict(template.__globals__), dict[str, Any]()
+    exec(source, names, printed)
+    copy = FunctionType(template.__code__, names)
+    for each in filter(callable, [copy, *printed.values()]):
+        each.__qualname__ += f"_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
+    names |= {name: helper(each) if callable(each) else each for name, each in printed.items()}
+    return kernel(copy)

@@ -333,6 +333,7 @@ for _function, _name in {
     operator.add: "add",
     operator.sub: "sub",
     operator.mul: "mul",
+    operator.truediv: "div",
     operator.and_: "and_",
     operator.or_: "or_",
     operator.lshift: "shl",

@@ -43,7 +43,7 @@ class Machine:
         if self.buffers.flags[STRAYED]:
             self.buffers.flags[STRAYED] = False
             for state in self.buffers.states.values():
-                state[2] = 0
+                state[1] = 0
         if self._unfinished:  # Ctrl-C has left sums behind
             self.buffers.clear_currents()
         for name, steps in self.buffers.history.items():
@@ -56,8 +56,8 @@ class Machine:
     def run(self, x: Array, last: bool = False, place: tuple[int, int] = (0, 0)) -> None:
         """Advance by x (samples, steps, size), whose first sample and step are at `place`.
 
-        Where x is refused, one thread has done nothing, and several have spoiled the state. After
-        the `last` block the state is lost, which saves writing it.
+        Where x is refused, one thread has done nothing, and several have left the state unusable.
+        After the `last` block the state is lost, which saves writing it.
         """
         buffers, steps, name = self.buffers, x.shape[1], self.graph.input.name
         if steps not in self._scripts:
@@ -80,19 +80,19 @@ class Machine:
 
     def overflows(self) -> Overflows:
         overflows = Overflows()
-        for name, notes in self.buffers.notes.items() if self.graph.is_fixed_point else ():
+        for name, notes in self.buffers.notes.items() if self.graph.arithmetic else ():
             totals = map(sum, notes[:, : len(COUNTS)].T.tolist())
             overflows.count(name, **dict(zip(COUNTS, totals, strict=True)))
         return overflows
 
-    def is_spoiled(self) -> bool:
+    def has_overflowed(self) -> bool:
         """Whether an overflow has changed the result. Quick enough to ask at every step."""
-        return self.graph.is_fixed_point and bool(np.count_nonzero(self.buffers.all_notes[..., :2]))
+        return bool(self.graph.arithmetic and np.count_nonzero(self.buffers.all_notes[..., :2]))
 
     def extremes(self) -> dict[str, Array]:
-        """Of a Network: each population's largest |u|, highest v and lowest v."""
+        """Returns, in floats, each population's largest |u|, highest v and lowest v."""
         found = {}
-        for name, notes in () if self.graph.is_fixed_point else self.buffers.notes.items():
+        for name, notes in () if self.graph.arithmetic else self.buffers.notes.items():
             u_high, u_low, v_high, v_low = np.abs(notes).reshape(-1, 4, LANES).max(axis=(0, 2))
             found[name] = np.array([max(u_high, u_low), v_high, v_low])
         return found

@@ -86,8 +86,8 @@ class Weights:
         rows, size = frames * (tile.bottom - tile.top), frames * words * WORD
         methods = [each for each in self.methods if each.fits(rows * each.columns, size)]
         offers = [(*each.takes, *each.costs(rows * each.columns, size)) for each in methods]
-        index = tile.room("index", (frames * words + 1, 2), np.int64)
-        found = tile.room("found", (3,), np.int64)
+        index = tile.scratch("index", (frames * words + 1, 2), np.int64)
+        found = tile.scratch("found", (3,), np.int64)
         arguments = tile.source, first, np.array(offers), index, found
         return [
             Call(event_kernels.scan, arguments, lambda k: methods[k - 1].calls(tile, index, found))
@@ -207,7 +207,7 @@ class Dots(Products):
         image = self.image(tile)
         x, calls = image.x, image.calls
         if x.dtype != np.uint8:
-            x = tile.room("bytes", x.shape, np.uint8)
+            x = tile.scratch("bytes", x.shape, np.uint8)
             calls = [*calls, call(copy, image.x, x)]
         room = SUM_MAX // (2 * self.weights.peak) if dots.SUMS_IN_16_BITS else NO_LIMIT
         return [*calls, self.multiply(image, x, room, found)]
@@ -237,10 +237,10 @@ class Tables(Method):
 
     def calls(self, tile: Tile, index: Array, found: Array) -> list[Call]:
         image = self.image(tile)
-        patterns = tile.room("bytes", image.x.shape, np.uint8)
-        tables = tile.room("tables", (self.table_spots, 2**GROUP, self.lanes), np.int16)
+        patterns = tile.scratch("bytes", image.x.shape, np.uint8)
+        tables = tile.scratch("tables", (self.table_spots, 2**GROUP, self.lanes), np.int16)
         windows, spots = self.places(image)
-        partial = tile.room("partial", (len(windows) + WINDOWS_AT_ONCE, self.lanes), np.int16)
+        partial = tile.scratch("partial", (len(windows) + WINDOWS_AT_ONCE, self.lanes), np.int16)
         sums = windows, spots, self.packed, self.gains, tables, partial, tile.currents
         return [
             *image.calls,
@@ -265,15 +265,15 @@ class WideEvents(Method):
         return windows * each_window + size / 12, each_use * self.inputs * windows / size + listing
 
     def calls(self, tile: Tile, index: Array, found: Array) -> list[Call]:
-        room, currents, size = tile.room, tile.currents, (len(index) - 1) * WORD
+        scratch, currents, size = tile.scratch, tile.currents, (len(index) - 1) * WORD
         windows, lanes = tile.windows(self.across, self.written), self.packed.shape[2]
         spans = tile.spans(self.across, self.written, self.run), len(currents)
         cuts = self._cuts(len(windows), size)
-        ends = room("ends", (len(windows) * cuts[2],), np.int32)
+        ends = scratch("ends", (len(windows) * cuts[2],), np.int32)
         listed = len(windows) * self.inputs + len(ends) * EVENTS_AT_ONCE + 4 * COPIED
         amount: Any = np.int16 if self.paired else currents.dtype
-        places, values = room("places", (size,), np.int32), room("values", (size,), amount)
-        lists = ends, room("lists", (listed,), np.int32), room("amounts", (listed,), amount)
+        places, values = scratch("places", (size,), np.int32), scratch("values", (size,), amount)
+        lists = ends, scratch("lists", (listed,), np.int32), scratch("amounts", (listed,), amount)
         shape = self.inputs, lanes.bit_length() - 1, cuts, found
         budget = SUM_MAX // self.weights.peak if self.paired else NO_LIMIT
         far = self.paired and self.packed[0].nbytes > FAR_BYTES
@@ -372,7 +372,7 @@ class Spray(Method):
         targets = self.reach(1, 0, window.out[1])[0].repeat(channels) * outputs
         columns = np.stack([own.ravel(), targets], axis=1)
         steps = np.array([-window.stride[0] * self.written, row, self.weights.gain])
-        places = tile.room("places", ((len(index) - 1) * WORD,), np.int32)
+        places = tile.scratch("places", ((len(index) - 1) * WORD,), np.int32)
         region = tile.source, tile.region[0], index, places
         return [
             call(event_kernels.list_events, index, places),

@@ -1,56 +1,56 @@
-"""Kernels that turn a buffer of currents into a signal, and clear it for its next use.
+"""The kernel that turns a buffer of currents into spikes, and clears it for its next use.
 
-`currents` holds the neurons from `first` on. Parameters repeat along the frame, so that a
-per-channel value needs no copy for each neuron.
+Its loops are written here, and each kind's step is printed into them. A step in integers is printed
+twice. The quick form runs for as long as no value is near an overflow, and hands the rest to the
+careful form, which counts the overflows.
 """
 
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from numba import types
-from numba.extending import overload
+from neurodeploy.ir import Array
+from neurodeploy.neurons.arithmetic import WIDE_MAX, Arithmetic
+from neurodeploy.neurons.kind import Kind
+from neurodeploy.neurons.step import Operand, Step
+from neurodeploy.sim.jit import PRINTED, function, helper, specialized
+from neurodeploy.sim.lanes import REGISTER_BYTES, bits, count_bits, excess, like, load, store, where  # noqa: F401
 
-from neurodeploy.ir import Array, Population, Reset
-from neurodeploy.ir.widths import (
-    CHIP_SUM_MAX,
-    DECAY_BITS,
-    DECAY_ONE,
-    STATE_MAX,
-    STATE_SPAN,
-    STATE_UNIT,
-    WIDE_MAX,
-)
-from neurodeploy.sim.jit import INLINED, helper, kernel, variant
-from neurodeploy.sim.lanes import REGISTER_BYTES, bits, count_bits, excess, like, load, store, where
-from neurodeploy.sim.signal_kernels import WORD
-
-RULES = (
-    Reset.NONE,
-    Reset.ZERO,
-    Reset.ZERO_DELAYED,
-    Reset.ZERO_REFRACTORY,
-    Reset.SUBTRACT,
-    Reset.SUBTRACT_DELAYED,
-    Reset.SUBTRACT_GUARDED,
-)
-NONE, ZERO, ZERO_DELAYED, ZERO_REFRACTORY, SUBTRACT, SUBTRACT_DELAYED, SUBTRACT_GUARDED = range(7)
-PARAMETERS = ("alpha", "beta", "bias", "drive", "threshold", "v_reset")
-COUNTS = ("wraps", "changes", "saturations", "wide_sums")  # the start of a Program's notes
+COUNTS = ("wraps", "changes", "saturations", "wide_sums")  # The notes of integers begin with these.
+WRAPS, CHANGES, SATURATIONS, WIDE_SUMS = range(4)
 LANES = max(REGISTER_BYTES, 32)  # neurons at once
-RESUME, KEEP, STRAYED = range(3)  # the flags of `advance`
+RESUME, KEEP, STRAYED = range(3)  # the flags of `_advance`
 
-
-def _by_arithmetic(real: Any, fixed: Any) -> Any:
-    """One function for kernels: `real` on a Network's floats, `fixed` on a Program's integers."""
-
-    def function(*args: Any) -> Any: ...
-
-    @overload(function, strict=False, jit_options=INLINED)
-    def choose(*args: Any) -> Any:
-        chosen = helper(real if isinstance(args[0].dtype, types.Float) else fixed)
-        return lambda *args: chosen(*args)
-
-    return function
+REAL = {
+    "add": "{0} + {1}",
+    "subtract": "{0} - {1}",
+    "multiply": "{0} * {1}",
+    "greater": "{0} > {1}",
+    "where": "where({0}, {1}, {2})",
+    "least": "where({0} < {1}, {0}, {1})",
+    "greatest": "where({0} > {1}, {0}, {1})",
+    "shift": "{0} * 0.5**{last}",
+    "leak": "{0} * {1}",
+    "charge": "_noted({0} + {1}, notes, 0)",
+    "saturate": "_noted({0}, notes, 2 * LANES)",
+}
+QUICK = REAL | {
+    "shift": "{0} >> {1}",
+    "leak": "_leak({0}, {1}, {a.decay_bits}, {a.rounds_down})",
+    "weigh": "{0} + {1} * {a.unit}",
+    "charge": "{0} + {1} * {a.unit}",
+    "saturate": "{0}",
+}
+COUNTED = "{0} + _counted({1}, {a.sum_max}, notes) * {a.unit}"
+CAREFUL = QUICK | {
+    "weigh": COUNTED,
+    "charge": f"_wrap({COUNTED}, {{1}}, {{a.state_max}}, notes)",
+    "saturate": "_saturate({0}, {a.state_max}, notes)",
+}
+WIDE = QUICK | {
+    "charge": "_fold({0} + {1} * {a.unit}, {a.state_max})",
+    "saturate": f"_clip({{0}}, {WIDE_MAX})",
+}
 
 
 @helper
@@ -58,102 +58,58 @@ def _any(vector: Any) -> bool:
     return bits(vector != 0) != 0
 
 
-def _leak_fixed(x: Any, kept: Any) -> Any:
-    # x * kept needs 36 bits. In two halves it fits 32, which doubles the lanes in a register.
-    low = DECAY_ONE - 1
-    return (x >> DECAY_BITS) * kept + (((x & low) * kept + ((x >> 31) & low)) >> DECAY_BITS)
-
-
-def _charge_real(u: Any, synaptic: Any, notes: Array) -> Any:
-    u = u + synaptic
-    _note_extremes(u, notes, 0)
-    return u
-
-
-def _charge_fixed(u: Any, synaptic: Any, notes: Array) -> Any:
-    u = u + synaptic * STATE_UNIT
-    if _any(excess(u, STATE_MAX) | excess(synaptic, CHIP_SUM_MAX)):
-        notes[3] += count_bits(bits((synaptic > CHIP_SUM_MAX) | (synaptic < -CHIP_SUM_MAX - 1)))
-        above, below = u > STATE_MAX + 1, u < -STATE_MAX
-        huge = (synaptic > STATE_SPAN - 1) | (synaptic < 1 - STATE_SPAN)
-        notes[0] += count_bits(bits(above | below | huge))
-        u = where(above, u - STATE_SPAN, where(below, u + STATE_SPAN, u))
-    return u
+@helper
+def _leak(x: Any, kept: Any, shift: int, rounds_down: bool) -> Any:
+    # The product needs over 32 bits. Each of two halves fits, which doubles a register's lanes.
+    low = (1 << shift) - 1
+    rest = (x & low) * kept if rounds_down else (x & low) * kept + ((x >> 31) & low)
+    return (x >> shift) * kept + (rest >> shift)
 
 
 @helper
-def _clip(x: Any, top: int) -> Any:
-    x = where(x > top, top, x)
-    return where(x < -top, -top, x)
-
-
-def _clamp_real(v: Any, top: int, notes: Array) -> Any:
-    _note_extremes(v, notes, 2 * LANES)
-    return v
-
-
-def _clamp_fixed(v: Any, top: int, notes: Array) -> Any:
-    if top != STATE_MAX:
-        return _clip(v, top) if top else v
-    if not _any(excess(v, STATE_MAX)):
-        return v
-    clamped = _clip(v, top)
-    notes[2] += count_bits(bits(clamped != v))
-    return clamped
+def _counted(synaptic: Any, most: int, notes: Array) -> Any:
+    notes[WIDE_SUMS] += count_bits(bits((synaptic > most) | (synaptic < -most - 1)))
+    return synaptic
 
 
 @helper
-def _note_extremes(x: Any, notes: Array, at: int) -> None:
+def _fold(x: Any, most: int) -> Any:
+    return where(x > most + 1, x - (2 * most + 2), where(x < -most, x + (2 * most + 2), x))
+
+
+@helper
+def _wrap(x: Any, synaptic: Any, most: int, notes: Array) -> Any:
+    folded, huge = _fold(x, most), (synaptic > 2 * most + 1) | (synaptic < -2 * most - 1)
+    notes[WRAPS] += count_bits(bits((folded != x) | huge))
+    return folded
+
+
+@helper
+def _clip(x: Any, most: int) -> Any:
+    return where(x < -most, -most, where(x > most, most, x))
+
+
+@helper
+def _saturate(x: Any, most: int, notes: Array) -> Any:
+    clipped = _clip(x, most)
+    notes[SATURATIONS] += count_bits(bits(clipped != x))
+    return clipped
+
+
+@helper
+def _noted(x: Any, notes: Array, at: int) -> Any:
     highest, lowest = load(notes, at, LANES), load(notes, at + LANES, LANES)
     store(notes, at, where(x > highest, x, highest))
     store(notes, at + LANES, where(x < lowest, x, lowest))
+    return x
 
 
-_leak = _by_arithmetic(lambda x, kept: x * kept, _leak_fixed)
-_charge = _by_arithmetic(_charge_real, _charge_fixed)
-_emit = _by_arithmetic(lambda u: u, lambda u: _clip(u, STATE_MAX))
-_clamp = _by_arithmetic(_clamp_real, _clamp_fixed)
-_saturations = _by_arithmetic(lambda notes: 0, lambda notes: notes[2])
+# `_printed` writes these for each kind and form.
+IS_QUICK = IS_CAREFUL = False
+_constants = _resume = _keep = _step = _is_apart = _shadow = PRINTED
 
 
-@helper
-def _constants(parameters: Array, at: int) -> Any:
-    """The PARAMETERS of the neurons from `at` on."""
-
-    def row(index: int) -> Any:
-        return load(parameters, index * parameters.shape[1] + at, LANES)
-
-    return row(0), row(1), row(2), row(3), row(4), row(5)
-
-
-@helper
-def _membrane(
-    v: Any, u: Any, constants: Any, leaks: bool, rule: int, top: int, notes: Array
-) -> Any:
-    """Its next value within +/-top, the spikes, and its value before any clamp or reset."""
-    _, beta, _, drive, threshold, v_reset = constants
-    w = (_leak(v, beta) if leaks else v) + (u + drive)
-    was_above = v > threshold
-    if rule == ZERO_DELAYED:
-        w = where(was_above, u + drive, w)
-    elif rule == ZERO_REFRACTORY:
-        w = where(was_above, 0, w)
-    elif rule >= SUBTRACT_DELAYED:
-        w = where(was_above, w - threshold, w)
-    v = _clamp(w, top, notes)
-    fired = v > threshold
-    if rule == ZERO:
-        v = where(fired, v_reset, v)
-    elif rule == SUBTRACT:
-        v = _clamp(where(fired, v - threshold, v), top, notes)
-    elif rule == SUBTRACT_GUARDED:
-        v = where(fired, v - threshold, v)
-        v = _clamp(where(was_above, v + threshold, v), top, notes)
-    return v, fired, w
-
-
-@kernel
-def advance(
+def _advance(
     currents: Array,
     first: int,
     parameters: Array,
@@ -162,149 +118,147 @@ def advance(
     opens: int,
     closes: int,
     spikes: Array,
-    v_trace: Array,
-    w_trace: Array,
+    traces: Array,
+    traced: int,
+    trace_start: int,
     notes: Array,
     begins: Array,
-    rule: int,
-    u_trace: Array,
-) -> None:
-    """Run neurons through frames ordered (step, sample). `begins` has the step at which each vector
-    of each sample starts; without it, all start at 0.
+) -> int:
+    """Runs the neurons from `first` on through frames that are ordered (step, sample).
 
-    `state` is (3, samples, padded size). Where the frames open a block, its u and v are read only
-    with the flag RESUME; where they close it, they are written only with KEEP. The third is what
-    saturation has taken from v: zeros, until STRAYED is set. A trace without rows is not recorded;
-    w is the membrane that meets the threshold. `notes` gets a Program's COUNTS, or the extremes
-    of a Network's u and v.
+    `parameters` has the bias and then the kind's own, and repeats along the frame. `state` is (2,
+    states, samples, padded size). Where the frames open a block, it is read only with the flag
+    RESUME; where they close it, it is written only with KEEP. Its second half is what saturation
+    has taken: zeros, until STRAYED is set. `traces` gets the values whose `trace_bits` are in
+    `traced`. `notes` gets the COUNTS or, in floats, the extremes of the currents and of the other
+    states.
+
+    The quick form notes in `begins` where each vector had to stop, and returns whether any did.
     """
-    period, samples, size = parameters.shape[1], state.shape[1], state.shape[2]
-    steps, phase = len(currents) // samples, first % period
-    for base in range(0, currents.shape[1], LANES):
-        constants = _constants(parameters, phase)
-        alpha, beta, bias, _, threshold, _ = constants
-        keeps_current, leaks, zero = _any(alpha), bits(beta != DECAY_ONE) != 0, like(bias, 0)
-        for sample in range(samples):
-            begin = begins[base // LANES * samples + sample] if len(begins) else 0
-            if begin == steps:
+    period, samples, size = parameters.shape[1], state.shape[2], state.shape[3]
+    steps, width = len(currents) // samples, currents.shape[1]
+    resume, keep, stopped = flags[RESUME] or not opens, flags[KEEP] or not closes, 0
+    for sample in range(samples):
+        phase = first % period
+        for base in range(0, width, LANES):
+            bias, constants = load(parameters, phase, LANES), _constants(parameters, phase)
+            phase, zero = phase + LANES if phase + LANES < period else 0, like(bias, 0)
+            vector, own = base // LANES * samples + sample, sample * size + first + base
+            step = begins[vector] if IS_CAREFUL else 0
+            if IS_CAREFUL and step == steps:
                 continue
-            u_at = sample * size + first + base
-            v_at, lost_at = u_at + samples * size, u_at + 2 * samples * size
-            resume = begin or flags[RESUME] or not opens
-            u = load(state, u_at, LANES) if resume and keeps_current else zero
-            v = load(state, v_at, LANES) if resume else zero
-            apart = flags[STRAYED] and _any(load(state, lost_at, LANES))
-            for step in range(begin, steps):
-                frame = step * samples + sample
-                at = frame * currents.shape[1] + base
-                synaptic = load(currents, at, LANES) + bias
-                store(currents, at, zero)
-                u = _charge(_leak(u, alpha) if keeps_current else zero, synaptic, notes)
-                before, count = v, _saturations(notes)
-                v, fired, w = _membrane(v, u, constants, leaks, rule, STATE_MAX, notes)
-                if apart or _saturations(notes) != count:  # the same step, with room
-                    wide = before + load(state, lost_at, LANES)
-                    wide, due, _ = _membrane(wide, u, constants, leaks, rule, WIDE_MAX, notes)
-                    store(state, lost_at, wide - v)
-                    changed = (bits(due) ^ bits(fired)) & bits(threshold < STATE_MAX)
-                    notes[1] += count_bits(changed | bits(wide != v) if len(v_trace) else changed)
-                    apart, flags[STRAYED] = bits(wide != v) != 0, True
-                at = frame * size + first + base
-                store(spikes, at, fired)
-                if len(u_trace):
-                    store(u_trace, at, _emit(u))
-                if len(v_trace):
-                    store(v_trace, at, v)
-                if len(w_trace):
-                    store(w_trace, at, w)
-            if flags[KEEP] or not closes:
-                store(state, v_at, v)
-                if keeps_current:
-                    store(state, u_at, u)
-        phase = phase + LANES if phase + LANES < period else 0
-
-
-def can_hurry(node: Population) -> bool:
-    """A threshold that is subtracted shares the room with the membrane, half and half."""
-    if RULES.index(node.reset) < SUBTRACT or node.threshold is None:
-        return True
-    return bool(abs(node.threshold).max() <= STATE_MAX // 2)
+            states = _resume(state, own, samples * size, resume or step > 0, zero)
+            apart = flags[STRAYED] and _is_apart(state, own, samples * size)
+            now, at = (step * samples + sample) * width + base, own + step * samples * size
+            last = 0 if IS_QUICK and apart else steps
+            while step < last:
+                synaptic, count = load(currents, now, LANES) + bias, notes[SATURATIONS]
+                shown = spikes, at, traces, traced, trace_start
+                after, fired, risky = _step(states, constants, synaptic, notes, shown)
+                if risky:
+                    break
+                if IS_CAREFUL and (apart or notes[SATURATIONS] != count):
+                    seen = states, after, fired, traced
+                    notes[CHANGES] += _shadow(seen, constants, synaptic, state, own, samples * size)
+                    apart, flags[STRAYED] = _is_apart(state, own, samples * size), True
+                store(currents, now, zero)
+                states, step = after, step + 1
+                now, at = now + samples * width, at + samples * size
+            begins[vector], stopped = step, stopped | (step < steps)
+            if keep or step < steps:
+                _keep(state, own, samples * size, states)
+    return stopped
 
 
 @cache
-def quick_kernel(rule: int, leaks: bool, keeps_current: bool) -> Any:
-    """`advance` for a Program, for as long as nothing is near an overflow.
-
-    It notes in `begins` where each vector had to stop, and returns whether any did.
-    """
-    top = STATE_MAX // 2 if rule >= SUBTRACT else STATE_MAX
-
-    @variant(rule, leaks, keeps_current)
-    def advance_quickly(
-        currents: Array,
-        first: int,
-        parameters: Array,
-        state: Array,
-        flags: Array,
-        opens: int,
-        closes: int,
-        spikes: Array,
-        v_trace: Array,
-        w_trace: Array,
-        notes: Array,
-        begins: Array,
-    ) -> int:
-        period, samples, size = parameters.shape[1], state.shape[1], state.shape[2]
-        steps, width = len(currents) // samples, currents.shape[1]
-        resume, keep, stopped = flags[RESUME] or not opens, flags[KEEP] or not closes, 0
-        for sample in range(samples):
-            phase = first % period
-            for base in range(0, width, LANES):
-                constants = _constants(parameters, phase)
-                alpha, bias, zero = constants[0], constants[2], like(constants[2], 0)
-                u_at = at = sample * size + first + base
-                v_at, lost_at = u_at + samples * size, u_at + 2 * samples * size
-                u = load(state, u_at, LANES) if resume and keeps_current else zero
-                v = load(state, v_at, LANES) if resume else zero
-                last = 0 if flags[STRAYED] and _any(load(state, lost_at, LANES)) else steps
-                step, now = 0, sample * width + base
-                while step < last:
-                    synaptic = load(currents, now, LANES) + bias
-                    next_u, risk = synaptic * STATE_UNIT, excess(synaptic, CHIP_SUM_MAX)
-                    if keeps_current:
-                        next_u = next_u + _leak(u, alpha)
-                        risk = risk | excess(next_u, STATE_MAX)
-                    next_v, fired, w = _membrane(v, next_u, constants, leaks, rule, 0, notes)
-                    if _any(risk | excess(w, top)):
-                        break
-                    u, v = next_u, next_v
-                    store(currents, now, zero)
-                    store(spikes, at, fired)
-                    if len(v_trace):
-                        store(v_trace, at, v)
-                    if len(w_trace):
-                        store(w_trace, at, w)
-                    step, now, at = step + 1, now + samples * width, at + samples * size
-                begins[base // LANES * samples + sample] = step
-                stopped |= step < steps
-                if keep or step < steps:
-                    store(state, v_at, v)
-                    if keeps_current:
-                        store(state, u_at, u)
-                phase = phase + LANES if phase + LANES < period else 0
-        return stopped
-
-    return advance_quickly
+def advance_kernel(kind: Kind, step: Step, arithmetic: Arithmetic | None, quick: bool) -> Any:
+    source = "\n".join(_printed(kind, step, arithmetic, quick))
+    return specialized(_advance, source)
 
 
-@kernel
-def settle(currents: Array, first: int, bias: Array, signal: Array) -> None:
-    """A node without state: its signal is its currents plus its bias."""
-    for frame in range(len(currents)):
-        source, target = currents[frame], signal[frame]
-        phase = first % len(bias)
-        for base in range(0, len(source), WORD):
-            total = load(source, base, WORD)
-            store(target, first + base, total + load(bias, phase, WORD))
-            store(source, base, like(total, 0))
-            phase = phase + WORD if phase + WORD < len(bias) else 0
+def trace_bits(step: Step) -> dict[str, int]:
+    """Returns a bit for each value that can be traced: the states, and then the margins."""
+    places = {each.result: len(step.after) + int(each.result[1:]) for each in step.margins}
+    states = {state: place for place, state in enumerate(step.after)}
+    return {name: 1 << place for name, place in (states | places).items()}
+
+
+def variable(operand: Operand) -> str:
+    """Returns an operand's text. The prefix keeps a kind's names apart from the kernel's."""
+    return f"n_{operand}" if isinstance(operand, str) else f"like(n_synaptic, {operand})"
+
+
+def _printed(kind: Kind, step: Step, arithmetic: Arithmetic | None, quick: bool) -> Iterator[str]:
+    """Yields the source of the names that `_advance` lacks."""
+    rows, names = list(enumerate(kind.states)), ", ".join(map(variable, kind.states))
+    after = ", ".join(variable(each) for each in step.after.values())
+    taking = f"{', '.join(map(variable, kind.parameters))} = constants"
+    fired = variable(step.spike) if step.spike else "n_synaptic != n_synaptic"
+    lost = [f"state, at + {len(rows) + row} * stride" for row, _ in rows]
+
+    def computed(table: dict[str, str]) -> Iterator[str]:
+        for result, name, operands in step.operations:
+            text = table[name].format(*map(variable, operands), last=operands[-1], a=arithmetic)
+            yield f"{variable(result)} = {text}"
+
+    yield f"IS_QUICK, IS_CAREFUL = {quick}, {bool(arithmetic) and not quick}"
+    places = (f"{row + 1} * parameters.shape[1] + at" for row in range(len(kind.parameters)))
+    loads = (f"load(parameters, {place}, LANES)" for place in places)
+    yield function("_constants(parameters, at)", f"return {', '.join(loads)}")
+    loads = (f"load(state, at + {row} * stride, LANES) if resume else zero" for row, _ in rows)
+    yield function("_resume(state, at, stride, resume, zero)", f"return {', '.join(loads)}")
+    stores = (f"store(state, at + {k} * stride, states[{k}])" for k, s in rows if s in step.reads)
+    yield function("_keep(state, at, stride, states)", *stores, "return")
+    tests = (f"_any(load({place}, LANES))" for place in lost)
+    yield function("_is_apart(state, at, stride)", f"return {' or '.join(tests)}")
+    yield function(
+        "_step(states, constants, n_synaptic, notes, shown)",
+        f"{names} = states",
+        taking,
+        *computed(QUICK if quick else CAREFUL if arithmetic else REAL),
+        *_shown(step, arithmetic),
+        f"return ({after}), {fired}, {_risk(step, arithmetic) if quick and arithmetic else False}",
+    )
+    head = "_shadow(seen, constants, n_synaptic, state, at, stride)"
+    if quick or not arithmetic:
+        yield function(head, "return 0")
+        return
+    can_fire = f"bits(n_threshold < {arithmetic.state_max})" if step.spike else 0
+    yield function(
+        head,
+        "before, narrow, fired, traced = seen",
+        *(f"{variable(name)} = before[{k}] + load({lost[k]}, LANES)" for k, name in rows),
+        taking,
+        *computed(WIDE),
+        f"wide, changed = ({after}), (bits({fired}) ^ bits(fired)) & {can_fire}",
+        *(f"store({lost[k]}, wide[{k}] - narrow[{k}])" for k, _ in rows),
+        *(f"changed |= bits(wide[{k}] != narrow[{k}]) * (traced >> {k} & 1)" for k, _ in rows),
+        "return count_bits(changed)",
+    )
+
+
+def _shown(step: Step, arithmetic: Arithmetic | None) -> Iterator[str]:
+    """Yields the lines that store the spikes and the traces."""
+    cut = f"_clip({{}}, {arithmetic.state_max})" if arithmetic else "{}"
+    values = {k: cut.format(variable(v)) for k, v in step.after.items()}
+    values |= {each.result: " - ".join(map(variable, each.operands)) for each in step.margins}
+    yield "spikes, at, traces, traced, start = shown"
+    if step.spike:
+        yield f"store(spikes, at, {variable(step.spike)})"
+    yield "if traced:"
+    for name, bit in trace_bits(step).items():
+        yield f"    if traced & {bit}:"
+        yield f"        store(traces, start + at, {values[name]})"
+        yield "        start += traces.shape[1]"
+
+
+def _risk(step: Step, arithmetic: Arithmetic) -> str:
+    """Returns the test of whether the careful form could count or change anything."""
+    most, tests = arithmetic.state_max, []
+    for result, name, operands in step.operations:
+        if name in ("weigh", "charge"):
+            quiet = min(arithmetic.sum_max, most // arithmetic.unit)
+            tests.append(f"excess({variable(operands[1])}, {quiet})")
+        if name == "saturate" or (name == "charge" and operands[0] != 0):
+            tests.append(f"excess({variable(result)}, {most})")
+    return f"_any({' | '.join(tests)})"

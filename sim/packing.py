@@ -23,10 +23,9 @@ from neurodeploy.ir import (
     spread,
 )
 from neurodeploy.ir.ranges import signal_ranges
-from neurodeploy.ir.widths import STATE_MAX
+from neurodeploy.neurons.kind import Unit
 from neurodeploy.sim.memory import buffer, by_source, dense_in_memory, in_memory_order
 from neurodeploy.sim.methods import Weights
-from neurodeploy.sim.neuron_kernels import PARAMETERS
 from neurodeploy.sim.signal_kernels import WORD, padded
 
 SLIDE_LANES = 16
@@ -64,15 +63,17 @@ class Packed:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.sum_type = np.int32 if graph.is_fixed_point else np.float32
+        self.sum_type = np.int32 if graph.arithmetic else np.float32
         self.channels = _choose_channels(graph)
         self.signal_types = self._signal_types()
+        # Training changes the other parameters in place, so only the decays shape the kernels.
+        self.steps = {n.name: n.step(graph.arithmetic, [Unit.DECAY]) for n in graph.populations}
         self.links: dict[str, list[Link]] = {}
         self.parameters: dict[str, Array] = {}
         for node in graph.nodes:
             if isinstance(node, Sum | Population):
                 self.links[node.name] = [self._link(node, each) for each in node.inputs]
-                self.parameters[node.name] = self._repeating(node, _parameters(node, graph))
+                self.parameters[node.name] = self._repeating(node, _parameters(node))
             elif isinstance(node, Max):
                 channels = node.window.image[0]
                 ones = self._slide_weights(Conv.sum_pool(node.window), 1)
@@ -86,7 +87,7 @@ class Packed:
         Says whether they fitted. If not, this is left half renewed.
         """
         for node in graph.populations:
-            arrays = [(self.parameters[node.name], self._repeating(node, _parameters(node, graph)))]
+            arrays = [(self.parameters[node.name], self._repeating(node, _parameters(node)))]
             for link, projection in zip(self.links[node.name], node.inputs, strict=True):
                 new = self._link(node, projection)
                 arrays += zip(link.arrays, new.arrays, strict=True)
@@ -97,7 +98,7 @@ class Packed:
         return True
 
     def _signal_types(self) -> dict[str, Any]:
-        if not self.graph.is_fixed_point:
+        if not self.graph.arithmetic:
             spikes = {node.name: np.uint8 for node in self.graph.populations}
             return dict.fromkeys(self.graph.by_name, np.float32) | spikes
         types: dict[str, Any] = {}
@@ -124,7 +125,7 @@ class Packed:
         have, want = self.channels[source], self.channels[node.name]
         gain = 2 ** max(projection.exponent, 0)
         arrays: tuple[Array, ...] = ()
-        window, weights, fixed = None, None, self.graph.is_fixed_point
+        window, weights, fixed = None, None, bool(self.graph.arithmetic)
         if isinstance(synapses, Conv):
             have, want = synapses.window.image[0], len(synapses.weight)
             if synapses.weight.shape[1] == 1 and have == want:
@@ -157,11 +158,8 @@ class Packed:
         return weights
 
 
-def _parameters(node: Sum | Population, graph: Graph) -> list[Array]:
-    if isinstance(node, Sum):
-        return [node.bias]
-    never = np.array([STATE_MAX if graph.is_fixed_point else np.finfo(np.float32).max])
-    return [never if (row := getattr(node, name)) is None else row for name in PARAMETERS]
+def _parameters(node: Sum | Population) -> list[Array]:
+    return [node.bias, *getattr(node, "parameters", {}).values()]
 
 
 def _choose_channels(graph: Graph) -> dict[str, int]:

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from neurodeploy.ir import Array, Max, Node, Population, State, Sum
-from neurodeploy.ir.widths import DECAY_ONE
-from neurodeploy.sim import neuron_kernels, signal_kernels
+from neurodeploy.neurons.kind import record
+from neurodeploy.sim import signal_kernels
 from neurodeploy.sim.buffers import Buffers
 from neurodeploy.sim.geometry import Image, Tile
 from neurodeploy.sim.memory import memory_places, same_layout
+from neurodeploy.sim.neuron_kernels import LANES, advance_kernel
 from neurodeploy.sim.packing import SLIDE_LANES, Link, Packed
 from neurodeploy.sim.product_kernels import slide_kernel
 from neurodeploy.sim.script import Call, Script, call, meeting
@@ -200,7 +201,7 @@ class _Planner:
         have, size = self.packed.channels[link.source], self.graph.by_name[link.source].size
         if same_layout(have, link.source_channels, size):
             return frames
-        reordered = self.buffers.room(("source", id(link)), frames.shape, frames.dtype)
+        reordered = self.buffers.scratch(("source", id(link)), frames.shape, frames.dtype)
         order = _reordering(size, have, link.source_channels)
         calls.append(call(signal_kernels.reorder, frames, order, 0, reordered))
         return reordered
@@ -226,7 +227,7 @@ class _Planner:
             order, mixed = _reordering(node.size, link.channels, channels), sums
             sums = self.buffers.currents(("ordered", thread), currents.shape, currents.dtype)
             calls.append(call(signal_kernels.reorder, mixed, order, 1, sums))
-        drain = signal_kernels.drain_kernel(self.graph.is_fixed_point)
+        drain = signal_kernels.drain_kernel(bool(self.graph.arithmetic))
         return [*calls, call(drain, sums, max(-link.exponent, 0), currents)]
 
     def _kernel(
@@ -244,11 +245,13 @@ class _Planner:
         if link.window is None:
             return [call(signal_kernels.scatter, source, *link.arrays, currents)]
 
-        def room(name: str, shape: tuple[int, ...], dtype: Any) -> Array:
-            return self.buffers.room((name, thread), shape, dtype)
+        def scratch(name: str, shape: tuple[int, ...], dtype: Any) -> Array:
+            return self.buffers.scratch((name, thread), shape, dtype)
 
         window, row = link.window, node.size // link.window.out[0]
-        tile = Tile(window, row // window.out[1], first // row, last // row, source, currents, room)
+        tile = Tile(
+            window, row // window.out[1], first // row, last // row, source, currents, scratch
+        )
         return link.weights.calls(tile) if link.weights else _slide(link, tile)
 
     def _finish(
@@ -257,30 +260,35 @@ class _Planner:
         buffers, parameters = self.buffers, self.packed.parameters[node.name]
         signal = buffers.frames(node.name, start, stop)
         if isinstance(node, Sum | Max):
-            return call(neuron_kernels.settle, currents, first, parameters[0], signal)
+            return call(signal_kernels.settle, currents, first, parameters[0], signal)
         assert isinstance(node, Population)
-        u_trace, *traces = (
-            trace[start:stop].reshape(signal.shape)
-            if (trace := buffers.traces.get((node.name, variable))) is not None
-            else currents[:0]
-            for variable in "uvw"
-        )
-        rule = neuron_kernels.RULES.index(node.reset)
+        traces, arithmetic = buffers.traces[node.name], self.graph.arithmetic
         state = buffers.states[node.name], buffers.flags, start == 0, stop == self.steps
-        shared = (currents, first, parameters, *state, signal, *traces)
-        shared += (buffers.notes[node.name][thread],)
-        vectors = currents.shape[1] // neuron_kernels.LANES * self.samples
-        begins = buffers.room(("begins", thread), (vectors,), np.int32)
-        if not self.graph.is_fixed_point or len(u_trace) or not neuron_kernels.can_hurry(node):
-            return call(neuron_kernels.advance, *shared, begins[:0], rule, u_trace)
-        leaks, keeps_current = bool((node.beta != DECAY_ONE).any()), bool(node.alpha.any())
-        rest = call(neuron_kernels.advance, *shared, begins, rule, u_trace)
-        quick = neuron_kernels.quick_kernel(rule, leaks, keeps_current)
-        return Call(quick, (*shared, begins), lambda _: [rest])
+        shown = signal, traces.values, traces.bits, start * self.samples * signal.shape[1]
+        vectors = currents.shape[1] // LANES * self.samples
+        notes = (
+            buffers.notes[node.name][thread],
+            buffers.scratch(("begins", thread), (vectors,), "i4"),
+        )
+        arguments = currents, first, parameters, *state, *shown, *notes
+
+        def whole(_: int = 0) -> list[Call]:
+            """This form is rarely needed for integers, so one serves all layers of a kind."""
+            step = record(node.kind, arithmetic)
+            return [Call(advance_kernel(node.kind, step, arithmetic, False), arguments)]
+
+        if not arithmetic:
+            return whole()[0]
+        quick = advance_kernel(node.kind, self.packed.steps[node.name], arithmetic, True)
+        return Call(quick, arguments, whole)
 
     def _tap(self, node: State, start: int, stop: int) -> Call:
-        signal = self.buffers.frames(node.name, start, stop)
-        trace = self.buffers.traces[node.source, node.variable][start:stop].reshape(signal.shape)
+        signal, traces = (
+            self.buffers.frames(node.name, start, stop),
+            self.buffers.traces[node.source],
+        )
+        frames = traces.values[traces.names.index(node.variable)].reshape(-1, signal.shape[1])
+        trace = frames[start * self.samples : stop * self.samples]
         if node.shift:
             return call(signal_kernels.shift_right, trace, node.shift, signal)
         return call(signal_kernels.copy, trace, signal)

@@ -152,3 +152,16 @@ def drain_kernel(shifts: bool) -> Any:
             store(sums, base, like(term, 0))
 
     return drain
+
+
+@kernel
+def settle(currents: Array, first: int, bias: Array, signal: Array) -> None:
+    """Gives a node without state its signal, the currents plus the bias, and clears them."""
+    for frame in range(len(currents)):
+        source, target = currents[frame], signal[frame]
+        phase = first % len(bias)
+        for base in range(0, len(source), WORD):
+            total = load(source, base, WORD)
+            store(target, first + base, total + load(bias, phase, WORD))
+            store(source, base, like(total, 0))
+            phase = phase + WORD if phase + WORD < len(bias) else 0

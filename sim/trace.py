@@ -17,7 +17,7 @@ class Overflows:
     """How often, per population, a neuron's current wrapped or its membrane saturated.
 
     `changes` counts the spikes, and the values of a membrane that is read, which would have been
-    others without saturation. `wide_sums` counts summed inputs past the chip's 16 bits.
+    others without saturation. `wide_sums` counts summed inputs past the arithmetic's `sum_bits`.
     """
 
     wraps: dict[str, int] = field(default_factory=dict)
@@ -43,7 +43,7 @@ class Trace:
 
     signals: list[Array]
     overflows: Overflows = field(default_factory=Overflows)
-    # Of a Network only: each population's largest |u|, highest v and lowest v.
+    # In floats only: each population's largest |u|, highest v and lowest v.
     extremes: dict[str, Array] = field(default_factory=dict)
 
 

@@ -16,13 +16,14 @@ from neurodeploy.ir import (
     Output,
     Population,
     Projection,
-    Reset,
     Sparse,
     State,
     Sum,
     Window,
 )
 from neurodeploy.ir.verify import verify
+from neurodeploy.neurons.lif import Integrator, Lif, Reset
+from neurodeploy.targets.loihi.widths import LOIHI
 
 
 def pick(rng, *choices):
@@ -76,18 +77,13 @@ def random_population(rng, name, shape, inputs, peak):
     reset = pick(rng, *Reset)
     threshold = 64 * parameter(0, 1, peak, 2 * peak, 3 * peak, pick(rng, 2, -3))
     keeps_current = rng.random() < 0.4
-    return Population(
-        name,
-        shape,
-        inputs,
-        beta=pick(rng, parameter(4096), parameter(0, 2048, 3686, 4095, 4096)),
-        threshold=None if reset is Reset.NONE and rng.random() < 0.5 else threshold,
-        reset=reset,
-        alpha=parameter(0, 2000, 4096) * keeps_current,
-        bias=parameter(-2, 0, 3) * keeps_current,
-        drive=pick(rng, parameter(0), parameter(-300, 0, 64, 999, 4095 * 32)),
-        v_reset=parameter(-70, 0, 100) * (reset is Reset.ZERO and rng.random() < 0.3),
-    )
+    beta = pick(rng, parameter(4096), parameter(0, 2048, 3686, 4095, 4096))
+    kind = Integrator() if reset is Reset.NONE and rng.random() < 0.5 else Lif(reset)
+    alpha, bias = parameter(0, 2000, 4096) * keeps_current, parameter(-2, 0, 3) * keeps_current
+    drive = pick(rng, parameter(0), parameter(-300, 0, 64, 999, 4095 * 32))
+    v_reset = parameter(-70, 0, 100) * (reset is Reset.ZERO and rng.random() < 0.3)
+    levels = {"threshold": threshold, "drive": drive, "v_reset": v_reset}
+    return Population(name, shape, inputs, kind, {"alpha": alpha, "beta": beta, **levels}, bias)
 
 
 def random_graph(rng, layers, wide, long_cycles):
@@ -134,7 +130,9 @@ def random_graph(rng, layers, wide, long_cycles):
         back = Projection(late.name, random_synapses(rng, late, early.shape, 127, wide)[0], 1)
         nodes[nodes.index(early)] = replace(early, inputs=(*early.inputs, back))
     shown = [n for n in nodes[1:] if not isinstance(n, Population) or n.threshold is not None]
-    return Graph(tuple(nodes), tuple(Output(node.name, node.shape) for node in shown))
+    return Graph(
+        tuple(nodes), tuple(Output(node.name, node.shape) for node in shown), arithmetic=LOIHI
+    )
 
 
 def random_program(seed, layers=4, wide=20, long_cycles=True):

@@ -14,10 +14,10 @@ from snn_models import leaky
 from torch import nn
 
 import neurodeploy as nd
+from neurodeploy import backends
 from neurodeploy.files import LEDGER
 from neurodeploy.models.checkpoint import SHIPPED
-from neurodeploy.targets import backends
-from neurodeploy.targets.profiles import profile
+from neurodeploy.targets import loihi
 
 TITLE = "\x1b]0;title\x07\x9b\r"
 
@@ -113,13 +113,13 @@ def test_a_source_and_its_target_may_be_in_the_home_folder(classifier, name, tmp
     monkeypatch.setenv("HOME", str(tmp_path))
     classifier[0].export("nir", "~/net.nir")
     shutil.copy(SHIPPED / "regressor.safetensors", tmp_path / "trained.safetensors")
-    shutil.copy(Path(profile.__file__).with_name("loihi2.toml"), tmp_path / "chip.toml")
+    shutil.copy(Path(loihi.__file__).with_name("loihi2.toml"), tmp_path / "chip.toml")
     (tmp_path / "model.py").write_text(
         "import snntorch, torch\n"
         "Net = torch.nn.Sequential(torch.nn.Linear(3, 2), snntorch.Leaky(0.9, init_hidden=True))\n"
     )
     shape = 3 if name.startswith("model") else None
-    assert nd.compile(f"~/{name}", target="~/chip.toml", input_shape=shape).graph.nodes
+    assert nd.compile(f"~/{name}", target="~/chip.toml", input_shape=shape).integers.nodes
 
 
 @pytest.fixture

@@ -5,7 +5,9 @@ import pytest
 
 import neurodeploy as nd
 from neurodeploy.data.settings import Settings
-from neurodeploy.ir import Dense, Graph, Input, Output, Population, Projection, Reset, State
+from neurodeploy.ir import Dense, Graph, Input, Output, Population, Projection, State
+from neurodeploy.neurons.lif import Lif, Reset
+from neurodeploy.targets.loihi.widths import LOIHI
 
 
 def program_of(classifier, reset=Reset.SUBTRACT, alpha=0, read="neuron"):
@@ -14,10 +16,16 @@ def program_of(classifier, reset=Reset.SUBTRACT, alpha=0, read="neuron"):
     beta, threshold, alpha = (np.int32([each]) for each in (4096, 64 * 5000, alpha))
     nodes = (
         Input("x", (2,), 255),
-        Population("neuron", (1,), (weights,), beta, threshold, reset, alpha),
+        Population(
+            "neuron",
+            (1,),
+            (weights,),
+            Lif(reset),
+            {"beta": beta, "threshold": threshold, "alpha": alpha},
+        ),
     )
     nodes += (State("v", (1,), "neuron"),) * (read == "v")
-    return replace(classifier[0], graph=Graph(nodes, (Output(read, (1,)),)))
+    return replace(classifier[0], integers=Graph(nodes, (Output(read, (1,)),), arithmetic=LOIHI))
 
 
 def steps(*parts):

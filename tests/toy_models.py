@@ -1,5 +1,7 @@
 """Models so small that the right verdict is plain."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from snn_models import Function, leaky
@@ -44,3 +46,8 @@ def sound(model, inputs=3, **options):
 
 def ruined(model):
     return sound(model, weight_bits=2)
+
+
+def standing_for(program, original):
+    """The program, as if it had been compiled from another model."""
+    return replace(program, original=original, floats=original)

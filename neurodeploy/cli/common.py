@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
+from neurodeploy import backends
 from neurodeploy.errors import NeurodeployError, printable
 from neurodeploy.files import as_path
 from neurodeploy.support import progress
-from neurodeploy.targets import backends
 
 if TYPE_CHECKING:
     from neurodeploy.reporting.tables import Table

@@ -11,8 +11,8 @@ def doctor(json: Json = False) -> None:
     from importlib import metadata
 
     from neurodeploy import __version__
-    from neurodeploy.program import thread_count
     from neurodeploy.reporting.tables import facts
+    from neurodeploy.sim.session import thread_count
     from neurodeploy.targets.c.session import find_compiler
     from neurodeploy.targets.lava import environment
 

@@ -49,14 +49,14 @@ def simulate(
         samples = samples.part(samples.indices[:limit])
     samples = samples.limited(limit)
     results, overflows, steps = [], Overflows(), 0
-    with progress("Simulating"), samples.locating(program.graph.input):
+    with progress("Simulating"), samples.locating(program.integers.input):
         for x, _ in samples.batches():
             result = program.run_batch(x, backend, threads)
             overflows.add(result.overflows)
             steps = max(steps, x.shape[1])
             results += [result] if out else []
     if out:
-        _save(out, program.graph.outputs, results, samples)
+        _save(out, program.integers.outputs, results, samples)
     errors = program.overflow_errors(overflows)
     notes = samples.notes() + program.overflow_notes(overflows)
     if allow_overflow:

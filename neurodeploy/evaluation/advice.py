@@ -1,7 +1,6 @@
 """Why an output has failed, and what is left to try."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from neurodeploy.evaluation.comparison import Probe, jittered
 from neurodeploy.evaluation.diagnosis import LayerError, remedy
 from neurodeploy.evaluation.scoring import Plan, Scores
 from neurodeploy.ir import Graph, Population
+from neurodeploy.sim.session import simulate
 from neurodeploy.support.wording import first_few
 
 TWIN_SAMPLES = 1000  # on which the cost of rounding is estimated
@@ -27,17 +27,17 @@ def advise(
     """Returns advice for the outputs that have failed. Tracing the `layers` is slow."""
     program, advice = plan.program, []
     if plan.tasks and (judged := plan.tasks[0].output) not in harmed:
-        position = program.network.outputs[judged].position
+        position = program.original.outputs[judged].position
         kept = judged if position is None else position
         advice.append(f"If you deploy only the judged output, compile with --outputs {kept}.")
-    if program.tuned:  # Its layers are true to the tuned weights, so they show nothing.
+    if program.is_tuned:  # Its layers are true to the tuned weights, so they show nothing.
         if _is_rounding(plan, probe, scores, data, harmed[0]):
             cause = f"Rounding to {program.weight_bits} bits costs about as much by itself."
             advice.append(f"{cause} {remedy('weight rounding', program)}")
         else:
-            advice.append(_of_training(program.network, program.tuned))
+            advice.append(_of_training(program.original, program.floats))
         return advice + ["If it was trained on labels, validate it with labels."] * (not plan.tasks)
-    names = program.network.upstream(*(program.network.outputs[index] for index in harmed))
+    names = program.original.upstream(*(program.original.outputs[index] for index in harmed))
     suspects = [layer for layer in layers() if layer.name in names and layer.cause]
     if worst := max(suspects, key=lambda layer: layer.error, default=None):
         fed = f" (fed by {', '.join(map(repr, worst.weights))})" if worst.weights else ""
@@ -54,11 +54,11 @@ def _is_rounding(plan: Plan, probe: Probe, scores: Scores, data: Data, index: in
     if not task:
         ours = probe.yardsticks[index].gap(scores[index])
         return probe.noise(index, program.weight_bits).difference > ours.difference / 2
-    twin = replace(program, network=jittered(program.network, program.weight_bits, 0))
-    runs = (program, "float"), (twin, "float"), (program, "sim")
+    twin = jittered(program.original, program.weight_bits, 0)
+    graphs = program.original, twin, program.integers
     found = [
-        [task.scores(each.run_batch(x, backend).outputs[index], y) for each, backend in runs]
-        for x, y in pieces(data.limited(TWIN_SAMPLES).batches(), program.graph)
+        [task.scores(simulate(each, x)[index], y) for each in graphs]
+        for x, y in pieces(data.limited(TWIN_SAMPLES).batches(), program.integers)
     ]
     exact, noisy, fixed = task.metric.score(np.hstack(found))
     return task.metric.gain(noisy, exact) > abs(exact - fixed) / 2
@@ -70,7 +70,7 @@ def _of_training(network: Graph, tuned: Graph) -> str:
         if not isinstance(theirs, Population):
             return True
         lost_decays = np.ptp(ours.beta) > 0.01 and not np.ptp(theirs.beta)
-        return bool(theirs.reset is not ours.reset or lost_decays)
+        return bool(theirs.kind != ours.kind or lost_decays)
 
     again = "Fine-tune the compiled program again, with a smaller --learning-rate or on more data"
     if not (replaced := [repr(each.name) for each in network.populations if is_replaced(each)]):

@@ -15,8 +15,9 @@ import numpy as np
 
 from neurodeploy.data.batches import Data
 from neurodeploy.data.tasks import pieces
-from neurodeploy.ir import Array, Graph, OneToOne, Output, Population, Projection, Reset, State, Sum
+from neurodeploy.ir import Array, Graph, OneToOne, Output, Population, Projection, State, Sum
 from neurodeploy.program import Program
+from neurodeploy.sim.session import simulate
 
 PROBE_SAMPLES, PROBE_VALUES = 100, 2**24  # the values are of output
 WINDOWS, WINDOW_STEPS = 4, 50  # at least so many in a sample, and at most so long
@@ -126,23 +127,23 @@ class Probe:
         self.program, self.data, self.threads = program, data, threads
         self.labels: list[Array] = []
         self.twins: dict[tuple[int, int], list[tuple[Array, ...]]] = {}
-        self.outputs = self.run(program, self.labels)
+        self.outputs = self.run(program.original, self.labels)
         self.yardsticks = [
-            Yardstick.of(program.network, output, batches)
-            for output, batches in zip(program.network.outputs, self.outputs, strict=True)
+            Yardstick.of(program.original, output, batches)
+            for output, batches in zip(program.original.outputs, self.outputs, strict=True)
         ]
 
     @staticmethod
     def few(program: Program, data: Data) -> Data:
-        size = sum(prod(output.shape) for output in program.network.outputs)
+        size = sum(prod(output.shape) for output in program.original.outputs)
         steps = len(data.sample(data.indices[0])[0])
         return data.limited(min(PROBE_SAMPLES, max(PROBE_VALUES // (size * steps), 1)))
 
-    def run(self, program: Program, labels: list[Array] | None = None) -> list[tuple[Array, ...]]:
+    def run(self, network: Graph, labels: list[Array] | None = None) -> list[tuple[Array, ...]]:
         """For each output, its batches."""
         found = []
-        for x, y in pieces(self.data.batches(), program.network):
-            found.append(program.run_batch(x, "float", self.threads).outputs)
+        for x, y in pieces(self.data.batches(), network):
+            found.append(simulate(network, x, self.threads))
             if labels is not None:
                 labels.append(y)
         return list(zip(*found, strict=True))
@@ -150,8 +151,7 @@ class Probe:
     def twin(self, bits: int, seed: int = 0) -> list[tuple[Array, ...]]:
         """The outputs with the noise of rounding to so many bits. 16 is next to no change."""
         if (bits, seed) not in self.twins:
-            network = jittered(self.program.network, bits, seed)
-            self.twins[bits, seed] = self.run(replace(self.program, network=network))
+            self.twins[bits, seed] = self.run(jittered(self.program.original, bits, seed))
         return self.twins[bits, seed]
 
     def noise(self, index: int, bits: int, seed: int = 0) -> Gap:
@@ -183,7 +183,7 @@ def _is_smooth(network: Graph, name: str) -> bool:
     """Whether it is a membrane that remembers, and that no spike resets."""
     node = network.by_name[name]
     layer = network.by_name[node.source] if isinstance(node, State) else None
-    return isinstance(layer, Population) and layer.reset is Reset.NONE and layer.beta.min() > 0
+    return isinstance(layer, Population) and not layer.kind.resets and layer.beta.min() > 0
 
 
 def _counts_spikes(network: Graph, name: str) -> bool:
@@ -218,8 +218,6 @@ def jittered(network: Graph, bits: int, seed: int) -> Graph:
         noise = (rng.random(weight.shape, np.float32) - 0.5) * step * (weight != 0)
         return projection.with_weight(weight + noise)
 
-    nodes = (
-        replace(n, inputs=tuple(map(jitter, n.inputs))) if isinstance(n, Population) else n
-        for n in network.nodes
+    return network.map_populations(
+        lambda node: replace(node, inputs=tuple(map(jitter, node.inputs)))
     )
-    return replace(network, nodes=tuple(nodes))

@@ -35,14 +35,14 @@ class SourceCheck:
 
 
 def check_backend(program: Program, x: Array, backend: str) -> BackendCheck:
-    outputs = [output.source for output in program.graph.outputs]
+    outputs = [output.source for output in program.integers.outputs]
     layers = [
         n.name
-        for n in program.graph.nodes
+        for n in program.integers.nodes
         if isinstance(n, Max | State) or getattr(n, "threshold", None) is not None
     ]
     # Every layer is compared, because a difference in one need not reach an output.
-    watch = [node.name for node in program.graph.nodes if node.name in {*layers, *outputs}]
+    watch = [node.name for node in program.integers.nodes if node.name in {*layers, *outputs}]
     ours, theirs = (program.trace(x, watch, each).signals for each in ("sim", backend))
     differences = [
         (*np.unravel_index((a != b).argmax(), a.shape), order)
@@ -63,7 +63,7 @@ def check_source(
     """Each output that the program kept, against the tensor of the module that it stands for."""
     from neurodeploy.frontend.torch.capture import module_outputs
 
-    run, network = module_outputs(source, program.input_shape), program.network
+    run, network = module_outputs(source, program.input_shape), program.original
     returned = list(zip(*(run(x).values() for x, _ in pieces(few.batches(), network)), strict=True))
     worst, differing, scores = 0.0, [], [None, None]
     whole = Probe(program, few, threads)
@@ -105,7 +105,7 @@ def _before_readout(
     probe: Probe, index: int, theirs: tuple[Array, ...]
 ) -> list[tuple[float, bool]]:
     """With --readout, the program reads a layer in another way than the module does."""
-    network = probe.program.network
+    network = probe.program.original
     output, found = network.outputs[index], []
     layer = network.layer_of(output)
     if output.answer == "last":
@@ -115,6 +115,6 @@ def _before_readout(
         other = Output(tap.name if output.source == layer.name else layer.name, output.shape)
         outputs = (*network.outputs[:index], other, *network.outputs[index + 1 :])
         tapped = replace(network, nodes=(*network.nodes, tap), outputs=outputs)
-        read = replace(probe.program, network=tapped)
+        read = replace(probe.program, original=tapped)
         found.append(_compare(Probe(read, probe.data, probe.threads), index, theirs))
     return found

@@ -9,12 +9,13 @@ import numpy as np
 from neurodeploy.data.batches import join_steps
 from neurodeploy.evaluation.comparison import OUTLIER
 from neurodeploy.ir import Array, Conv, Dense, Graph, Population, Projection, spread
-from neurodeploy.ir.widths import STATE_MAX, STATE_UNIT
+from neurodeploy.neurons.arithmetic import Arithmetic, Fixed, Real
+from neurodeploy.neurons.kind import Unit
 from neurodeploy.passes.dequantize import in_floats, weight_step
 from neurodeploy.passes.quantize import signal_scale
 from neurodeploy.program import Program
 from neurodeploy.sim import reference
-from neurodeploy.sim.engine import Engine
+from neurodeploy.sim.session import Simulator
 from neurodeploy.support.progress import track
 
 CAUSES = ("weight rounding", "clipping", "decay rounding", "bias", "saturation", "state rounding")
@@ -33,25 +34,30 @@ class LayerError:
     remedy: str | None
 
 
-class _Limited(reference.Real):
-    """Floats with only Loihi's limits: `unit` is the state's smallest step."""
+class _Limited(Real):
+    """Floats with only a target's limits. `unit` is the smallest step of its states."""
 
-    def __init__(self, unit: Array) -> None:
-        self.top = (STATE_MAX * unit).astype(np.float32)
+    def __init__(self, limits: Arithmetic, unit: Array) -> None:
+        self.top, self.wraps = (limits.state_max * unit).astype(np.float32), limits.wraps
 
-    def charge(self, name: str, u: Array, synaptic: Array) -> Array:
-        u = u + synaptic
-        return u - 2 * self.top * np.sign(u) * (np.abs(u) > self.top)
+    def charge(self, x: Array, synaptic: Array) -> Array:  # type: ignore[override]
+        x = x + synaptic
+        return (
+            x - 2 * self.top * np.sign(x) * (np.abs(x) > self.top)
+            if self.wraps
+            else self.saturate(x)
+        )
 
-    def clamp(self, name: str, v: Array) -> Array:
-        return np.clip(v, -self.top, self.top)
+    def saturate(self, x: Array) -> Array:
+        return np.clip(x, -self.top, self.top)
 
 
 def remedy(cause: str, program: Program) -> str:
     """Only the steps that this program has not yet taken."""
     if cause == "decay rounding":
-        return "Use a decay that is a multiple of 1/4096, or a longer time step."
-    fresh = not (program.calibrated or program.tuned)
+        one = program.target.arithmetic.decay_one
+        return f"Use a decay that is a multiple of 1/{one}, or a longer time step."
+    fresh = not (program.calibrated or program.is_tuned)
     if cause in ("saturation", "state rounding"):
         how = "compile with --calibrate on" if fresh else "compile again with"
         return f"For a scale that suits the state, {how} input as strong and long as this."
@@ -59,10 +65,10 @@ def remedy(cause: str, program: Program) -> str:
     steps = {
         "compile with --calibrate": fresh and cause != "bias",
         "raise --weight-bits": not widest,
-        "use --target loihi2": cause == "bias" and not program.target.programmable_neurons,
+        f"use --target {program.target.finer}": cause == "bias" and program.target.finer,
         "use the wider weights of --target cpu": widest and program.weight_bits < 16,
-        "fine-tune on more data": program.tuned,
-        "run neurodeploy finetune": not program.tuned,
+        "fine-tune on more data": program.is_tuned,
+        "run neurodeploy finetune": not program.is_tuned,
     }
     text = ", or ".join(step for step, is_open in steps.items() if is_open)
     return f"{text[0].upper()}{text[1:]}."
@@ -72,10 +78,9 @@ def diagnose(program: Program, batches: Sequence[Array]) -> list[LayerError]:
     """Each batch is (samples, steps, ...)."""
     x = join_steps(batches)
     is_real = join_steps([np.ones((*each.shape[:2], 1), bool) for each in batches])
-    network = program.tuned or program.network
-    engine = Engine(network) if program.tuned else program.runner("float")
+    network = program.floats
     watch = list(dict.fromkeys(projection.source for _, projection in network.projections()))
-    signals = dict(zip(watch, engine.run(x, watch).signals, strict=True))
+    signals = dict(zip(watch, Simulator.run(network, x, watch).signals, strict=True))
     layers = track(network.populations, "Tracing the error in layer")
     return [_Layer(program, network, node, signals, is_real).report() for node in layers]
 
@@ -91,42 +96,34 @@ class _Layer:
     ) -> None:
         self.program, self.network, self.node = program, network, node
         self.signals, self.is_real, self.size = signals, is_real, is_real.shape[:2]
-        fixed = program.graph.by_name[node.name]
+        fixed, self.arithmetic = (
+            program.target.written(program.integers).by_name[node.name],
+            program.target.arithmetic,
+        )
         assert isinstance(fixed, Population)
-        if fixed.reset is not node.reset:  # its membrane was moved to u: see loihi/stock.py
-            inputs, zero = fixed.inputs[: len(node.inputs)], np.zeros(1, np.int32)
-            fixed = replace(
-                fixed,
-                inputs=inputs,
-                reset=node.reset,
-                alpha=zero,
-                beta=fixed.alpha,
-                bias=zero,
-                drive=fixed.bias * STATE_UNIT,
-            )
         self.fixed = fixed
-        self.unit = 1 / (STATE_UNIT * spread(program.scales[node.name], node.size))
+        self.unit = 1 / (self.arithmetic.unit * spread(program.scales[node.name], node.size))
         states = network.states(node.name)
         self.judged = "spikes" if network.is_heard(node.name) or not states else states[0].variable
 
     def report(self) -> LayerError:
-        node, real = self.node, reference.Real()
-        back = in_floats(self.fixed, self.program.graph, self.program.scales)
+        node, real = self.node, Real()
+        back = in_floats(self.fixed, self.program.integers, self.program.scales)
         assert isinstance(back, Population)
         rounding, clipping = self._weight_errors(back)
         synaptic = self._synaptic(node, real)
         exact = self._run(node, real, synaptic)
-        sums = self._synaptic(self.fixed, reference.Fixed())
-        found = self._run(self.fixed, reference.Fixed(), sums)
+        sums = self._synaptic(self.fixed, Fixed(self.arithmetic))
+        found = self._run(self.fixed, Fixed(self.arithmetic), sums)
         found = {key: each if key == "spikes" else each * self.unit for key, each in found.items()}
         error = self._distance(found, exact)
         causes = dict.fromkeys(CAUSES, 0.0)
         if error:
             shifted = synaptic + spread(back.bias, node.size) - spread(node.bias, node.size)
-            levels = {key: getattr(back, key) for key in ("drive", "threshold", "v_reset")}
+            levels = back.named(Unit.DRIVE, Unit.THRESHOLD, Unit.STATE)
             rounded, clipped = self._synaptic(rounding, real), self._synaptic(clipping, real)
             # Where the weights make up for the flooring of their sums, only the two together count.
-            floored = sums * (STATE_UNIT * self.unit) - shifted - clipped
+            floored = sums * (self.arithmetic.unit * self.unit) - shifted - clipped
             rounded = min(
                 (rounded, floored),
                 key=lambda errors: self._distance(self._run(node, real, synaptic + errors), exact),
@@ -134,15 +131,16 @@ class _Layer:
             alone = {
                 "weight rounding": (node, real, synaptic + rounded),
                 "clipping": (node, real, synaptic + clipped),
-                "decay rounding": (replace(node, alpha=back.alpha, beta=back.beta), real, synaptic),
-                "bias": (replace(node, **levels), real, shifted),
-                "saturation": (node, _Limited(self.unit), synaptic),
+                "decay rounding": (node.having(**back.named(Unit.DECAY)), real, synaptic),
+                "bias": (node.having(**levels), real, shifted),
+                "saturation": (node, _Limited(self.arithmetic, self.unit), synaptic),
             }
             causes |= {
                 cause: self._distance(self._run(*run), exact) for cause, run in alone.items()
             }
             causes["state rounding"] = self._distance(
-                found, self._run(back, _Limited(self.unit), shifted + rounded + clipped)
+                found,
+                self._run(back, _Limited(self.arithmetic, self.unit), shifted + rounded + clipped),
             )
         total = sum(causes.values())
         cause = max(causes, key=causes.__getitem__) if total else None
@@ -167,7 +165,7 @@ class _Layer:
         for wanted, integer, got in zip(
             self.node.inputs, self.fixed.inputs, back.inputs, strict=True
         ):
-            step = weight_step(self.node, integer, self.program.graph, self.program.scales)
+            step = weight_step(self.node, integer, self.program.integers, self.program.scales)
             weight, kept = wanted.synapses.weight, got.synapses.weight
             inside = np.clip(
                 weight, np.minimum(-(top + 0.5) * step, kept), np.maximum((top - 0.5) * step, kept)
@@ -190,10 +188,10 @@ class _Layer:
                     )
         return ""
 
-    def _synaptic(self, node: Population, math: reference.Real) -> Array:
+    def _synaptic(self, node: Population, math: Real) -> Array:
         def read(name: str, delay: int) -> Array:
             signal = np.pad(self.signals[name], [(0, 0), (delay, 0), (0, 0)])[:, : self.size[1]]
-            if isinstance(math, reference.Fixed):
+            if isinstance(math, Fixed):
                 signal = np.rint(
                     signal * signal_scale(self.network.by_name[name], self.program.scales)
                 )
@@ -204,13 +202,10 @@ class _Layer:
             *self.size, -1
         )
 
-    def _run(self, node: Population, math: reference.Real, synaptic: Array) -> dict[str, Array]:
-        record = {"spikes": np.empty(synaptic.shape, bool)}
-        record.setdefault(self.judged, np.empty(synaptic.shape, math.dtype))
-        for step, (spikes, u, v) in enumerate(reference.over_time(node, math, synaptic)):
-            for key, each in record.items():
-                each[:, step] = {"spikes": spikes, "u": u, "v": v}[key]
-        return {key: each * self.is_real for key, each in record.items()}
+    def _run(self, node: Population, math: Real, synaptic: Array) -> dict[str, Array]:
+        run = reference.Interpreter(node, math).over_time(synaptic, ["spikes", self.judged])
+        run["spikes"] = run["spikes"] != 0
+        return {key: each * self.is_real for key, each in run.items()}
 
     def _distance(self, one: dict[str, Array], other: dict[str, Array]) -> float:
         ours, theirs = one[self.judged], other[self.judged]

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from neurodeploy.errors import Overflow, check_choice
-from neurodeploy.evaluation.energy_counts import Tally
+from neurodeploy.evaluation.energy_counts import OperationCounts
 from neurodeploy.program import Program, data_for
 from neurodeploy.sim.trace import Overflows
 from neurodeploy.support.progress import progress
-from neurodeploy.targets.profiles.profile import Prices
+from neurodeploy.target import Prices
 
 # 45 nm, from Horowitz (ISSCC 2014). A neuron update is one multiply-accumulate on the state.
 PRICES = {
@@ -85,9 +85,9 @@ def energy(
     tables = PRICES | ({"target": program.target.energy} if program.target.energy else {})
     check_choice(prices, f"For {program.target.name}, --prices", tables)
     table = tables[prices]
-    tally, overflows = Tally(program), Overflows()
-    watch = [node.name for node in program.graph.nodes]
-    with data.locating(program.graph.input):
+    tally, overflows = OperationCounts(program), Overflows()
+    watch = [node.name for node in program.integers.nodes]
+    with data.locating(program.integers.input):
         for batch, _ in data.batches():
             values = batch.shape[1] * tally.values_a_step
             parts = min(len(batch), len(batch) * values // PART_VALUES + 1)
@@ -118,7 +118,7 @@ def energy(
     return used
 
 
-def _priced(tally: Tally, row: str, table: Prices) -> LayerEnergy:
+def _priced(tally: OperationCounts, row: str, table: Prices) -> LayerEnergy:
     layer = LayerEnergy(
         row,
         **{kind: count / tally.samples for kind, count in tally.counts[row].items()},

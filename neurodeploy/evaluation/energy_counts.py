@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from neurodeploy.ir import Array, Conv, Graph, Layer, Max, OneToOne, Population, Projection, Sum
+from neurodeploy.ir import Array, Conv, Graph, Max, OneToOne, Population, Projection, Sum, UserLayer
 from neurodeploy.ir.counting import dense_operations, fan_out
-from neurodeploy.passes import maxima
 from neurodeploy.passes.quantize import signal_scale
 from neurodeploy.program import Program
 from neurodeploy.support.wording import fresh_name
@@ -21,19 +20,19 @@ class _Wiring:
 
     row: str
     fan_out: Array
-    reads: tuple[str, int] | Layer  # a node with a delay, or else what the layer is given
+    reads: tuple[str, int] | UserLayer  # a node with a delay, or else what the layer is given
     weighted: bool  # if not, its operations are plain additions
 
 
-class Tally:
+class OperationCounts:
     """Totals over all samples, by row. A row is a layer of the user's, or a node."""
 
     def __init__(self, program: Program) -> None:
-        self.program, self.graph = program, program.graph
+        self.program, self.graph = program, program.integers
         self.samples = self.steps = 0
         self.counts: dict[str, Counter[str]] = defaultdict(Counter)
         self.spikes: Counter[str] = Counter()
-        self.network = program.network
+        self.network = program.original
         if self.network.layers is None or not _still_fits(self.network, self.graph):
             self.graph = self.network = _with_guessed_layers(self.graph)
         self.layers = {
@@ -41,11 +40,7 @@ class Tally:
             for layer in self.network.layers or ()
             if self.network.by_name.keys() & layer.holders
         }
-        self.rounds = {
-            node.name: maxima.rounds(node)
-            for node in self.graph.nodes
-            if isinstance(node, Max) and maxima.in_rounds(self.graph, node) and program.target.cores
-        }
+        self.counters = program.target.counters(self.graph)
         self.wirings = self._wirings()
 
     @property
@@ -78,9 +73,9 @@ class Tally:
         for node in self.network.populations:
             if node.threshold is not None and node.name in signals:
                 self.spikes[node.name] += int(np.count_nonzero(signals[node.name]))
-        for name, rounds in self.rounds.items():
+        for name, count in self.counters.items():
             source = self.graph.by_name[name].source  # type: ignore[union-attr]
-            self._count_rounds(name, rounds, signals[source].reshape(samples * steps, -1))
+            self.counts[name].update(count(signals[source].reshape(samples * steps, -1)))
 
     def spikes_per_neuron(self, row: str) -> float:
         """The paper's Rs for one sample: of a row's own neurons, or those that its layer feeds."""
@@ -102,13 +97,13 @@ class Tally:
                 row, weighted = (layer.name, layer.operations > 0) if layer else (node.name, False)
                 found.append(_Wiring(row, fan_out(projection.synapses), reads, weighted))
         for each in self.graph.nodes:
-            if isinstance(each, Max) and each.name not in self.rounds:
+            if isinstance(each, Max) and each.name not in self.counters:
                 meets = fan_out(Conv.sum_pool(each.window))
                 found.append(_Wiring(each.name, meets, (each.source, 0), False))
         return found
 
     def _count(self, wiring: _Wiring, signals: Signals) -> None:
-        if isinstance(wiring.reads, Layer):
+        if isinstance(wiring.reads, UserLayer):
             given, one = self._given(wiring.reads, signals), 1.0
         else:  # what is still on its way at the end does no work
             source, delay = wiring.reads
@@ -126,7 +121,7 @@ class Tally:
         counts["accumulates"] += total - graded
         counts["multiply_accumulates"] += graded
 
-    def _given(self, layer: Layer, signals: Signals) -> Array:
+    def _given(self, layer: UserLayer, signals: Signals) -> Array:
         """The input of a merged layer, which the Program never computes, in the model's units."""
         assert layer.fan_out is not None
         samples, steps, _ = signals[self.graph.input.name].shape
@@ -142,13 +137,6 @@ class Tally:
     def _one(self, name: str) -> float:
         """The integer that stands for 1 in a node's signal."""
         return signal_scale(self.graph.by_name[name], self.program.scales)
-
-    def _count_rounds(self, row: str, rounds: list[maxima.Round], frames: Array) -> None:
-        for each in rounds:
-            meets = fan_out(each.kept) + fan_out(each.excess)
-            self.counts[row]["additions"] += _operations(frames[None], meets)
-            self.counts[row]["neuron_updates"] += 2 * each.kept.size_out * len(frames)
-            frames = each.apply(frames)
 
 
 def _operations(given: Array, meets: Array) -> int:
@@ -182,7 +170,7 @@ def _still_fits(network: Graph, graph: Graph) -> bool:
 
 def _with_guessed_layers(graph: Graph) -> Graph:
     """Without a record, each projection stands for a layer, unless it is a link or a sum pool."""
-    layers: list[Layer] = []
+    layers: list[UserLayer] = []
 
     def labelled(node: Sum | Population, projection: Projection) -> Projection:
         synapses = projection.synapses
@@ -191,7 +179,7 @@ def _with_guessed_layers(graph: Graph) -> Graph:
         pools = isinstance(synapses, Conv) and synapses.weight.shape[1] == 1
         pools &= isinstance(node, Sum) and (synapses.weight == 1).all()
         name = fresh_name(projection.label or node.name, [layer.name for layer in layers])
-        layers.append(Layer(name, 0 if pools else dense_operations(synapses), (node.name,)))
+        layers.append(UserLayer(name, 0 if pools else dense_operations(synapses), (node.name,)))
         return replace(projection, label=name)
 
     nodes = [

@@ -40,7 +40,7 @@ def judge_output(
 ) -> OutputCheck:
     """An output may differ by the tolerance, beyond what any rounding to 8 bits brings about.
     If the labels have `vouched` for its layer, its values may differ by more."""
-    graph, stick, parts = probe.program.graph, probe.yardsticks[index], scores[index]
+    graph, stick, parts = probe.program.integers, probe.yardsticks[index], scores[index]
     gap, chance = stick.gap(parts), stick.chance(parts)
     allowed, noise = tolerance * (MARGIN if vouched else 1) + chance, np.zeros(2)
     changed_limit = tolerance + 100 / len(parts)

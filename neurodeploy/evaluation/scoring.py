@@ -4,7 +4,7 @@ sample. No more than one piece of a batch's outputs is in memory."""
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,8 @@ from neurodeploy.evaluation.tallies import TaskTally
 from neurodeploy.events.binning import Tally
 from neurodeploy.ir import Array
 from neurodeploy.passes.multi_spike import multi_spikes
-from neurodeploy.program import Program, thread_count
+from neurodeploy.program import Program
+from neurodeploy.sim.session import simulate, thread_count
 from neurodeploy.sim.trace import Overflows
 
 
@@ -83,25 +84,23 @@ class Scores:
 
 def score(plan: Plan, data: Data) -> Scores:
     program, scores = plan.program, Scores()
-    floats = {"float": program}
-    if program.tuned and plan.tasks:
-        floats["tuned"] = replace(program, network=program.tuned)
-    with data.locating(program.graph.input):
-        for x, y in pieces(data.batches(), program.graph):
+    floats = {"float": program.original}
+    if program.is_tuned and plan.tasks:
+        floats["tuned"] = program.floats
+    with data.locating(program.integers.input):
+        for x, y in pieces(data.batches(), program.integers):
             result = program.run_batch(x, "sim", plan.threads)
-            outputs = {
-                m: each.run_batch(x, "float", plan.threads).outputs for m, each in floats.items()
-            }
+            outputs = {m: simulate(each, x, plan.threads) for m, each in floats.items()}
             with np.errstate(invalid="ignore", over="ignore"):  # The verdict reports these.
                 scores.add(_of_batch(plan, outputs | {"fixed": result.outputs}, y))
             scores.overflows.add(result.overflows)
             scores.multi_spikes.update(
-                multi_spikes(program.network, program.multi_spike, x, thread_count(plan.threads))
+                multi_spikes(program.original, program.multi_spike, x, thread_count(plan.threads))
             )
             scores.columns["steps"].append(np.full(len(x), x.shape[1]))
             for model, each in floats.items():
                 if not scores.responds:
-                    idle = each.run_batch(np.zeros_like(x[:1]), "float", 1).outputs
+                    idle = simulate(each, np.zeros_like(x[:1]), 1)
                     scores.responds = any(
                         (a != b).any() for a, b in zip(outputs[model], idle, strict=True)
                     )

@@ -20,7 +20,6 @@ from neurodeploy.frontend.sources import Source
 from neurodeploy.ir import Array, Shape
 from neurodeploy.program import Program, data_for
 from neurodeploy.sim.trace import Overflows
-from neurodeploy.targets.loihi.cores import map_cores
 
 
 @dataclass(frozen=True)
@@ -74,8 +73,8 @@ def measure(work: Work, cell: Cell) -> Row:
     program = _at_width(work, cell) if cell.kind == "fixed" else work.programs[cell.program]
     data, task = data_of(work, cell), work.tasks[cell.program]
     values, overflows, steps = [], Overflows(), 0
-    with data.locating(program.graph.input):
-        for x, y in pieces(data.batches(), program.graph):
+    with data.locating(program.integers.input):
+        for x, y in pieces(data.batches(), program.integers):
             result = program.run_batch(x, "float" if cell.kind == "float" else "sim")
             # Labels for each step are cut with the input.
             labels = y[:, : x.shape[1]] if cell.steps and task.over == "each" else y
@@ -84,13 +83,14 @@ def measure(work: Work, cell: Cell) -> Row:
             steps = max(steps, x.shape[1])
     row = row_of(asdict(cell), task.metric, values) | {"steps": steps}
     if cell.kind == "fixed":
-        used, limits = energy(program, data, allow_overflow=True), program.target.cores
+        used = energy(program, data, allow_overflow=True)
+        mapping = program.target.mapping(program.integers, program.weight_bits)
         row |= {key: getattr(used, key) for key in ("counted_pj", "paper_pj", "ann_pj")}
         row |= {
             "weight_bits": program.weight_bits,
             "wraps": sum(overflows.wraps.values()),
             "overflow": bool(program.overflow_errors(overflows)),
-            "cores": limits and map_cores(program.graph, limits, program.weight_bits).cores,
+            "cores": mapping and mapping.cores,
         }
     return row
 
@@ -98,11 +98,11 @@ def measure(work: Work, cell: Cell) -> Row:
 def _at_width(work: Work, cell: Cell) -> Program:
     """The program itself stands for its own width only if it is calibrated, as the others are."""
     program = work.programs[cell.program]
-    is_ready = cell.weight_bits == program.weight_bits and (program.calibrated or program.tuned)
+    is_ready = cell.weight_bits == program.weight_bits and (program.calibrated or program.is_tuned)
     if work.calibration is None and (cell.weight_bits is None or is_ready):
         return program
     if (key := (cell.program, cell.weight_bits or program.weight_bits)) not in work.compiled:
-        source = Source(program.tuned or program.network, program.settings)
+        source = Source(program.floats, program.settings)
         given = work.data if work.calibration is None else work.calibration
         x = calibration_samples(source.network, source.settings, given, work.options)
         work.compiled = {key: build_program(source, program.target, key[1], x)}

@@ -94,9 +94,9 @@ def sweep(
             rows.append(json.loads(path.read_text()))
     rows = [{key: row.get(key) for key in COLUMNS} for row in compared(rows)]
     write_results(rows, out)
-    if not allow_overflow and (spoiled := sum(bool(row["overflow"]) for row in rows)):
+    if not allow_overflow and (overflowed := sum(bool(row["overflow"]) for row in rows)):
         raise Overflow(
-            f"In {spoiled} of the {len(rows)} cells, the state left its 24 bits and changed the "
+            f"In {overflowed} of the {len(rows)} cells, a state overflowed and changed the "
             f"result. {out} marks them under 'overflow'. Give --calibrate data that is as strong "
             "and long as theirs, or --allow-overflow.",
             rows,
@@ -128,7 +128,7 @@ def _rehearse(work: Work, cells: list[Cell], output: int | str | None, metric: s
     """Choose each program's task, and refuse now what a later cell would."""
     for name, program in work.programs.items():
         data = work.open(program)
-        with data.locating(program.graph.input):
+        with data.locating(program.integers.input):
             tasks = tasks_for(program, data, metric, output=output)
         if not tasks:
             raise NeurodeployError("A sweep scores the task metric, so its data needs labels.")
@@ -139,7 +139,7 @@ def _rehearse(work: Work, cells: list[Cell], output: int | str | None, metric: s
             "compared. Give --metric, or sweep them apart."
         )
     for name, twin in work.twins.items():
-        if np.prod(twin.frame) != (program := work.program_for(name)).graph.input.size:
+        if np.prod(twin.frame) != (program := work.program_for(name)).integers.input.size:
             raise NeurodeployError(
                 f"{name} is no ANN twin for an input of shape {program.input_shape}."
             )

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from neurodeploy import __version__
+from neurodeploy import __version__, backends
 from neurodeploy.data.batches import Data, fingerprints
 from neurodeploy.data.tasks import Task, output_label
 from neurodeploy.errors import NeurodeployError, check_count, printable
@@ -36,7 +36,6 @@ from neurodeploy.program import Program, data_for
 from neurodeploy.serialization import to_plain
 from neurodeploy.support.progress import progress
 from neurodeploy.support.wording import count_of, first_few
-from neurodeploy.targets import backends
 
 BACKEND_SAMPLES = 3
 RECURRING = 10  # An input that the data holds so often, such as silence, cannot be held out.
@@ -90,7 +89,7 @@ class Validation(Figures):
     @cached_property
     def layers(self) -> list[LayerError]:
         """On a few samples, and only when asked for: it is the slow part."""
-        graph = self._program.graph
+        graph = self._program.integers
         values = DIAGNOSED_VALUES * graph.input.size // sum(node.size for node in graph.nodes)
         steps = np.clip(values // graph.input.size, *DIAGNOSED_STEPS)
         batches = self._data.few(DIAGNOSED_SAMPLES, values).groups()
@@ -148,7 +147,7 @@ def validate(
     if tolerance is not None and not (isinstance(tolerance, Real) and tolerance >= 0):
         raise NeurodeployError(f"--tolerance is {tolerance!r}. Give a number, 0 or more.")
     data, found = data_for(program, x, y).limited(limit), Findings()
-    with data.locating(program.graph.input):
+    with data.locating(program.integers.input):
         data = _unseen(program, data, found)
         tasks = tasks_for(program, data, metric, higher_is_better, output)
         probe = Probe(program, Probe.few(program, data), threads)
@@ -209,7 +208,7 @@ def _judge(
     plan: Plan, probe: Probe, scores: Scores, tolerance: float | None, found: Findings
 ) -> tuple[Figures, list[OutputCheck]]:
     """Returns the judged output's figures, and the checks of all the others."""
-    program, network = plan.program, plan.program.network
+    program, network = plan.program, plan.program.original
     found.doubts += [
         f"In the float model, {output_label(network, index)} is not finite. Check the model."
         for index in range(len(network.outputs))
@@ -240,7 +239,7 @@ def _judge(
             continue
         compared, vouched = Findings(), network.layer_of(output).name in behind
         check = judge_output(probe, scores, index, allowed, vouched, compared)
-        if not (program.tuned and index in figures):  # Training is meant to change its values.
+        if not (program.is_tuned and index in figures):  # Training is meant to change its values.
             findings[index].add(compared)
         checks.append(replace(check, verdict=findings[index].verdict, scores=figures.get(index)))
         found.add(findings[index])
@@ -259,7 +258,7 @@ def _judge(
 def _unseen(program: Program, data: Data, found: Findings) -> Data:
     """Returns the samples that fine-tuning has not seen. If it has seen all, that is a doubt."""
     if program.tuned_on is None:
-        if program.tuned:
+        if program.is_tuned:
             found.notes.append(
                 "This program's file does not say what it was fine-tuned on. The verdict holds "
                 "only if this is other data."
@@ -330,10 +329,10 @@ def _disagreement(
 
 
 def _about(program: Program, x: Any) -> dict[str, str]:
-    layers = program.network.populations
+    layers = program.original.populations
     neurons = sum(each.size for each in layers)
     size = f"{count_of(len(layers), 'layer')}, {count_of(neurons, 'neuron')}"
-    steps = {"calibrated": program.calibrated, "fine-tuned": program.tuned}
+    steps = {"calibrated": program.calibrated, "fine-tuned": program.is_tuned}
     target = [program.target.name, f"{program.weight_bits}-bit weights"]
     data = f"an array of shape {tuple(x.shape)}" if hasattr(x, "shape") else None
     return {

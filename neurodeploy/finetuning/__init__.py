@@ -20,11 +20,11 @@ from neurodeploy.finetuning.scores import check
 from neurodeploy.finetuning.starts import recompiled, trainable
 from neurodeploy.finetuning.training import Training
 from neurodeploy.ir import Array
-from neurodeploy.passes import adapt
+from neurodeploy.passes import changes
 from neurodeploy.passes.dequantize import dequantize
 from neurodeploy.program import Program, data_for, program_tasks
 from neurodeploy.sim.inputs import Converter
-from neurodeploy.targets.profiles.profile import load_profile
+from neurodeploy.target import load_target
 
 # Of so many samples or more, one in five is held out to choose the best epoch, up to a limit.
 ENOUGH_SAMPLES, HELD_SAMPLES = 100, 256
@@ -66,23 +66,30 @@ def finetune(
     data = data_for(program, x, y, split="train")
     tuned_on, data_notes = _seen(program, data), data.notes()
     tasks = program_tasks(program, data if labels else None, None, output)
-    profile = program.target if target is None else load_profile(target)
+    device = program.target if target is None else load_target(target)
     is_moved = target is not None or weight_bits is not None or reset_to_zero
     starts = [] if is_moved else [program]
-    if is_moved or not program.tuned:  # Calibration gains at once what training would find slowly.
-        starts.append(recompiled(program, data, profile, weight_bits, reset_to_zero))
-    (rest, held), changed = _split(data), any(map(adapt.is_change, starts[-1].notes))
-    with data.locating(starts[-1].graph.input):
+    if (
+        is_moved or not program.is_tuned
+    ):  # Calibration gains at once what training would find slowly.
+        starts.append(recompiled(program, data, device, weight_bits, reset_to_zero))
+    (rest, held), changed = _split(data), any(map(changes.is_change, starts[-1].notes))
+    with data.locating(starts[-1].integers.input):
         loss, start = Loss(program, tasks, data, changed), starts[0]
         if len(starts) > 1:
-            start = min(starts, key=lambda each: check(each.graph, loss, held).rank)
-        model = trainable(start, loss.hidden, program.network)
+            start = min(starts, key=lambda each: check(each.integers, loss, held).rank)
+        model = trainable(start, loss.hidden, program.original)
         if not model.weights:
             raise NeurodeployError("The program has no dense or convolution weights to train.")
         training = Training(model, loss, rest, held, batch, learning_rate, seed)
         training.run(epochs)
     graph = training.best.graph
-    tuned = replace(program, graph=graph, tuned=dequantize(graph, start.scales), tuned_on=tuned_on)
+    tuned = replace(
+        program,
+        floats=dequantize(start.target.written(graph), start.scales),
+        integers=graph,
+        tuned_on=tuned_on,
+    )
     if 0 < len(tasks) < len(graph.outputs):  # It may have taught the labels to further outputs.
         loss = Loss(program, program_tasks(tuned, held, None, output), data, False)
     earlier = [note for note in start.notes if not note.startswith(notes.OWN)]
@@ -104,8 +111,8 @@ def _seen(program: Program, data: Data) -> Array:
     """Returns the fingerprints of all that the program will have been tuned on. Bad input is
     refused here, and not in mid-training."""
     found = [] if program.tuned_on is None else [program.tuned_on]
-    with data.locating(program.graph.input):
-        refuse_misfits = Converter(program.graph.input).check
+    with data.locating(program.integers.input):
+        refuse_misfits = Converter(program.integers.input).check
         for x, _ in data.batches():
             refuse_misfits(x)
             found.append(fingerprints(x))

@@ -31,7 +31,7 @@ class Loss:
     """
 
     def __init__(self, teacher: Program, tasks: list[Task], data: Data, changed: bool) -> None:
-        self.teacher, self.tasks, self.changed, network = teacher, tasks, changed, teacher.network
+        self.teacher, self.tasks, self.changed, network = teacher, tasks, changed, teacher.original
         shown = {output.source for output in network.outputs}
         self.hidden = tuple(
             Output(node.name, node.shape)
@@ -100,14 +100,14 @@ class Loss:
         return [values.sum(1, keepdim=True), values]
 
     def _is_membrane(self, index: int) -> bool:
-        return isinstance(self.teacher.network.by_name[self.watched[index].source], State)
+        return isinstance(self.teacher.original.by_name[self.watched[index].source], State)
 
     def _answers(self, task: Task, raw: Tensor, output: Output) -> Tensor:
         """Returns a task's answers, such that 0 parts yes from no."""
         if task.kind == "classes" and output.host and "soft" in output.host[-1].kind:
             output = replace(output, host=output.host[:-1])  # The loss has a softmax of its own.
         answers = task.answers(in_model_units(raw, output))
-        node = self.teacher.network.by_name[self.watched[task.output].source]
+        node = self.teacher.original.by_name[self.watched[task.output].source]
         if task.kind == "yes_no" and not task.threshold and isinstance(node, Population):
             return answers - output.scale / 2  # One spike says yes, and none says no.
         return answers - task.threshold

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from neurodeploy.data.tasks import output_label
 from neurodeploy.finetuning.scores import KEPT, Checked
 from neurodeploy.finetuning.training import Training
-from neurodeploy.passes import adapt
+from neurodeploy.passes import changes
 from neurodeploy.program import Program
 from neurodeploy.support.wording import count_of
 
@@ -20,7 +20,7 @@ def failures(program: Program) -> list[str]:
 
 def report(start: Program, training: Training, checked: Callable[..., Checked]) -> Iterator[str]:
     """Yields the notes. `checked` gives any graph's scores."""
-    network, held = training.loss.teacher.network, training.held
+    network, held = training.loss.teacher.original, training.held
     yield _outcome(training)
     whose = "that it trained on" if held is training.data else "held out of training"
     best = checked(training.best.graph)
@@ -29,7 +29,7 @@ def report(start: Program, training: Training, checked: Callable[..., Checked]) 
         figures = f"on {count_of(len(held), 'sample')} {whose}, {score.figures}"
         if score.is_lost:
             guessing = ", which is only guessing" * score.guesses
-            stages = checked(start.tuned or start.network), checked(training.start.graph), best
+            stages = checked(start.floats), checked(training.start.graph), best
             cause = _cause(start, training, [each.scores[index].lost for each in stages])
             yield f"{FAILED[0]} {name}: {figures}{guessing}. {cause}"
         elif score.guesses:
@@ -69,7 +69,7 @@ def _cause(start: Program, training: Training, lost: list[float]) -> str:
         is_widest = start.weight_bits == start.target.weight_bits
         wider = "the wider weights of --target cpu" if is_widest else "more --weight-bits"
         return f"Rounding to {start.weight_bits} bits {left}, or {wider}."
-    if any(map(adapt.is_change, start.notes)):
+    if any(map(changes.is_change, start.notes)):
         return f"Replacing the model's rules {left}, or train your model with the new ones."
     return f"An earlier fine-tuning {left}, from the program as it was compiled."
 

@@ -1,6 +1,6 @@
 """How much of each output a graph keeps, beside the user's own model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from neurodeploy.data.batches import Data
 from neurodeploy.data.tasks import Task, pieces
 from neurodeploy.finetuning.losses import Loss, guessed, in_model_units
 from neurodeploy.ir import Array, Graph
+from neurodeploy.sim.session import Simulator
 
 KEPT = 2.0  # the points that an output may lose
 POINT = 0.05  # of the model's own error, where a metric has no top
@@ -48,15 +49,15 @@ class Checked:
 def check(graph: Graph, loss: Loss, data: Data) -> Checked:
     """Returns the scores of a graph, which is in integers or in floats."""
     teacher, tasks = loss.teacher, {task.output: task for task in loss.tasks}
-    student, watch = replace(teacher, network=graph, graph=graph), [o.source for o in graph.outputs]
+    watch = [output.source for output in graph.outputs]
     total, overflows, labels = 0.0, False, []
     marks: list[list[Array]] = [[] for _ in watch]
     for x, y in pieces(data.batches(), graph):
-        trace = student.trace(x, watch, "sim" if graph.is_fixed_point else "float")
+        trace = Simulator.run(graph, x, watch)
         taught = loss.taught(x)
         raws = [torch.from_numpy(each).float() for each in trace.signals]
         total += float(loss(raws, graph, taught, y)) * len(x)
-        overflows |= bool(student.overflow_errors(trace.overflows))
+        overflows |= bool(teacher.overflow_errors(trace.overflows))
         labels.append(y)
         for index, output in enumerate(graph.outputs):
             pair = (taught[index], loss.watched[index]), (raws[index], output)

@@ -12,9 +12,8 @@ from neurodeploy.data.batches import Data
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.finetuning.losses import Loss
 from neurodeploy.finetuning.scores import Checked, check
-from neurodeploy.ir.widths import STATE_UNIT
-from neurodeploy.program import thread_count
-from neurodeploy.sim.gradients import Trainable
+from neurodeploy.finetuning.trainable import Trainable
+from neurodeploy.sim.session import thread_count
 from neurodeploy.support.progress import track
 
 # A layer's step is the lesser of these shares: of its mean weight, and of its threshold.
@@ -105,7 +104,7 @@ class Training:
         self.share *= factor
 
     def _checked(self) -> Checked:
-        graph, count = self.model.graph(), len(self.loss.teacher.graph.outputs)
+        graph, count = self.model.graph(), len(self.loss.teacher.integers.outputs)
         return check(replace(graph, outputs=graph.outputs[:count]), self.loss, self.held)
 
 
@@ -113,9 +112,10 @@ def _steps(model: Trainable, rate: float | None, changed: bool) -> dict[torch.Te
     """Returns each parameter's step, in units of weight. A few large weights can leave a layer's
     other weights and its threshold only a few units, which one step for all layers would swamp."""
     steps, share = dict[torch.Tensor, float](), OF_WEIGHT * (CHANGED if changed else 1)
+    unit = model.arithmetic.unit
     for node in model.start.populations:
         own = []
-        threshold = np.inf if node.threshold is None else np.abs(node.threshold).mean() / STATE_UNIT
+        threshold = np.inf if node.threshold is None else np.abs(node.threshold).mean() / unit
         for projection in filter(model.weights.__contains__, node.inputs):
             weight = model.weights[projection]
             usual = float(weight.detach().abs().sum() / weight.count_nonzero().clamp(min=1)) or 1

@@ -32,9 +32,12 @@ from neurodeploy.ir import (
     compose,
 )
 from neurodeploy.ir.verify import check_size, verify
+from neurodeploy.neurons.kind import Kind
+from neurodeploy.neurons.lif import Integrator
 from neurodeploy.support.wording import fresh_name
 
 MAX_COUNT_WEIGHT = 16  # in a Sum
+SILENT = Integrator()
 
 
 @dataclass(eq=False)
@@ -182,17 +185,16 @@ class Builder:
         self._add(Max(name, shape, term.source, window))
         return Signal(shape, (Projection(name, OneToOne(gain), term.delay),), bias)
 
-    def population(self, name: str, signal: Signal, **parameters: Any) -> None:
-        """Neurons fed by `signal`. Numeric parameters hold one value, or one for each neuron."""
-        for key, value in (parameters | {"bias": signal.bias}).items():
-            numeric = value is not None and not isinstance(value, str)
-            parameters[key] = (
-                compact(np.asarray(value, np.float32), signal.shape) if numeric else value
-            )
-        self._add(Population(name, signal.shape, _as_float32(signal.terms), **parameters))
+    def population(self, name: str, signal: Signal, kind: Kind = SILENT, **parameters: Any) -> None:
+        """Adds neurons that `signal` feeds. A parameter has one value, or one for each neuron."""
+        given = parameters | {"bias": signal.bias}
+        values = {k: compact(np.asarray(v, np.float32), signal.shape) for k, v in given.items()}
+        self._add(
+            Population(name, signal.shape, _as_float32(signal.terms), kind, values, values["bias"])
+        )
         self._log.hold(name, signal.layers)
 
-    def state(self, population: str, shape: Shape, variable: Literal["u", "v"] = "v") -> Signal:
+    def state(self, population: str, shape: Shape, variable: str = "v") -> Signal:
         if (population, variable) not in self._states:
             node = State(self.unique(f"{population}.{variable}"), shape, population, variable)
             self._states[population, variable] = self._add(node)

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from neurodeploy.ir import Array, Graph, Layer, Projection, Synapses, compact
+from neurodeploy.ir import Array, Graph, Projection, Synapses, UserLayer, compact
 from neurodeploy.ir.counting import dense_operations, fan_out
 from neurodeploy.support.wording import fresh_name
 
 
 class LayerLog:
     def __init__(self) -> None:
-        self._layers: dict[str, Layer] = {}
+        self._layers: dict[str, UserLayer] = {}
         self._holders: dict[str, list[str]] = {}
         self._merged: set[str] = set()
 
@@ -35,7 +35,7 @@ class LayerLog:
     ) -> None:
         operations = dense_operations(synapses) if operations is None else int(operations)
         bias = compact(bias.astype(np.float32), ())
-        self._layers[name] = Layer(name, operations, (), inputs, bias, fan_out(synapses))
+        self._layers[name] = UserLayer(name, operations, (), inputs, bias, fan_out(synapses))
 
     def hold(self, node: str, layers: dict[str, bool]) -> None:
         """These layers have become inputs of a node: each whole, or merged with others."""
@@ -44,14 +44,14 @@ class LayerLog:
             if not whole:
                 self._merged.add(name)
 
-    def layers(self, network: Graph) -> tuple[Layer, ...]:
+    def layers(self, network: Graph) -> tuple[UserLayer, ...]:
         """Those that the network kept. One that is a projection as it stands needs no copy."""
         labels = Counter(projection.label for _, projection in network.projections())
         kept = []
         for name, layer in self._layers.items():
             holders = tuple(each for each in self._holders[name] if each in network.by_name)
             if labels[name] == 1 and name not in self._merged:
-                kept.append(Layer(name, layer.operations, holders))
+                kept.append(UserLayer(name, layer.operations, holders))
             elif holders:
                 kept.append(replace(layer, holders=holders))
         return tuple(kept)

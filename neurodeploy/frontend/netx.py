@@ -14,9 +14,11 @@ from neurodeploy.frontend import shaping
 from neurodeploy.frontend.builder import Builder, Signal, total
 from neurodeploy.frontend.hdf5 import Fields, as_text, read_tree
 from neurodeploy.frontend.sources import Source
-from neurodeploy.ir import Array, Conv, Dense, Graph, Input, Reset, Shape, Sparse, Synapses, spread
-from neurodeploy.ir.widths import DECAY_ONE, DRIVE_MANTISSA_MAX, NEVER, STATE_UNIT
+from neurodeploy.ir import Array, Conv, Dense, Graph, Input, Shape, Sparse, Synapses, spread
+from neurodeploy.targets.loihi.stock import STOCK_LIF
+from neurodeploy.targets.loihi.widths import DECAY_ONE, LOIHI, NEVER, STATE_UNIT
 
+MAX_BIAS = LOIHI.drive_max >> LOIHI.drive_shift
 _WEIGHTED = ("conv", "pool", "dense", "dense_rec")
 _HOW_TO_READ = (
     "For the value that SLAYER's Affine gives, compile with --lost dynamics=false "
@@ -186,8 +188,8 @@ def _neurons(
         )
     if neuron.array("wgtExp", 0).any() or neuron.array("weight_exp", 0).any():
         raise layer.error("has a weight exponent, which netx ignores. Fold it into the weights.")
-    if np.abs(bias).max() > DRIVE_MANTISSA_MAX:
-        raise layer.error(f"has a bias beyond Loihi's 13 bits, which hold {DRIVE_MANTISSA_MAX}.")
+    if np.abs(bias).max() > MAX_BIAS:
+        raise layer.error(f"has a bias beyond Loihi's 13 bits, which hold {MAX_BIAS}.")
 
     def each(values: Array) -> Array:  # an image's are stored as Lava holds them
         return np.trunc(values.T.ravel()).repeat(signal.size // values.size)
@@ -197,7 +199,7 @@ def _neurons(
         raise NeurodeployError(f"Layer '{layer.name}' has a decay outside 0 to {DECAY_ONE}.")
     threshold = each(neuron.array("vThMant"))
     fires = threshold.min() < NEVER // STATE_UNIT
-    parameters = {"threshold": threshold, "reset": Reset.ZERO} if fires else {}
+    parameters: dict[str, Any] = {"kind": STOCK_LIF, "threshold": threshold} if fires else {}
     builder.population(
         layer.name,
         signal,

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from neurodeploy.errors import NeurodeployError
-from neurodeploy.ir import Input, Node, Output, Population, Reset, State, Sum
+from neurodeploy.ir import Input, Node, Output, Population, State, Sum
 from neurodeploy.ir.graph import sources
+from neurodeploy.neurons.lif import Integrator
 
 Edges = Mapping[str, Sequence[str]]
 
@@ -44,8 +45,8 @@ def schedule(nodes: Mapping[str, Node], outputs: Sequence[Output]) -> tuple[Node
     heard = {output.source for output in outputs}
     heard.update(s for n in kept.values() if not isinstance(n, State) for s, _ in sources(n))
     for name, node in kept.items():
-        if isinstance(node, Population) and node.reset is Reset.NONE and name not in heard:
-            kept[name] = replace(node, threshold=None)
+        if isinstance(node, Population) and not node.kind.resets and name not in heard:
+            kept[name] = replace(node, kind=Integrator())
     return tuple(kept[name] for name in order)
 
 

@@ -1,16 +1,15 @@
-"""The graph that describes both a Network (float) and a Program (integer)."""
+"""The graph that describes a network, in floats or in integers."""
 
 from neurodeploy.ir.graph import (
     Graph,
     Input,
-    Layer,
     Max,
     Node,
     Population,
     Projection,
-    Reset,
     State,
     Sum,
+    UserLayer,
     compact,
     spread,
 )

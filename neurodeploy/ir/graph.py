@@ -1,36 +1,27 @@
 """Nodes and graphs. Each node gives one flat signal per time step.
 
-A Network holds floats. A Program holds the same graph in integers, in the units that each
-docstring gives; `sim/reference.py` defines the arithmetic of both.
+A graph holds floats or, if it states an arithmetic, integers in the units that each docstring
+gives. `sim/reference.py` defines what both compute.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
 from functools import cached_property
 from math import prod
-from typing import Literal
 
 import numpy as np
 
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.ir.outputs import Output
 from neurodeploy.ir.synapses import Array, Shape, Synapses, Window
+from neurodeploy.neurons.arithmetic import Arithmetic
+from neurodeploy.neurons.kind import Kind, Unit, record
+from neurodeploy.neurons.step import Step
 
-
-class Reset(StrEnum):
-    """What a spike does to the membrane. The delayed rules act in the step after it."""
-
-    NONE = "none"
-    ZERO = "zero"  # NIR's and Loihi's own rule: set it to v_reset
-    ZERO_DELAYED = "zero-delayed"  # snnTorch's Leaky
-    ZERO_REFRACTORY = "zero-refractory"  # its other neurons, which also lose that step's input
-    SUBTRACT = "subtract"
-    SUBTRACT_DELAYED = "subtract-delayed"  # snnTorch's default
-    SUBTRACT_GUARDED = "subtract-guarded"  # its reset_delay=False: a leftover must fire twice over
+FOLDED = Unit.DECAY, Unit.STATE, Unit.DRIVE, Unit.COUNT  # the parameters that are often zero
 
 
 def spread(values: Array, size: int) -> Array:
@@ -80,7 +71,7 @@ class _Node:
 
 @dataclass(frozen=True, eq=False)
 class Input(_Node):
-    """In a Program: whole counts from 0 to `limit` or, given a scale, round(x * scale)."""
+    """In integers, it takes counts from 0 to `limit` or, given a scale, round(x * scale)."""
 
     limit: int = 0
     scale: float | None = None
@@ -96,32 +87,58 @@ class Sum(_Node):
 
 @dataclass(frozen=True, eq=False)
 class Population(_Node):
-    """Neurons with a current u and a membrane v. The signal is their spikes.
+    """A layer of neurons of one kind, fed by `inputs` plus `bias`. Its signal is their spikes.
 
-        u = alpha * u + inputs + bias
-        v = beta * v + u + drive
-        spike = v > threshold
-
-    Without a threshold they never fire, and only a State reads them. In a Program, alpha and beta
-    count 4096ths, `inputs` and `bias` are in units of weight, and the rest in units of state.
+    It keeps just the kind's parameters, and one that is not given is zero. In integers, `inputs`
+    and `bias` are in units of weight, and each parameter is in the unit that its kind states.
     """
 
     inputs: tuple[Projection, ...]
-    beta: Array
-    threshold: Array | None = None
-    reset: Reset = Reset.NONE
-    alpha: Array = field(default_factory=_zero)
+    kind: Kind
+    parameters: dict[str, Array]
     bias: Array = field(default_factory=_zero)
-    drive: Array = field(default_factory=_zero)
-    v_reset: Array = field(default_factory=_zero)
+
+    def __post_init__(self) -> None:
+        own = {name: self.parameters.get(name, _zero()) for name in self.kind.parameters}
+        object.__setattr__(self, "parameters", own)
+
+    @property
+    def alpha(self) -> Array:
+        return self.parameters["alpha"]
+
+    @property
+    def beta(self) -> Array:
+        return self.parameters["beta"]
+
+    @property
+    def drive(self) -> Array:
+        return self.parameters["drive"]
+
+    @property
+    def threshold(self) -> Array | None:
+        return self.parameters.get("threshold")
+
+    def having(self, **parameters: Array) -> Population:
+        return replace(self, parameters=self.parameters | parameters)
+
+    def named(self, *units: Unit) -> dict[str, Array]:
+        """Returns the parameters that have one of these units."""
+        return {k: v for k, v in self.parameters.items() if self.kind.parameters[k] in units}
+
+    def step(self, arithmetic: Arithmetic | None, fixed: Collection[Unit] = FOLDED) -> Step:
+        """Returns the kind's step, without the work that parameters of the `fixed` units spare."""
+        one = arithmetic.decay_one if arithmetic else 1
+        known = {name: 0 for name, values in self.named(*fixed).items() if not values.any()}
+        known |= {name: 1 for name, kept in self.named(Unit.DECAY).items() if kept.min() == one}
+        return record(self.kind, arithmetic, *known.items())
 
 
 @dataclass(frozen=True, eq=False)
 class State(_Node):
-    """A population's u or v at the end of the step, cut to 24 bits and shifted right."""
+    """A population's state at the end of the step, cut to its width and shifted right."""
 
     source: str
-    variable: Literal["u", "v"] = "v"
+    variable: str = "v"
     shift: int = 0
 
 
@@ -137,7 +154,7 @@ Node = Input | Sum | Population | State | Max
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class UserLayer:
     """One of the user's weight layers or pools. Only the energy estimate reads it.
 
     Most are simply the projection that has their name as its label. One that was merged with
@@ -159,7 +176,8 @@ class Graph:
     nodes: tuple[Node, ...]
     outputs: tuple[Output, ...]
     dt_s: float | None = None
-    layers: tuple[Layer, ...] | None = None  # of a Network, if its front end recorded them
+    layers: tuple[UserLayer, ...] | None = None  # in floats, if the front end recorded them
+    arithmetic: Arithmetic | None = None  # None for floats
 
     @cached_property
     def by_name(self) -> dict[str, Node]:
@@ -168,10 +186,6 @@ class Graph:
     @property
     def input(self) -> Input:
         return next(node for node in self.nodes if isinstance(node, Input))
-
-    @property
-    def is_fixed_point(self) -> bool:
-        return self.input.limit > 0
 
     @property
     def answers_last(self) -> bool:
@@ -196,6 +210,11 @@ class Graph:
     def populations(self) -> list[Population]:
         return [node for node in self.nodes if isinstance(node, Population)]
 
+    def map_populations(self, change: Callable[[Population], Node]) -> Graph:
+        """Returns the graph with each population replaced by what `change` makes of it."""
+        nodes = (change(node) if isinstance(node, Population) else node for node in self.nodes)
+        return replace(self, nodes=tuple(nodes))
+
     def projections(self) -> Iterator[tuple[Sum | Population, Projection]]:
         """Every projection, beside the node that it feeds."""
         for node in self.nodes:
@@ -215,7 +234,7 @@ class Graph:
         return [node for node in self.nodes if any(source == name for source, _ in sources(node))]
 
     def states(self, name: str) -> list[State]:
-        """The nodes that read a population's u or v."""
+        """The nodes that read a population's states."""
         return [node for node in self.nodes if isinstance(node, State) and node.source == name]
 
     def is_read(self, name: str, variable: str) -> bool:

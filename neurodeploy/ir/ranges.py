@@ -1,12 +1,18 @@
-"""Worst-case bounds on a Program's integers, for any input that it accepts."""
+"""Worst-case bounds on a graph's values, for any input that it accepts."""
 
-from dataclasses import dataclass, replace
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
 
 import numpy as np
 
 from neurodeploy.ir.graph import Graph, Input, Max, Node, Population, Projection, State
 from neurodeploy.ir.synapses import Array
-from neurodeploy.ir.widths import DECAY_ONE, STATE_MAX, STATE_UNIT
+from neurodeploy.ir.widths import INT32_MAX
+from neurodeploy.neurons.arithmetic import Arithmetic, evaluate
+from neurodeploy.neurons.step import Step
 
 
 @dataclass(frozen=True)
@@ -18,8 +24,16 @@ class Range:
     def peak(self) -> float:
         return max(-self.low, self.high)
 
+    def widened(self, other: "Range") -> "Range":
+        """Returns a range that holds both. It grows by a twentieth or more, so that a slow leak
+        does not take thousands of steps to settle."""
+        low = self.low if other.low >= self.low else min(other.low, 1.05 * self.low)
+        high = self.high if other.high <= self.high else max(other.high, 1.05 * self.high)
+        return Range(max(low, ANY.low), min(high, ANY.high))
 
-SPIKES = Range(0, 1)
+
+SPIKES, ANY = Range(0, 1), Range(-INT32_MAX - 1, INT32_MAX)
+NARROWING = 32  # further steps, which take back what widening has added to a quick leak's range
 
 
 def projection_range(projection: Projection, source: Range) -> Range:
@@ -42,42 +56,97 @@ def input_range(inputs: tuple[Projection, ...], bias: Array, known: dict[str, Ra
     )
 
 
-def signal_range(node: Node, known: dict[str, Range]) -> Range:
+def limits_of(node: Input) -> Range:
+    return Range(0 if node.scale is None else -node.limit, node.limit)
+
+
+def signal_range(node: Node, known: dict[str, Range], arithmetic: Arithmetic | None) -> Range:
+    """Returns bounds on a node's signal. In floats, the input and a state could be anything."""
     if isinstance(node, Input):
-        return Range(0 if node.scale is None else -node.limit, node.limit)
+        return limits_of(node) if arithmetic else ANY
     if isinstance(node, Population):
         return SPIKES
     if isinstance(node, State):
-        return Range(-(STATE_MAX + 1) >> node.shift, (STATE_MAX + 1) >> node.shift)
+        most = arithmetic.never >> node.shift if arithmetic else INT32_MAX
+        return Range(-most, most)
     if isinstance(node, Max):
         return known[node.source]
     return input_range(node.inputs, node.bias, known)
 
 
 def signal_ranges(graph: Graph) -> dict[str, Range]:
-    """Bounds on every node's signal. Each range holds zero."""
+    """Returns bounds on every node's signal. Each range holds zero."""
     known = {node.name: SPIKES for node in graph.populations}
     for node in graph.nodes:
-        known[node.name] = signal_range(node, known)
+        known[node.name] = signal_range(node, known, graph.arithmetic)
     return known
 
 
-def network_ranges(network: Graph) -> dict[str, Range]:
-    """The same before quantization, where the input could be anything."""
-    unknown = replace(network.input, limit=STATE_MAX, scale=1.0)
-    return signal_ranges(replace(network, nodes=(unknown, *network.nodes[1:])))
+def bounded_step(
+    node: Population, signals: dict[str, Range], arithmetic: Arithmetic
+) -> tuple[Step, dict[str, Range]]:
+    """Returns the step without the overflows that cannot happen, and bounds on all its values."""
+    step, table = node.step(arithmetic), _Ranges(arithmetic)
+    found = {name: Range(int(v.min()), int(v.max())) for name, v in node.parameters.items()}
+    found["synaptic"] = input_range(node.inputs, node.bias, signals)
+    states = dict.fromkeys(step.after, Range(0, 0))
+    while any(found.get(name) != states[name] for name in states):
+        evaluate(step.operations, table, found := found | states)
+        states = {k: v.widened(found[str(step.after[k])]) for k, v in states.items()}
+    for _ in range(NARROWING):
+        found |= {k: table.where(1, found[str(each)], 0) for k, each in step.after.items()}
+        evaluate(step.operations, table, found)
+    limits = [result for result, name, _ in step.operations if name in ("charge", "saturate")]
+    return step.given({}, [x for x in limits if found[x].peak < arithmetic.state_max]), found
 
 
-def state_peaks(node: Population, bounds: dict[str, Range]) -> tuple[float, float]:
-    """Of |u| and |v|, if neither wrapped nor saturated."""
-    u = _settled(STATE_UNIT * input_range(node.inputs, node.bias, bounds).peak, node.alpha)
-    step = u + np.abs(node.drive).max()
-    if node.threshold is not None and node.reset.startswith("subtract"):
-        step += 2 * np.abs(node.threshold).max()  # the guarded rule takes it off and puts it back
-    return u, max(_settled(step, node.beta), np.abs(node.v_reset).max())
+class _Ranges:
+    """The operations of a step, on ranges."""
+
+    def __init__(self, arithmetic: Arithmetic) -> None:
+        self.arithmetic = arithmetic
+
+    def add(self, x: Any, y: Any) -> Range:
+        return _over(operator.add, x, y)
+
+    def subtract(self, x: Any, y: Any) -> Range:
+        return _over(operator.sub, x, y)
+
+    def multiply(self, x: Any, y: Any) -> Range:
+        return _over(operator.mul, x, y)
+
+    def shift(self, x: Any, bits: int) -> Range:
+        return _over(operator.floordiv, x, 2**bits)
+
+    def least(self, x: Any, y: Any) -> Range:
+        return _over(min, x, y)
+
+    def greatest(self, x: Any, y: Any) -> Range:
+        return _over(max, x, y)
+
+    def greater(self, x: Any, y: Any) -> Range:
+        return SPIKES
+
+    def where(self, condition: Any, yes: Any, no: Any) -> Range:
+        return Range(self.least(yes, no).low, self.greatest(yes, no).high)
+
+    def leak(self, x: Any, kept: Any) -> Range:
+        return _over(lambda x, kept: x * kept // self.arithmetic.decay_one, x, kept)
+
+    def weigh(self, x: Any, synaptic: Any) -> Range:
+        return _over(lambda x, synaptic: x + self.arithmetic.unit * synaptic, x, synaptic)
+
+    def charge(self, x: Any, synaptic: Any) -> Range:
+        """A current that may wrap can take any value, since it is folded only once."""
+        total = self.weigh(x, synaptic)
+        return total if total.peak < self.arithmetic.state_max else ANY
+
+    def saturate(self, x: Any) -> Range:
+        return self.greatest(self.least(x, self.arithmetic.state_max), -self.arithmetic.state_max)
 
 
-def _settled(step: float, kept: Array) -> float:
-    """The most that a leaky sum of such steps can reach."""
-    lost = 1 - int(kept.max()) / DECAY_ONE
-    return step / lost if lost else np.inf
+def _over(function: Callable[[Any, Any], Any], *operands: Range | int) -> Range:
+    """Returns the range of a function that is monotonic in each operand. Past 32 bits it wraps."""
+    ends = [(each.low, each.high) if isinstance(each, Range) else (each,) for each in operands]
+    values = [function(*corner) for corner in product(*ends)]
+    return Range(min(values), max(values)) if max(map(abs, values)) <= INT32_MAX else ANY

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,18 +20,9 @@ from neurodeploy.ir.graph import (
     sources,
 )
 from neurodeploy.ir.synapses import Array, Conv, Dense, OneToOne, Shape, Sparse, Window
-from neurodeploy.ir.widths import (
-    DECAY_ONE,
-    DRIVE_MAX,
-    INT32_MAX,
-    MAX_INPUT,
-    MAX_WEIGHT,
-    NEVER,
-    STATE_BITS,
-    STATE_MAX,
-    STATE_UNIT,
-    nearest_drive,
-)
+from neurodeploy.ir.widths import INT32_MAX, MAX_INPUT, MAX_WEIGHT
+from neurodeploy.neurons.arithmetic import Arithmetic
+from neurodeploy.neurons.kind import Unit
 
 MAX_NODES = 10_000
 MAX_NEURONS = 2**26  # in one layer
@@ -93,7 +85,7 @@ def _rules(graph: Graph) -> Iterator[tuple[str, str, bool]]:
         yield layer.name, "a count for each input", layer.fan_out.shape == given.shape
         yield layer.name, "it reads layers", {each.source for each in layer.inputs} <= earlier
         yield from ((layer.name, rule, holds) for rule, holds in _node_rules(given, graph))
-    if graph.is_fixed_point:
+    if graph.arithmetic:
         bounds = ranges.signal_ranges(graph)
         for node in graph.nodes:
             if isinstance(node, Sum | Population):
@@ -102,16 +94,18 @@ def _rules(graph: Graph) -> Iterator[tuple[str, str, bool]]:
 
 
 def _node_rules(node: Node, graph: Graph) -> Iterator[tuple[str, bool]]:
-    fixed = graph.is_fixed_point
+    arithmetic, fixed = graph.arithmetic, bool(graph.arithmetic)
     if isinstance(node, Input):
-        yield f"inputs of at most {MAX_INPUT}", 0 <= node.limit <= MAX_INPUT
+        yield f"inputs of at most {MAX_INPUT}", fixed <= node.limit <= MAX_INPUT * fixed
         yield "a scale that is a power of two", math.frexp(node.scale or 1)[0] == 0.5
         yield "a scale that 32-bit floats hold", node.scale is None or 1e-37 < node.scale < 1e37
     elif isinstance(node, State):
         source = graph.by_name[node.source]
         yield "a state reads a population", isinstance(source, Population)
+        yield "a state that its neurons have", node.variable in source.kind.states  # type: ignore[union-attr]
         yield "a state has its population's size", source.size == node.size
-        yield "a shift within the state's bits", 0 <= node.shift <= (STATE_BITS - 1) * fixed
+        bits = arithmetic.state_bits if arithmetic else 1
+        yield "a shift within the state's bits", 0 <= node.shift < bits
     elif isinstance(node, Max):
         window = node.window
         yield "a window that fits its source", _fits(window, graph.by_name[node.source].size)
@@ -121,25 +115,32 @@ def _node_rules(node: Node, graph: Graph) -> Iterator[tuple[str, bool]]:
     else:
         for projection in node.inputs:
             yield from _projection_rules(projection, graph.by_name[projection.source], node, fixed)
-        for name, values, low, high in _parameters(node):
+        parameters = {"bias": node.bias} | getattr(node, "parameters", {})
+        for name, values in parameters.items():
             yield f"{name} fits the layer", values.ndim == 1 and len(values) > 0
             yield f"{name} fits the layer", node.size % len(values) == 0
-            yield f"{name} is finite and in range", _within(values, low, high, fixed)
-        if fixed and isinstance(node, Population):
-            yield "a drive of 13 significant bits", (nearest_drive(node.drive) == node.drive).all()
-            if node.threshold is not None:
-                yield "thresholds in whole units of weight", not (node.threshold % STATE_UNIT).any()
+            yield f"{name} is finite", _within(values, -INT32_MAX, INT32_MAX, fixed)
+        if arithmetic:
+            units = {"bias": Unit.STATE} | (
+                node.kind.parameters if isinstance(node, Population) else {}
+            )
+            for name, unit in units.items():
+                yield (
+                    f"{name} is what its arithmetic holds",
+                    _holds(arithmetic, unit, parameters[name]),
+                )
 
 
-def _parameters(node: Sum | Population) -> Iterator[tuple[str, Array, int, int]]:
-    yield "bias", node.bias, -STATE_MAX, STATE_MAX
-    if isinstance(node, Population):
-        yield "alpha", node.alpha, 0, DECAY_ONE
-        yield "beta", node.beta, 0, DECAY_ONE
-        yield "drive", node.drive, -DRIVE_MAX, DRIVE_MAX
-        yield "v_reset", node.v_reset, -STATE_MAX, STATE_MAX
-        if node.threshold is not None:
-            yield "threshold", node.threshold, -STATE_MAX, NEVER
+def _holds(arithmetic: Arithmetic, unit: Unit, values: Array) -> bool:
+    most = arithmetic.state_max
+    match unit:
+        case Unit.DECAY:
+            return _within(values, 0, arithmetic.decay_one, True)
+        case Unit.DRIVE:
+            return bool((replace(arithmetic, drive_step=1).nearest_drive(values) == values).all())
+        case Unit.THRESHOLD:
+            return _within(values, -most, most + 1, True) and not (values % arithmetic.unit).any()
+    return _within(values, -most, most, True)
 
 
 def _projection_rules(

@@ -16,7 +16,7 @@ from neurodeploy.ir import (
     compact,
     spread,
 )
-from neurodeploy.ir.widths import DECAY_ONE, STATE_UNIT
+from neurodeploy.neurons.kind import Unit
 from neurodeploy.passes.quantize import signal_scale
 from neurodeploy.passes.quantizer.layer import by_output
 
@@ -49,7 +49,10 @@ def in_floats(node: Node, graph: Graph, scales: dict[str, Array]) -> Node:
     if not isinstance(node, Sum | Population):
         return node
 
-    def unscaled(values: Array, unit: int = STATE_UNIT) -> Array:
+    assert graph.arithmetic
+    arithmetic = graph.arithmetic
+
+    def unscaled(values: Array, unit: int = arithmetic.unit) -> Array:
         each = spread(values, node.size) / (unit * spread(scales[node.name], node.size))
         return compact(each.astype(np.float32), node.shape)
 
@@ -60,11 +63,7 @@ def in_floats(node: Node, graph: Graph, scales: dict[str, Array]) -> Node:
     node = replace(node, inputs=tuple(inputs), bias=unscaled(node.bias, 1))
     if isinstance(node, Sum):
         return node
-    return replace(
-        node,
-        alpha=(node.alpha / DECAY_ONE).astype(np.float32),
-        beta=(node.beta / DECAY_ONE).astype(np.float32),
-        drive=unscaled(node.drive),
-        v_reset=unscaled(node.v_reset),
-        threshold=None if node.threshold is None else unscaled(node.threshold),
-    )
+    decays = {name: kept / arithmetic.decay_one for name, kept in node.named(Unit.DECAY).items()}
+    levels = node.named(Unit.STATE, Unit.THRESHOLD, Unit.DRIVE)
+    parameters = node.parameters | decays | {name: unscaled(each) for name, each in levels.items()}
+    return node.having(**{name: each.astype(np.float32) for name, each in parameters.items()})

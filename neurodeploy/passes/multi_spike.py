@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from neurodeploy.ir import Array, Dense, Graph, OneToOne, Population, Projection, State, Sum, spread
+from neurodeploy.neurons.lif import COMPARATOR
 from neurodeploy.sim.engine import Engine
 from neurodeploy.support.wording import count_of, first_few
 
@@ -49,6 +50,12 @@ def _counter(node: Population) -> tuple[State, State, Population, Sum]:
         Projection(u.name, OneToOne(ones)),
     )
     twice = 2 * np.minimum(node.threshold, np.finfo(np.float32).max / 2)
-    again = Population(f"{node.name}\0twice", node.shape, inputs, ones[:1] * 0, twice)
+    again = Population(
+        f"{node.name}\0twice",
+        node.shape,
+        inputs,
+        COMPARATOR,
+        {"threshold": twice, "drive": node.drive},
+    )
     total = Sum(f"{node.name}\0count", (1,), (Projection(again.name, Dense(ones[None])),))
-    return u, v, replace(again, drive=node.drive), total
+    return u, v, again, total

@@ -24,20 +24,20 @@ from neurodeploy.ir import (
     ranges,
     spread,
 )
-from neurodeploy.ir.widths import STATE_UNIT
 from neurodeploy.passes.quantizer import fitting, remarks, sums
 from neurodeploy.passes.quantizer.calibration import Calibration
-from neurodeploy.passes.quantizer.layer import Feed, Layer
+from neurodeploy.passes.quantizer.layer import Feed, FloatLayer
 from neurodeploy.passes.quantizer.populations import Outcome, Populations
 from neurodeploy.support.progress import progress, track
+from neurodeploy.target import Target
 
 
 @dataclass(frozen=True)
-class Options:
-    weight_bits: int = 8
-    stock: bool = False  # only what Lava's stock processes and netx hold: see loihi/stock.py
+class Request:
+    target: Target
+    weight_bits: int
     steps: int | None = None
-    as_is: bool = False  # the parameters are Loihi's integers already
+    as_is: bool = False  # the parameters are the target's integers already
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Quantized:
 
 @progress("Quantizing")
 def quantize(
-    network: Graph, options: Options, batches: Sequence[Array] | None = None, threads: int = 1
+    network: Graph, options: Request, batches: Sequence[Array] | None = None, threads: int = 1
 ) -> Quantized:
     """`batches` is calibration data, each of shape (samples, steps, ...)."""
     data = None if batches is None else Calibration(network, batches, threads)
@@ -77,8 +77,9 @@ def signal_scale(node: Node, scales: dict[str, Array]) -> float:
 class _Attempt:
     """All nodes in integers, for one view of the calibration data."""
 
-    def __init__(self, network: Graph, options: Options, data: Calibration | None) -> None:
+    def __init__(self, network: Graph, options: Request, data: Calibration | None) -> None:
         self.network, self.options, self.data = network, options, data
+        self.arithmetic = options.target.arithmetic
         self.populations = Populations(network, options.steps, data)
         self.scales: dict[str, Array] = {}
         self.bounds = {node.name: ranges.SPIKES for node in network.populations}
@@ -95,25 +96,27 @@ class _Attempt:
             for node in self.network.nodes
         ]
         outputs = tuple(map(self._output, self.network.outputs))
-        graph = sums.with_widest_input(Graph(self.nodes, outputs, self.network.dt_s))
+        graph = sums.with_widest_input(
+            Graph(self.nodes, outputs, self.network.dt_s, None, self.arithmetic)
+        )
         return Quantized(replace(self.network, nodes=tuple(floats)), graph, self.scales, self.notes)
 
     def _node(self, node: Node) -> Node:
         match node:
             case Input():
-                node = sums.scaled_input(self.network, self.data, self.options.stock)
+                node = sums.scaled_input(self.network, self.data, self.arithmetic)
                 scale = np.array([node.scale or 1.0])
             case Sum():
                 node, scale = self._sum(node)
             case Population():
                 node, scale = self._population(node)
             case State():
-                node = replace(node, shift=sums.state_shift(self.network, node))
-                scale = self.scales[node.source] * STATE_UNIT / 2**node.shift
+                node = replace(node, shift=sums.state_shift(self.network, node, self.arithmetic))
+                scale = self.scales[node.source] * self.arithmetic.unit / 2**node.shift
             case Max():
                 scale = np.array([self._scale_of(node.source)])
         self.scales[node.name] = scale
-        self.bounds[node.name] = ranges.signal_range(node, self.bounds)
+        self.bounds[node.name] = ranges.signal_range(node, self.bounds, self.arithmetic)
         return node
 
     def _scale_of(self, name: str) -> float:
@@ -144,17 +147,19 @@ class _Attempt:
 
     def _population(self, node: Population) -> tuple[Population, Array]:
         states = self.network.states(node.name)
-        read: dict[str, int] = {
-            each.variable: sums.state_shift(self.network, each) for each in states
+        read = {
+            each.variable: sums.state_shift(self.network, each, self.arithmetic) for each in states
         }
-        # A bias that meets no memory in u can be the neuron's own, which is 64 times finer.
+        # A bias that meets no memory in u can be the neuron's own, which is finer.
         if not node.alpha.any() and "u" not in read:
             drive = spread(node.drive, node.size) + spread(node.bias, node.size)
-            node = replace(node, bias=np.zeros(1), drive=compact(drive, node.shape))
+            node = replace(node, bias=np.zeros(1)).having(drive=compact(drive, node.shape))
         feeds = tuple(self._feed(node, projection) for projection in node.inputs)
         passes_state = any(self.network.readers(each.name) for each in states)
         is_heard = self.network.is_heard(node.name)
-        layer = Layer(node, feeds, self.options.stock, read, passes_state, is_heard)
+        layer = FloatLayer(
+            node, feeds, self.arithmetic, self.options.target, read, passes_state, is_heard
+        )
         if self.options.as_is:
             outcome = Outcome(fitting.as_is(layer))
         else:

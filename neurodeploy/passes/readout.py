@@ -9,6 +9,7 @@ import numpy as np
 
 from neurodeploy.errors import NeurodeployError, check_choice
 from neurodeploy.ir import Graph, Node, OneToOne, Output, Population, Projection, State
+from neurodeploy.neurons.lif import Integrator
 from neurodeploy.support.wording import fresh_name
 
 READOUTS = ("spikes", "membrane", "accumulate")
@@ -84,13 +85,19 @@ def _read(network: Graph, output: Output, readout: str) -> tuple[Graph, Output]:
     if readout == "accumulate":
         silent = last if isinstance(last, Population) and last.threshold is None else None
         if silent and _is_only_a_current(silent, network):  # let it keep what it is given
-            keeping = replace(silent, beta=np.ones(1, np.float32))
+            keeping = silent.having(beta=np.ones(1, np.float32))
             network = replace(
                 network, nodes=tuple(keeping if n is last else n for n in network.nodes)
             )
         elif not (silent and silent.beta.min() == 1):
             link = Projection(source.name, OneToOne(np.ones(source.size, np.float32)))
-            total = Population(fresh("accumulator"), source.shape, (link,), np.ones(1, np.float32))
+            total = Population(
+                fresh("accumulator"),
+                source.shape,
+                (link,),
+                Integrator(),
+                {"beta": np.ones(1, np.float32)},
+            )
             added = [total, State(fresh(f"{total.name}.v"), source.shape, total.name)]
         output = replace(output, source=added[-1].name if added else source.name, answer="last")
     elif not isinstance(last, Population) or (readout == "spikes" and last.threshold is None):

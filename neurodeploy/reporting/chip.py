@@ -5,9 +5,9 @@ from dataclasses import asdict
 from pkgutil import resolve_name
 from typing import Any
 
+from neurodeploy.backends import BACKENDS
 from neurodeploy.files import PathLike
 from neurodeploy.program import Program
-from neurodeploy.targets.backends import BACKENDS
 
 
 def describe(

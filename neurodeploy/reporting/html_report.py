@@ -71,7 +71,7 @@ def _sections(result: Validation, program: Program, data: Data) -> Iterator[str]
     if notes := [*result.notes, *program.notes]:
         yield "<h2>Notes</h2>" + _list(notes)
     yield "<h2>The network</h2>" + _image(
-        report_plots.plot_graph(program.graph), "The layers and their connections"
+        report_plots.plot_graph(program.integers), "The layers and their connections"
     )
     x, y = data.limited(SHOWN_SAMPLES).groups()[0]
     if result.layers:
@@ -86,8 +86,8 @@ def _sections(result: Validation, program: Program, data: Data) -> Iterator[str]
         + _table(energy_tables.total_energy(used))
         + _list(used.assumptions)
     )
-    if limits := program.target.cores:
-        yield _table(tables.core_use(cores.map_cores(program.graph, limits, program.weight_bits)))
+    if mapping := program.target.mapping(program.integers, program.weight_bits):
+        yield _table(tables.core_use(mapping))
         yield _list(list(cores.ASSUMPTIONS))
 
 
@@ -100,7 +100,7 @@ def _layers(result: Validation, program: Program, x: Array) -> Iterator[str]:
         yield _image(bars, "Each layer's error by cause")
     worst = sorted(layers, key=lambda each: -each.error)[:SHOWN_LAYERS]
     names = [each.name for each in layers if each in worst]
-    floats = replace(program, network=program.tuned or program.network)
+    floats = replace(program, original=program.floats)
     runs = floats.run(x, "float", record=names), program.run(x, record=names, allow_overflow=True)
     activity = {name: [a for run in runs for a in _flat(run.records[name])] for name in names}
     if activity := {name: each for name, each in activity.items() if any(map(np.any, each))}:
@@ -117,7 +117,7 @@ def _flat(record: Record) -> tuple[Array, Array]:
 def _predictions(program: Program, result: Validation, x: Array, y: Array | None) -> Figure | None:
     frame = program.settings.binning.frame if program.settings.binning else program.input_shape
     metric, index = result.metric or program.settings.metric, result.output or 0
-    shape = program.graph.outputs[index].shape
+    shape = program.integers.outputs[index].shape
     if len(frame) < 2 or (metric, shape) not in (("miou", (4,)), ("rmse", (2,)), ("r2", (2,))):
         return None
     answers = {

@@ -4,16 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from neurodeploy import backends
 from neurodeploy.files import PathLike
 from neurodeploy.ir import Array, Population, ranges
-from neurodeploy.ir.widths import STATE_MAX
-from neurodeploy.layers import Neurons
+from neurodeploy.layers import Layer
 from neurodeploy.program import Program
 from neurodeploy.reporting import chip
 from neurodeploy.reporting.tables import Table, core_use, facts
 from neurodeploy.serialization import to_plain
 from neurodeploy.support.wording import shape_text, span
-from neurodeploy.targets import backends
 from neurodeploy.targets.loihi import cores
 from neurodeploy.targets.loihi.lowering import lower
 
@@ -22,7 +21,8 @@ Facts = dict[str, Any]
 
 def describe(program: Program, path: PathLike | None = None) -> Facts:
     """What `--json` prints."""
-    graph, limits = program.graph, program.target.cores
+    graph = program.integers
+    mapping = program.target.mapping(graph, program.weight_bits)
     refusals = {name: backends.BACKENDS[name].refusals(graph) for name in backends.names("export")}
     return {
         "kind": "program",
@@ -33,8 +33,8 @@ def describe(program: Program, path: PathLike | None = None) -> Facts:
         "outputs": to_plain(graph.outputs),
         "settings": to_plain(program.settings),
         "layers": _layers(program),
-        "mapping": limits and cores.map_cores(graph, limits, program.weight_bits),
-        "mapping_assumptions": list(cores.ASSUMPTIONS) if limits else None,
+        "mapping": mapping,
+        "mapping_assumptions": list(cores.ASSUMPTIONS) if mapping else None,
         "latency_steps": None if refusals["lava"] else _latency(program),
         "chip": None if refusals["lava"] else chip.describe(program, "lava", path),
         "exports": [name for name, found in refusals.items() if not found],
@@ -72,7 +72,7 @@ def lines(program: Program, found: Facts) -> list[str]:
 
 
 def _overview(program: Program, found: Facts) -> Facts:
-    node, settings, binning = program.graph.input, program.settings, program.settings.binning
+    node, settings, binning = program.integers.input, program.settings, program.settings.binning
     values = f"counts up to {node.limit}"
     if node.scale:
         values = f"real values up to +/-{node.limit / node.scale:g}"
@@ -89,25 +89,26 @@ def _overview(program: Program, found: Facts) -> Facts:
 
 
 def _latency(program: Program) -> int:
-    outputs = [each.source for each in program.graph.outputs]
-    lowered = lower(program.graph, outputs, program.settings.steps or 0)
+    outputs = [each.source for each in program.integers.outputs]
+    lowered = lower(program.integers, outputs, program.settings.steps or 0)
     return max(each.latency for each in lowered.signals)
 
 
 def _layers(program: Program) -> list[Facts]:
-    neurons, bounds, found = program.layers, ranges.signal_ranges(program.graph), []
-    for node in program.graph.nodes[1:]:
+    neurons, bounds, found = program.layers, ranges.signal_ranges(program.integers), []
+    for node in program.integers.nodes[1:]:
         layer: Facts = {"name": node.name, "kind": type(node).__name__.lower(), "shape": node.shape}
         if isinstance(node, Population):
             layer |= _integers(neurons[node.name])
             layer["weights"] = sum(each.synapses.weight.size for each in node.inputs)
             # For any input that the program accepts. Where it is possible, runs count it.
-            layer["can_wrap"] = bool(ranges.state_peaks(node, bounds)[0] > STATE_MAX)
+            step, _ = ranges.bounded_step(node, bounds, program.target.arithmetic)
+            layer["can_wrap"] = any(each.name == "charge" for each in step.operations)
         found.append(layer)
     return found
 
 
-def _integers(layer: Neurons) -> Facts:
+def _integers(layer: Layer) -> Facts:
     def ends(values: Array) -> list[int]:
         return [int(values.min()), int(values.max())]
 

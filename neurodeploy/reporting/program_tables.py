@@ -9,7 +9,7 @@ from neurodeploy.support.wording import shape_text, span
 
 
 def overview(program: Program) -> Table:
-    graph = program.graph
+    graph = program.integers
     outputs = zip(program.output_names, graph.outputs, strict=True)
     neurons = sum(node.size for node in graph.populations)
     weights = sum(each.synapses.weight.size for _, each in graph.projections())

@@ -19,7 +19,7 @@ def plot_graph(graph: Graph) -> Figure:
     for index, node in enumerate(graph.nodes):
         kind = type(node).__name__.lower()
         if isinstance(node, Population):
-            kind = "non-spiking" if node.threshold is None else f"spiking, reset {node.reset}"
+            kind = "non-spiking" if node.threshold is None else f"spiking, reset {node.kind.reset}"
         axes.plot(0, index, "o", color=FLOAT if isinstance(node, Population) else "grey", zorder=3)
         axes.text(
             0.08,

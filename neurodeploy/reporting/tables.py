@@ -118,7 +118,7 @@ def layer_errors(result: Validation) -> Table:
     return Table("Each layer, fed the float model's inputs", header, rows)
 
 
-def core_use(mapping: cores.Mapping) -> Table:
+def core_use(mapping: cores.CoreMap) -> Table:
     rows = [
         [
             layer.name,

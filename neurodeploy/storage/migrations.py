@@ -1,6 +1,7 @@
 """Bringing the manifest of an earlier format version up to today's."""
 
 from collections.abc import Callable
+from pkgutil import resolve_name
 from typing import Any
 
 # The keys that version 2 added to each record, with what they mean for a file that lacks them.
@@ -35,7 +36,26 @@ def _from_2(program: Any) -> Any:
     return program | added | {"tuned_on": None, "layout": None}
 
 
-MIGRATIONS: tuple[Callable[[Any], Any], ...] = (_from_1, _from_2)  # each goes up by one version
+def _from_3(program: Any) -> Any:
+    """Gives each population a kind. Until then there was one, with a reset rule or no threshold."""
+
+    def with_kind(node: Any) -> Any:
+        if node["type"] != "Population":
+            return node
+        parameters = {
+            key: node.pop(key) for key in ("alpha", "beta", "drive", "threshold", "v_reset")
+        }
+        kind = {"type": "Lif", "reset": node.pop("reset")}
+        if parameters["threshold"] is None:
+            kind, _ = {"type": "Integrator"}, parameters.pop("threshold")
+        return node | {"kind": kind, "parameters": parameters}
+
+    for graph in filter(None, map(program.get, ("network", "tuned", "graph"))):
+        graph |= {"nodes": [*map(with_kind, graph["nodes"])], "arithmetic": None}
+    return program | {"target": program["target"] | {"type": "Loihi"}}
+
+
+MIGRATIONS: tuple[Callable[[Any], Any], ...] = (_from_1, _from_2, _from_3)  # Each goes up by one.
 FORMAT_VERSION = len(MIGRATIONS) + 1
 
 
@@ -45,3 +65,12 @@ def migrate(manifest: Any, version: int) -> Any:
     for step in MIGRATIONS[version - 1 :]:
         manifest = step(manifest)
     return manifest
+
+
+def upgrade(program: Any, version: int) -> Any:
+    """Finishes the migration, on the program that the manifest has given."""
+    return (
+        resolve_name("neurodeploy.targets.loihi.migration:upgraded")(program)
+        if version < 4
+        else program
+    )

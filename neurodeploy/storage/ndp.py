@@ -3,6 +3,7 @@
 import json
 import zlib
 from math import prod
+from typing import Any
 
 import numpy as np
 import safetensors
@@ -13,15 +14,14 @@ from neurodeploy.files import PathLike, reading, writing
 from neurodeploy.ir import Array
 from neurodeploy.ir.verify import verify
 from neurodeploy.storage import schema
-from neurodeploy.storage.migrations import FORMAT_VERSION, migrate
-from neurodeploy.targets.compiled import Compiled
+from neurodeploy.storage.migrations import FORMAT_VERSION, migrate, upgrade
 
 _ENVELOPE = "neurodeploy"
 
 
-def write(contents: Compiled, path: PathLike) -> None:
+def write(program: Any, path: PathLike) -> None:
     arrays: dict[str, Array] = {}
-    manifest = json.dumps(schema.to_manifest(contents, arrays))
+    manifest = json.dumps(schema.to_manifest(program, arrays))
     envelope = {
         "version": FORMAT_VERSION,
         "checksum": _checksum(manifest, arrays),
@@ -31,26 +31,27 @@ def write(contents: Compiled, path: PathLike) -> None:
         partial.write_bytes(safetensors.numpy.save(arrays, {_ENVELOPE: json.dumps(envelope)}))
 
 
-def read(path: PathLike) -> Compiled:
+def read(path: PathLike, program_type: type) -> Any:
+    """Returns the program in a file. Its class is given, since that lies above this layer."""
     with reading(path, "a .ndp program") as found, safetensors.safe_open(found, "np") as file:
         if _ENVELOPE not in (file.metadata() or {}):
             raise NeurodeployError(f"{path} holds tensors but no program. Run neurodeploy compile.")
         envelope = json.loads(file.metadata()[_ENVELOPE])
-        if envelope["version"] > FORMAT_VERSION:
+        if (version := envelope["version"]) > FORMAT_VERSION:
             raise NeurodeployError(
-                f"{path} has format version {envelope['version']}, and this neurodeploy reads "
+                f"{path} has format version {version}, and this neurodeploy reads "
                 f"up to version {FORMAT_VERSION}. Upgrade neurodeploy."
             )
         arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
         if envelope["checksum"] != _checksum(envelope["manifest"], arrays):
             raise ValueError("its checksum does not match")
-        manifest = migrate(json.loads(envelope["manifest"]), envelope["version"])
+        manifest = migrate(json.loads(envelope["manifest"]), version)
         try:
-            contents = schema.from_manifest(manifest, arrays)
-            _check(contents)
+            program = upgrade(schema.from_manifest(manifest, arrays, program_type), version)
+            _check(program)
         except NeurodeployError as error:
             raise ValueError(error) from error
-        return contents
+        return program
 
 
 def _checksum(manifest: str, arrays: dict[str, Array]) -> int:
@@ -63,11 +64,14 @@ def _checksum(manifest: str, arrays: dict[str, Array]) -> int:
     return checksum
 
 
-def _check(contents: Compiled) -> None:
-    graph, floats = contents.graph, contents.tuned or contents.network
-    for each in {contents.network, floats, graph}:
+def _check(program: Any) -> None:
+    graph, floats = program.integers, program.floats
+    for each in {program.original, floats, graph}:
         verify(each)
-        if each.is_fixed_point != (each is graph) or each.input.shape != graph.input.shape:
+        if (
+            each.arithmetic != (program.target.arithmetic if each is graph else None)
+            or each.input.shape != graph.input.shape
+        ):
             raise ValueError("its graphs do not belong together")
         if [output.shape for output in each.outputs] != [output.shape for output in graph.outputs]:
             raise ValueError("its graphs have different outputs")
@@ -76,13 +80,13 @@ def _check(contents: Compiled) -> None:
     ]:
         raise ValueError("its graphs have different layers")
     for node in graph.nodes:
-        scale = contents.scales[node.name]
+        scale = program.scales[node.name]
         if (
             scale.ndim != 1
             or node.size % len(scale)
             or not (np.isfinite(scale) & (scale > 0)).all()
         ):
             raise ValueError(f"the scale of '{node.name}' does not fit it")
-    binning = contents.settings.binning
+    binning = program.settings.binning
     if binning and prod(binning.frame) != graph.input.size:
         raise ValueError("its binning does not fit its input")

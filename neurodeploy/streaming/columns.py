@@ -18,7 +18,7 @@ class Columns:
     """With `in_pixels`, places from 0 to 1 become the sensor's pixels."""
 
     def __init__(self, program: Program, in_pixels: bool) -> None:
-        outputs = list(program.graph.outputs)
+        outputs = list(program.integers.outputs)
         if in_pixels and not any(AXES.keys() & _own_names(each) for each in outputs):
             outputs = _with_place_names(outputs, program.settings.metric)
         self.outputs = [_not_time(name) for name in program.output_names]

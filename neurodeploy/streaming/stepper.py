@@ -4,26 +4,23 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import product
-from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 
+from neurodeploy import backends
 from neurodeploy.errors import NeurodeployError, Overflow
 from neurodeploy.ir import Array
 from neurodeploy.ir.outputs import Memory
 from neurodeploy.program import Program
-from neurodeploy.sim.machine import Machine
-from neurodeploy.sim.trace import Misfit, Overflows, encode
-from neurodeploy.targets import backends
-
-MAX_BLOCK = 32  # steps that run at once, when that many are waiting
+from neurodeploy.sim.session import Session, Simulator, parts
+from neurodeploy.sim.trace import Misfit, Overflows
 
 
 class Stepper:
     """From flat frames (steps, size) to each output (steps, *shape), in the model's units.
 
-    Every `period` steps it starts from rest. Given `on_spoiled`, it outlives an overflow: it gives
+    Every `period` steps it starts from rest. Given `on_overflow`, it outlives an overflow: it gives
     NaN for that step and the rest of its sample, or without samples goes back to rest at once.
     """
 
@@ -33,31 +30,33 @@ class Stepper:
         backend: str,
         period: int,
         allow_overflow: bool,
-        on_spoiled: Callable[[str], None] | None = None,
+        on_overflow: Callable[[str], None] | None = None,
     ) -> None:
-        self.backend = backends.choose(backend, "stream")
+        self.session_type, self.graph = (
+            backends.session_of(backend, "stream"),
+            program.graph_for(backend),
+        )
         self.program, self.period, self.allow_overflow = program, period, allow_overflow
-        self.on_spoiled = None if allow_overflow else on_spoiled
-        self.engine = program.runner("sim" if self.backend.session else backend)
-        self.outputs = self.engine.graph.outputs
+        self.on_overflow = None if allow_overflow else on_overflow
+        self.outputs = self.graph.outputs
         self.watch = [output.source for output in self.outputs]
-        self.block = min(self.engine.frames, MAX_BLOCK)
-        # A session counts no overflows, so the simulator runs beside it.
-        self._machine = Machine(self.engine.packed, 1, self.block)
-        self._session: Any = None
-        self._earlier = Overflows()  # those that the machine no longer counts
+        # Only the simulator counts overflows, so it also runs beside any other back end.
+        self._simulator = Simulator(self.graph, self.watch, period)
+        self._session: Session | None = None
+        self.block = self._simulator.machine.steps
+        self._earlier = Overflows()  # those that the simulator no longer counts
         self.overflow: str | None = None  # the first that changed a result, until it is raised
         self.steps = 0  # over all sequences
         self.restart()
 
     def restart(self) -> None:
-        """Begin a new sequence, from rest."""
+        """Begins a new sequence, from rest."""
         self.close()
-        self._machine.reset()
-        self.fed = self.answered = 0  # steps of this sequence
+        self._simulator.restart()
+        self.answered = 0  # steps of this sequence
         self._memories: list[Memory] = [{} for _ in self.outputs]
-        self._cause: str | None = None  # the overflow that has spoiled the state
-        self._spoiled: deque[int] = deque()  # the steps that are not yet answered as such
+        self._cause: str | None = None  # the overflow that has made the state wrong
+        self._wrong: deque[int] = deque()  # the steps since then that are not yet answered
 
     def close(self) -> None:
         if self._session:
@@ -65,30 +64,34 @@ class Stepper:
         self._session, self._drained = None, False
 
     def warm_up(self) -> None:
-        """Each density and size of input has its own kernels, so try them all."""
-        machine, size = Machine(self.engine.packed, 1, 4), self.engine.graph.input.size
-        for apart, level in product((size, 100, 10, 1), (1, 2, 255)):
-            frames = np.zeros((1, machine.steps, size), np.uint16)
-            frames[..., ::apart] = level
-            with suppress(Misfit):  # the program takes no such input
-                machine.run(frames)
-        signals = self.engine.empty_signals(self.watch, 1, machine.steps)
-        self.engine.advance(machine, 0 * frames, self.watch, signals)
-        self._open()
+        """Tries each density and size of input, since each has its own kernels."""
+        spare = Simulator(self.graph, self.watch, 0)
+        for apart, level in product((self.graph.input.size, 100, 10, 1), (0, 1, 2, 255)):
+            frames = np.zeros((4, self.graph.input.size), np.uint16)
+            frames[:, ::apart] = level
+            with suppress(Misfit):  # The program takes no such input.
+                spare.feed(frames)
+        _ = self.session
 
-    def _open(self) -> Any:
-        if self._session is None and self.backend.session:
-            session = resolve_name(self.backend.session)
-            self._session = session(self.program.graph, self.watch, self.period)
+    @property
+    def session(self) -> Session:
+        if not self._session:
+            is_own = self.session_type is Simulator
+            self._session = (
+                self._simulator
+                if is_own
+                else self.session_type(self.graph, self.watch, self.period)
+            )
         return self._session
 
     @property
-    def latency(self) -> int:
-        return self._open().latency if self.backend.session else 0
+    def fed(self) -> int:
+        """Returns the steps of this sequence so far."""
+        return self._simulator.fed
 
     @property
     def overflows(self) -> Overflows:
-        overflows = self._machine.overflows()
+        overflows = self._simulator.machine.overflows()
         overflows.add(self._earlier)
         return overflows
 
@@ -115,27 +118,24 @@ class Stepper:
 
     def _advance(self, frames: Array) -> tuple[int, list[Array]]:
         """Runs until the network has to go back to rest. Returns the steps run, and the outputs."""
-        signals, done = self.engine.empty_signals(self.watch, 1, len(frames)), 0
-        most = 1 if self.on_spoiled else self.block  # only single steps show which one overflows
-        for part, is_first in self._parts(self.fed, len(frames), most):
-            if is_first:
-                self._machine.reset()
-                self._cause = None
-            into = [signal[:, part] for signal in signals]
-            self.engine.advance(self._machine, frames[None, part], self.watch, into, 0, self.steps)
+        found, done = [], 0
+        most = 1 if self.on_overflow else self.block  # Only single steps show which one overflows.
+        for part, is_first in parts(self.fed, len(frames), self.period, most):
+            self._cause = None if is_first else self._cause
+            found.append(self._simulator.feed(frames[part], self.steps))
             steps, done = part.stop - part.start, part.stop
-            if not self.allow_overflow and self._machine.is_spoiled():
+            if not self.allow_overflow and self._simulator.machine.has_overflowed():
                 self._note_overflow(steps)
-            if self._cause and self.on_spoiled:
-                self._spoiled.append(self.fed)
-                self.on_spoiled(self._cause)
-            self.fed, self.steps = self.fed + steps, self.steps + steps
+            if self._cause and self.on_overflow:
+                self._wrong.append(self.fed - 1)
+                self.on_overflow(self._cause)
+            self.steps += steps
             if self._cause and not self.period:
                 break
-        if not self.backend.session:
-            return done, self._in_model_units([signal[0, :done] for signal in signals])
-        integers = encode(self.program.graph.input, frames[None, :done])[0]
-        return done, self._in_model_units(self._open().feed(integers))
+        is_own = self.session is self._simulator
+        return done, self._in_model_units(
+            join(found) if is_own else self.session.feed(frames[:done].copy())
+        )
 
     def drain(self) -> list[Array]:
         """The outputs that a back end with latency still owes."""
@@ -147,30 +147,20 @@ class Stepper:
     def nothing(self) -> list[Array]:
         return [np.empty((0, *output.shape), np.float32) for output in self.outputs]
 
-    def _parts(self, done: int, steps: int, most: int) -> list[tuple[slice, bool]]:
-        """The next steps in parts that cross no period's end, with whether each begins a period."""
-        parts, start = [], 0
-        while start < steps:
-            phase = (done + start) % self.period if self.period else None
-            stop = min(steps, start + (most if phase is None else min(most, self.period - phase)))
-            parts.append((slice(start, stop), phase == 0))
-            start = stop
-        return parts
-
     def _note_overflow(self, steps: int) -> None:
-        found, first = self._machine.overflows(), self.steps
+        found, first = self._simulator.machine.overflows(), self.steps
         self._earlier.add(found)
-        self._machine.clear_notes()  # so that the next one is seen
+        self._simulator.machine.clear_notes()  # so that the next one is seen
         place = f"step {first:,}" if steps == 1 else f"steps {first:,} to {first + steps - 1:,}"
         errors = " ".join(self.program.overflow_errors(found))
-        if self.on_spoiled:
+        if self.on_overflow:
             self._cause = f"In {place} of the stream: {errors}"
         else:
             self.overflow = self.overflow or f"In {place} of the stream: {errors}"
 
     def _in_model_units(self, signals: list[Array]) -> list[Array]:
         found, first = [], self.answered
-        for part, is_first in self._parts(self.answered, len(signals[0]), len(signals[0])):
+        for part, is_first in parts(self.answered, len(signals[0]), self.period, len(signals[0])):
             if is_first:
                 self._memories = [{} for _ in self.outputs]
             before = self.answered % self.period if self.period else self.answered
@@ -181,15 +171,13 @@ class Stepper:
                 [o.in_model_units(s[None, part], counts, memory)[0] for o, s, memory in each]
             )
         outputs = join(found) if found else self.nothing()
-        while self._spoiled and self._spoiled[0] < self.answered:
-            step = self._spoiled.popleft()
+        while self._wrong and self._wrong[0] < self.answered:
+            step = self._wrong.popleft()
             for output in outputs:
                 output[step - first] = np.nan
         return outputs
 
 
-def join(parts: list[list[Array]]) -> list[Array]:
-    """Each output, from its parts in order of time."""
-    return (
-        parts[0] if len(parts) == 1 else [np.concatenate(each) for each in zip(*parts, strict=True)]
-    )
+def join(pieces: list[list[Array]]) -> list[Array]:
+    """Returns each output whole, given its pieces in order of time."""
+    return pieces[0] if len(pieces) == 1 else [*map(np.concatenate, zip(*pieces, strict=True))]

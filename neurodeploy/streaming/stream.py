@@ -16,7 +16,6 @@ from neurodeploy.events.arrays import EVENT, Packer, Size, as_events
 from neurodeploy.events.binning import Framer, Tally
 from neurodeploy.events.live import ClockGuard, Losses, on_sensor
 from neurodeploy.ir import Array, Graph
-from neurodeploy.ir.widths import STATE_MAX, STATE_UNIT
 from neurodeploy.program import Program
 from neurodeploy.sim.trace import Overflows, encode
 from neurodeploy.streaming.stepper import Stepper, join
@@ -59,8 +58,8 @@ class Stream:
         if max_gap_us is not None:
             check_count(max_gap_us, "--max-gap-us")
         self.max_gap_us = max_gap_us or (MAX_GAP_US if live else None)
-        on_spoiled = self._count_spoiled if live else None
-        self.stepper = Stepper(program, backend, self.sampling.steps, allow_overflow, on_spoiled)
+        on_overflow = self._count_overflow if live else None
+        self.stepper = Stepper(program, backend, self.sampling.steps, allow_overflow, on_overflow)
         self.on_block: Callable[[Array, float], None] | None = None  # given its frames and seconds
         self.reset()
 
@@ -107,7 +106,7 @@ class Stream:
 
     def step(self, frame: Any) -> Array:
         """One frame of the input's shape. Returns that step's output."""
-        if self.stepper.latency:
+        if self.stepper.session.latency:
             raise NeurodeployError(
                 "This back end answers some steps late. Use feed or push, and then flush."
             )
@@ -153,7 +152,7 @@ class Stream:
             self._guard = self._guard and ClockGuard(self._framer.bin_us, self.losses)
 
     def _feed(self, frames: Array) -> Array:
-        node, shape = self.stepper.engine.graph.input, self.program.input_shape
+        node, shape = self.stepper.graph.input, self.program.input_shape
         if not frames.ndim or not same_shape(frames.shape[1:], shape):
             raise NeurodeployError(
                 f"A frame has shape {frames.shape[1:]}, but the program takes {shape}."
@@ -164,12 +163,12 @@ class Stream:
         return self.stepper.advance(flat)[0]
 
     def _start(self) -> Framer:
-        most = _most_events(self.program.graph) if self.live else None
+        most = _most_events(self.program.integers) if self.live else None
         self._framer = Framer(self.program.binning, self.stepper.block, most)
         self._guard = ClockGuard(self._framer.bin_us, self.losses) if self.live else None
         return self._framer
 
-    def _count_spoiled(self, cause: str) -> None:
+    def _count_overflow(self, cause: str) -> None:
         self.losses.add("spoiled_steps", 1, f"{cause} Such readouts are NaN.")
 
     def _read_parts(self, framer: Framer, parts: Iterable[Part]) -> Iterator[Readouts]:
@@ -246,5 +245,7 @@ def _most_events(graph: Graph) -> int:
         for link in links
         if link.source == node.name
     )
-    bearable = STATE_MAX / (STATE_UNIT * max([1.0, *weights])) / (node.scale or 1)
+    assert graph.arithmetic
+    most = graph.arithmetic.state_max / graph.arithmetic.unit
+    bearable = most / max([1.0, *weights]) / (node.scale or 1)
     return max(int(min(node.limit / (node.scale or 1), max(bearable, USUAL_EVENTS))), 1)

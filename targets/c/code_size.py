@@ -6,8 +6,7 @@ A kernel is compiled once, and the same whatever calls it. The figures are those
 
 import re
 
-from neurodeploy.ir import Reset
-from neurodeploy.targets.c.source import Source
+from neurodeploy.targets.c.source import CSource
 
 # The calls that bring a kernel in, and its bytes with those of its helpers.
 KERNELS = {
@@ -30,16 +29,9 @@ KERNELS = {
 }
 MATRIX = {4: 836, 8: 774}  # by the bits of a field; a program with both shares some of it
 SHARED_MATRIX, HIGH_BYTES = 96, 64
-NEURONS = {
-    Reset.NONE: 216,
-    Reset.ZERO: 270,
-    Reset.ZERO_DELAYED: 220,
-    Reset.ZERO_REFRACTORY: 246,
-    Reset.SUBTRACT: 242,
-    Reset.SUBTRACT_DELAYED: 228,
-    Reset.SUBTRACT_GUARDED: 300,
-}
-KEPT_U, KEPT_V = 112, 48
+# A printed step: its loop, and each line, each rare test and each leak within it.
+NEURONS = {r"^": 6, r"nd_charge": 50, r"nd_saturate": 24, r"nd_leak": 14}
+NEURON_LOOP = 100
 INTERFACE, WIDE_INPUT, EVENTS, EVENT_COUNTS = 210, 40, 1226, 130
 # The generated functions are short. These are fitted to what each piece of their text adds.
 PIECES = {
@@ -53,16 +45,17 @@ PIECES = {
 }
 
 
-def code_bytes(source: Source) -> int:
+def code_bytes(source: CSource) -> int:
     total = INTERFACE + sum(size for calls, size in KERNELS.items() if source.calls_any(calls))
     total += WIDE_INPUT * (source.plan.input.width > 1)
     fields = {min(bits, 8) for bits in source.matrix_bits}
     total += sum(MATRIX[bits] for bits in fields) - SHARED_MATRIX * (len(fields) > 1)
     total += HIGH_BYTES * (16 in source.matrix_bits)
-    for kernel in source.neurons:
-        total += NEURONS[kernel.reset] + KEPT_U * bool(kernel.u_bytes)
-        total += KEPT_V * bool(kernel.v_bytes)
+    total += sum(NEURON_LOOP + _by_pieces(NEURONS, each.step) for each in source.plan.kernels)
     if source.events:
         total += EVENTS + EVENT_COUNTS * (not source.events.binning.binary)
-    pieces = (size * len(re.findall(each, source.functions, re.M)) for each, size in PIECES.items())
-    return total + sum(pieces)
+    return total + _by_pieces(PIECES, source.functions)
+
+
+def _by_pieces(sizes: dict[str, int], text: str) -> int:
+    return sum(size * len(re.findall(piece, text, re.M)) for piece, size in sizes.items())

@@ -11,7 +11,6 @@ from neurodeploy.events.binning import Binning
 from neurodeploy.events.live import MAX_LAST_GAP_US, ClockGuard, Losses
 from neurodeploy.ir import Graph
 from neurodeploy.targets.c.text import RUNTIME, Member, comment, defines, filled, renamed
-from neurodeploy.targets.compiled import Compiled
 
 MOST_COUNTED = 2**16 - 1
 
@@ -24,15 +23,17 @@ class Events:
     keeps_counts: bool  # of its own, where the network's input does not hold them
 
     @classmethod
-    def of(cls, compiled: Compiled, sampling: Sampling, stores_input: bool) -> "Events | None":
+    def of(
+        cls, graph: Graph, binning: Binning | None, sampling: Sampling, stores_input: bool
+    ) -> "Events | None":
         """Only for a program that `stream` can feed with events."""
-        binning, node = compiled.settings.binning, compiled.graph.input
+        node = graph.input
         if not binning or not binning.bin_us or max(binning.frame) > MAX_COORDINATE + 1:
             return None
         if (node.scale or 1) > node.limit:  # not even one event is in its range
             return None
         holds_counts = stores_input and node.scale is None
-        return cls(binning, sampling, compiled.graph, not (binning.binary or holds_counts))
+        return cls(binning, sampling, graph, not (binning.binary or holds_counts))
 
     @property
     def read_every(self) -> int:

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from neurodeploy.errors import NeurodeployError, refuse_all
 from neurodeploy.files import PathLike, as_path, check_ours, make_folder, writing
+from neurodeploy.program import Program
 from neurodeploy.targets.c import footprint
 from neurodeploy.targets.c.header import header, meaning
 from neurodeploy.targets.c.selftest import selftest
-from neurodeploy.targets.c.source import Source
-from neurodeploy.targets.compiled import Compiled
+from neurodeploy.targets.c.source import CSource
 
 FOLDER = Path(__file__).with_name("folder")
 SIGNATURE = b"Written by neurodeploy"  # near the top of every file
@@ -23,13 +23,16 @@ TAKEN = (
 
 
 def write_folder(
-    compiled: Compiled, path: PathLike, name: str = "network", sample_steps: int | None = None
+    program: Program, path: PathLike, name: str = "network", sample_steps: int | None = None
 ) -> list[str]:
     _check_name(name)
-    source, folder = Source.of(compiled, name, sample_steps), as_path(path)
+    source, folder = (
+        CSource.of(program.integers, program.settings, name, sample_steps),
+        as_path(path),
+    )
     if source.events:
         source.sampling.check_known()
-    refuse_all(footprint.violations(compiled))
+    refuse_all(footprint.misfits(program.integers, program.settings, program.target))
     files = {
         f"{name}.h": header(source),
         f"{name}.c": source.code(),
@@ -42,22 +45,22 @@ def write_folder(
             make_folder((folder / file).parent)
             stack.enter_context(writing(folder / file)).write_text(text, "ascii")
 
-    graph, notes = compiled.graph, footprint.describe(source)
+    graph, notes = program.integers, footprint.describe(source)
     for index, output in enumerate(graph.outputs):
         notes.append(f"Output {index}: {meaning(output, name, index)}")
     if graph.input.scale:
         notes.append(f"Feed {name}_add with round(x * {graph.input.scale:g}).")
-    if coding := compiled.settings.coding:
+    if coding := program.settings.coding:
         notes.append(f"Your code must turn an image into the steps of the coding '{coding}'.")
-    elif compiled.settings.static:
-        notes.append(f"Feed a sample's input again in each of its {compiled.settings.steps} steps.")
-    if compiled.settings.binning and not compiled.settings.binning.bin_us:
+    elif program.settings.static:
+        notes.append(f"Feed a sample's input again in each of its {program.settings.steps} steps.")
+    if program.settings.binning and not program.settings.binning.bin_us:
         notes.append("To bin raw events on the device, compile with --bin, such as --bin 1ms.")
     notes += _when_it_restarts(source)
     return [*notes, f"Check it in {folder} with make test, or make qemu for a Cortex-M4."]
 
 
-def _when_it_restarts(source: Source) -> list[str]:
+def _when_it_restarts(source: CSource) -> list[str]:
     name, sampling, events = source.name, source.sampling, source.events
     notes = [str(replace(sampling, read_once=events.read_every > 1) if events else sampling)]
     if sampling.steps:

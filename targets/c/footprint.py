@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from neurodeploy.data.settings import Settings
+from neurodeploy.ir import Graph
+from neurodeploy.target import Target
 from neurodeploy.targets.c.code_size import code_bytes
-from neurodeploy.targets.c.source import Source
+from neurodeploy.targets.c.source import CSource
 from neurodeploy.targets.c.text import Member
-from neurodeploy.targets.compiled import Compiled
 
 STACK_BYTES = 1024  # more than any call needs
 STREAM_BYTES = 76  # network_stream's own members
@@ -22,7 +24,7 @@ class Footprint:
     ram_by_layer: dict[str, int]
 
 
-def measure(source: Source) -> Footprint:
+def measure(source: CSource) -> Footprint:
     layers, first = source.plan.layers, source.graph.input.name
     flash = {n.node.name: sum(each.bytes for each in n.tables.constants) for n in layers}
     ram = Counter({layer.node.name: _bytes(layer.members) for layer in layers})
@@ -40,12 +42,11 @@ def measure(source: Source) -> Footprint:
     return Footprint(constants + code_bytes(source), state, total, flash, ram)
 
 
-def violations(compiled: Compiled) -> Iterator[str]:
-    """Of the limits of the target's board, if it states any."""
-    profile = compiled.target
-    if not (board := profile.board):
+def misfits(graph: Graph, settings: Settings, target: Target) -> Iterator[str]:
+    """Yields each limit of the target's board that the export would pass."""
+    if not (board := target.board):
         return
-    size = measure(Source.of(compiled))
+    size = measure(CSource.of(graph, settings))
     for what, needed, limit, layers, remedy in [
         ("flash", size.flash, board.flash_bytes, size.flash_by_layer, ", or lower --weight-bits"),
         ("RAM", size.ram + STACK_BYTES, board.ram_bytes, size.ram_by_layer, ""),
@@ -53,12 +54,12 @@ def violations(compiled: Compiled) -> Iterator[str]:
         if needed > limit:
             largest = max(layers, key=layers.__getitem__)
             yield (
-                f"The program needs {needed:,} bytes of {what}, and {profile.name} has {limit:,}. "
+                f"The program needs {needed:,} bytes of {what}, and {target.name} has {limit:,}. "
                 f"Layer '{largest}' takes the most, {layers[largest]:,}. Shrink it{remedy}."
             )
 
 
-def describe(source: Source) -> list[str]:
+def describe(source: CSource) -> list[str]:
     size = measure(source)
     ram = f"RAM: {size.state:,} bytes for a {source.name}_state"
     if source.events:

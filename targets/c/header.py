@@ -3,11 +3,11 @@
 from math import prod
 
 from neurodeploy.ir import Output
-from neurodeploy.targets.c.source import Source
+from neurodeploy.targets.c.source import CSource
 from neurodeploy.targets.c.text import RUNTIME, as_float, comment, filled, quoted
 
 
-def header(source: Source) -> str:
+def header(source: CSource) -> str:
     spikes, graded = source.queue_lengths
     return filled(
         RUNTIME / "interface.h",
@@ -26,7 +26,7 @@ def meaning(output: Output, name: str, index: int) -> str:
     return "multiply " + output.explained(f"{name.upper()}_SCALE{index or ''} ({output.scale:.9g})")
 
 
-def _input(source: Source) -> list[str]:
+def _input(source: CSource) -> list[str]:
     node, macro, bounds = source.graph.input, source.name.upper(), source.plan.input.bounds
     values = f"x * {macro}_INPUT_SCALE, rounded half to even" if node.scale else "whole counts"
     return [
@@ -41,7 +41,7 @@ def _input(source: Source) -> list[str]:
     ]
 
 
-def _outputs(source: Source) -> list[str]:
+def _outputs(source: CSource) -> list[str]:
     graph, name, macro = source.graph, source.name, source.name.upper()
     lines = ["", f"#define {macro}_OUTPUT_COUNT {len(graph.outputs)}"]
     for index, output in enumerate(graph.outputs):

@@ -3,47 +3,31 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from neurodeploy.ir import Conv, Dense, Graph, Max, OneToOne, Population, Projection, Reset, Sum
+from neurodeploy.ir import Conv, Dense, Graph, Max, OneToOne, Population, Projection, Sum
 from neurodeploy.ir.graph import sources
 from neurodeploy.ir.ranges import signal_ranges
 from neurodeploy.support.wording import shape_text
 from neurodeploy.targets.c.layout import lay_out
-from neurodeploy.targets.c.state import Signal, state_widths
-from neurodeploy.targets.c.tables import Tables, repeating, window_fields
+from neurodeploy.targets.c.neurons import NeuronKernel, PrintedNeurons
+from neurodeploy.targets.c.state import CSignal
+from neurodeploy.targets.c.tables import Constants, cell_rows, repeating, window_fields
 from neurodeploy.targets.c.text import TYPES, Member, block, function, quoted, slug
 
 WINDOW_KERNELS = {"nd_convolution": "nd_convolve", "nd_channelwise": "nd_depthwise"}
 
 
-@dataclass(frozen=True, order=True)
-class Neurons:
-    """A variant of the neurons' kernel."""
-
-    reset: Reset
-    u_bytes: int
-    v_bytes: int
-
-    @property
-    def name(self) -> str:
-        return f"nd_neurons_{self.reset.name.lower()}_u{self.u_bytes}_v{self.v_bytes}"
-
-    def __str__(self) -> str:
-        return f"ND_NEURONS({self.name}, ND_{self.reset.name}, {self.u_bytes}, {self.v_bytes})"
-
-
 @dataclass
-class Layer:
+class CLayer:
     """A layer's code works through `rows` equal parts of it, `y` being the part in hand."""
 
     node: Sum | Population | Max
     name: str  # in C
     rows: int
-    tables: Tables = field(default_factory=Tables)
+    tables: Constants = field(default_factory=Constants)
     members: list[Member] = field(default_factory=list)
     views: list[str] = field(default_factory=list)  # its local variables
     clears: list[str] = field(default_factory=list)
     body: list[str] = field(default_factory=list)
-    neurons: Neurons | None = None
     needs_part: bool = False  # a second array of sums
 
     @property
@@ -70,16 +54,16 @@ class Layer:
         head = f"ND_KERNEL void {self.name}_advance(network_state *state)"
         return function(head, [*self.views, *self.clears, *body])
 
-    def view(self, name: str, signal: Signal, delay: int = 0) -> str:
+    def view(self, name: str, signal: CSignal, delay: int = 0) -> str:
         self.views.append(f"const nd_signal {name} = {signal.view(delay)};")
         return f"&{name}"
 
-    def owns(self, signal: Signal) -> None:
+    def owns(self, signal: CSignal) -> None:
         self.members += signal.members
         self.clears.append(signal.clear())
 
 
-class Plan:
+class CPlan:
     """A graph's layers. A State is no layer of its own: its population writes it."""
 
     def __init__(self, graph: Graph) -> None:
@@ -90,7 +74,7 @@ class Plan:
             for source, delay in sources(node):
                 delays[source].append(delay)
         self.signals = {
-            node.name: Signal(
+            node.name: CSignal(
                 f"layer{index}{slug(node.name)}" if index else "input",
                 node.size,
                 self.bounds[node.name],
@@ -105,6 +89,7 @@ class Plan:
             for each in getattr(graph.nodes[1], "inputs", ())
             if each.source == graph.input.name and isinstance(each.synapses, Dense)
         ]
+        self.kernels: dict[NeuronKernel, str] = {}  # with their names
         self.queued = direct[0] if direct and delays[graph.input.name] == [0] else None
         self.layers = [
             self._maxima(node) if isinstance(node, Max) else self._sums(node)
@@ -112,17 +97,17 @@ class Plan:
             if isinstance(node, Sum | Population | Max)
         ]
 
-    def _maxima(self, node: Max) -> Layer:
+    def _maxima(self, node: Max) -> CLayer:
         signal, source = self.signals[node.name], self.signals[node.source]
-        layer = Layer(node, signal.name, node.window.out[0])
+        layer = CLayer(node, signal.name, node.window.out[0])
         window = layer.tables.add("nd_window", f"{layer.name}_window", window_fields(node.window))
         kernel = "nd_max" if source.bounds.low < 0 else "nd_max_of_events"
         y = "y" if layer.rows > 1 else "0"
         layer.body.append(f"{kernel}(&{window}, {layer.view('in', source)}, {y}, state->sums);")
         return self._emit(layer)
 
-    def _sums(self, node: Sum | Population) -> Layer:
-        layer = Layer(node, self.signals[node.name].name, _rows(node))
+    def _sums(self, node: Sum | Population) -> CLayer:
+        layer = CLayer(node, self.signals[node.name].name, _rows(node))
         # An input that is rounded down must be summed alone, so only the first can do it in place.
         inputs = sorted(node.inputs, key=lambda each: (each is not self.queued, each.exponent >= 0))
         for index, projection in enumerate(inputs):
@@ -141,7 +126,7 @@ class Plan:
             layer.body.append(f"nd_add_bias(&{name}, {len(bias)}, {layer.span}, state->sums);")
         return self._fire(layer, node) if isinstance(node, Population) else self._emit(layer)
 
-    def _project(self, layer: Layer, index: int, projection: Projection, sums: str) -> None:
+    def _project(self, layer: CLayer, index: int, projection: Projection, sums: str) -> None:
         name, synapses = f"{layer.name}_in{index}", projection.synapses
         orders = self.orders[projection.source], self.orders[layer.node.name]
         kind = layer.tables.projection(name, projection, *orders)
@@ -163,27 +148,28 @@ class Plan:
             kernel = "nd_dense" if queue else "nd_sparse"
             layer.body.append(f"{kernel}(&{name}, {source}, {synapses.size_in}, {queue}{sums});")
 
-    def _emit(self, layer: Layer) -> Layer:
+    def _emit(self, layer: CLayer) -> CLayer:
         signal = self.signals[layer.node.name]
         layer.owns(signal)
         layer.body.append(f"nd_emit({layer.view('out', signal)}, {layer.span}, state->sums);")
         return layer
 
-    def _fire(self, layer: Layer, node: Population) -> Layer:
+    def _fire(self, layer: CLayer, node: Population) -> CLayer:
         spikes, taps = self.signals[node.name], self.graph.states(node.name)
         layer.owns(spikes)
-        layer.tables.population(f"{layer.name}_neurons", node, self.orders[node.name])
-        widths, kept = state_widths(node, taps, self.bounds), {"u": "NULL", "v": "NULL"}
-        for variable, width in widths.items():
-            if width:
-                layer.members.append(Member(TYPES[width], f"{layer.name}_{variable}", (node.size,)))
-                kept[variable] = f"state->{layer.name}_{variable}"
-        memory = f"state->sums, {spikes.mask()},\n    {kept['u']}, {kept['v']}, &state->faults"
+        printed, cells = PrintedNeurons(self.graph, node, self.bounds), f"{layer.name}_cells"
+        kernel = self.kernels.setdefault(printed.kernel, f"nd_neurons_{len(self.kernels)}")
+        rows = cell_rows([*printed.cells.values()], node.size, self.orders[node.name])
+        layer.tables.add(f"{kernel}_cell", cells, rows)
+        kept = {variable: f"state->{layer.name}_{variable}" for variable in printed.widths}
+        for variable, width in printed.widths.items():
+            layer.members.append(Member(TYPES[width], f"{layer.name}_{variable}", (node.size,)))
+        states = f"{{{', '.join(kept.values()) or 'NULL'}}}"
+        memory = f"state->sums, {spikes.mask()}, &state->faults,\n    {states}"
         layer.views.append(f"const nd_memory memory = {{{memory}}};")
-        layer.neurons = kernel = Neurons(node.reset, widths["u"], widths["v"])
-        layer.body.append(f"{kernel.name}(&{layer.name}_neurons, &memory, {layer.span});")
+        layer.body.append(f"{kernel}({cells}, {len(rows)}, &memory, {layer.span});")
         for index, tap in enumerate(taps):
-            signal, width = self.signals[tap.name], widths[tap.variable]
+            signal, width = self.signals[tap.name], printed.widths.get(tap.variable, 0)
             layer.owns(signal)
             values = f"&{kept[tap.variable]}[{layer.first}], {width}" if width else "state->sums, 4"
             target = layer.view(f"out{index}", signal)

@@ -6,7 +6,7 @@ from neurodeploy.events.arrays import EVENT
 from neurodeploy.ir import Array, Graph
 from neurodeploy.sim.engine import Engine
 from neurodeploy.targets.c.events import Events
-from neurodeploy.targets.c.source import Source
+from neurodeploy.targets.c.source import CSource
 from neurodeploy.targets.c.text import RUNTIME, Constant, filled
 
 STEPS = 16  # of a sample, beyond the delays
@@ -14,7 +14,7 @@ VALUES = 10_000  # in a sample's inputs or outputs, so that the test fits beside
 LONGEST_PERIOD = 1000  # for which raw events are tested too
 
 
-def selftest(source: Source) -> str:
+def selftest(source: CSource) -> str:
     graph, engine = source.graph, Engine(source.graph)
     x, signals, density = _lively_input(graph, engine)
     flat = x.reshape(-1, x.shape[2])

@@ -15,11 +15,12 @@ import numpy as np
 
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.ir import Array, Graph, Output
+from neurodeploy.sim.session import Session
+from neurodeploy.sim.trace import encode
 from neurodeploy.support.progress import progress
 from neurodeploy.targets.c.header import header
-from neurodeploy.targets.c.source import Source
+from neurodeploy.targets.c.source import CSource
 from neurodeploy.targets.c.text import RUNTIME
-from neurodeploy.targets.session import Session
 
 # Each batch of a run opens a session, and building takes far longer than a batch.
 _built: WeakKeyDictionary[Graph, dict[tuple[str, ...], ctypes.CDLL]] = WeakKeyDictionary()
@@ -38,14 +39,16 @@ class CSession(Session):
         libraries = _built.setdefault(graph, {})
         if tuple(watch) not in libraries:
             shown = tuple(Output(name, graph.by_name[name].shape) for name in watch)
-            libraries[tuple(watch)] = _build(Source(replace(graph, outputs=shown or graph.outputs)))
+            libraries[tuple(watch)] = _build(
+                CSource(replace(graph, outputs=shown or graph.outputs))
+            )
         self.library, self.steps = libraries[tuple(watch)], 0
         self.state = np.zeros(self.library.state_bytes() // 4, np.uint32)
         names = watch or [output.source for output in graph.outputs]
         self.sizes = np.array([graph.by_name[name].size for name in names], np.uintp)
 
     def feed(self, frames: Array) -> list[Array]:
-        frames = np.ascontiguousarray(frames, np.int32)
+        frames = np.ascontiguousarray(encode(self.graph.input, frames[None])[0])
         outputs = [np.empty((len(frames), size), np.int32) for size in self.sizes]
         pointers = np.array([each.ctypes.data for each in outputs], np.uintp)
         counts = map(ctypes.c_size_t, (len(frames), self.steps, self.period))
@@ -57,7 +60,7 @@ class CSession(Session):
 
 
 @progress("Compiling C")
-def _build(source: Source) -> ctypes.CDLL:
+def _build(source: CSource) -> ctypes.CDLL:
     if not (compiler := find_compiler()):
         raise NeurodeployError(
             f"The back end 'c' needs a C compiler, and there is no {os.environ.get('CC') or 'cc'}. "

@@ -6,12 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from neurodeploy.data.sampling import Sampling
+from neurodeploy.data.settings import Settings
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.ir import Conv, Dense, Graph
 from neurodeploy.targets.c.events import Events
-from neurodeploy.targets.c.layers import Neurons, Plan
+from neurodeploy.targets.c.layers import CPlan
+from neurodeploy.targets.c.neurons import arithmetic_defines
 from neurodeploy.targets.c.text import RUNTIME, Constant, Member, comment, filled, function, renamed
-from neurodeploy.targets.compiled import Compiled
 
 # Each file of the runtime, in order, and the calls that need it.
 FILES = {
@@ -29,20 +30,24 @@ GRADED_ROWS = 32
 MAX_BYTES = 2**28  # so that 32 bits can count any table's bits
 
 
-class Source:
+class CSource:
     events: Events | None = None
     sampling = Sampling(0)
 
     def __init__(self, graph: Graph, name: str = "network") -> None:
-        self.graph, self.name, self.plan = graph, name, Plan(graph)
+        self.graph, self.name, self.plan = graph, name, CPlan(graph)
 
     @classmethod
     def of(
-        cls, compiled: Compiled, name: str = "network", sample_steps: int | None = None
-    ) -> "Source":
-        source = cls(compiled.graph, name)
-        source.sampling = compiled.sampling(sample_steps)
-        source.events = Events.of(compiled, source.sampling, stores_input=not source.plan.queued)
+        cls,
+        graph: Graph,
+        settings: Settings,
+        name: str = "network",
+        sample_steps: int | None = None,
+    ) -> "CSource":
+        source = cls(graph, name)
+        source.sampling = Sampling.of(graph, settings, sample_steps)
+        source.events = Events.of(graph, settings.binning, source.sampling, not source.plan.queued)
         return source
 
     @property
@@ -74,10 +79,6 @@ class Source:
     @property
     def matrix_bits(self) -> set[int]:
         return {bits for layer in self.plan.layers for bits in layer.tables.matrix_bits}
-
-    @property
-    def neurons(self) -> list[Neurons]:
-        return sorted({layer.neurons for layer in self.plan.layers if layer.neurons})
 
     @cached_property
     def step(self) -> str:
@@ -133,8 +134,11 @@ class Source:
             ),
             f'#include "{self.name}.h"',
             "\n".join(f"#define ND_HAS_{k} {int(bool(bits & v))}" for k, v in widths.items()),
-            *(filled(RUNTIME / file, self.name) for file in files),
-            "\n".join(map(str, self.neurons)),
+            *(
+                filled(RUNTIME / file, self.name, arithmetic=arithmetic_defines(self.graph))
+                for file in files
+            ),
+            *(kernel.code(name) for kernel, name in plan.kernels.items()),
         ]
         for layer in plan.layers:
             parts.append(comment(f"---- {layer.title} ----"))

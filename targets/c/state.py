@@ -2,16 +2,12 @@
 
 from dataclasses import dataclass
 
-from neurodeploy.ir import Population, Reset, State
-from neurodeploy.ir.ranges import Range, state_peaks
+from neurodeploy.ir.ranges import Range
 from neurodeploy.targets.c.text import TYPES, Member
-
-# The rules that never look at the last step's membrane.
-IMMEDIATE = (Reset.NONE, Reset.ZERO, Reset.SUBTRACT)
 
 
 @dataclass(frozen=True)
-class Signal:
+class CSignal:
     """The members behind an nd_signal."""
 
     name: str
@@ -63,14 +59,3 @@ class Signal:
         if self.slots == 1:
             return ""
         return f"[nd_slot({now}, {delay}, {self.slots})]" if delay else f"[{now}]"
-
-
-def state_widths(node: Population, taps: list[State], bounds: dict[str, Range]) -> dict[str, int]:
-    """The bytes of u and of v: 0 for one that nothing needs once the neuron has been updated."""
-    u, v = state_peaks(node, bounds)
-    keeps_u = node.alpha.any() or any(tap.variable == "u" for tap in taps)
-    keeps_v = node.beta.any() or node.reset not in IMMEDIATE
-    return {
-        "u": (2 if u < 2**15 else 4) if keeps_u else 0,
-        "v": (2 if v < 2**15 else 4) if keeps_v else 0,
-    }

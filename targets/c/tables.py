@@ -4,8 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from neurodeploy.ir import Array, Conv, Dense, OneToOne, Population, Projection, Window, spread
-from neurodeploy.ir.widths import DECAY_BITS, STATE_MAX
+from neurodeploy.ir import Array, Conv, Dense, OneToOne, Projection, Window, spread
 from neurodeploy.sim.memory import by_source, dense_in_memory, in_memory_order
 from neurodeploy.targets.c.text import Constant, Fields
 
@@ -13,7 +12,7 @@ SHORTEST_PERIOD = 16  # of a layer's parameters, so that the neurons' inner loop
 
 
 @dataclass
-class Tables:
+class Constants:
     """The constants of one layer. Each method adds those that one struct needs."""
 
     constants: list[Constant] = field(default_factory=list)
@@ -89,21 +88,11 @@ class Tables:
         self.add(kind, name, fields)
         return kind
 
-    def population(self, name: str, node: Population, channels: int) -> None:
-        # A membrane never passes STATE_MAX, so no higher threshold is needed.
-        threshold = np.array([STATE_MAX]) if node.threshold is None else node.threshold
-        given = [node.drive, np.minimum(threshold, STATE_MAX), node.beta, node.alpha, node.v_reset]
-        values = repeating(given, node.size, channels)
-        values = np.tile(values, -(-min(SHORTEST_PERIOD, node.size) // values.shape[1]))
-        drive, threshold, beta, alpha, v_reset = values
-        cells = np.stack([drive, threshold, beta << (30 - DECAY_BITS)], axis=1)
-        fields = {
-            "cells": self.add("nd_cell", f"{name}_cells", cells),
-            "alpha": self.table(f"{name}_alpha", alpha),
-            "v_reset": self.table(f"{name}_v_reset", v_reset),
-            "period": len(cells),
-        }
-        self.add("nd_population", name, fields)
+
+def cell_rows(parameters: list[Array], size: int, channels: int) -> Array:
+    """Returns a row of parameters for each neuron, up to where they repeat."""
+    values = repeating(parameters, size, channels)
+    return np.tile(values, -(-min(SHORTEST_PERIOD, size) // values.shape[1])).T
 
 
 def repeating(parameters: list[Array], size: int, channels: int) -> Array:

@@ -10,19 +10,22 @@ import numpy as np
 from neurodeploy.errors import NeurodeployError, check_choice, refuse_all
 from neurodeploy.files import PathLike, digest_of, filling, writing
 from neurodeploy.ir import Conv, Graph, Max, Sum
+from neurodeploy.neurons import arithmetic
+from neurodeploy.program import Program
 from neurodeploy.sim.engine import Engine
 from neurodeploy.sim.trace import encode
-from neurodeploy.targets.compiled import Compiled
 from neurodeploy.targets.lava import netlist, reading
 from neurodeploy.targets.lava.session import WORKER
 from neurodeploy.targets.loihi import chip
 from neurodeploy.targets.loihi.cores import count_cores
 from neurodeploy.targets.loihi.images import synapse_count
 from neurodeploy.targets.loihi.lowering import Netlist, lower
+from neurodeploy.targets.loihi.widths import is_stock
 
 CODE = (
     *(WORKER / name for name in ("custom.py", "host.py", "network.py", "run.py", "walk.py")),
     Path(chip.__file__),
+    Path(arithmetic.__file__),
 )
 ARRAYS = {"network.npz": {"netlist"}, "test_vector.npz": {"x", "samples", "outputs", "raw0"}}
 # The digests of the CODE of release 0.1.0, whose folders have no ledger.
@@ -39,20 +42,20 @@ VECTOR_STEPS = 512  # at most, in a sample of the test vector
 STREAM_STEPS = 48
 
 
-def verdict(compiled: Compiled, **options: Any) -> chip.Verdict:
-    return _verdict(compiled, _lowered(compiled, [], **options))
+def verdict(program: Program, **options: Any) -> chip.Verdict:
+    return _verdict(program, _lowered(program, [], **options))
 
 
-def write_folder(compiled: Compiled, path: PathLike, **options: Any) -> list[str]:
-    graph = compiled.graph
+def write_folder(program: Program, path: PathLike, **options: Any) -> list[str]:
+    graph = program.integers
     layers = [
         node.name
         for node in graph.nodes
         if isinstance(node, Sum | Max) or getattr(node, "threshold", None) is not None
         if all(node.name != output.source for output in graph.outputs)
     ]
-    lowered = _lowered(compiled, layers, **options)
-    other = _placed(compiled, layers, int(not lowered.steps), options.get("convolutions", "conv"))
+    lowered = _lowered(program, layers, **options)
+    other = _placed(program, layers, int(not lowered.steps), options.get("convolutions", "conv"))
     watch = [signal.name for signal in lowered.signals]
     vector = _test_vector(graph, watch, lowered.steps)
     names = [*ARRAYS, *(file.name for file in CODE)]
@@ -66,7 +69,7 @@ def write_folder(compiled: Compiled, path: PathLike, **options: Any) -> list[str
             partial("network.npz"),
             [lowered, other],
             len(graph.outputs),
-            stock=not compiled.target.programmable_neurons,
+            stock=is_stock(graph),
             read_once=[reading.is_read_once(output) for output in graph.outputs],
             factors=[reading.factor(output, lowered.steps) for output in graph.outputs],
         )
@@ -77,7 +80,7 @@ def write_folder(compiled: Compiled, path: PathLike, **options: Any) -> list[str
     return [
         f"Check it with: python {folder / 'run.py'} (Python 3.10, lava-nc 0.10.0, NumPy 1.26).",
         *reading.notes(graph, lowered, latencies, 'Network().facts["factors"]'),
-        *_verdict(compiled, lowered).lines(),
+        *_verdict(program, lowered).lines(),
     ]
 
 
@@ -89,12 +92,9 @@ def _is_exported(path: Path) -> bool:
 
 
 def _lowered(
-    compiled: Compiled,
-    layers: list[str],
-    convolutions: str = "conv",
-    sample_steps: int | None = None,
+    program: Program, layers: list[str], convolutions: str = "conv", sample_steps: int | None = None
 ) -> Netlist:
-    graph = compiled.graph
+    graph = program.integers
     check_choice(convolutions, "--convolutions", ("conv", "sparse"))
     refuse_all(netlist.obstacles(graph))
     count = sum(
@@ -107,21 +107,21 @@ def _lowered(
             f"As Sparse, the convolutions have {count:,} synapses, and a chip holds "
             f"{MAX_SPARSE:,}. Drop --convolutions sparse."
         )
-    return _placed(compiled, layers, reading.sample_steps(compiled, sample_steps), convolutions)
+    return _placed(program, layers, reading.sample_steps(program, sample_steps), convolutions)
 
 
-def _placed(compiled: Compiled, layers: list[str], steps: int, convolutions: str) -> Netlist:
+def _placed(program: Program, layers: list[str], steps: int, convolutions: str) -> Netlist:
     """Returns a netlist with its cores counted. Its signals are the outputs, and then `layers`."""
-    outputs = [output.source for output in compiled.graph.outputs]
-    lowered = lower(compiled.graph, outputs + layers, steps, convolutions)
-    count_cores(lowered.parts, compiled.weight_bits)
+    outputs = [output.source for output in program.integers.outputs]
+    lowered = lower(program.integers, outputs + layers, steps, convolutions)
+    count_cores(lowered.parts, program.weight_bits)
     for signal in lowered.signals[: len(outputs)]:
         lowered.parts[signal.part].read += (signal.variable or "spikes",)
     return lowered
 
 
-def _verdict(compiled: Compiled, lowered: Netlist) -> chip.Verdict:
-    return chip.walk(lowered.parts, lowered.input_range, not compiled.target.programmable_neurons)
+def _verdict(program: Program, lowered: Netlist) -> chip.Verdict:
+    return chip.walk(lowered.parts, lowered.input_range, is_stock(program.integers))
 
 
 def _test_vector(graph: Graph, watch: list[str], steps: int) -> dict[str, Any]:

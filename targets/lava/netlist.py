@@ -7,17 +7,28 @@ from typing import Any
 
 import numpy as np
 
-from neurodeploy.ir import Graph
+from neurodeploy.ir import Graph, State
 from neurodeploy.targets.loihi.lowering import Netlist
+from neurodeploy.targets.loihi.widths import other_arithmetic
 
 
 def obstacles(graph: Graph) -> list[str]:
-    return [
-        f"Layer '{source.name}' feeds back to '{node.name}'. In Lava each connection takes a "
-        "step, so a cycle through several layers cannot close in time. Use --backend sim or onnx."
-        for source, node in graph.feedback()
-        if source is not node
+    hidden = [
+        f"Lava cannot read the state {node.variable} of '{node.source}'. Use --backend sim."
+        for node in graph.nodes
+        if isinstance(node, State) and node.variable not in ("u", "v")
     ]
+    return (
+        other_arithmetic(graph)
+        + hidden
+        + [
+            f"Layer '{source.name}' feeds back to '{node.name}'. In Lava each connection takes a "
+            "step, so a cycle through several layers cannot close in time. Use --backend sim or "
+            "onnx."
+            for source, node in graph.feedback()
+            if source is not node
+        ]
+    )
 
 
 def save(path: Path, netlists: list[Netlist], outputs: int, **facts: Any) -> None:

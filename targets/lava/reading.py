@@ -7,14 +7,14 @@ import numpy as np
 from neurodeploy.data.sampling import Sampling, is_read_once
 from neurodeploy.errors import check_count
 from neurodeploy.ir import Graph, Output, State
-from neurodeploy.targets.compiled import Compiled
+from neurodeploy.program import Program
 from neurodeploy.targets.loihi.chip import VTH_MAX
 from neurodeploy.targets.loihi.lowering import Netlist
 
 
-def sample_steps(compiled: Compiled, given: int | None) -> int:
+def sample_steps(program: Program, given: int | None) -> int:
     """The steps of a sample, or 0 for a stream."""
-    if steps := compiled.sampling(given).steps:
+    if steps := program.sampling(given).steps:
         check_count(steps, "--sample-steps", (VTH_MAX + 1) // 2)  # a timer has to count them
     return steps
 

@@ -2,6 +2,7 @@
 
 import os
 import selectors
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -16,11 +17,13 @@ import numpy as np
 
 from neurodeploy.errors import NeurodeployError, refuse_all
 from neurodeploy.ir import Array, Graph
+from neurodeploy.neurons import arithmetic
+from neurodeploy.sim.session import Session
+from neurodeploy.sim.trace import encode
 from neurodeploy.support.progress import progress
 from neurodeploy.targets.lava import netlist
 from neurodeploy.targets.lava.environment import can_run, lava_python
 from neurodeploy.targets.loihi.lowering import lower
-from neurodeploy.targets.session import Session
 
 WORKER = Path(__file__).with_name("worker")
 PATIENCE_S = 120.0  # without a step finishing, plus a second for every million synapses
@@ -50,9 +53,9 @@ class LavaSession(Session):
             arguments = [self.kind, str(path), str(period), str(period + self.padding)]
             self.errors = folder / "errors.txt"
             pipes = [os.pipe() for _ in range(1 + len(watch))]
-            self.frames, self.outputs = pipes[0][1], [read for read, _ in pipes[1:]]
+            self.frames, self.readers = pipes[0][1], [read for read, _ in pipes[1:]]
             theirs = [pipes[0][0], *(write for _, write in pipes[1:])]
-            for descriptor in self.frames, *self.outputs:
+            for descriptor in self.frames, *self.readers:
                 stack.callback(os.close, descriptor)
                 os.set_blocking(descriptor, False)
             try:
@@ -72,6 +75,7 @@ class LavaSession(Session):
         refuse_all(netlist.obstacles(self.graph))
         lowered = lower(self.graph, watch, self.period, "cpu")
         netlist.save(folder / "network.npz", [lowered], len(watch))
+        shutil.copy(arithmetic.__file__, folder)
         self.padding = lowered.padding
         return folder / "network.npz", [  # reading a variable takes a step more
             {"size": each.size, "latency": each.latency + bool(each.variable)}
@@ -104,11 +108,12 @@ class LavaSession(Session):
                 raise NeurodeployError(f"Cannot start {command[0]}: {error.strerror}.") from error
 
     def feed(self, frames: Array) -> list[Array]:
-        """Send integer frames (steps, size). Outputs (steps, size) trail them by `latency`."""
+        """Sends frames (steps, size). The outputs (steps, size) trail them by `latency`."""
         if not self._release.alive:
             raise NeurodeployError(
                 "The Lava worker has stopped. Reset the stream to start another."
             )
+        frames = encode(self.graph.input, frames[None])[0]
         places = self._places(self.fed, self.fed + len(frames))
         padded = np.zeros((places[-1], frames.shape[1] + self.constant_inputs), np.int32)
         padded[places[:-1], : frames.shape[1]], padded[:, frames.shape[1] :] = frames, 1
@@ -149,7 +154,7 @@ class LavaSession(Session):
             progress("Steps on Lava", max(due - done, 0)) as advance,
             selectors.DefaultSelector() as selector,
         ):
-            for descriptor, buffer in zip(self.outputs, self.received, strict=True):
+            for descriptor, buffer in zip(self.readers, self.received, strict=True):
                 selector.register(descriptor, selectors.EVENT_READ, buffer)
             if unsent:
                 selector.register(self.frames, selectors.EVENT_WRITE)

@@ -10,9 +10,9 @@ from math import ceil, prod
 import numpy as np
 
 from neurodeploy.ir import Graph
+from neurodeploy.target import load_target
 from neurodeploy.targets.loihi.chip import Part
 from neurodeploy.targets.loihi.lowering import lower
-from neurodeploy.targets.profiles.profile import Cores, Profile, load_profile
 
 WORD_BYTES = 8
 WEIGHTS_PER_WORD = 4  # of a matrix, however few their bits
@@ -28,6 +28,16 @@ ASSUMPTIONS = (
 
 
 @dataclass(frozen=True)
+class Cores:
+    neurons: int
+    memory_bytes: int
+    per_chip: int
+    chips: int
+    axons: int = 16_000  # A profile that leaves these two out has Loihi 2's.
+    synapse_words: int = 12_000
+
+
+@dataclass(frozen=True)
 class LayerCores:
     name: str
     cores: int
@@ -40,13 +50,13 @@ class LayerCores:
 
 
 @dataclass(frozen=True)
-class Mapping:
+class CoreMap:
     layers: list[LayerCores]
     cores: int
     chips: int
 
 
-def map_cores(graph: Graph, limits: Cores, weight_bits: int) -> Mapping:
+def map_cores(graph: Graph, limits: Cores, weight_bits: int) -> CoreMap:
     """For a Program's graph, as it is exported for samples."""
     parts, layers = lower(graph, [], 1).parts, dict[str, LayerCores]()
     order = list(graph.by_name)
@@ -58,35 +68,32 @@ def map_cores(graph: Graph, limits: Cores, weight_bits: int) -> Mapping:
                 placed = replace(fullest, cores=placed.cores + alike.cores)
             layers[placed.name] = placed
     total = sum(layer.cores for layer in layers.values())
-    return Mapping(list(layers.values()), total, ceil(total / limits.per_chip))
+    return CoreMap(list(layers.values()), total, ceil(total / limits.per_chip))
 
 
 def count_cores(parts: list[Part], weight_bits: int) -> None:
     """Gives each group of neurons its `cores` on a Loihi 2, whatever the program's target."""
-    limits = load_profile("loihi2").cores
-    assert limits
+    limits = vars(load_target("loihi2"))["cores"]
     for part in parts:
         if "vth" in part.arguments:
             connections = [parts[index] for index in part.sources]
             part.cores = place(part, connections, limits, weight_bits).cores
 
 
-def violations(graph: Graph, profile: Profile, weight_bits: int) -> Iterator[str]:
-    if profile.cores is None:
-        return
-    mapping = map_cores(graph, profile.cores, weight_bits)
+def misfits(graph: Graph, limits: Cores, weight_bits: int, target: str) -> Iterator[str]:
+    mapping = map_cores(graph, limits, weight_bits)
     remedy = "Shrink it, or use --target cpu."
     for layer in mapping.layers:
         if layer.use > 1:
             yield (
                 f"One neuron of layer '{layer.name}' needs {layer.use:.2g} times the {layer.limit} "
-                f"that a core of {profile.name} has. {remedy}"
+                f"that a core of {target} has. {remedy}"
             )
-    if mapping.chips > profile.cores.chips:
+    if mapping.chips > limits.chips:
         largest = max(mapping.layers, key=lambda layer: layer.cores)
         yield (
-            f"The network needs about {mapping.chips:,} chips, and {profile.name} has "
-            f"{profile.cores.chips}. Layer '{largest.name}' takes {largest.cores:,} of the "
+            f"The network needs about {mapping.chips:,} chips, and {target} has "
+            f"{limits.chips}. Layer '{largest.name}' takes {largest.cores:,} of the "
             f"{mapping.cores:,} cores, limited by {largest.limit}. {remedy}"
         )
 

@@ -30,9 +30,8 @@ from neurodeploy.ir import (
     ranges,
     spread,
 )
-from neurodeploy.ir.widths import STATE_UNIT
-from neurodeploy.passes import maxima
-from neurodeploy.targets.loihi import chip, parts, restarts
+from neurodeploy.neurons.lif import Lif
+from neurodeploy.targets.loihi import chip, maxima, parts, restarts
 from neurodeploy.targets.loihi.chip import INPUT, Part
 from neurodeploy.targets.loihi.images import MAX_UNROLLED, by_channel, find_images, synapse_count
 from neurodeploy.targets.loihi.limits import (
@@ -45,12 +44,13 @@ from neurodeploy.targets.loihi.limits import (
 )
 from neurodeploy.targets.loihi.stock import is_stock_neuron
 from neurodeploy.targets.loihi.sums import chain_sums
+from neurodeploy.targets.loihi.widths import STATE_UNIT
 
 QUICK_PAIRS = 256  # Lava's CPU model convolves each pair of channels in a call of its own
 
 
 @dataclass(frozen=True)
-class Signal:
+class Port:
     """Where the host finds a node's values: in a part's spikes, or in one of its variables."""
 
     name: str
@@ -68,7 +68,7 @@ class Netlist:
     steps: int  # of a sample; 0 for a stream
     padding: int  # the fewest steps without input that must follow a sample
     parts: list[Part] = field(default_factory=list)
-    signals: list[Signal] = field(default_factory=list)
+    signals: list[Port] = field(default_factory=list)
 
     @property
     def period(self) -> int:
@@ -125,14 +125,14 @@ class _Lowering:
             elif isinstance(node, State) and graph.readers(node.name):
                 self.senders[node.name] = self._tap(node)
 
-    def signal(self, name: str) -> Signal:
+    def signal(self, name: str) -> Port:
         node = self.graph.by_name[name]
         if isinstance(node, State):
             part, late = self.senders[node.source], self.late[node.source]
-            return Signal(name, part, node.size, late, node.variable, node.shift)
+            return Port(name, part, node.size, late, node.variable, node.shift)
         if node is self.graph.input:  # a port of the network cannot feed another
-            return Signal(name, self._delayed(name, 0, 1, flat=True), node.size, 1)
-        return Signal(name, self.senders[name], node.size, self.late[name])
+            return Port(name, self._delayed(name, 0, 1, flat=True), node.size, 1)
+        return Port(name, self.senders[name], node.size, self.late[name])
 
     # Time
 
@@ -159,7 +159,8 @@ class _Lowering:
         if any(isinstance(node, State) and graph.readers(node.name) for node in graph.nodes):
             return None
         for node in graph.populations:
-            if node.threshold is not None and node.threshold.min() < 0:
+            stays_at_rest = isinstance(node.kind, Lif) or is_stock_neuron(node, graph)
+            if not stays_at_rest or (node.threshold is not None and node.threshold.min() < 0):
                 return None
             if node.drive.any():
                 late = self.late[node.name]
@@ -206,12 +207,10 @@ class _Lowering:
     def _population(self, node: Population) -> int:
         shape, is_stock = self._shape(node.name), is_stock_neuron(node, self.graph)
         if self._drive_is_synaptic(node):
-            node = replace(node, drive=np.zeros(1, np.int32))
+            node = node.having(drive=np.zeros(1, np.int32))
         part = parts.population(node, shape, chip.VTH_MAX + (self.form == "cpu"))
         if not is_stock:
-            part.model = "RuleLifModel"
-            v_reset = parts.in_lava_order(node.v_reset, shape)
-            part.arguments |= {"rule": str(node.reset), "v_reset": v_reset}
+            part.model, part.arguments["step"] = "StepModel", parts.step(node, shape)
         if is_stock and not node.alpha.any() and not node.beta.any():  # dv cannot hold 4096
             part.process = "LIFReset"
             part.arguments |= {"dv": 0, "reset_interval": 1}

@@ -1,21 +1,15 @@
 """Neurons and synapses of a Program, in the terms of Lava's processes."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
 from neurodeploy.ir import Array, Conv, Dense, Population, Shape, Synapses, spread
-from neurodeploy.ir.widths import (
-    DECAY_ONE,
-    NEVER,
-    STATE_MAX,
-    STATE_UNIT,
-    drive_exponent,
-    fits_a_byte,
-)
+from neurodeploy.ir.widths import fits_a_byte
 from neurodeploy.targets.loihi.chip import DECAY_MAX, EXPONENTS, Part, holds_weights
 from neurodeploy.targets.loihi.limits import MAX_GEOMETRY
+from neurodeploy.targets.loihi.widths import DECAY_ONE, LOIHI, NEVER, STATE_MAX, STATE_UNIT
 
 DOUBLED_MAX = 2**30  # of a sum, as Lava adds doubled weights in 32 bits
 
@@ -41,7 +35,7 @@ def in_lava_order(values: Array, shape: Shape) -> Any:
 
 def population(node: Population, shape: Shape, highest_vth: int) -> Part:
     threshold = np.array([NEVER]) if node.threshold is None else node.threshold
-    exponent = drive_exponent(node.drive)
+    exponent = LOIHI.drive_exponent(node.drive)
     fields = {
         "du": DECAY_ONE - 1 - node.alpha,  # Lava adds 1 to du
         "dv": DECAY_ONE - node.beta,
@@ -50,6 +44,12 @@ def population(node: Population, shape: Shape, highest_vth: int) -> Part:
         "bias_exp": exponent,
     }
     return lif(node.name, shape, "", **{k: in_lava_order(v, shape) for k, v in fields.items()})
+
+
+def step(node: Population, shape: Shape) -> dict[str, Any]:
+    """Returns what a CPU model needs to compute a step that the stock neuron lacks."""
+    parameters = {name: in_lava_order(values, shape) for name, values in node.parameters.items()}
+    return {"arithmetic": LOIHI, "parameters": parameters, **asdict(node.step(LOIHI))}
 
 
 def matrix(layer: str, weights: Any, exponent: int, peak: float) -> Part:

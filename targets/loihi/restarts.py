@@ -12,9 +12,10 @@ import numpy as np
 
 from neurodeploy.ir import Array, Graph, Input, Population, State, Sum, ranges, spread
 from neurodeploy.ir.graph import sources
-from neurodeploy.ir.widths import DECAY_ONE, INT32_MAX, STATE_MAX, STATE_UNIT
+from neurodeploy.ir.widths import INT32_MAX
 from neurodeploy.targets.loihi.chip import SUM_MAX, VTH_MAX
 from neurodeploy.targets.loihi.stock import is_stock_neuron
+from neurodeploy.targets.loihi.widths import DECAY_ONE, STATE_MAX, STATE_UNIT
 
 MAX_SILENT_STEPS = 20  # each takes a timer and a connection
 MAX_FADING_STEPS = 1024

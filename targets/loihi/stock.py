@@ -5,7 +5,8 @@ nothing clears it, and v only compares. A subtraction becomes a synapse onto the
 The membrane then wraps where it would have saturated, and that is part of the new Program.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -17,39 +18,92 @@ from neurodeploy.ir import (
     OneToOne,
     Population,
     Projection,
-    Reset,
     State,
     compact,
     ranges,
     spread,
 )
-from neurodeploy.ir.widths import BYTE_MAX, DECAY_ONE, DRIVE_MAX, NEVER, STATE_MAX, STATE_UNIT
+from neurodeploy.ir.widths import BYTE_MAX
+from neurodeploy.neurons.kind import Kind, Unit
+from neurodeploy.neurons.lif import Integrator, Lif, Reset
+from neurodeploy.neurons.step import Neuron, Term
 from neurodeploy.passes.quantizer.sums import USUAL_COUNT
 from neurodeploy.targets.loihi.chip import holds_weights
+from neurodeploy.targets.loihi.widths import DECAY_ONE, LOIHI, NEVER, STATE_MAX, STATE_UNIT
+
+STOCK_LIF = Lif(Reset.ZERO)
+
+
+@dataclass(frozen=True)
+class HeldInCurrent(Kind):
+    """The stock neuron, standing in for a LIF that resets by the rule `written`."""
+
+    written: Reset
+    reset = STOCK_LIF.reset
+    membrane_state = "u"
+
+    @property
+    def parameters(self) -> dict[str, Unit]:
+        return STOCK_LIF.parameters
+
+    def step(self, neuron: Neuron) -> tuple[Term, dict[str, Term]]:
+        return STOCK_LIF.step(neuron)
+
+    def membrane(self, state: Array, spikes: Array, parameters: dict[str, Array]) -> Array:
+        """The current holds the membrane from before its reset."""
+        return state - spikes * parameters["threshold"] * (self.written is Reset.SUBTRACT)
+
+
+def is_stock_kind(node: Population) -> bool:
+    resets_to_zero = node.kind == STOCK_LIF and not node.parameters["v_reset"].any()
+    return resets_to_zero or isinstance(node.kind, Integrator | HeldInCurrent)
+
+
+def clears_membrane(node: Population) -> bool:
+    return node.kind in (STOCK_LIF, Lif(Reset.ZERO_DELAYED))
 
 
 def is_stock_neuron(node: Population, graph: Graph) -> bool:
-    """Whether the stock LIF gives all that the graph reads of this population."""
-    if node.threshold is None or (node.reset is Reset.ZERO and not node.v_reset.any()):
-        return True
-    # Reset a step late, or not at all with nothing kept: only a reader of v could tell.
-    same_spikes = node.reset is Reset.ZERO_DELAYED and node.threshold.min() >= 0
-    same_spikes |= node.reset is Reset.NONE and not node.beta.any()
-    return bool(same_spikes) and not graph.is_read(node.name, "v")
+    """Returns whether the stock LIF gives all that the graph reads of this population."""
+    # With a reset a step late, or with none and nothing kept, only a reader of v could tell.
+    same_spikes = node.kind == Lif(Reset.ZERO_DELAYED) and node.parameters["threshold"].min() >= 0
+    same_spikes |= node.kind == Lif(Reset.NONE) and not node.beta.any()
+    return is_stock_kind(node) or (bool(same_spikes) and not graph.is_read(node.name, "v"))
 
 
 def can_hold_in_u(node: Population, graph: Graph) -> bool:
     if node.threshold is None or node.alpha.any() or graph.is_read(node.name, "u"):
         return False
-    if node.reset is Reset.SUBTRACT:  # u holds the membrane from before its reset
+    if node.kind == Lif(Reset.SUBTRACT):  # u holds the membrane from before its reset.
         return not graph.is_read(node.name, "v")
-    delayed = node.reset is Reset.SUBTRACT_DELAYED and node.threshold.min() >= 0
-    return bool(delayed) or node.reset is Reset.NONE
+    delayed = node.kind == Lif(Reset.SUBTRACT_DELAYED) and node.threshold.min() >= 0
+    return bool(delayed) or node.kind == Lif(Reset.NONE)
+
+
+def written(graph: Graph) -> Graph:
+    """Returns the graph with each membrane back in v. It may be in integers or in floats."""
+    held = {n.name: n.kind.written for n in graph.populations if isinstance(n.kind, HeldInCurrent)}
+
+    def moved(node: Node) -> Node:
+        if isinstance(node, State) and node.source in held:
+            return replace(node, variable="v")
+        if not isinstance(node, Population) or node.name not in held:
+            return node
+        drive = node.bias * (graph.arithmetic.unit if graph.arithmetic else 1)
+        inputs = tuple(each for each in node.inputs if not is_subtraction(each, node))
+        node = node.having(alpha=node.beta, beta=node.alpha, drive=drive)
+        return replace(node, inputs=inputs, kind=Lif(held[node.name]), bias=np.zeros(1, np.int32))
+
+    return replace(graph, nodes=tuple(map(moved, graph.nodes)))
+
+
+def is_subtraction(projection: Projection, node: Population) -> bool:
+    return (projection.source, projection.label) == (node.name, "reset")
 
 
 def restate(graph: Graph, scales: dict[str, Array]) -> tuple[Graph, dict[str, Array]]:
-    """The graph, and its scales."""
-    graph = replace(graph, nodes=tuple(_without_idle_threshold(n, graph) for n in graph.nodes))
+    """Returns the restated graph, and its scales."""
+    graph = graph.map_populations(partial(_without_idle_threshold, graph))
     moved = {
         node.name
         for node in graph.populations
@@ -83,11 +137,10 @@ def _with_room_for(doubled: set[str], graph: Graph) -> Graph:
     return replace(graph, nodes=(halved, *graph.nodes[1:]))
 
 
-def _without_idle_threshold(node: Node, graph: Graph) -> Node:
+def _without_idle_threshold(graph: Graph, node: Population) -> Population:
     """Spikes that reset nothing and that nothing reads would only force the membrane into u."""
-    if not isinstance(node, Population) or node.reset is not Reset.NONE:
-        return node
-    return node if graph.is_heard(node.name) else replace(node, threshold=None)
+    is_idle = node.kind == Lif(Reset.NONE) and not graph.is_heard(node.name)
+    return replace(node, kind=Integrator()) if is_idle else node
 
 
 def _wants_doubling(node: Population) -> bool:
@@ -98,40 +151,30 @@ def _wants_doubling(node: Population) -> bool:
         and not holds_weights(each.synapses.weight)
         for each in node.inputs
     )
-    return odd and 2 * int(np.abs(node.drive).max()) <= DRIVE_MAX
+    return odd and 2 * int(np.abs(node.drive).max()) <= LOIHI.drive_max
 
 
 def _doubled(node: Population) -> Population:
-    return replace(
-        node,
-        inputs=tuple(replace(each, exponent=each.exponent + 1) for each in node.inputs),
-        threshold=None if node.threshold is None else np.minimum(2 * node.threshold, NEVER),
-        bias=2 * node.bias,
-        drive=2 * node.drive,
-        v_reset=2 * node.v_reset,
-    )
+    levels = node.named(Unit.STATE, Unit.DRIVE, Unit.THRESHOLD)
+    node = node.having(**{name: np.minimum(2 * each, NEVER) for name, each in levels.items()})
+    inputs = tuple(replace(each, exponent=each.exponent + 1) for each in node.inputs)
+    return replace(node, inputs=inputs, bias=2 * node.bias)
 
 
 def _hold_in_u(node: Population) -> Population:
     assert node.threshold is not None
+    rule = Reset(node.kind.reset)
     taken = spread(node.threshold // STATE_UNIT, node.size).astype(np.int64)
-    if node.reset is Reset.SUBTRACT:  # taken before the leak, so it leaks too
+    if rule is Reset.SUBTRACT:  # taken before the leak, so it leaks too
         taken = np.rint(taken * spread(node.beta, node.size) / DECAY_ONE).astype(np.int64)
     loops = []
-    for exponent in (0, 7, 14) if node.reset is not Reset.NONE else ():  # 8-bit pieces
+    for exponent in (0, 7, 14) if node.kind.resets else ():  # 8-bit pieces
         piece = -np.sign(taken) * ((np.abs(taken) >> exponent) & BYTE_MAX)
         if piece.any():
             loops.append(
                 Projection(node.name, OneToOne(piece.astype(np.int8)), 1, exponent, "reset")
             )
     bias = spread(node.bias, node.size) + spread(node.drive, node.size) // STATE_UNIT
-    zero = np.zeros(1, np.int32)
-    return replace(
-        node,
-        inputs=(*node.inputs, *loops),
-        alpha=node.beta,
-        beta=zero,
-        bias=compact(bias, node.shape),
-        drive=zero,
-        reset=Reset.ZERO,
-    )
+    parameters = {"alpha": node.beta, "threshold": node.threshold}
+    inputs, kind = (*node.inputs, *loops), HeldInCurrent(rule)
+    return Population(node.name, node.shape, inputs, kind, parameters, compact(bias, node.shape))

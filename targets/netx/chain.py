@@ -20,9 +20,10 @@ from neurodeploy.ir import (
     ranges,
     spread,
 )
-from neurodeploy.ir.widths import BYTE_MAX, NEVER, STATE_MAX, STATE_UNIT
+from neurodeploy.ir.widths import BYTE_MAX
 from neurodeploy.targets.loihi.limits import MAX_GEOMETRY
-from neurodeploy.targets.loihi.stock import is_stock_neuron
+from neurodeploy.targets.loihi.stock import STOCK_LIF, is_stock_neuron
+from neurodeploy.targets.loihi.widths import NEVER, STATE_MAX, STATE_UNIT, other_arithmetic
 
 MAX_COPIES = 64
 USE_LAVA = "Use --format lava."
@@ -30,7 +31,7 @@ USE_STOCK = "Compile with --target loihi2-stock."
 
 
 @dataclass
-class Layer:
+class NetxLayer:
     """Per-neuron arrays, with `threshold` and both biases in units of weight."""
 
     name: str
@@ -48,12 +49,13 @@ class Layer:
         return self.synapses.size_out
 
 
-def to_chain(graph: Graph) -> tuple[list[Layer], int]:
+def to_chain(graph: Graph) -> tuple[list[NetxLayer], int]:
     """The layers, and how many constant inputs of 1 must follow the real ones.
 
     A layer may gain helper neurons, which come after its own.
     """
-    layers: list[Layer] = []
+    refuse_all(other_arithmetic(graph))
+    layers: list[NetxLayer] = []
     problems = []
     previous, bounds = graph.input.name, ranges.signal_ranges(graph)
     for node in graph.nodes:
@@ -91,14 +93,14 @@ def _layer(
     graph: Graph,
     node: Population | Max,
     previous: str,
-    before: Layer | None,
+    before: NetxLayer | None,
     bounds: dict[str, ranges.Range],
-) -> Layer:
+) -> NetxLayer:
     if isinstance(node, Max):  # of spikes: a neuron that fires if any of them does
         if bounds[node.source] != ranges.SPIKES:
             raise NeurodeployError(f"takes the maximum of more than single spikes. {USE_LAVA}")
-        zero, pool = np.zeros(1, np.int32), Projection(node.source, Conv.sum_pool(node.window))
-        node = Population(node.name, node.shape, (pool,), zero, zero)
+        pool = Projection(node.source, Conv.sum_pool(node.window))
+        node = Population(node.name, node.shape, (pool,), STOCK_LIF, {})
     unit = 1
     if all(each.exponent == 1 for each in node.inputs) and not (node.bias % 2).any():
         inputs = tuple(replace(each, exponent=0) for each in node.inputs)
@@ -109,7 +111,9 @@ def _layer(
         raise NeurodeployError(f"feeds back with a delay of more than one step. {USE_LAVA}")
     synapses = _from_previous(graph, forward, previous)
     if not is_stock_neuron(node, graph):
-        raise NeurodeployError(f"resets by the rule '{node.reset}', which netx lacks. {USE_STOCK}")
+        raise NeurodeployError(
+            f"resets by the rule '{node.kind.reset}', which netx lacks. {USE_STOCK}"
+        )
     if (node.drive % STATE_UNIT).any() or any(each.exponent < 0 for each in node.inputs):
         raise NeurodeployError(f"has a bias or weights finer than netx stores. {USE_STOCK}")
     if (
@@ -151,10 +155,10 @@ def _layer(
     threshold = np.array([NEVER]) if node.threshold is None else node.threshold
     values = (node.alpha, node.beta, threshold // STATE_UNIT, node.drive // STATE_UNIT, node.bias)
     alpha, beta, threshold, own_bias, bias = (spread(each, node.size) for each in values)
-    return Layer(node.name, synapses, recurrent, alpha, beta, threshold, own_bias, bias, unit)
+    return NetxLayer(node.name, synapses, recurrent, alpha, beta, threshold, own_bias, bias, unit)
 
 
-def _can_convolve(conv: Conv, before: Layer | None) -> bool:
+def _can_convolve(conv: Conv, before: NetxLayer | None) -> bool:
     window = conv.symmetric().window
     small = max(window.kernel + window.stride + window.padding + window.dilation) <= MAX_GEOMETRY
     return small and (before is None or getattr(before.synapses, "out_image", None) == window.image)
@@ -197,7 +201,7 @@ def _copies(recurrent: Array) -> int:
     return max(-(-int(np.abs(np.diag(recurrent)).max()) // BYTE_MAX), 1)
 
 
-def _add_neurons(layer: Layer, count: int, always_on: bool) -> int:
+def _add_neurons(layer: NetxLayer, count: int, always_on: bool) -> int:
     """Neurons without inputs, that fire always or never. A convolution gains whole channels."""
     synapses = layer.synapses.plain() if isinstance(layer.synapses, Conv) else layer.synapses
     plane = synapses.size_out // len(synapses.weight)
@@ -217,7 +221,7 @@ def _add_neurons(layer: Layer, count: int, always_on: bool) -> int:
     return count
 
 
-def _split_self_weights(layer: Layer) -> None:
+def _split_self_weights(layer: NetxLayer) -> None:
     """A subtraction beyond 8 bits is shared among copies of the neuron, which all fire together."""
     if layer.recurrent is None or (copies := _copies(layer.recurrent)) == 1:
         return
@@ -230,7 +234,7 @@ def _split_self_weights(layer: Layer) -> None:
         setattr(layer, name, np.tile(getattr(layer, name), copies))
 
 
-def _make_loadable(layer: Layer) -> None:
+def _make_loadable(layer: NetxLayer) -> None:
     """netx rescales each matrix by its extremes, and corrupts some that have one sign or none.
 
     Two neurons that never fire, with the weights 127 and -127, leave it nothing to rescale.

@@ -13,8 +13,7 @@ import numpy as np
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.files import PathLike, as_path, check_ours, writing
 from neurodeploy.ir import Array, Conv, Graph, State, compact
-from neurodeploy.ir.widths import DECAY_ONE
-from neurodeploy.targets.compiled import Compiled
+from neurodeploy.program import Program
 from neurodeploy.targets.lava import export as lava
 from neurodeploy.targets.lava import reading
 from neurodeploy.targets.lava.session import LavaSession
@@ -22,8 +21,9 @@ from neurodeploy.targets.loihi import chip
 from neurodeploy.targets.loihi.cores import count_cores
 from neurodeploy.targets.loihi.limits import CONV_MESSAGE_BITS, MESSAGE_BITS, NEVER_RESET
 from neurodeploy.targets.loihi.lowering import lower
+from neurodeploy.targets.loihi.widths import DECAY_ONE, is_stock
 from neurodeploy.targets.netx import loaded
-from neurodeploy.targets.netx.chain import Layer, to_chain
+from neurodeploy.targets.netx.chain import NetxLayer, to_chain
 
 
 class NetxSession(LavaSession):
@@ -47,11 +47,11 @@ def obstacles(graph: Graph) -> list[str]:
     return []
 
 
-def verdict(compiled: Compiled, sample_steps: int | None = None) -> chip.Verdict:
-    graph, stock = compiled.graph, not compiled.target.programmable_neurons
-    lowered = lower(graph, [], reading.sample_steps(compiled, sample_steps))
+def verdict(program: Program, sample_steps: int | None = None) -> chip.Verdict:
+    graph, stock = program.integers, is_stock(program.integers)
+    lowered = lower(graph, [], reading.sample_steps(program, sample_steps))
     parts = loaded.parts_of(_exported(graph)[0], lowered.period or NEVER_RESET)
-    count_cores(parts, compiled.weight_bits)
+    count_cores(parts, program.weight_bits)
     for output in graph.outputs:
         node = graph.by_name[output.source]
         layer = node.source if isinstance(node, State) else node.name
@@ -59,14 +59,14 @@ def verdict(compiled: Compiled, sample_steps: int | None = None) -> chip.Verdict
             if part.layer == layer and part.process in chip.LIFS:
                 part.read += (node.variable if isinstance(node, State) else "spikes",)
     found = chip.walk(parts, lowered.input_range, stock)
-    if not found.obstacles or lava.verdict(compiled, sample_steps=sample_steps).obstacles:
+    if not found.obstacles or lava.verdict(program, sample_steps=sample_steps).obstacles:
         return found
     return replace(found, obstacles=[replace(o, remedy=chip.AS_LAVA) for o in found.obstacles])
 
 
-def write_netx(compiled: Compiled, path: PathLike, sample_steps: int | None = None) -> list[str]:
-    graph, (layers, constants) = compiled.graph, _exported(compiled.graph)
-    lowered = lower(graph, [], reading.sample_steps(compiled, sample_steps))  # for Lava's period
+def write_netx(program: Program, path: PathLike, sample_steps: int | None = None) -> list[str]:
+    graph, (layers, constants) = program.integers, _exported(program.integers)
+    lowered = lower(graph, [], reading.sample_steps(program, sample_steps))  # for Lava's period
     watch = [output.source for output in graph.outputs]
     described = _describe(graph, watch, layers, constants, lowered.period)
     described["steps"] = lowered.steps
@@ -89,10 +89,10 @@ def write_netx(compiled: Compiled, path: PathLike, sample_steps: int | None = No
             f"Reset(interval={lowered.period}, offset={index})"
             f".connect_var(net.layers[{index}].synapse_rec.a_buff)"
         )
-    return notes + verdict(compiled, sample_steps).lines()
+    return notes + verdict(program, sample_steps).lines()
 
 
-def _exported(graph: Graph) -> tuple[list[Layer], int]:
+def _exported(graph: Graph) -> tuple[list[NetxLayer], int]:
     """A chip has no threshold that never fires; the back end keeps the simulator's."""
     layers, constants = to_chain(graph)
     for layer in layers:
@@ -101,7 +101,7 @@ def _exported(graph: Graph) -> tuple[list[Layer], int]:
 
 
 def _describe(
-    graph: Graph, watch: Sequence[str], layers: list[Layer], constants: int, period: int
+    graph: Graph, watch: Sequence[str], layers: list[NetxLayer], constants: int, period: int
 ) -> dict[str, Any]:
     index_of = {layer.name: index for index, layer in enumerate(layers)}
 
@@ -137,7 +137,7 @@ def _describe(
     }
 
 
-def _write(path: Path, layers: list[Layer], described: dict[str, Any]) -> None:
+def _write(path: Path, layers: list[NetxLayer], described: dict[str, Any]) -> None:
     first = layers[0].synapses
     shape = first.window.image if isinstance(first, Conv) else (first.size_in,)
     entries, is_image = [{"type": "input", "shape": shape}], False
@@ -156,7 +156,7 @@ def _write(path: Path, layers: list[Layer], described: dict[str, Any]) -> None:
         beside.write_text(json.dumps(described, indent=2) + "\n")
 
 
-def _fields(layer: Layer) -> dict[str, Any]:
+def _fields(layer: NetxLayer) -> dict[str, Any]:
     synapses = layer.synapses
     shape = synapses.out_image if isinstance(synapses, Conv) else (layer.size,)
 

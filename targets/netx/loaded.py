@@ -3,13 +3,13 @@
 import numpy as np
 
 from neurodeploy.ir import Conv
-from neurodeploy.ir.widths import DECAY_ONE
 from neurodeploy.targets.loihi import parts
 from neurodeploy.targets.loihi.chip import INPUT, Part
-from neurodeploy.targets.netx.chain import Layer
+from neurodeploy.targets.loihi.widths import DECAY_ONE
+from neurodeploy.targets.netx.chain import NetxLayer
 
 
-def parts_of(layers: list[Layer], interval: int) -> list[Part]:
+def parts_of(layers: list[NetxLayer], interval: int) -> list[Part]:
     found: list[Part] = []
 
     def add(part: Part, *sources: int) -> int:

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import onnx
@@ -14,24 +14,28 @@ from neurodeploy.data.sampling import needs_every_step
 from neurodeploy.errors import taken_options
 from neurodeploy.files import PathLike, writing
 from neurodeploy.ir import Array, Graph, Shape, ranges
+from neurodeploy.program import Program
 from neurodeploy.serialization import to_plain
-from neurodeploy.sim.trace import Trace, encode
-from neurodeploy.targets.compiled import Compiled
+from neurodeploy.sim.session import Session
+from neurodeploy.sim.trace import encode
 from neurodeploy.targets.onnx.builder import Builder, Value
 from neurodeploy.targets.onnx.entry import enter, first_layers
-from neurodeploy.targets.onnx.step import Entering, Step, state_shapes
+from neurodeploy.targets.onnx.step import Entering, GraphStep, state_shapes
 
 OPSET, IR_VERSION = 17, 8  # from 2022, so that older runtimes load it
 # Frames go through in groups: enough to pay for an operator's call, and few enough for the cache.
 LAYER_VALUES, INPUT_VALUES = 2**15, 2**18
 
+# Each batch of a run opens a session, and loading a model takes far longer than a batch.
+_runtimes: WeakKeyDictionary[Graph, dict[Any, Any]] = WeakKeyDictionary()
+
 
 def write_onnx(
-    compiled: Compiled, path: PathLike, step: bool = False, sample_steps: int | None = None
+    program: Program, path: PathLike, step: bool = False, sample_steps: int | None = None
 ) -> list[str]:
     if not step:
         taken_options({"sample_steps": sample_steps}, (), "an ONNX file without --step")
-    graph, sampling = compiled.graph, compiled.sampling(sample_steps)
+    graph, sampling = program.integers, program.sampling(sample_steps)
     outputs = [(output.source, output.shape) for output in graph.outputs]
     model = to_onnx(graph, outputs, step, sampling.steps)
     described = [
@@ -53,26 +57,27 @@ def write_onnx(
     return [*notes, str(replace(sampling, read_once=read_once))]
 
 
-class OnnxRunner:
-    def __init__(self, graph: Graph) -> None:
-        self.graph, self.session = graph, cache(self._session)
+class OnnxSession(Session):
+    def signals(self, x: Array, threads: int) -> list[Array]:
+        node, runtimes = self.graph.input, _runtimes.setdefault(self.graph, {})
+        if (key := (*self.watch, threads)) not in runtimes:
+            runtimes[key] = self._runtime(threads)
+        if node.scale:  # It is rounded from the user's own precision.
+            x = encode(node, x) / node.scale
+        values = np.asarray(x, np.float32).reshape(*x.shape[:2], *node.shape)
+        return runtimes[key].run(None, {"x": values})
 
-    def _session(self, watch: tuple[str, ...], threads: int) -> Any:
+    def _runtime(self, threads: int) -> Any:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
-        model = to_onnx(self.graph, [(name, (self.graph.by_name[name].size,)) for name in watch])
+        model = to_onnx(
+            self.graph, [(name, (self.graph.by_name[name].size,)) for name in self.watch]
+        )
         return onnxruntime.InferenceSession(
             model.SerializeToString(), options, ["CPUExecutionProvider"]
         )
-
-    def run(self, x: Array, watch: Sequence[str], threads: int = 1) -> Trace:
-        node, session = self.graph.input, self.session(tuple(watch), threads)
-        if node.scale:  # rounded from the user's own precision
-            x = encode(node, x) / node.scale
-        values = np.asarray(x, np.float32).reshape(*x.shape[:2], *node.shape)
-        return Trace(session.run(None, {"x": values}))
 
 
 def to_onnx(
@@ -108,7 +113,7 @@ def _one_step(
     ports = {key: build.value(np.int64, f"state{index}") for index, key in enumerate(shapes)}
     entering = enter(build, node, bounds[node.name], first_layers(graph, watch), frames)
     before = {key: build.cast(each, np.int32) for key, each in ports.items()}
-    step, taken, given = Step(build, graph, bounds, entering, before), [], []
+    step, taken, given = GraphStep(build, graph, bounds, entering, before), [], []
     states = [(ports[key], build.convert(step.after[key], np.int64), shapes[key]) for key in ports]
     if period:  # one more state counts the steps, and when it comes round to 0, so do the others
         count = build.value(np.int64, f"state{len(ports)}")
@@ -155,7 +160,7 @@ def _all_steps(
     if not layers:
         entering = enter(body, node, bounds[node.name], [], body.op("Gather", frames, rows))
     before = {key: build.value(np.int32) for key in shapes}
-    step = Step(body, graph, bounds, entering, before)
+    step = GraphStep(body, graph, bounds, entering, before)
 
     states = [(shape, before[key], step.after[key]) for key, shape in shapes.items()]
     times = group.op("Unsqueeze", group.op("Range", np.array(0), steps, 1), [1])

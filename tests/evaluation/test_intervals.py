@@ -78,7 +78,7 @@ def test_the_same_through_a_program(lost, gained, count, verdict):
     kinds[: lost + gained] += 2
     y[:gained] ^= 1
     x = np.eye(4, dtype=np.uint8)[kinds][:, None]
-    result = nd.validate(replace(exact, graph=fixed.graph), x, y)
+    result = nd.validate(replace(exact, integers=fixed.integers), x, y)
     assert (result.verdict, result.difference) == (
         verdict,
         pytest.approx(100 * (gained - lost) / count),

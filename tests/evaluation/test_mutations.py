@@ -14,9 +14,9 @@ from torch import nn
 
 import neurodeploy as nd
 from neurodeploy.evaluation.comparison import Probe
-from neurodeploy.ir import Reset
 from neurodeploy.models.checkpoint import load_model
 from neurodeploy.models.datasets import load_samples
+from neurodeploy.neurons.lif import Lif, Reset
 
 
 def weights(change):
@@ -33,7 +33,7 @@ def weights(change):
 def scaled(field, factor):
     def mutate(layer):
         values = getattr(layer, field)
-        return layer if values is None else replace(layer, **{field: np.int32(values * factor)})
+        return layer if values is None else layer.having(**{field: np.int32(values * factor)})
 
     return mutate
 
@@ -58,8 +58,8 @@ MUTATIONS = {
     "threshold too high": scaled("threshold", 6),
     "threshold too low": scaled("threshold", 0.05),
     "no memory": scaled("beta", 0),
-    "no leak": lambda layer: replace(layer, beta=np.full_like(layer.beta, 4096)),
-    "no reset": lambda layer: replace(layer, reset=Reset.NONE),
+    "no leak": lambda layer: layer.having(beta=np.full_like(layer.beta, 4096)),
+    "no reset": lambda layer: replace(layer, kind=Lif(Reset.NONE)),
     "wrong exponent": lambda layer: replace(
         layer, inputs=tuple(replace(each, exponent=each.exponent - 2) for each in layer.inputs)
     ),
@@ -67,11 +67,15 @@ MUTATIONS = {
 
 
 def mutants(program, places):
-    layers = program.graph.populations
+    layers = program.integers.populations
     for name, mutate in MUTATIONS.items():
         for layer in (layers[place] for place in places):
-            nodes = tuple(mutate(n) if n is layer else n for n in program.graph.nodes)
-            yield name, layer.name, replace(program, graph=replace(program.graph, nodes=nodes))
+            nodes = tuple(mutate(n) if n is layer else n for n in program.integers.nodes)
+            yield (
+                name,
+                layer.name,
+                replace(program, integers=replace(program.integers, nodes=nodes)),
+            )
 
 
 def patterns(count, seed):

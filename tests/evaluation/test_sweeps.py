@@ -131,7 +131,7 @@ def test_an_overflow_ends_in_status_1_with_the_table_kept(cli, tmp_path):
         done = swept(cli, program, "--weight-bits 8", strong, [0], status=1)
         assert [(row["overflow"], row["pareto"]) for row in done.json] == [(True, False)]
     assert (
-        "24 bits" in done.err
+        "overflowed" in done.err
         and (tmp_path / "out.csv").exists()
         and (tmp_path / "out.png").exists()
     )

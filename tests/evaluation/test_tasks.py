@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from snn_models import Function
-from toy_models import linear, net, sound
+from toy_models import linear, net, sound, standing_for
 
 import neurodeploy as nd
 from neurodeploy.data.batches import fingerprints
@@ -42,7 +42,7 @@ def noisy(values, share):
 
 def with_weights(program, weight):
     """The same float model, with the integers of another."""
-    return replace(leaky_sum(weight, target="cpu"), network=program.network)
+    return standing_for(leaky_sum(weight, target="cpu"), program.original)
 
 
 READINGS = {
@@ -86,7 +86,7 @@ def test_a_rate_of_spikes_says_yes_above_the_float_models_own_threshold():
     program, slower = sound(net([[0.3]]), 1), sound(net([[0.1]]), 1)
     result = nd.validate(program, x, y)
     assert result.passed and result.float_score == 100
-    assert nd.validate(replace(slower, network=program.network), x, y).verdict == "fail"
+    assert nd.validate(standing_for(slower, program.original), x, y).verdict == "fail"
 
 
 def test_one_seldom_label_of_many_may_not_be_lost():
@@ -130,9 +130,7 @@ def test_a_rare_class_may_not_lose_far_more_than_chance(events, missed):
     inputs = np.repeat([0, 1, 2], [4900, events - missed, missed])
     x, y = np.eye(3, dtype=np.uint8)[inputs][:, None].repeat(20, axis=1), inputs.clip(0, 1)
     model = net([[1.5, 0, 0], [0, 1.5, 0.2]], beta=1.0)
-    program = replace(
-        sound(net([[1.5, 0, 0], [0, 1.5, 0]], beta=1.0)), network=sound(model).network
-    )
+    program = standing_for(sound(net([[1.5, 0, 0], [0, 1.5, 0]], beta=1.0)), sound(model).original)
     result = nd.validate(program, x, y)
     assert result.loss < 1 and result.verdict == "fail" and "class 1 goes" in result.failures[0]
     assert nd.validate(sound(model), x, y).passed
@@ -143,7 +141,7 @@ def test_a_few_lost_samples_of_a_small_class_leave_it_in_doubt(missed, verdict):
     inputs = np.repeat([0, 1, 2], [490, 10 - missed, missed])
     x, y = np.eye(3, dtype=np.uint8)[inputs][:, None].repeat(20, axis=1), inputs.clip(0, 1)
     exact, fixed = (sound(net([[1.5, 0, 0], [0, 1.5, weight]])) for weight in (0.2, 0))
-    result = nd.validate(replace(fixed, network=exact.network), x, y)
+    result = nd.validate(standing_for(fixed, exact.original), x, y)
     assert result.verdict == verdict and all("more samples of it" in t for t in result.failures)
 
 
@@ -190,7 +188,7 @@ def test_a_fine_tuned_program_is_held_against_the_users_model_on_every_output():
     y = np.arange(300) % 3
     x = np.eye(3, dtype=np.uint8)[y][:, None].repeat(20, axis=1)
     program, weak = (sound(net(gain * np.eye(3), output=True)) for gain in (0.6, 0.05))
-    result = nd.validate(replace(weak, network=program.network, tuned=weak.network), x, y, output=1)
+    result = nd.validate(replace(weak, original=program.original), x, y, output=1)
     assert (result.loss, result.verdict) == (0, "fail")
     assert result.outputs[0].scores.loss == pytest.approx(200 / 3)
     assert "'output' loses 67 points" in result.summary
@@ -207,7 +205,9 @@ def test_wider_weights_are_advised_where_rounding_is_the_cause():
 def test_the_samples_of_fine_tuning_show_nothing(tmp_path):
     program = leaky_sum(weights(4))
     y = floats(program).sum(axis=1).argmax(axis=1)
-    replace(program, tuned=program.network, tuned_on=fingerprints(X[:200])).save(tmp_path / "a.ndp")
+    replace(program, floats=replace(program.original), tuned_on=fingerprints(X[:200])).save(
+        tmp_path / "a.ndp"
+    )
     tuned = nd.load(tmp_path / "a.ndp")
     padded = np.pad(X[199::-1], [(0, 0), (0, 2), (0, 0)]).astype(np.float32)
     for x, labels in (X[:200], y[:200]), (X[:200], None), (padded, y[199::-1]):

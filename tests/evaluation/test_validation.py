@@ -172,12 +172,13 @@ def worst(program, x):
 
 def test_coarse_weights_are_traced():
     program = nd.compile(three_layers(), torch.zeros(1, 20), readout="membrane")
-    layer = program.graph.by_name["3"]
+    layer = program.integers.by_name["3"]
     coarse = layer.inputs[0].with_weight(layer.inputs[0].synapses.weight // 64 * 64)
     nodes = [
-        replace(n, inputs=(coarse, *n.inputs[1:])) if n is layer else n for n in program.graph.nodes
+        replace(n, inputs=(coarse, *n.inputs[1:])) if n is layer else n
+        for n in program.integers.nodes
     ]
-    spoiled = replace(program, graph=replace(program.graph, nodes=tuple(nodes)))
+    spoiled = replace(program, integers=replace(program.integers, nodes=tuple(nodes)))
     layer = worst(spoiled, counts(8, 40, 20))
     assert (layer.name, layer.weights[0], layer.cause) == ("3", "2", "weight rounding")
 

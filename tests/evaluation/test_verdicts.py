@@ -11,7 +11,19 @@ import snntorch as snn
 import torch
 from snn_models import Function, counts, leaky, lively
 from torch import nn
-from toy_models import UNTRAINED, W, X, Y, hidden_first, linear, net, ruined, sound, two_heads
+from toy_models import (
+    UNTRAINED,
+    W,
+    X,
+    Y,
+    hidden_first,
+    linear,
+    net,
+    ruined,
+    sound,
+    standing_for,
+    two_heads,
+)
 
 import neurodeploy as nd
 
@@ -32,7 +44,7 @@ def said(result):
 
 def impostor(model, other, inputs=3):
     """The float network of one model, with the integers of another."""
-    return replace(sound(other, inputs), network=sound(model, inputs).network)
+    return standing_for(sound(other, inputs), sound(model, inputs).original)
 
 
 def accuracy(outputs, labels):
@@ -196,7 +208,7 @@ def test_a_good_membrane_does_not_vouch_for_spikes_that_lose_their_accuracy():
 
 
 @pytest.mark.parametrize("y", [Y, None])
-@pytest.mark.parametrize("graph, verdict", [("network", "inconclusive"), ("graph", "fail")])
+@pytest.mark.parametrize("graph, verdict", [("original", "inconclusive"), ("integers", "fail")])
 def test_an_output_that_is_not_a_number_never_passes(graph, verdict, y):
     program = sound(net(W, output=True))
     spikes, membrane = getattr(program, graph).outputs
@@ -307,7 +319,7 @@ def test_training_and_quantization_are_kept_apart():
     assert result.passed and result.float_score == pytest.approx(100 / 3)
     assert (result.training_gain, result.quantization_loss) == pytest.approx((200 / 3, 0))
     # What training gained must not pay for a loss after it.
-    spoiled = replace(tuned, graph=sound(net(np.diag([0.6, 0.6, 0.01]))).graph)
+    spoiled = replace(tuned, integers=sound(net(np.diag([0.6, 0.6, 0.01]))).integers)
     result = nd.validate(spoiled, X, Y)
     assert result.verdict == "fail" and result.difference > 30
     assert "--calibrate" not in said(result) and "run neurodeploy finetune" not in said(result)

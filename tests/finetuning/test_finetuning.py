@@ -10,11 +10,12 @@ from torch import nn
 from toy_models import UNTRAINED, X, Y, linear, net, sound, two_heads
 
 import neurodeploy as nd
+from neurodeploy.finetuning import backward
 from neurodeploy.finetuning.losses import in_model_units
-from neurodeploy.ir import Host, Output, Reset
+from neurodeploy.finetuning.trainable import Trainable
+from neurodeploy.ir import Host, Output
+from neurodeploy.neurons.lif import Reset
 from neurodeploy.passes.dequantize import weight_step
-from neurodeploy.sim import backward
-from neurodeploy.sim.gradients import Trainable
 
 
 @pytest.mark.parametrize("reset", ["subtract", "zero", "none"])
@@ -38,14 +39,14 @@ def test_the_gradients_are_snntorchs(kind, reset, monkeypatch):
     spikes = torch.stack([model(frame) for frame in torch.from_numpy(x).unbind(1)], 1)
     (spikes * wanted).sum().backward()
 
-    trainable = Trainable(program.graph, 2**15 - 1, 1, {})
+    trainable = Trainable(program.integers, 2**15 - 1, {})
     (ours,) = trainable(x.reshape(6, 6, 9))
     assert torch.equal(ours, spikes) and 0 < spikes.mean() < 1
     (ours * wanted).sum().backward()
     compared = 0
-    for node, projection in program.graph.projections():
+    for node, projection in program.integers.projections():
         if projection in trainable.weights:
-            step = weight_step(node, projection, program.graph, program.scales)
+            step = weight_step(node, projection, program.integers, program.scales)
             theirs = model.get_submodule(projection.label).weight.grad.numpy()
             found = trainable.weights[projection].grad.numpy() / step
             np.testing.assert_allclose(found, theirs, atol=0.01 * np.abs(theirs).max())
@@ -86,23 +87,23 @@ def test_the_gradients_through_convolutions_and_pools_are_snntorchs(kind):
     spikes = torch.stack([model(frame) for frame in torch.from_numpy(x).unbind(1)], 1).flatten(2)
     (spikes * (wanted := torch.randn_like(spikes))).sum().backward()
 
-    trainable = Trainable(program.graph, 2**15 - 1, 1, {})
+    trainable = Trainable(program.integers, 2**15 - 1, {})
     (ours,) = trainable(x)
     assert torch.equal(ours, spikes) and 0 < spikes.mean() < 1
     (ours * wanted).sum().backward()
-    node = program.graph.populations[0]  # whose gradient has come through all the rest
-    step = weight_step(node, node.inputs[0], program.graph, program.scales)
+    node = program.integers.populations[0]  # whose gradient has come through all the rest
+    step = weight_step(node, node.inputs[0], program.integers, program.scales)
     found, theirs = trainable.weights[node.inputs[0]].grad.numpy(), model[0].weight.grad.numpy()
     np.testing.assert_allclose(found / step, theirs, atol=0.02 * np.abs(theirs).max())
 
 
 def test_each_batch_runs_the_weights_as_they_stand(pooling):
     program, x = nd.compile(pooling, TEST[0][:1, 0], target="cpu", weight_bits=8), TEST[0][:4]
-    trainable = Trainable(program.graph, 127, 1, {})
+    trainable = Trainable(program.integers, 127, {})
     for change in 0, 0.5, 4, 1:  # smaller weights fit the old arrays, and larger ones may not
         for each in trainable.parameters():
             each.data = each.data * change + torch.randn_like(each) * 8
-        expected = replace(program, graph=trainable.graph()).run(x, "reference").raw
+        expected = replace(program, integers=trainable.graph()).run(x, "reference").raw
         np.testing.assert_array_equal(trainable(x)[0].detach(), expected)
 
 
@@ -131,12 +132,14 @@ def test_it_trains_the_output_that_the_labels_judge_and_keeps_the_others():
 
 def test_without_labels_it_mends_every_output():
     program = sound(two_heads(0.6 * np.eye(3)))
-    layer = program.graph.layer_of(program.graph.outputs[1])
+    layer = program.integers.layer_of(program.integers.outputs[1])
     (link,) = layer.inputs
     halved = replace(layer, inputs=(link.with_weight(link.synapses.weight // 2),))
-    nodes = tuple(halved if node is layer else node for node in program.graph.nodes)
+    nodes = tuple(halved if node is layer else node for node in program.integers.nodes)
     # As a tuned program it is trained as it is, and not compiled afresh.
-    program = replace(program, graph=replace(program.graph, nodes=nodes), tuned=program.network)
+    program = replace(
+        program, integers=replace(program.integers, nodes=nodes), floats=replace(program.original)
+    )
     assert "output 1" in nd.validate(program, X).failures[0]
     assert nd.validate(nd.finetune(program, X[:96], learning_rate=8), X).passed
 
@@ -189,8 +192,8 @@ def test_it_recovers_accuracy_on_data_that_it_never_saw(pooling, labels):
     program = nd.compile(pooling, TEST[0][:1, 0], weight_bits=2, target="cpu")
     tuned = nd.finetune(program, *TRAIN, labels=labels)
     assert errors(tuned, *TEST) < 0.75 * errors(program, *TEST)
-    assert tuned.network is program.network
-    assert np.abs(tuned.graph.populations[-1].inputs[0].synapses.weight).max() <= 2
+    assert tuned.original is program.original
+    assert np.abs(tuned.integers.populations[-1].inputs[0].synapses.weight).max() <= 2
 
 
 def test_it_moves_a_max_pool_behind_its_neurons(pooling, tmp_path):
@@ -221,6 +224,6 @@ def test_it_replaces_a_reset_rule_that_the_target_lacks(cli):
     np.savez("data.npz", x=x[:40])
     cli("finetune net.ndp data.npz -o stock.ndp --target loihi2-stock --epochs 20")
     tuned = nd.load("stock.ndp")
-    assert tuned.graph.populations[0].reset is Reset.ZERO
+    assert tuned.integers.populations[0].kind.reset is Reset.ZERO
     assert nd.validate(tuned, x[40:]).disagreement < nd.validate(barely, x[40:]).disagreement
     np.testing.assert_array_equal(tuned.run(x[:2], "netx").raw, tuned.run(x[:2]).raw)

@@ -16,8 +16,8 @@ import neurodeploy as nd
 from neurodeploy.data.batches import fingerprints
 from neurodeploy.finetuning import training
 from neurodeploy.finetuning.notes import failures
+from neurodeploy.finetuning.trainable import Trainable
 from neurodeploy.ir import Dense
-from neurodeploy.sim.gradients import Trainable
 from neurodeploy.targets.lava.export import verdict
 
 REMEDY = {"target": "loihi2-stock", "reset_to_zero": True}
@@ -136,7 +136,7 @@ def test_pruned_weights_stay_zero_and_those_that_were_only_rounded_to_it_are_fre
         programs.append(nd.finetune(programs[-1], x, y, epochs=8, learning_rate=1, **each))
     moved = False
     for program in programs:
-        for _, projection in program.graph.projections():
+        for _, projection in program.integers.projections():
             assert isinstance(projection.synapses, Dense)
             assert not projection.synapses.weight[zeros[projection.label]].any()
             moved |= projection.synapses.weight[0, 0] != 0
@@ -187,7 +187,7 @@ def test_a_gradient_does_not_explode_in_a_loop():
     loop = snn.RLeaky(0.9, linear_features=64, init_hidden=True)
     loop.recurrent.weight.data *= 12
     program = sound(lively(nn.Sequential(nn.Linear(8, 64), loop)), 8)
-    model, sizes = Trainable(program.graph, 127, 1, {}), []
+    model, sizes = Trainable(program.integers, 127, {}), []
     for steps in 20, 400:
         model.zero_grad()
         model(counts(4, steps, 8))[0].mean().backward()

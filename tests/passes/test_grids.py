@@ -34,9 +34,9 @@ def settled(model, shape):
 
 def assert_exact(program):
     """The integers, times their steps, are the float network's weights."""
-    back = dequantize(program.graph, program.scales)
+    back = dequantize(program.integers, program.scales)
     for (_, ours), (_, theirs) in zip(
-        back.projections(), program.network.projections(), strict=True
+        back.projections(), program.original.projections(), strict=True
     ):
         np.testing.assert_allclose(ours.synapses.weight, theirs.synapses.weight, rtol=2e-6)
     assert not any("rounded again" in note for note in program.notes)

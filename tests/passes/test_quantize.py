@@ -46,12 +46,12 @@ def test_weights_on_a_grid_stay_exact(calibrated):
 def test_the_whole_weight_range_is_used(bits, top):
     torch.manual_seed(0)
     program = nd.compile(*layer(torch.randn(8, 40) * 0.1), weight_bits=bits)
-    assert np.abs(program.graph.populations[0].inputs[0].synapses.weight).max() == top
+    assert np.abs(program.integers.populations[0].inputs[0].synapses.weight).max() == top
 
 
 def test_a_slow_neuron_keeps_its_weights_and_reports_its_decay():
     program = nd.compile(*layer([[0.001, 0.0007]], beta=0.999, threshold=0.1))
-    assert program.graph.populations[0].inputs[0].synapses.weight.min() > 64
+    assert program.integers.populations[0].inputs[0].synapses.weight.min() > 64
     assert any("12 bits cannot hold" in note for note in program.notes)
     fixed, exact = (
         program.run(np.ones((1, 2000, 2)), backend=b).output.sum() for b in ("sim", "float")
@@ -180,7 +180,7 @@ def test_a_long_accumulator_does_not_drift_from_flooring():
     model = nn.Linear(30, 4, bias=False)
     model.weight.data += 0.05
     program = nd.compile(model, x[:1, 0], readout="accumulate", calibrate=x[:1])
-    assert all(projection.exponent < 0 for _, projection in program.graph.projections())
+    assert all(projection.exponent < 0 for _, projection in program.integers.projections())
     fixed, exact = (program.run(x[1:], backend).output[0, -1] for backend in ("sim", "float"))
     assert np.abs(fixed - exact).max() < 0.005 * np.abs(exact).max()
     assert not program.run(0 * x).output.any()
@@ -191,7 +191,7 @@ def test_wide_weights_leave_room_for_counts():
     layers = nn.Conv2d(2, 4, 3), nn.MaxPool2d(2), leaky(0.5), nn.Flatten(), nn.Linear(36, 3)
     program = nd.compile(lively(nn.Sequential(*layers)), torch.zeros(1, 2, 8, 8), target="cpu")
     assert not program.run(12 * counts(50, 12, 2, 8, 8)).overflows.wraps
-    assert np.abs(program.graph.populations[-1].inputs[0].synapses.weight).max() > 1000
+    assert np.abs(program.integers.populations[-1].inputs[0].synapses.weight).max() > 1000
 
 
 def test_rounding_without_data_keeps_totals_and_zeros():
@@ -199,7 +199,7 @@ def test_rounding_without_data_keeps_totals_and_zeros():
     conv = nn.Conv2d(16, 8, 3, bias=False)
     conv.weight.data *= torch.rand(conv.weight.shape) < 0.7
     program = nd.compile(nn.Sequential(conv, leaky()), torch.zeros(1, 16, 5, 5), weight_bits=4)
-    ((node, projection),) = program.graph.projections()
+    ((node, projection),) = program.integers.projections()
     exact = conv.weight.detach().numpy() * program.scales[node.name] / 2.0**projection.exponent
     off = projection.synapses.weight - exact
     assert np.abs(off.sum(axis=(1, 2, 3))).max() <= 0.5

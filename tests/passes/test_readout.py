@@ -39,8 +39,8 @@ def test_outputs_keeps_those_given_and_drops_the_layers_of_the_rest(model, tmp_p
     program, whole = nd.load(tmp_path / "net.ndp"), floats(model)
     for kept, index in zip(program.run(X, "float").outputs, (2, 0), strict=True):
         np.testing.assert_array_equal(kept, whole[index])
-    assert len(program.graph.populations) == 2 and program.output_names == ("v", "h")
-    assert [each.position for each in program.graph.outputs] == [2, 0]
+    assert len(program.integers.populations) == 2 and program.output_names == ("v", "h")
+    assert [each.position for each in program.integers.outputs] == [2, 0]
 
 
 @pytest.mark.parametrize("outputs", [[4], ["box"], [], [1, 1], [1.5]])
@@ -60,6 +60,6 @@ def test_a_readout_applies_to_every_layer_that_is_returned(model):
 def test_names_may_be_those_of_the_values(model, tmp_path):
     nd.compile(model, EXAMPLE, outputs=[3], output_names=["x", "y"]).save(tmp_path / "net.ndp")
     program = nd.load(tmp_path / "net.ndp")
-    assert program.graph.outputs[0].value_names == ("x", "y") and len(program.output_names) == 1
+    assert program.integers.outputs[0].value_names == ("x", "y") and len(program.output_names) == 1
     with pytest.raises(nd.NeurodeployError, match="Give 1, one for each output, or 2"):
         nd.compile(model, EXAMPLE, outputs=[3], output_names=["x", "y", "z"])

@@ -13,6 +13,7 @@ from torch import nn
 
 import neurodeploy as nd
 from neurodeploy.ir import Conv, Dense, OneToOne, Population, Projection, Sparse, Window
+from neurodeploy.neurons.lif import Integrator
 from neurodeploy.passes.quantizer import excerpts
 from neurodeploy.passes.quantizer.reach import Reach
 
@@ -105,7 +106,7 @@ def test_outliers_in_their_own_projection_leave_the_model_as_it_was(target, tmp_
     nd.compile(model, torch.zeros(1, 2, 6, 6), target=target).save(tmp_path / "a.ndp")
     program, x = nd.load(tmp_path / "a.ndp"), counts(4, 40, 2, 6, 6, density=0.1)
     (theirs,) = run_steps(model, x)
-    assert len(program.graph.populations[0].inputs) == 3
+    assert len(program.integers.populations[0].inputs) == 3
     np.testing.assert_array_equal(program.run(x, "float").output, theirs)
     assert np.abs(program.run(x).output.sum(1) - theirs.sum(1)).sum() < 0.05 * theirs.sum()
 
@@ -211,7 +212,7 @@ def test_an_excerpt_gives_the_sums_of_its_neurons(kind):
         "sparse": Sparse.of(conv.matrix()),
     }[kind]
     projection, x = Projection("input", synapses, delay=2), counts(1, 6, 288)
-    node = Population("a", (synapses.size_out,), (projection,), np.ones(1))
+    node = Population("a", (synapses.size_out,), (projection,), Integrator(), {"beta": np.ones(1)})
     excerpt = excerpts.recorded(node, {"input": x}, np.ones((1, 6), bool))
     sums = excerpt.signal(projection)[0] @ excerpt.weights(projection).T
     assert len(excerpt.neurons) < node.size and not sums[:2].any()

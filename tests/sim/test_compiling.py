@@ -63,10 +63,10 @@ def test_an_edit_to_what_a_kernel_imports_replaces_its_cached_code(tmp_path):
     package = tmp_path / "neurodeploy"
     ignored = shutil.ignore_patterns("__pycache__", "models", "targets")
     shutil.copytree(Path(neurodeploy.__file__).parent, package, ignore=ignored)
-    (package / "sim/unit.py").write_text("from neurodeploy.ir.widths import STATE_UNIT\n")
+    (package / "sim/unit.py").write_text("from neurodeploy.ir.widths import BYTE_MAX\n")
     (package / "sim/probe.py").write_text(
         "from neurodeploy.sim import (\n    jit,\n    unit,\n)\n"
-        "@jit.kernel\ndef probe():\n    return unit.STATE_UNIT\n"
+        "@jit.kernel\ndef probe():\n    return unit.BYTE_MAX\n"
     )
     cache = package / "sim/__pycache__"
     cache.mkdir()
@@ -84,8 +84,8 @@ def test_an_edit_to_what_a_kernel_imports_replaces_its_cached_code(tmp_path):
     def append(name, line):
         (package / name).write_text((package / name).read_text() + line)
 
-    assert probe() == ["64", "0"]
+    assert probe() == ["127", "0"]
     append("sim/engine.py", "UNRELATED = 1\n")
-    assert probe() == ["64", "1"]
-    append("ir/widths.py", "STATE_UNIT = 32\n")
+    assert probe() == ["127", "1"]
+    append("ir/widths.py", "BYTE_MAX = 32\n")
     assert probe() == ["32", "0"]

@@ -11,6 +11,7 @@ from neurodeploy import NeurodeployError
 from neurodeploy.ir import Conv, Dense, Graph, Input, OneToOne, Output, Projection, Sum, Window
 from neurodeploy.sim import dots, engine, methods, plan, reference
 from neurodeploy.sim.engine import Engine
+from neurodeploy.targets.loihi.widths import LOIHI
 
 
 def assert_same(found, expected, names):
@@ -70,7 +71,7 @@ def summing(synapses, limit=255):
         Input("input", (synapses.size_in,), limit),
         Sum("sum", (synapses.size_out,), (Projection("input", synapses),)),
     )
-    return Graph(nodes, (Output("sum", nodes[1].shape),))
+    return Graph(nodes, (Output("sum", nodes[1].shape),), arithmetic=LOIHI)
 
 
 @pytest.mark.parametrize("seed", range(400, 440))
@@ -127,7 +128,7 @@ def test_a_residual_sum_has_room_for_both_terms(limit, weight, monkeypatch):
     monkeypatch.setattr(engine, "THREAD_WORK", 1)
     now, late = (OneToOne(np.full(70, each, np.int8)) for each in (weight, 1))
     total = Sum("sum", (70,), (Projection("input", now), Projection("input", late, delay=1)))
-    graph = Graph((Input("input", (70,), limit), total), (Output("sum", (70,)),))
+    graph = Graph((Input("input", (70,), limit), total), (Output("sum", (70,)),), arithmetic=LOIHI)
     x = np.random.default_rng(0).integers(limit + 1, size=(1, 9, 70))
     (found,) = Engine(graph).run(x, ["sum"], 2).signals
     np.testing.assert_array_equal(found, weight * x + np.pad(x, [(0, 0), (1, 0), (0, 0)])[:, :-1])
@@ -174,5 +175,5 @@ def test_floats_round_alike_by_either_method(tracker, monkeypatch):
     for kind in methods.Products, methods.WideEvents:
         with monkeypatch.context() as patch:
             prefer(kind, patch)
-            found.append(Engine(tracker.network).run(x, list(tracker.network.by_name)).signals)
+            found.append(Engine(tracker.original).run(x, list(tracker.original.by_name)).signals)
     np.testing.assert_equal(*found)

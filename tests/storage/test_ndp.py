@@ -23,7 +23,7 @@ def test_a_file_of_format_version_1_gives_its_integers():
     found = program.run(expected["x"], "float").output
     np.testing.assert_allclose(found, expected["float_output"], atol=1e-5)
     assert (program.binning.bin_us, program.binning.sensor) == (1000, (12, 12))
-    assert program.tuned and program.settings.steps == 20 and program.target.name == "loihi2"
+    assert program.is_tuned and program.settings.steps == 20 and program.target.name == "loihi2"
 
 
 def opened_whole(path, tmp_path):
@@ -46,7 +46,7 @@ def test_what_the_first_release_saved_opens_whole(name, tmp_path):
     """That release wrote both files, so neither may ever be made again."""
     path = VERSION1.with_suffix("") / f"{name}.ndp"
     for program, _ in opened_whole(path, tmp_path):
-        assert (program.tuned is not None) == (name == "finetuned")
+        assert program.is_tuned == (name == "finetuned")
         assert program.settings.coding == ("rate" if name == "coding" else None)
         if name == "binning":
             assert program.binning == Binning((2, 6, 6), 2000, (12, 12), binary=True)
@@ -57,15 +57,44 @@ def test_files_of_format_version_2_open_whole(name, tmp_path):
     """The release of that format wrote both files, so neither may ever be made again."""
     path = VERSION1.with_name("version2") / f"{name}.ndp"
     for program, result in opened_whole(path, tmp_path):
-        assert result.raw.any() and (program.tuned is not None) == (name == "finetuned")
+        assert result.raw.any() and program.is_tuned == (name == "finetuned")
         assert program.target.programmable_neurons == (name != "stock")
         assert program.multi_spike == (("1", "3") if name == "sinabs" else ())
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"version1/{name}" for name in ("moved", "moved-finetuned")),
+        *(f"version2/{name}" for name in ("rules", "moved", "moved-finetuned")),
+        "version3/moved-finetuned",
+    ],
+)
+def test_every_reset_rule_opens_as_its_kind(name, tmp_path):
+    """The hand-written steps of those releases gave these integers. They are never made again."""
+    path = VERSION1.parent / f"{name}.ndp"
+    expected = np.load(path.with_suffix(".npz"))
+    for program, _ in opened_whole(path, tmp_path):
+        written = [node.kind for node in program.original.populations]
+        assert [node.kind for node in program.floats.populations] == written
+        assert [n.kind for n in program.target.written(program.integers).populations] == written
+        assert nd.validate(program, expected["x"]).layers[0].error < 0.1
+        if name in ("version2/rules", "version2/moved"):
+            for layer, record in program.run(expected["x"], record=True).records.items():
+                np.testing.assert_array_equal(record.membrane, expected[f"membrane {layer}"])
+
+
+def test_the_schema_stores_every_field_of_a_program():
+    fields = {field.name for field in dataclasses.fields(nd.Program)}
+    assert set(schema.fields_of(schema.PROGRAM).values()) == fields
 
 
 @pytest.mark.parametrize("stored", schema.RECORDS)
 def test_the_schema_stores_every_field(stored):
     fields = dataclasses.fields(schema.RECORDS[stored][0])
-    assert set(schema.fields_of(stored).values()) == {field.name for field in fields}
+    assert set(schema.fields_of(schema.RECORDS[stored][1]).values()) == {
+        field.name for field in fields
+    }
 
 
 def test_a_key_need_not_have_its_fields_name(monkeypatch, tmp_path):
@@ -75,12 +104,12 @@ def test_a_key_need_not_have_its_fields_name(monkeypatch, tmp_path):
     program.save(tmp_path / "net.ndp")
     text = json.dumps(tampering.parts(tmp_path / "net.ndp")[0])
     assert '"lag": 1' in text and '"delay"' not in text
-    assert 1 in [each.delay for _, each in nd.load(tmp_path / "net.ndp").graph.projections()]
+    assert 1 in [each.delay for _, each in nd.load(tmp_path / "net.ndp").integers.projections()]
 
 
 def test_a_later_version_asks_for_an_upgrade(tmp_path):
-    tampering.save(tmp_path / "net.ndp", *tampering.parts(), version=4)
-    with pytest.raises(nd.NeurodeployError, match=r"version 4.*Upgrade"):
+    tampering.save(tmp_path / "net.ndp", *tampering.parts(), version=5)
+    with pytest.raises(nd.NeurodeployError, match=r"version 5.*Upgrade"):
         nd.load(tmp_path / "net.ndp")
 
 

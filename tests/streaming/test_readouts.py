@@ -112,8 +112,8 @@ def test_the_command_outlives_a_flash(cli, flashing, monkeypatch):
 
 
 def with_output(program, settings=None, **changes):
-    graph = replace(program.graph, outputs=(replace(program.graph.outputs[0], **changes),))
-    return replace(program, graph=graph, settings=replace(program.settings, **settings or {}))
+    graph = replace(program.integers, outputs=(replace(program.integers.outputs[0], **changes),))
+    return replace(program, integers=graph, settings=replace(program.settings, **settings or {}))
 
 
 @pytest.mark.parametrize("period", [None, 7])

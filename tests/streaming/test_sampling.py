@@ -33,9 +33,9 @@ def counter():
 
 
 def changed(program, output=None, **settings):
-    outputs = (replace(program.graph.outputs[0], **output or {}),)
-    graph = replace(program.graph, outputs=outputs)
-    return replace(program, graph=graph, settings=replace(program.settings, **settings))
+    outputs = (replace(program.integers.outputs[0], **output or {}),)
+    graph = replace(program.integers, outputs=outputs)
+    return replace(program, integers=graph, settings=replace(program.settings, **settings))
 
 
 def back_to_back(recordings, steps, start_us):
@@ -62,7 +62,7 @@ def on_device(program, events, folder, *flags, **options):
     board.write_recording(folder, events, program.binning.sensor)
     build_and_run(folder, "gcc", board.FIRMWARE / "recording.c", *flags)
     t_us, raw, counts = board.read_readouts(folder)
-    return t_us, program.graph.outputs[0].in_model_units(raw[None])[0], counts[2]
+    return t_us, program.integers.outputs[0].in_model_units(raw[None])[0], counts[2]
 
 
 def by_command(cli, program, events, options=""):

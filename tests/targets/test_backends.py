@@ -3,9 +3,9 @@ import pytest
 from recordings import as_csv, random_events
 
 import neurodeploy as nd
+from neurodeploy import backends
 from neurodeploy.sim import reference
-from neurodeploy.targets import backends
-from neurodeploy.targets.session import Session
+from neurodeploy.sim.session import Session
 
 
 class Replaying(Session):

@@ -34,7 +34,7 @@ def assert_ready_for_a_chip(program, x, folder, **options):
     raws = program.trace(x, [each["name"] for each in signals]).signals
     vector = dict(np.load(folder / "test_vector.npz"))
     vector |= {f"raw{index}": each for index, each in enumerate(raws)}
-    vector["x"] = encode(program.graph.input, x.reshape(*x.shape[:2], -1))
+    vector["x"] = encode(program.integers.input, x.reshape(*x.shape[:2], -1))
     np.savez(folder / "test_vector.npz", **vector)
     done = subprocess.run([lava_python(), "-E", folder / "run.py"], capture_output=True, text=True)
     assert done.returncode == 0 and np.ptp(raws[0]), done.stdout + done.stderr
@@ -75,7 +75,7 @@ def test_a_real_recording_streams_through_the_regressors_folder(shared, tmp_path
 def test_the_localizer_a_narrow_sew_resnet_18(target, tmp_path):
     x = held_out("localizer", 16)
     program = nd.compile("localizer", calibrate=x, target=target)
-    assert len(program.graph.populations) == 21
+    assert len(program.integers.populations) == 21
     backends = [each for each in BACKENDS[target] if each != "netx"]
     assert_identical(program, x[:2], backends, tmp_path, convolutions="sparse")  # Conv is slow
     assert bool(verdict(program).obstacles) == (target == "loihi2")

@@ -1,1 +1,1 @@
-"""NIR files and graphs, in and out."""
+"""NIR files and graphs, as a source."""

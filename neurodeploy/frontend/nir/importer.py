@@ -16,12 +16,14 @@ from neurodeploy.frontend.builder import Builder, Signal, total
 from neurodeploy.frontend.hdf5 import Fields
 from neurodeploy.frontend.nir.libraries import SPIKING
 from neurodeploy.frontend.nir.neurons import NEURONS, discretize, per_neuron
-from neurodeploy.frontend.nir.questions import OWN, Options, settle
+from neurodeploy.frontend.nir.questions import Options, settle
 from neurodeploy.frontend.nir.reader import NirGraph, from_object, read_nir
 from neurodeploy.frontend.schedule import depth_first
 from neurodeploy.frontend.sources import Source
 from neurodeploy.ir import Array, Conv, Graph, Host, Output, Shape, Sparse, Synapses, Window, spread
 from neurodeploy.ir.verify import MAX_DELAY, check_size
+from neurodeploy.neurons.kind import Kind
+from neurodeploy.targets.nir import OWN
 
 STATELESS = ("Affine", "Linear", "Scale", "Conv1d", "Conv2d", "AvgPool2d", "SumPool2d")
 STATELESS += ("Flatten", "Delay", "Wire", "Output")  # type: ignore[assignment]
@@ -235,7 +237,7 @@ class _Importer:
 
     def _state(self, node: Fields, own: dict[str, Any]) -> Signal:
         source = self.reads[node.name][0]
-        if source not in self.shapes or own["state"] not in ("u", "v"):
+        if source not in self.shapes or own["state"] not in Kind.states:
             raise node.error("reads a state, but follows no neuron. Export the model again.")
         return self.builder.state(source, self.shapes[source], own["state"])
 

@@ -13,10 +13,10 @@ import numpy as np
 from neurodeploy.frontend.hdf5 import Fields
 from neurodeploy.frontend.nir.reader import NirGraph
 from neurodeploy.ir import Array
+from neurodeploy.targets.nir import SNNTORCH_DT_S
 
 SPIKING = ("IF", "LIF", "CubaLIF")
 LEAKY = ("LI", "LIF", "CubaLI", "CubaLIF")
-SNNTORCH_DT_S = 1e-4  # fixed in its exporter and its reader
 NORSE_DT_S = 1e-3  # its default
 SLACK = 1e-5  # relative; files hold float32
 USUAL_STEPS = 1000  # a longer time constant than this speaks against a library's units

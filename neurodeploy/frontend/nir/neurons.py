@@ -8,13 +8,14 @@ import numpy as np
 from neurodeploy.frontend.hdf5 import Fields
 from neurodeploy.frontend.nir.libraries import LEAKY, LIBRARIES, SPIKING, membrane_tau
 from neurodeploy.frontend.nir.questions import Settled
-from neurodeploy.ir import Array, Reset, Shape
+from neurodeploy.ir import Array, Shape
+from neurodeploy.neurons.lif import COMPARATOR, Lif, Reset
 
 NEURONS = ("I", "IF", "Threshold", *LEAKY)
 
 
 @dataclass(frozen=True)
-class Neurons:
+class Discretized:
     gain: Array | float  # on their input
     parameters: dict[str, Any]  # of the Population
     rest: Array = field(default_factory=lambda: np.zeros(1))  # the membrane that its 0 stands for
@@ -36,7 +37,9 @@ def per_neuron(node: Fields, key: str, values: Array, shape: Shape) -> Array:
     )
 
 
-def discretize(node: Fields, shape: Shape, settled: Settled, recurrent: bool = False) -> Neurons:
+def discretize(
+    node: Fields, shape: Shape, settled: Settled, recurrent: bool = False
+) -> Discretized:
     lost = settled.lost(node)
     whole = Fields(node.name, node.kind, node.fields | lost)
 
@@ -45,7 +48,7 @@ def discretize(node: Fields, shape: Shape, settled: Settled, recurrent: bool = F
         return values[:1] if (values == values[0]).all() else values
 
     if node.kind == "Threshold":
-        return Neurons(1.0, {"beta": 0.0, "threshold": get("threshold")})
+        return Discretized(1.0, {"kind": COMPARATOR, "threshold": get("threshold")})
     step = settled.library.step(node, get, settled.dt_s)
     parameters: dict[str, Any] = {"beta": step.beta, "alpha": step.alpha, "drive": step.drive}
     # Norse's integrators start from where they reset to.
@@ -62,9 +65,9 @@ def discretize(node: Fields, shape: Shape, settled: Settled, recurrent: bool = F
         threshold = np.minimum(get("v_threshold", infinite=True) - rest, np.finfo(np.float32).max)
         if settled.library.fires_at_threshold:
             threshold = np.nextafter(threshold.astype(np.float32), np.float32(-np.inf))
-        v_reset = (get("v_reset", 0) - rest) * (rule is Reset.ZERO)
-        parameters |= {"threshold": threshold, "v_reset": v_reset, "reset": rule}
-    return Neurons(step.gain, parameters, rest)
+        v_reset = get("v_reset", 0) - rest
+        parameters |= {"threshold": threshold, "v_reset": v_reset, "kind": Lif(rule)}
+    return Discretized(step.gain, parameters, rest)
 
 
 def _reset_rule(node: Fields, settled: Settled, recurrent: bool) -> Reset:

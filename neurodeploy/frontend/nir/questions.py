@@ -19,8 +19,8 @@ from neurodeploy.frontend.nir.libraries import (
     Library,
 )
 from neurodeploy.frontend.nir.reader import NirGraph, without_tensor
+from neurodeploy.targets.nir import OWN
 
-OWN = "neurodeploy"  # the metadata key under which our export says what NIR cannot
 _PORTS = ("Input", "Output", "Wire")
 _QUESTIONS = {
     ("snnTorch", "reset"): "drops the reset rule and its timing. Give --reset subtract or --reset "

@@ -11,8 +11,10 @@ import numpy as np
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.frontend.torch.problems import RANDOM, Place
 from neurodeploy.frontend.torch.runs import Run
-from neurodeploy.ir import Array, Graph, Population, Reset, spread
+from neurodeploy.ir import Array, Graph
+from neurodeploy.neurons.arithmetic import evaluate
 from neurodeploy.sim import reference
+from neurodeploy.sim.reference import Interpreter, States
 
 TOLERANCE = 2e-5  # of the largest value in the layer
 REMEDY = (
@@ -31,40 +33,39 @@ def check(network: Graph, order: Mapping[str, int], run: Run) -> set[str]:
     traced = {name: run.populations[index] for name, index in order.items()}
 
     def follow(
-        node: Population, step: int, synaptic: Array, u: Array, v: Array
-    ) -> tuple[Array, Array, Array]:
-        ours = reference.advance(node, reference.Real(), synaptic, u, v)
+        layer: Interpreter, step: int, synaptic: Array, states: States
+    ) -> tuple[Array, States]:
+        node, values = layer.node, layer.values(synaptic, states)
+        fired, ours = layer.outcome(values)
         # A neuron whose input arrives late is traced only from then on.
         if node.name not in traced or run.steps - step > len(traced[node.name].inputs):
-            return ours
+            return fired, ours
         record = {
             key: all[step - run.steps] for key, all in traced[node.name].record.items() if all
         }
-        spikes, scale = record["spikes"], [synaptic, ours[1], v, np.array(1e-6)]
-        if spikes.shape != v.shape:
+        spikes, scale = record["spikes"], [synaptic, ours["u"], states["v"], np.array(1e-6)]
+        if spikes.shape != fired.shape:
             raise _differs(run, traced[node.name].place, "changes its size with the input's")
         if "excess" in record and node.threshold is None:
-            return ours
+            return fired, ours
+        theirs = ours | {name: record[name] for name in ours.keys() & record}
         if "excess" in record and node.threshold is not None:
             scale.append(node.threshold)
-            record["v"] = _after_reset(node, node.threshold, record["excess"], spikes, v)
+            theirs = _after_spikes(layer, values, record["excess"], spikes)
         slack = TOLERANCE * max(float(np.abs(each).max()) for each in scale)
         agree = np.zeros(spikes.shape, bool)
         for nudge in 0, slack, -slack:
-            fired, _, membrane = (
-                reference.advance(node, reference.Real(), synaptic + nudge, u, v) if nudge else ours
-            )
-            agree |= (np.abs(membrane - record["v"]) <= 2 * slack) & (
-                (fired == spikes) | (node.threshold is None)
-            )
+            due, after = layer.advance(synaptic + nudge, states) if nudge else (fired, ours)
+            is_near = np.abs(after["v"] - theirs["v"]) <= 2 * slack
+            agree |= is_near & ((due == spikes) | (node.threshold is None))
             if agree.all():
-                return spikes.astype(np.float32), record.get("u", ours[1]), record["v"]
+                return spikes.astype(np.float32), theirs
         at = np.unravel_index(agree.argmin(), agree.shape)
         raise _differs(
             run,
             traced[node.name].place,
             f"differs from the captured network at step {step}, neuron {at[1]}: its membrane is "
-            f"{record['v'][at]:.6g}, not {ours[2][at]:.6g}",
+            f"{theirs['v'][at]:.6g}, not {ours['v'][at]:.6g}",
         )
 
     found = outputs_of(network, run.x, follow)
@@ -93,21 +94,16 @@ def differences(ours: Array, theirs: Array, each_step: bool) -> Array:
     return ~(np.abs(ours - theirs).max(axis=(0, 2)) <= slack)
 
 
-def _after_reset(
-    node: Population, threshold: Array, excess: Array, spikes: Array, last: Array
-) -> Array:
-    """The membrane that a step leaves, from its excess over the threshold."""
-    threshold = spread(threshold, node.size)
-    if node.reset is Reset.ZERO:
-        return np.where(spikes, spread(node.v_reset, node.size), excess + threshold)
-    if node.reset in (Reset.SUBTRACT, Reset.SUBTRACT_GUARDED):
-        returned = (node.reset is Reset.SUBTRACT_GUARDED) & (last > threshold)
-        return np.where(spikes, excess, excess + threshold) + returned * threshold
-    # The delayed rules compare it again, so rounding must not take it across the threshold.
-    v = excess + threshold
-    return np.where(
-        spikes, np.maximum(v, np.nextafter(threshold, np.inf)), np.minimum(v, threshold)
-    )
+def _after_spikes(layer: Interpreter, values: States, excess: Array, spikes: Array) -> States:
+    """Returns the states that a step leaves, given the module's own excess over the threshold."""
+    operations, spike = layer.step.operations, layer.step.source(layer.step.spike)
+    assert spike
+    membrane, level = str(spike.operands[0]), values.get(str(spike.operands[1]), 0)
+    # A delayed reset compares it again, so rounding must not take it across the threshold.
+    v = excess + level
+    v = np.where(spikes, np.maximum(v, np.nextafter(level, np.inf)), np.minimum(v, level))
+    given = values | {membrane: v, spike.result: spikes}
+    return layer.outcome(evaluate(operations[operations.index(spike) + 1 :], layer.math, given))[1]
 
 
 def _differs(run: Run, place: Place, how: str) -> NeurodeployError:

@@ -14,11 +14,12 @@ import numpy as np
 
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.frontend.torch.neurons import Neurons
-from neurodeploy.frontend.torch.problems import PRODUCT
+from neurodeploy.frontend.torch.problems import NO_RULE, PRODUCT
 from neurodeploy.frontend.torch.provenance import Ledger
 from neurodeploy.frontend.torch.thresholds import Threshold, split
 from neurodeploy.frontend.torch.values import ELEMENTWISE, TIMELESS, Value
-from neurodeploy.ir import Array, Reset
+from neurodeploy.ir import Array
+from neurodeploy.neurons.kind import Equation, first_match
 
 ZERO, ONE = np.zeros(1), np.ones(1)
 
@@ -150,18 +151,51 @@ class Equations:
         beta, constant = _decay(form.take(past), excess), form.take(0)
         level = self._level(neurons, form, beta, constant)
         constant = constant + (1 - beta) * level
-        reset: dict[str, Any] = {"reset": Reset.NONE}
-        if self._is_guarded(form, past, beta, level):
-            reset["reset"] = Reset.SUBTRACT_GUARDED
-        elif neurons.remembers:
-            reset = _reset(form, past, beta, level, constant)
+        equation, adaptations = self._equation(form, past, beta, level, constant)
+        match = first_match(equation)
+        if not match:
+            raise NeurodeployError(f"{neurons.place}: {NO_RULE}.")
+        for each in adaptations if match.adapts else ():
+            form.take(each)
+        if np.any(match.self_weight):
+            form.add(past.spikes, match.self_weight)
         form.add(0, np.where(_near(constant, 0, level), 0, constant))
         form, current = self.synaptic_current(form)
         threshold = level.astype(np.float32)
         if neurons.at_equal:
             # A smallest normal number, not a subnormal one, which a processor may flush to zero.
             threshold = np.minimum(np.nextafter(threshold, -np.inf), threshold - 1e-30)
-        return Neuron(form, reset | current | {"beta": beta, "threshold": threshold}, level)
+        parameters = {"kind": match.kind, "beta": beta, "threshold": threshold}
+        return Neuron(form, parameters | current | match.parameters, level)
+
+    def _equation(
+        self, form: Form, past: Membrane, beta: Array, level: Array, constant: Array
+    ) -> tuple[Equation, list[Value]]:
+        """Takes what the last spike does out of the form. Also returns the adaptations in it."""
+        if not past.neurons.remembers:
+            return Equation(beta, level, beta, ZERO, False, False), []
+        tests_again = self._is_guarded(form, past, beta, level)
+        change = form.under.pop(past.spikes, Form())
+        lost = -change.take(past)
+        jump = form.take(past.spikes) + lost * level  # of the membrane; `form` is of the excess
+        drops_input = change.terms.keys() == form.terms.keys() and all(
+            _same(-gain, form.terms[term]).all() for term, gain in change.terms.items()
+        )
+        if change.terms and not drops_input:
+            raise NeurodeployError(f"{past.neurons.place}: {NO_RULE}.")
+        adaptations = {}
+        for term, gain in form.terms.items():
+            found = self.filter(term) if isinstance(term, Value) and self.is_state(term) else None
+            if found and [*found.input.terms] == [past.spikes] and not found.input.under:
+                adaptations[term] = found.beta, gain * found.input.terms[past.spikes]
+        kept, jump = (
+            np.where(_same(lost, beta), 0, beta - lost),
+            jump + constant * bool(change.terms),
+        )
+        equation = Equation(
+            beta, level, kept, jump, bool(change.terms), tests_again, (*adaptations.values(),)
+        )
+        return equation, [*adaptations]  # type: ignore[list-item]
 
     def _is_guarded(self, form: Form, past: Membrane, beta: Array, level: Array) -> bool:
         """Returns whether the neurons treat what a subtraction leaves above the threshold as
@@ -176,8 +210,6 @@ class Equations:
         if form.under or not _holds(form, {now: -level, before: beta * level}):
             return False
         form.take(now), form.take(before)
-        rest = form.take(past.spikes) + beta * level  # a synapse onto itself
-        form.add(past.spikes, np.where(_near(rest, 0, level), 0, rest))
         return True
 
     def _level(self, neurons: Threshold, form: Form, beta: Array, constant: Array) -> Array:
@@ -269,35 +301,6 @@ def _views(neurons: Threshold, step: int) -> Views:
 def _predecessor(form: Form, last: Value) -> Value | None:
     same = (t for t in form.terms if isinstance(t, Value) and t.key == last.key)
     return next((each for each in same if each.step == last.step - 1), None)
-
-
-def _reset(
-    form: Form, past: Membrane, beta: Array, level: Array, constant: Array
-) -> dict[str, Any]:
-    """The rule that the last spike follows. Takes the terms that it explains out of the form."""
-    change = form.under.pop(past.spikes, Form())
-    lost = -change.take(past)
-    jump = form.take(past.spikes) + lost * level  # of the membrane, where `form` is of the excess
-    scale = np.abs(level) + np.abs(jump)
-    if not lost.any() and not change.terms:
-        amounts = {Reset.NONE: ZERO, Reset.SUBTRACT: beta * level, Reset.SUBTRACT_DELAYED: level}
-        for rule, amount in amounts.items():
-            if _near(-jump, amount, scale).all():
-                return {"reset": rule}
-        form.add(past.spikes, jump)  # any other amount is a synapse onto itself
-        return {"reset": Reset.NONE}
-    if _same(lost, beta).all() and not change.terms:
-        v_reset = np.divide(jump, beta, out=np.zeros_like(jump + beta), where=beta > 0)
-        return {"reset": Reset.ZERO, "v_reset": np.where(_near(v_reset, 0, scale), 0, v_reset)}
-    drops_input = change.terms.keys() == form.terms.keys() and all(
-        _same(-gain, form.terms[term]).all() for term, gain in change.terms.items()
-    )
-    if _same(lost, beta).all() and drops_input and _near(-jump, constant, scale).all():
-        return {"reset": Reset.ZERO_REFRACTORY}
-    raise NeurodeployError(
-        f"{past.neurons.place}: has a reset that Loihi's neuron cannot follow. Set the membrane to "
-        "a constant after a spike, or subtract a constant from it."
-    )
 
 
 def _decay(gain: Array, value: Value) -> Array:

@@ -12,7 +12,8 @@ from torch import nn
 
 from neurodeploy.frontend.torch.problems import Place, Unsupported
 from neurodeploy.frontend.torch.values import Value
-from neurodeploy.ir import Array, Reset, Shape
+from neurodeploy.ir import Array, Shape
+from neurodeploy.neurons.lif import Lif, Reset
 
 # The states that each neuron takes after its input, and returns after its spikes.
 STATES = {
@@ -48,7 +49,7 @@ class Described(Neurons):
     def forget(self) -> None:
         resets = {Reset.ZERO: Reset.ZERO, Reset.SUBTRACT_GUARDED: Reset.SUBTRACT}
         self.parameters |= {"alpha": np.zeros(1), "beta": np.zeros(1)}
-        self.parameters["reset"] = resets.get(self.parameters["reset"], Reset.NONE)
+        self.parameters["kind"] = Lif(resets.get(self.parameters["kind"].reset, Reset.NONE))
         self.remembers = False
 
 
@@ -83,8 +84,8 @@ def describe(module: Any, each: Callable[[Any], Array]) -> tuple[dict[str, Any],
             "has a spike_grad that is not a step at v > threshold. Use snntorch.surrogate"
         )
     threshold = np.minimum(each(module.threshold), np.finfo(np.float32).max)
-    parameters = {"beta": each(module.beta.clamp(0, 1)), "threshold": threshold}
-    parameters["reset"] = rule = _reset_rule(module, kind)  # type: ignore[assignment]
+    parameters: dict[str, Any] = {"beta": each(module.beta.clamp(0, 1)), "threshold": threshold}
+    parameters["kind"] = Lif(rule := _reset_rule(module, kind))
     gain, delay = np.ones(1), 0
     if hasattr(module, "alpha"):
         parameters["alpha"] = each(module.alpha.clamp(0, 1))

@@ -15,6 +15,10 @@ TWO_TESTS = (
     "compares one membrane with two thresholds, or with both > and >=. Loihi's neuron has one "
     "comparison: reset the membrane with the spikes that it gives"
 )
+NO_RULE = (
+    "has a reset that Loihi's neuron cannot follow. Set the membrane to a constant after a spike, "
+    "or subtract a constant from it"
+)
 RANDOM = (
     "draws random numbers, so it differs from the captured network. Start from zeros, add no noise "
     "in eval mode, and leave rate coding to --coding rate."

@@ -11,14 +11,15 @@ import numpy as np
 
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.frontend import shaping
-from neurodeploy.frontend.builder import Builder, Signal, total
+from neurodeploy.frontend.builder import SILENT, Builder, Signal, total
 from neurodeploy.frontend.torch.equations import Equations, Form, Membrane, Neuron
 from neurodeploy.frontend.torch.neurons import Described, Neurons
 from neurodeploy.frontend.torch.problems import PRODUCT, TWICE, TWO_TESTS
 from neurodeploy.frontend.torch.runs import Returned, Run
 from neurodeploy.frontend.torch.thresholds import Threshold
 from neurodeploy.frontend.torch.values import ELEMENTWISE, TIMELESS, Value, as_array
-from neurodeploy.ir import Array, Conv, Graph, Host, Output, Reset, Shape, Sparse, Synapses, Window
+from neurodeploy.ir import Array, Conv, Graph, Host, Output, Shape, Sparse, Synapses, Window
+from neurodeploy.neurons.lif import Lif, Reset
 
 SUM, MEAN = Host("sum"), Host("mean")
 
@@ -154,7 +155,9 @@ class _Roller:
         rolled = self._sum(form, state)
         if rolled.host and sums and not current:
             return self._read_out(rolled, SUM, state)
-        self.builder.population(name, self._on_chip(rolled, state), beta=found.beta, **current)
+        self.builder.population(
+            name, self._on_chip(rolled, state), SILENT, beta=found.beta, **current
+        )
         return self.done[state.key]
 
     def _summand(self, value: Value) -> Form | None:
@@ -245,7 +248,11 @@ class _Roller:
         neuron, shape = self.neurons[neurons], value.shape or (1,)
         change = form.under.pop(spikes, Form())
         gain, lost = form.take(membrane), -change.terms.get(membrane, np.zeros(1))
-        level, parameters, rule = neuron.level, neuron.parameters, neuron.parameters["reset"]
+        level, parameters, rule = neuron.level, neuron.parameters, neuron.parameters["kind"].reset
+        if not isinstance(parameters["kind"], Lif):
+            raise NeurodeployError(
+                f"{value.place}: reads the membrane of such neurons. Read their spikes."
+            )
         before = not lost.any()
         zeroes = rule in (Reset.ZERO, Reset.ZERO_DELAYED)
         if change.terms.keys() - {membrane} or not (before or (zeroes and np.allclose(lost, gain))):
@@ -260,7 +267,7 @@ class _Roller:
             )
         form.add(0, -gain * level)
         if zeroes and before:
-            parameters["reset"] = Reset.ZERO_DELAYED
+            parameters["kind"] = Lif(Reset.ZERO_DELAYED)
         elif zeroes:
             form.add(spikes, gain * (level - parameters["v_reset"]))
         elif rule in (Reset.SUBTRACT, Reset.SUBTRACT_GUARDED):

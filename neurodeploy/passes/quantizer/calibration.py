@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 
@@ -14,7 +13,6 @@ from neurodeploy.sim.engine import Engine
 
 PART_VALUES = 2**25  # recorded at once
 RARE = 1e-3  # of the input's values
-UV: tuple[Literal["u", "v"], ...] = ("u", "v")
 
 
 class Calibration:
@@ -67,7 +65,7 @@ class Calibration:
     def neuron_reach(self) -> dict[str, Reach]:
         """Closer than `reach`, which takes all of v for its swing; but it costs another run."""
         nodes = self.network.populations
-        taps = [State(f"{n.name}\0{each}", n.shape, n.name, each) for n in nodes for each in UV]
+        taps = [State(f"{n.name}\0{each}", n.shape, n.name, each) for n in nodes for each in "uv"]
         engine = Engine(replace(self.network, nodes=(*self.network.nodes, *taps)))
         found = {node.name: np.zeros((3, node.size)) for node in nodes}
         for part in self._parts(sum(tap.size for tap in taps)):

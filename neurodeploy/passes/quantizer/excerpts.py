@@ -11,7 +11,7 @@ from math import prod
 import numpy as np
 
 from neurodeploy.ir import Array, Conv, Dense, OneToOne, Population, Projection, State, Synapses
-from neurodeploy.passes.quantizer.layer import Feed, Layer
+from neurodeploy.passes.quantizer.layer import Feed, FloatLayer
 from neurodeploy.passes.quantizer.reach import DEFAULT_STEPS
 
 MAX_STEPS = 2048
@@ -69,7 +69,7 @@ def recorded(node: Population, signals: dict[str, Array], within: Array) -> Exce
     return Excerpt(neurons, found, within[some], np.zeros(len(within[some]), int))
 
 
-def probed(layer: Layer, steps: int | None, states: dict[str, Array]) -> Excerpt:
+def probed(layer: FloatLayer, steps: int | None, states: dict[str, Array]) -> Excerpt:
     """With random spikes of several strengths, as kinds 0 (the strongest) to STRENGTHS - 1.
 
     Where some weights are outliers, as many kinds follow in which their inputs are silent.

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from neurodeploy.ir import Array, Conv, Dense, Population, Projection, compact, spread
-from neurodeploy.ir.widths import BYTE_MAX, DECAY_ONE, NEVER, STATE_UNIT, fits_a_byte, nearest_drive
+from neurodeploy.ir.widths import BYTE_MAX, fits_a_byte
+from neurodeploy.neurons.kind import Unit
 from neurodeploy.passes.quantizer import rounding
-from neurodeploy.passes.quantizer.layer import Feed, Layer, by_output, channel_peaks, largest
+from neurodeploy.passes.quantizer.layer import Feed, FloatLayer, by_output, channel_peaks, largest
 
 SLOW = 1 - 1 / 32  # a current that keeps this much takes too long to settle at its gain
 FEW_STEPS = 16  # of a channel's largest weight: it has lost three of eight bits
@@ -16,7 +17,7 @@ FEW_STEPS = 16  # of a channel's largest weight: it has lost three of eight bits
 
 @dataclass(frozen=True)
 class Fit:
-    layer: Layer
+    layer: FloatLayer
     node: Population  # in integers
     scale: Array
     is_exact: bool  # its weights were on a grid, and were only counted
@@ -32,7 +33,7 @@ class Fit:
         return is_fed & (steps < min(FEW_STEPS, steps.max() / 4))
 
 
-def exact(layer: Layer, scale: Array, exponent: int) -> Fit:
+def exact(layer: FloatLayer, scale: Array, exponent: int) -> Fit:
     inputs = [
         with_integers(
             f.projection, f.weight * by_output(f.projection, scale / 2.0**exponent), exponent
@@ -42,7 +43,7 @@ def exact(layer: Layer, scale: Array, exponent: int) -> Fit:
     return Fit(layer, _population(layer, inputs, scale, exact=True), scale, True)
 
 
-def as_is(layer: Layer) -> Fit:
+def as_is(layer: FloatLayer) -> Fit:
     """Loihi's own integers. Its mixed-sign weights are even, and fit a byte once halved."""
     wide = any(feed.peak > BYTE_MAX for feed in layer.feeds)
     return exact(
@@ -50,20 +51,20 @@ def as_is(layer: Layer) -> Fit:
     )
 
 
-def rounded(layer: Layer, scale: Array, clips: Sequence[Array], floors: bool = True) -> Fit:
+def rounded(layer: FloatLayer, scale: Array, clips: Sequence[Array], floors: bool = True) -> Fit:
     """Where the scale is too coarse for the weights, they keep their bits and their sum is
     floored. Without `floors`, counts meet coarser weights instead, whose errors have no bias."""
     inputs = []
     for feed, clip in zip(layer.feeds, clips, strict=True):
         units = float((largest(clip, len(scale)) * scale).max())
         exponent = max(int(np.ceil(np.log2(units / feed.top) - 1e-6)), -31) if units > 1e-20 else 0
-        if layer.stock or (feed.takes_counts and not floors):
+        if not layer.arithmetic.max_exponent or (feed.takes_counts and not floors):
             exponent = max(exponent, 0)
         inputs.append(with_integers(feed.projection, _rounded(feed, scale, exponent), exponent))
     return Fit(layer, _population(layer, inputs, scale, exact=False), scale, False)
 
 
-def clips(layer: Layer, channels: int) -> list[Array]:
+def clips(layer: FloatLayer, channels: int) -> list[Array]:
     """For each projection, the magnitude that is to fill the range: in the layer, or a channel."""
     return [
         largest(rounding.search_clip(f.weight, f.evidence, f.top, channels > 1), channels)
@@ -94,7 +95,7 @@ def _rounded(feed: Feed, scale: Array, exponent: int) -> Array:
     return np.clip(wanted, -feed.top - 1, feed.top)
 
 
-def _floored_away(layer: Layer, inputs: list[Projection]) -> Array:
+def _floored_away(layer: FloatLayer, inputs: list[Projection]) -> Array:
     """What each neuron loses in a step from sums of centred input, in units of weight. No change
     of the weights can give that back, so the bias does."""
     lost = np.zeros(layer.node.size)
@@ -106,8 +107,10 @@ def _floored_away(layer: Layer, inputs: list[Projection]) -> Array:
     return lost
 
 
-def _population(layer: Layer, inputs: list[Projection], scale: Array, exact: bool) -> Population:
-    node = layer.node
+def _population(
+    layer: FloatLayer, inputs: list[Projection], scale: Array, exact: bool
+) -> Population:
+    node, arithmetic = layer.node, layer.arithmetic
 
     def scaled(values: Array) -> Array:
         size = max(len(values), len(scale)) if 1 in (len(values), len(scale)) else node.size
@@ -116,27 +119,24 @@ def _population(layer: Layer, inputs: list[Projection], scale: Array, exact: boo
     def stored(values: Array) -> Array:
         return compact(spread(whole(values), node.size), node.shape)
 
-    bias, drive = scaled(node.bias), scaled(node.drive) * STATE_UNIT
+    bias, drive = scaled(node.bias), scaled(node.drive) * arithmetic.unit
     if not exact and (lost := _floored_away(layer, inputs)).any():
         bias = spread(bias, node.size) + lost
     if bias.any():  # what whole units miss goes to v, at the gain that u would give it
         kept = np.minimum(spread(node.alpha, node.size), SLOW)
-        missed = spread(bias - np.rint(bias), node.size) * STATE_UNIT
+        missed = spread(bias - np.rint(bias), node.size) * arithmetic.unit
         drive = spread(drive, node.size) + np.where(kept < SLOW, missed / (1 - kept), 0)
-    threshold = None
-    if node.threshold is not None:
-        units = scaled(node.threshold.astype(float))
-        # Between two whole sums, a threshold acts like the lower one.
-        slack = -1e-6 if layer.fires_on_ties else 1e-6
-        units = np.floor(units + slack * np.abs(units)) if exact else np.rint(units)
-        threshold = stored(np.minimum(units * STATE_UNIT, NEVER))
-    return replace(
-        node,
-        inputs=tuple(inputs),
-        alpha=whole(node.alpha.astype(float) * DECAY_ONE),
-        beta=whole(node.beta.astype(float) * DECAY_ONE),
-        bias=stored(bias),
-        drive=stored(nearest_drive(drive, STATE_UNIT if layer.stock else 1)),  # netx: whole weights
-        threshold=threshold,
-        v_reset=stored(scaled(node.v_reset) * STATE_UNIT),
-    )
+
+    def quantized(name: str, unit: Unit) -> Array:
+        values = node.parameters[name]
+        if unit in (Unit.DECAY, Unit.COUNT):
+            return whole(values.astype(float) * (arithmetic.decay_one if unit is Unit.DECAY else 1))
+        if unit is Unit.THRESHOLD:  # Between two whole sums, a threshold acts like the lower one.
+            units, slack = scaled(values.astype(float)), -1e-6 if layer.fires_on_ties else 1e-6
+            units = np.floor(units + slack * np.abs(units)) if exact else np.rint(units)
+            return stored(np.minimum(units * arithmetic.unit, arithmetic.never))
+        values = drive if name == "drive" else scaled(values) * arithmetic.unit
+        return stored(arithmetic.nearest_drive(values) if unit is Unit.DRIVE else values)
+
+    parameters = {name: quantized(name, unit) for name, unit in node.kind.parameters.items()}
+    return replace(node, inputs=tuple(inputs), parameters=parameters, bias=stored(bias))

@@ -11,19 +11,19 @@ import numpy as np
 
 from neurodeploy.ir import Array, Sparse
 from neurodeploy.ir.widths import BYTE_MAX
-from neurodeploy.passes.quantizer.layer import Feed, Layer, by_output
+from neurodeploy.passes.quantizer.layer import Feed, FloatLayer, by_output
 
 TRAINED = 16  # fewer weights than these may lie on a grid by chance
 
 
-def find_steps(layer: Layer) -> Array | None:
+def find_steps(layer: FloatLayer) -> Array | None:
     """The layer's step, or each channel's, if the weights then fit their width."""
     top = min((feed.top for feed in layer.feeds), default=BYTE_MAX)
     steps = _steps(layer, top + 1)
     return steps if steps is not None and multiples(layer, steps) >= 1 else None
 
 
-def multiples(layer: Layer, steps: Array) -> int:
+def multiples(layer: FloatLayer, steps: Array) -> int:
     """How many times the weights, counted in steps, would fit their width."""
     fitting = []
     for feed in layer.feeds:
@@ -33,7 +33,7 @@ def multiples(layer: Layer, steps: Array) -> int:
     return int(min(fitting))
 
 
-def spilled(layer: Layer) -> Layer | None:
+def spilled(layer: FloatLayer) -> FloatLayer | None:
     """The same function, if a grid has as many levels as the width, but lies off its middle.
 
     A zero point does that, and so does a negative gain, which turns -128 into 128. What passes
@@ -56,7 +56,7 @@ def spilled(layer: Layer) -> Layer | None:
     return layer.with_feeds(kept + extra)
 
 
-def is_trained(layer: Layer) -> bool:
+def is_trained(layer: FloatLayer) -> bool:
     """Whether the weights of each projection lie on some grid, and not by chance."""
     free = unrestricted(layer)
     alone = (find_steps(free.with_feeds([feed])) for feed in layer.feeds)
@@ -64,12 +64,14 @@ def is_trained(layer: Layer) -> bool:
     return varied and _is_large(layer) and all(steps is not None for steps in alone)
 
 
-def unrestricted(layer: Layer) -> Layer:
+def unrestricted(layer: FloatLayer) -> FloatLayer:
     """As if each channel could have its own scale."""
-    return replace(layer, stock=False, passes_state=False)
+    return replace(
+        layer, arithmetic=replace(layer.arithmetic, channel_scales=True), passes_state=False
+    )
 
 
-def _is_large(layer: Layer) -> bool:
+def _is_large(layer: FloatLayer) -> bool:
     return bool(sum(np.count_nonzero(feed.weight) for feed in layer.feeds) >= TRAINED)
 
 
@@ -81,12 +83,12 @@ def _counts(feed: Feed, steps: Array) -> Array:
     return np.rint(feed.weight / by_output(feed.projection, steps))
 
 
-def _steps(layer: Layer, most: int) -> Array | None:
+def _steps(layer: FloatLayer, most: int) -> Array | None:
     if step := _step([feed.weight for feed in layer.feeds], most):
         return np.array([step])
     # A single weight is a grid of its own, which says nothing.
     weights = sum(np.count_nonzero(feed.weight) for feed in layer.feeds)
-    if layer.stock or layer.passes_state or weights < 2 * layer.channels:
+    if not layer.arithmetic.channel_scales or layer.passes_state or weights < 2 * layer.channels:
         return None
     steps = []
     for rows in zip(*(_rows(f, f.weight, layer.channels) for f in layer.feeds), strict=True):

@@ -1,4 +1,4 @@
-"""How fine a layer's scale may be before its state leaves 24 bits, or its sums 32."""
+"""How fine a layer's scale may be before its state or its sums overflow."""
 
 from __future__ import annotations
 
@@ -6,13 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from neurodeploy.ir import Array, Conv, Population
-from neurodeploy.ir.widths import CHIP_SUM_MAX, DRIVE_MAX, STATE_MAX, STATE_UNIT
-from neurodeploy.passes.quantizer.layer import Layer, largest
+from neurodeploy.ir import Array, Population
+from neurodeploy.neurons.kind import Unit
+from neurodeploy.passes.quantizer.layer import FloatLayer, largest
 from neurodeploy.passes.quantizer.reach import Reach
 from neurodeploy.passes.quantizer.sums import SUM_BUDGET
 
-HEADROOM = STATE_MAX // STATE_UNIT  # in units of weight
 MEASURED_MARGIN = 4  # for inputs that are stronger than any in the calibration data
 SWING_MARGIN = 2
 OUTLIER_MARGIN = 8
@@ -40,16 +39,19 @@ def may_fire(node: Population, estimate: Reach, reach: Reach) -> bool:
     return node.threshold is not None and bool(node.threshold.min() <= within)
 
 
-def room(layer: Layer, estimate: Reach, reach: Reach, measured: bool, channels: int = 1) -> Room:
+def room(
+    layer: FloatLayer, estimate: Reach, reach: Reach, measured: bool, channels: int = 1
+) -> Room:
     """`reach` was `measured` on calibration data, or else is the best guess."""
     node, margin = layer.node, MEASURED_MARGIN if measured else 1
     u, v, swing = (largest(each, channels) for each in (reach.u, reach.v, reach.swing))
     threshold = np.zeros(1)
     if node.threshold is not None and may_fire(node, estimate, reach):
         threshold = largest(node.threshold, channels)
+    levels = _most(*(largest(each, channels) for each in node.named(Unit.STATE).values()))
     # A spike can come from any source, whether or not calibration saw one.
     spiking = [feed for feed in layer.feeds if feed.takes_spikes]
-    step = _most(margin * u, largest(node.v_reset, channels))
+    step = _most(margin * u, levels)
     step = _most(step, *(2 * feed.peaks(channels) for feed in spiking)) + threshold
     if layer.needs_all_of_v:
         drift, bare_drift = margin * v, v
@@ -57,21 +59,22 @@ def room(layer: Layer, estimate: Reach, reach: Reach, measured: bool, channels: 
         drift = np.minimum(SWING_MARGIN * v, max(margin, SWING_MARGIN) * swing + threshold)
         bare_drift = swing + threshold if measured else threshold
     sure = spiking if measured else [feed for feed in layer.feeds if feed.takes_counts]
-    least = _most(u if measured else largest(node.bias, channels), largest(node.v_reset, channels))
+    least = _most(u if measured else largest(node.bias, channels), levels)
     least = _most(least, *(feed.peaks(channels) for feed in sure)) + threshold
     least = LEAST_MARGIN * _most(least, bare_drift if measured else least)
 
     if channels > 1 and not measured:  # one input is active all the time more easily than many
         odd = np.any([feed.peaks(channels) > feed.ordinary_peak for feed in layer.feeds], axis=0)
         step = step * np.where(odd, OUTLIER_MARGIN, 1)
-    if layer.stock and measured:  # u bounds one step's sum, and is that sum if it keeps nothing
-        taken = (u + threshold) * HEADROOM / CHIP_SUM_MAX
+    if (
+        layer.arithmetic.sums_must_fit and measured
+    ):  # u bounds one step's sum, and is that sum if it keeps nothing
+        taken = (u + threshold) * layer.headroom / layer.arithmetic.sum_max
         step = _most(step, 2 * taken)
         least = least if node.alpha.any() else _most(least, LEAST_MARGIN * taken)
 
-    # A stock convolution's weights must be even, so loihi/stock.py may double the whole layer.
-    doubled = layer.stock and any(isinstance(p.synapses, Conv) for p in node.inputs)
-    space, ceiling = HEADROOM / (1 + doubled), _ceiling(layer, channels) / (1 + doubled)
+    growth = layer.target.growth(node)
+    space, ceiling = layer.headroom / growth, _ceiling(layer, channels) / growth
     most = np.minimum(space / _most(step, drift, least), ceiling)
     utmost = most
     if all(feed.takes_counts for feed in layer.feeds):
@@ -82,14 +85,17 @@ def room(layer: Layer, estimate: Reach, reach: Reach, measured: bool, channels: 
     return Room(roomy, most, utmost, np.minimum(space / least, ceiling))
 
 
-def _ceiling(layer: Layer, channels: int) -> Array:
-    """Where the worst sum leaves 32 bits, or the drive its 20."""
+def _ceiling(layer: FloatLayer, channels: int) -> Array:
+    """Where the worst sum leaves 32 bits, or the drive its own."""
     worst = np.zeros(channels)
     for feed in layer.feeds:
         totals = feed.projection.synapses.totals(np.abs(feed.weight))
         worst += largest(totals, channels) * feed.source_peak
     drive = largest(layer.node.drive, channels)
-    return np.minimum(SUM_BUDGET / 2 / _most(worst), DRIVE_MAX / STATE_UNIT / _most(drive))
+    return np.minimum(
+        SUM_BUDGET / 2 / _most(worst),
+        layer.arithmetic.drive_max / layer.arithmetic.unit / _most(drive),
+    )
 
 
 def _most(*sizes: Array) -> Array:

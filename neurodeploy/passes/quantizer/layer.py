@@ -15,14 +15,15 @@ from neurodeploy.ir import (
     Node,
     Population,
     Projection,
-    Reset,
     Sparse,
     State,
     Synapses,
     spread,
 )
+from neurodeploy.neurons.arithmetic import Arithmetic
 from neurodeploy.passes.quantizer import outliers
 from neurodeploy.passes.quantizer.rounding import Evidence
+from neurodeploy.target import Target
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,13 +78,19 @@ class Feed:
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class FloatLayer:
     node: Population  # its inputs are those of `feeds`
     feeds: tuple[Feed, ...]
-    stock: bool
-    read: dict[str, int]  # "u" and "v" if a State reads them, each with the bits that it drops
+    arithmetic: Arithmetic
+    target: Target
+    read: dict[str, int]  # the states that a State reads, each with the bits that it drops
     passes_state: bool  # to other layers, and not only to an output
     is_heard: bool  # whether a layer or an output takes its spikes
+
+    @property
+    def headroom(self) -> int:
+        """Returns the largest state, in units of weight."""
+        return self.arithmetic.state_max // self.arithmetic.unit
 
     @cached_property
     def channels(self) -> int:
@@ -94,13 +101,14 @@ class Layer:
 
     @property
     def may_scale_channels(self) -> bool:
-        return not self.stock and not self.read
+        return self.arithmetic.channel_scales and not self.read
 
     @property
     def needs_all_of_v(self) -> bool:
-        """Otherwise v may saturate, as long as no spike changes. A stock neuron's may wrap."""
-        held_in_u = self.stock and self.node.reset not in (Reset.ZERO, Reset.ZERO_DELAYED)
-        return self.node.threshold is None or "v" in self.read or held_in_u
+        """Returns False where v may saturate, as long as no spike changes."""
+        return (
+            self.node.threshold is None or "v" in self.read or self.target.wraps_membrane(self.node)
+        )
 
     @cached_property
     def fires_on_ties(self) -> bool:
@@ -114,11 +122,11 @@ class Layer:
     def has_outliers(self) -> bool:
         return any(feed.ordinary_peak < feed.peak for feed in self.feeds)
 
-    def with_feeds(self, feeds: list[Feed]) -> Layer:
+    def with_feeds(self, feeds: list[Feed]) -> FloatLayer:
         node = replace(self.node, inputs=tuple(feed.projection for feed in feeds))
         return replace(self, node=node, feeds=tuple(feeds))
 
-    def outliers_apart(self) -> Layer:
+    def outliers_apart(self) -> FloatLayer:
         """The same function, with the outliers in projections that have their own exponents."""
         kept, extra = [], []
         for feed in self.feeds:

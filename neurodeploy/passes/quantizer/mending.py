@@ -15,7 +15,7 @@ from neurodeploy.ir.widths import BYTE_MAX
 from neurodeploy.passes.quantizer import fitting, scales
 from neurodeploy.passes.quantizer.fitting import Fit
 from neurodeploy.passes.quantizer.headroom import Room
-from neurodeploy.passes.quantizer.layer import Layer
+from neurodeploy.passes.quantizer.layer import FloatLayer
 from neurodeploy.passes.quantizer.self_check import Comparison, Score
 
 Way = Callable[[Room], Fit | None]
@@ -35,7 +35,7 @@ class Trial:
         return self.score.excess <= 1
 
 
-def first_fit(layer: Layer, steps: Array | None, room: Room, rooms: Rooms, live: Array) -> Fit:
+def first_fit(layer: FloatLayer, steps: Array | None, room: Room, rooms: Rooms, live: Array) -> Fit:
     """`steps` is the weights' grid, if they have one. The `live` channels can reach an output."""
     if steps is not None:
         cramped = len(steps) > 1 and (room.roomy * steps).min() < 1
@@ -61,16 +61,23 @@ def mend(first: Fit, steps: Array | None, rooms: Rooms, comparison: Comparison) 
     if not best.is_good:
         channels = layer.channels if layer.may_scale_channels else 1
         best = _choose(best, _descend(_ways(layer, channels), rooms(channels), comparison))
-    if best.score.is_notable and layer.read and not (layer.stock or layer.passes_state):
+    if (
+        best.score.is_notable
+        and layer.read
+        and layer.arithmetic.channel_scales
+        and not layer.passes_state
+    ):
         # The last resort, since the output's integers then differ in unit from channel to channel.
         trials = _descend(_ways(layer, layer.channels), rooms(layer.channels), comparison)
         best = _choose(best, trials)
     return best
 
 
-def _ways(layer: Layer, channels: int) -> list[Way]:
+def _ways(layer: FloatLayer, channels: int) -> list[Way]:
     # Only data shows what flooring takes from the sums, so that the weights can give it back.
-    may_floor = not layer.stock and any(f.evidence and f.takes_counts for f in layer.feeds)
+    may_floor = layer.arithmetic.max_exponent > 0 and any(
+        f.evidence and f.takes_counts for f in layer.feeds
+    )
     layer = layer.outliers_apart() if layer.has_outliers else layer
     clips = fitting.clips(layer, channels)
     return [partial(_rounded, layer, clips, floors) for floors in {False, may_floor}]
@@ -116,7 +123,7 @@ def _is_coarse(fit: Fit) -> bool:
     return any(f.ordinary_peak * np.median(fit.scale) < min(f.top, BYTE_MAX) / 2 for f in feeds)
 
 
-def _on_grid(layer: Layer, steps: Array, fineness: float, room: Room) -> Fit | None:
+def _on_grid(layer: FloatLayer, steps: Array, fineness: float, room: Room) -> Fit | None:
     if len(steps) > 1:
         scale, exponent = scales.channel_grid_scale(layer, steps, room, fineness)
         fit = fitting.exact(layer, scale, exponent)
@@ -125,5 +132,5 @@ def _on_grid(layer: Layer, steps: Array, fineness: float, room: Room) -> Fit | N
     return found and fitting.exact(layer, *found)
 
 
-def _rounded(layer: Layer, clips: list[Array], floors: bool, room: Room) -> Fit:
+def _rounded(layer: FloatLayer, clips: list[Array], floors: bool, room: Room) -> Fit:
     return fitting.rounded(layer, scales.finest_scale(layer, clips, room), clips, floors)

@@ -12,7 +12,7 @@ from neurodeploy.ir.widths import BYTE_MAX
 from neurodeploy.passes.quantizer import excerpts, grids, headroom, mending, remarks
 from neurodeploy.passes.quantizer.calibration import Calibration
 from neurodeploy.passes.quantizer.fitting import Fit
-from neurodeploy.passes.quantizer.layer import Layer, largest
+from neurodeploy.passes.quantizer.layer import FloatLayer, largest
 from neurodeploy.passes.quantizer.reach import Reach, estimate_reach
 from neurodeploy.passes.quantizer.self_check import Comparison
 
@@ -35,7 +35,7 @@ class Populations:
         self.estimates = estimate_reach(network, steps, data.peak if data else 1)
         self.probed_states: dict[str, Array] = {}
 
-    def quantize(self, layer: Layer) -> Outcome:
+    def quantize(self, layer: FloatLayer) -> Outcome:
         if (steps := grids.find_steps(layer)) is None and (spilled := grids.spilled(layer)):
             layer, steps = spilled, grids.find_steps(spilled)
         comparison = self._comparison(layer, on_grid=steps is not None)
@@ -66,7 +66,7 @@ class Populations:
     def _strong(self) -> dict[str, Reach]:
         return estimate_reach(self.network, self.steps, STRONG)
 
-    def _live(self, layer: Layer) -> Array:
+    def _live(self, layer: FloatLayer) -> Array:
         """Returns for each channel whether its state is read, or its weights can make it fire."""
         node, channels = layer.node, layer.channels
         if layer.read or node.threshold is None:
@@ -74,7 +74,7 @@ class Populations:
         reach = 4 * spread(self.estimates[node.name].v, node.size)  # an input may count several
         return largest(1.0 * (reach > spread(node.threshold, node.size)), channels) > 0
 
-    def _comparison(self, layer: Layer, on_grid: bool) -> Comparison:
+    def _comparison(self, layer: FloatLayer, on_grid: bool) -> Comparison:
         if self.data:
             return Comparison(layer, self.data.excerpts[layer.node.name], on_grid, probes=False)
         excerpt = excerpts.probed(layer, self.steps, self.probed_states)
@@ -84,7 +84,7 @@ class Populations:
             self.probed_states[state.name] = np.stack(np.split(values, excerpts.STRENGTHS))
         return comparison
 
-    def _reach(self, layer: Layer, comparison: Comparison) -> Reach:
+    def _reach(self, layer: FloatLayer, comparison: Comparison) -> Reach:
         node, excerpt = layer.node, comparison.excerpt
         if self.data:
             return self.data.reach[node.name]
@@ -96,7 +96,7 @@ class Populations:
         u = self._strong[node.name].u if reads_state else estimate.u  # a state has bits to spare
         return Reach(u, estimate.v, ratio * estimate.u)
 
-    def _closer(self, layer: Layer, channels: int) -> Reach | None:
+    def _closer(self, layer: FloatLayer, channels: int) -> Reach | None:
         """A channel that the data left quiet gets the room that its weights take in the others."""
         if not self.data:
             return None
@@ -106,18 +106,18 @@ class Populations:
         ]
         return Reach(*(np.maximum(v, np.median(v / (peaks + 1e-30)) * peaks) for v in seen))
 
-    def _room(self, layer: Layer, reach: Reach, channels: int = 1) -> headroom.Room:
+    def _room(self, layer: FloatLayer, reach: Reach, channels: int = 1) -> headroom.Room:
         estimate = self.estimates[layer.node.name]
         return headroom.room(layer, estimate, reach, self.data is not None, channels)
 
-    def _is_worth_a_closer_look(self, layer: Layer, reach: Reach, room: headroom.Room) -> bool:
+    def _is_worth_a_closer_look(self, layer: FloatLayer, reach: Reach, room: headroom.Room) -> bool:
         """Whether v drifts so far that holding all of it would cost precision."""
         if not self.data or layer.needs_all_of_v or reach.v.max() <= 4 * reach.u.max():
             return False
         units = [feed.peak * feed.source_scale * room.most[0] for feed in layer.feeds if feed.peak]
         return bool(room.roomy[0] == room.most[0] or min(units, default=np.inf) < BYTE_MAX)
 
-    def _modest(self, layer: Layer, room: headroom.Room) -> Layer:
+    def _modest(self, layer: FloatLayer, room: headroom.Room) -> FloatLayer:
         """Without calibration, the bits past the eighth come only out of plentiful headroom."""
         feeds = []
         for feed in layer.feeds:

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from neurodeploy.ir import Array, Input
-from neurodeploy.ir.widths import DECAY_ONE, NEVER
+from neurodeploy.neurons.kind import Unit
 from neurodeploy.passes.quantizer import grids
 from neurodeploy.passes.quantizer.calibration import Calibration
 from neurodeploy.passes.quantizer.fitting import Fit
-from neurodeploy.passes.quantizer.headroom import HEADROOM
-from neurodeploy.passes.quantizer.layer import Layer
+from neurodeploy.passes.quantizer.layer import FloatLayer
 from neurodeploy.passes.quantizer.reach import Reach
 from neurodeploy.passes.quantizer.self_check import Score
 from neurodeploy.support.wording import count_of, first_few
@@ -43,29 +42,34 @@ def shortened(notes: Iterable[Note]) -> list[str]:
 
 
 def on_parameters(fit: Fit, may_fire: bool) -> Iterator[Note]:
-    node = fit.layer.node
-    if not may_fire and fit.node.threshold is not None and fit.node.threshold.max() == NEVER:
+    node, arithmetic = fit.layer.node, fit.layer.arithmetic
+    if (
+        not may_fire
+        and fit.node.threshold is not None
+        and fit.node.threshold.max() == arithmetic.never
+    ):
         yield Note(
             "threshold",
             node.name,
             f"'{node.name}' has a threshold far beyond what its inputs reach. Its membrane would "
             "saturate first, which a run counts.",
         )
-    for name in "alpha", "beta":
-        wanted, kept = getattr(node, name).astype(float), getattr(fit.node, name) / DECAY_ONE
+    for name, values in node.named(Unit.DECAY).items():
+        wanted, kept = values.astype(float), fit.node.parameters[name] / arithmetic.decay_one
         error = np.abs(kept - wanted) / np.maximum(1 - wanted, 1e-12)
         if error[worst := error.argmax()] > 0.01:
             yield Note(
                 "decay",
                 node.name,
-                f"'{node.name}' has the decay {name} = {wanted[worst]:.7g}, which 12 bits cannot "
-                f"hold: it becomes {kept[worst]:.7g}, and the leak is {error[worst]:.0%} off. A "
+                f"'{node.name}' has the decay {name} = {wanted[worst]:.7g}, which "
+                f"{arithmetic.decay_bits} bits cannot hold: it becomes {kept[worst]:.7g}, and "
+                f"the leak is {error[worst]:.0%} off. A "
                 "longer time step would help.",
                 error[worst],
             )
 
 
-def on_grid(layer: Layer, fit: Fit) -> Iterator[Note]:
+def on_grid(layer: FloatLayer, fit: Fit) -> Iterator[Note]:
     """Whoever trained for quantization expects exact weights."""
     if fit.is_exact or not grids.is_trained(layer):
         return
@@ -73,8 +77,8 @@ def on_grid(layer: Layer, fit: Fit) -> Iterator[Note]:
         cause = "its state has no room for so fine a step"
     elif grids.find_steps(grids.unrestricted(layer)) is None:
         cause = "its inputs have different steps, and a layer has one scale"
-    elif layer.stock:
-        cause = "each channel has its own step, which needs --target loihi2"
+    elif not layer.arithmetic.channel_scales:
+        cause = f"each channel has its own step, and {_one_scale(layer)}"
     else:
         cause = "each channel has its own step, and other layers read its state at one scale"
     name = layer.node.name
@@ -88,8 +92,8 @@ def on_channels(fit: Fit, live: Array) -> Iterator[Note]:
     layer, coarse = fit.layer, np.flatnonzero(fit.coarse_channels() & live)
     if not len(coarse):
         return
-    if layer.stock:
-        cause = "A stock layer has one scale, and --target loihi2 one for each channel"
+    if not layer.arithmetic.channel_scales:
+        cause = _one_scale(layer).capitalize()
     elif layer.read:
         cause = "Its state is read, so it has one scale; a layer that gives only spikes has more"
     else:
@@ -115,12 +119,12 @@ def on_check(fit: Fit, score: Score, mended: bool) -> Iterator[Note]:
             "range",
             name,
             f"To stay precise on weak input, '{name}' holds states only up to "
-            f"{HEADROOM / fit.scale.min():.3g}, so strong input may overflow, which a run reports. "
-            "With --calibrate it gets the range that your data needs.",
+            f"{fit.layer.headroom / fit.scale.min():.3g}, so strong input may overflow, which a "
+            "run reports. With --calibrate it gets the range that your data needs.",
         )
 
 
-def refusal(layer: Layer, score: Score, reach: Reach, data: Calibration | None) -> str:
+def refusal(layer: FloatLayer, score: Score, reach: Reach, data: Calibration | None) -> str:
     name, tried = layer.node.name, "the calibration data" if data else "probe input"
     found = f"On {tried} its {_distance(score)}." if score.error else "Even weak input overflows."
     for feed in layer.feeds:
@@ -143,12 +147,18 @@ def refusal(layer: Layer, score: Score, reach: Reach, data: Calibration | None) 
         )
     remedy = "Bound its largest weights" if layer.has_outliers else "Shorten its time constants"
     remedy += ", or its samples" if data else ", or compile with --calibrate"
-    remedy += ", or use --target loihi2" if layer.stock else ""
-    return f"Layer '{name}' does not fit 24 bits: {', '.join(sizes)}. {found} {remedy}."
+    remedy += f", or use --target {layer.target.finer}" if layer.target.finer else ""
+    bits = layer.arithmetic.state_bits
+    return f"Layer '{name}' does not fit {bits} bits: {', '.join(sizes)}. {found} {remedy}."
+
+
+def _one_scale(layer: FloatLayer) -> str:
+    finer = layer.target.finer and f", where --target {layer.target.finer} has one for each channel"
+    return f"a layer of this target has one scale{finer or ''}"
 
 
 def _distance(score: Score) -> str:
     return (
-        f"{OUTPUTS[score.output]} are {score.error:.1%} off, where rounding its weights and "
-        f"decays explains {score.explained:.1%}"
+        f"{OUTPUTS.get(score.output, 'states')} are {score.error:.1%} off, where rounding its "
+        f"weights and decays explains {score.explained:.1%}"
     )

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from neurodeploy.ir import Array
-from neurodeploy.ir.widths import MAX_EXPONENT, STATE_UNIT
+from neurodeploy.neurons.kind import Unit
 from neurodeploy.passes.quantizer import grids
 from neurodeploy.passes.quantizer.fitting import SLOW
 from neurodeploy.passes.quantizer.headroom import Room
-from neurodeploy.passes.quantizer.layer import Layer, largest
+from neurodeploy.passes.quantizer.layer import FloatLayer, largest
 
 FINE_THRESHOLD = 256  # units; a coarser threshold is worth some headroom
 FINE_WEIGHT = 64
@@ -17,7 +17,7 @@ CHANNEL_FINENESS = 16  # on its own grid a channel's threshold is never whole, s
 
 
 def layer_grid_scale(
-    layer: Layer, step: float, room: Room, fineness: float
+    layer: FloatLayer, step: float, room: Room, fineness: float
 ) -> tuple[Array, int] | None:
     """A scale and an exponent at which weights on one grid stay exact."""
     node, limit = layer.node, float(room.most.min()) * step
@@ -26,11 +26,13 @@ def layer_grid_scale(
     if not most:
         exponent = int(np.floor(np.log2(limit)))
         return (
-            None if layer.stock or exponent < -31 else (np.array([2.0**exponent / step]), exponent)
+            None
+            if not layer.arithmetic.max_exponent or exponent < -31
+            else (np.array([2.0**exponent / step]), exponent)
         )
     # Prefer a multiple at which thresholds and biases are whole too.
-    others = [node.bias, node.drive * STATE_UNIT, node.v_reset * STATE_UNIT]
-    others += [] if node.threshold is None else [node.threshold]
+    others = [each * layer.arithmetic.unit for each in node.named(Unit.DRIVE, Unit.STATE).values()]
+    others += [node.bias, *node.named(Unit.THRESHOLD).values()]
     values = np.unique(np.concatenate(others))[:64].astype(float) / step
     multiples = np.arange(1, most + 1)
     whole = multiples[grids.is_whole(multiples[:, None] * values).all(axis=1)]
@@ -45,7 +47,7 @@ def layer_grid_scale(
 
 
 def channel_grid_scale(
-    layer: Layer, steps: Array, room: Room, fineness: float
+    layer: FloatLayer, steps: Array, room: Room, fineness: float
 ) -> tuple[Array, int]:
     """The same for a grid in each channel. One whose step is lost in its state gives that up."""
     spare = room.utmost * steps
@@ -57,7 +59,7 @@ def channel_grid_scale(
     return np.minimum(2.0**exponent / steps, room.utmost), exponent
 
 
-def first_scale(layer: Layer, clips: Sequence[Array], room: Room) -> Array:
+def first_scale(layer: FloatLayer, clips: Sequence[Array], room: Room) -> Array:
     """For the layer, or each channel: the largest clip fills its range, if the state has room."""
     full, most, roomy = _filling(layer, clips), float(room.most.min()), float(room.roomy.min())
     base = float(full.min())
@@ -67,32 +69,32 @@ def first_scale(layer: Layer, clips: Sequence[Array], room: Room) -> Array:
             spare = int(np.floor(np.log2(most / np.quantile(full, 0.9))))
             exponent = int(np.clip(spare, max(exponent - 2, 0), exponent))
     else:
-        exponent = 0 if layer.stock else int(np.floor(np.log2(most / base)))
+        exponent = int(np.floor(np.log2(most / base))) if layer.arithmetic.max_exponent else 0
     # Channels with small weights gain resolution, but only out of plentiful headroom.
     plentiful = np.minimum(room.most, np.maximum(room.roomy, base * 2.0**exponent))
     scale = np.minimum(full * 2.0**exponent, plentiful)
     return _with_whole_thresholds(layer, scale)
 
 
-def finest_scale(layer: Layer, clips: Sequence[Array], room: Room) -> Array:
+def finest_scale(layer: FloatLayer, clips: Sequence[Array], room: Room) -> Array:
     """As fine as the room allows, and as an exponent can make use of."""
     full = _filling(layer, clips)
     spare = np.floor(np.log2(room.most.min() / full.min()))
-    exponent = 0 if layer.stock else np.clip(spare, 0, MAX_EXPONENT)
+    exponent = np.clip(spare, 0, layer.arithmetic.max_exponent)
     scale = np.minimum(full * 2.0**exponent, room.most)
     if layer.node.bias.any() and layer.node.alpha.max() > SLOW and len(scale) > 1:
         return _with_whole_biases(layer, scale, np.minimum(full * 2.0**exponent, room.brim))
     return _with_whole_thresholds(layer, scale)
 
 
-def _filling(layer: Layer, clips: Sequence[Array]) -> Array:
+def _filling(layer: FloatLayer, clips: Sequence[Array]) -> Array:
     """The scale at which the ordinary weights fill their range with no exponent."""
     steps = [c / feed.top for c, feed in zip(clips, layer.feeds, strict=True) if not feed.is_extra]
     coarsest = np.max(np.broadcast_arrays(*steps, np.zeros(1)), axis=0)
     return 1 / np.maximum(np.where(coarsest > 1e-30, coarsest, coarsest.max()), 1e-30)
 
 
-def _with_whole_thresholds(layer: Layer, scale: Array) -> Array:
+def _with_whole_thresholds(layer: FloatLayer, scale: Array) -> Array:
     threshold = layer.node.threshold
     if threshold is None or len(scale) % len(threshold):
         return scale
@@ -100,7 +102,7 @@ def _with_whole_thresholds(layer: Layer, scale: Array) -> Array:
     return scale * np.where(units >= 8, np.floor(units) / np.maximum(units, 8), 1)
 
 
-def _with_whole_biases(layer: Layer, scale: Array, limit: Array) -> Array:
+def _with_whole_biases(layer: FloatLayer, scale: Array, limit: Array) -> Array:
     """A slow current adds up what rounding leaves of its bias, and no drive can make up for it."""
     units = scale * largest(layer.node.bias, len(scale))
     up, down = (scale * each(units) / np.maximum(units, 1e-30) for each in (np.ceil, np.floor))
@@ -109,14 +111,14 @@ def _with_whole_biases(layer: Layer, scale: Array, limit: Array) -> Array:
 
 
 def _refinement(
-    layer: Layer, scale: Array, peaks: Sequence[float], room: Room, fineness: float = 1
+    layer: FloatLayer, scale: Array, peaks: Sequence[float], room: Room, fineness: float = 1
 ) -> int:
     """Extra bits for a coarse threshold, small weights, or a state that will drop its low bits."""
     threshold, coarsest = layer.node.threshold, float(scale.min())
     wanted = [1.0, *(FINE_WEIGHT / (coarsest * size) for size in peaks if size)]
-    wanted += [2**shift / STATE_UNIT for shift in layer.read.values()]
+    wanted += [2**shift / layer.arithmetic.unit for shift in layer.read.values()]
     if threshold is not None and threshold.any():
         wanted.append(FINE_THRESHOLD / (coarsest * float(np.abs(threshold).mean())))
     spare = np.floor(np.log2((room.roomy / scale).min()))
-    bits = min(np.ceil(np.log2(max(wanted) * fineness)), spare, MAX_EXPONENT)
-    return 0 if layer.stock else max(int(bits), 0)
+    bits = min(np.ceil(np.log2(max(wanted) * fineness)), spare, layer.arithmetic.max_exponent)
+    return max(int(bits), 0)

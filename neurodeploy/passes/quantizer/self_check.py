@@ -1,7 +1,7 @@
 """Whether an integer layer is as near to the float one as its bits allow.
 
 The yardstick is the float layer itself, with only the errors that no choice of scale can avoid:
-its ordinary weights rounded to their width, and its decays to 12 bits.
+its ordinary weights rounded to their width, and its decays to theirs.
 """
 
 from dataclasses import dataclass, replace
@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from neurodeploy.ir import Array, Population, Projection
-from neurodeploy.ir.widths import BYTE_MAX, DECAY_ONE, STATE_UNIT
+from neurodeploy.ir.widths import BYTE_MAX
+from neurodeploy.neurons.arithmetic import Fixed, Real
+from neurodeploy.neurons.kind import Unit
 from neurodeploy.passes.quantizer import outliers
 from neurodeploy.passes.quantizer.excerpts import STRENGTHS, Excerpt
 from neurodeploy.passes.quantizer.fitting import Fit
-from neurodeploy.passes.quantizer.headroom import HEADROOM
-from neurodeploy.passes.quantizer.layer import Feed, Layer
+from neurodeploy.passes.quantizer.layer import Feed, FloatLayer
 from neurodeploy.passes.quantizer.reach import Reach
-from neurodeploy.passes.quantizer.sums import input_bits
 from neurodeploy.sim import reference
 
 # An error may be so many times the yardstick's, plus a share of the output, plus a few spikes.
@@ -25,8 +25,7 @@ NOTABLE = 0.02  # an error that is worth a last resort, or else a note
 NUDGE = 1 / 512  # of a threshold. Where a tie decides, floats fall on either side by chance
 FAINT = 8  # a channel whose weights are so many times smaller deserves its own scale
 LIVELY = 32  # spikes
-PARAMETERS = ("alpha", "beta", "drive", "threshold", "v_reset")
-Run = dict[str, Array]  # "spikes" as counts (samples, 1, neurons); "u" and "v" at every step
+Run = dict[str, Array]  # "spikes" as counts (samples, 1, neurons); each state at every step
 
 
 @dataclass(frozen=True, order=True)
@@ -46,7 +45,7 @@ class Score:
 
 
 class Comparison:
-    def __init__(self, layer: Layer, excerpt: Excerpt, on_grid: bool, probes: bool) -> None:
+    def __init__(self, layer: FloatLayer, excerpt: Excerpt, on_grid: bool, probes: bool) -> None:
         self.layer, self.excerpt, self.probes = layer, excerpt, probes
         self.exact, *rounded = self._float_runs(on_grid)
         judged = list(layer.read)
@@ -82,7 +81,7 @@ class Comparison:
         """Where a probe overflows, a run would say so. That is no reason to blur weaker input."""
         reach = self.reach
         state = np.maximum(reach.u, reach.v if self.layer.needs_all_of_v else reach.swing)
-        return (state * scale < 0.9 * HEADROOM) | (not self.probes)
+        return (state * scale < 0.9 * self.layer.headroom) | (not self.probes)
 
     def _error(self, run: Run, output: str) -> Array:
         return np.abs(run[output] - self.exact[output]).sum(axis=1)
@@ -90,11 +89,11 @@ class Comparison:
     def _float_runs(self, on_grid: bool) -> list[Run]:
         """The layer itself, and three yardsticks: with its weights rounded, and moved each way."""
         layer, node, excerpt = self.layer, self.layer.node, self.excerpt
-        # A stock neuron has no exponent, so its bias and threshold are as coarse as its weights.
+        # Without exponents, the bias and the threshold are as coarse as the weights.
         units = (
             f.ordinary_peak * f.source_scale * self._signal_step(f) / f.top for f in layer.feeds
         )
-        unit = max(units, default=0) if layer.stock else 0
+        unit = 0 if layer.arithmetic.max_exponent else max(units, default=0)
         has_bias = node.bias.any() or node.drive.any()
         moves = np.array([[0], [0], [1], [-1]])
         bias = excerpt.pick(node.bias, node.size) + moves * has_bias * unit / 2
@@ -102,11 +101,12 @@ class Comparison:
         for feed in layer.feeds:
             currents += self._float_sums(feed, BYTE_MAX if on_grid else min(feed.top, BYTE_MAX))
         parameters = {k: np.tile(v, (4, 1)) for k, v in self._parameters(node).items()}
-        for name in "alpha", "beta":
-            parameters[name][1:] = np.rint(parameters[name][1:] * DECAY_ONE) / DECAY_ONE
+        for name in node.named(Unit.DECAY):
+            one = layer.arithmetic.decay_one
+            parameters[name][1:] = np.rint(parameters[name][1:] * one) / one
         if (threshold := parameters.get("threshold")) is not None:
             parameters["threshold"] = threshold - moves * (NUDGE * np.abs(threshold) + unit / 2)
-        run = self._run({k: v.ravel() for k, v in parameters.items()}, reference.Real(), currents)
+        run = self._run({k: v.ravel() for k, v in parameters.items()}, Real(), currents)
         return [{k: np.split(each, 4, axis=2)[i] for k, each in run.items()} for i in range(4)]
 
     def _float_sums(self, feed: Feed, top: int) -> Array:
@@ -126,7 +126,7 @@ class Comparison:
         if feed.takes_counts:
             return 1.0
         peak = outliers.ordinary_peak([self.excerpt.signal(feed.projection)]) or 1.0
-        return peak / 2 ** (input_bits(self.layer.stock) - 1)
+        return peak / 2 ** (self.layer.arithmetic.input_bits - 1)
 
     def _weight_steps(self, feed: Feed, weight: Array, top: int) -> Array:
         """What the bits make of each weight's last place. An outlier has as many as the rest."""
@@ -142,9 +142,11 @@ class Comparison:
         )
         for feed, projection in zip(fit.layer.feeds, fit.node.inputs, strict=True):
             sums = sums + self._integer_sums(feed, projection)
-        run = self._run(self._parameters(fit.node), reference.Fixed(), sums.astype(np.int32))
+        run = self._run(
+            self._parameters(fit.node), Fixed(self.layer.arithmetic), sums.astype(np.int32)
+        )
         for variable, shift in self.layer.read.items():
-            run[variable] = (run[variable] >> shift << shift) / (STATE_UNIT * scale)
+            run[variable] = (run[variable] >> shift << shift) / (self.layer.arithmetic.unit * scale)
         return run
 
     def _integer_sums(self, feed: Feed, projection: Projection) -> Array:
@@ -154,16 +156,13 @@ class Comparison:
         return np.floor(_sums(signal, weight) * 2.0**projection.exponent)
 
     def _parameters(self, node: Population) -> dict[str, Array]:
-        given = {name: getattr(node, name) for name in PARAMETERS}
-        return {k: self.excerpt.pick(v, node.size) for k, v in given.items() if v is not None}
+        return {k: self.excerpt.pick(v, node.size) for k, v in node.parameters.items()}
 
-    def _run(self, parameters: dict[str, Array], math: reference.Real, synaptic: Array) -> Run:
-        node = replace(self.layer.node, shape=synaptic.shape[2:], **parameters)  # type: ignore[arg-type]
-        spikes, u, v = states = np.zeros((3, *synaptic.shape), math.dtype)
-        for step, state in enumerate(reference.over_time(node, math, synaptic)):
-            states[:, :, step] = state
-        states *= self.excerpt.within[:, :, None]
-        return {"spikes": spikes.sum(axis=1, keepdims=True), "u": u, "v": v}
+    def _run(self, parameters: dict[str, Array], math: Real, synaptic: Array) -> Run:
+        node = replace(self.layer.node, shape=synaptic.shape[2:], parameters=parameters)
+        run = reference.Interpreter(node, math).over_time(synaptic, ["spikes", *node.kind.states])
+        run = {name: each * self.excerpt.within[:, :, None] for name, each in run.items()}
+        return run | {"spikes": run["spikes"].sum(axis=1, keepdims=True)}
 
 
 def _sums(signal: Array, weight: Array) -> Array:

@@ -5,38 +5,36 @@ from dataclasses import replace
 import numpy as np
 
 from neurodeploy.ir import Conv, Graph, Input, Max, Population, State, Sum, ranges
-from neurodeploy.ir.widths import BYTE_MAX, MAX_INPUT, NEVER, STATE_MAX
+from neurodeploy.ir.widths import BYTE_MAX, MAX_INPUT
+from neurodeploy.neurons.arithmetic import Arithmetic
 from neurodeploy.passes.quantizer.calibration import Calibration
 
 SUM_BUDGET = 0.9 * 2**30  # Lava sums doubled weights in 32 bits
 USUAL_COUNT = 255  # room for counts this large comes before weights wider than 8 bits
 
 
-def input_bits(stock: bool) -> int:
-    """For the largest ordinary real value. Without exponents, each is one less for the weights."""
-    return 6 if stock else 10
-
-
-def scaled_input(network: Graph, data: Calibration | None, stock: bool) -> Input:
+def scaled_input(network: Graph, data: Calibration | None, arithmetic: Arithmetic) -> Input:
     """Its limit is provisional: the least that the weights must leave room for."""
     node = network.input
     room, peak = min(_largest_signal(network, node.name), MAX_INPUT), data.peak if data else 1
     scale, wanted = node.scale, max(USUAL_COUNT, 4 * peak)
     if data and not scale and (data.is_signed or not data.is_whole or peak > room):
-        finest = min(2 ** input_bits(stock), room / 4)
+        finest = min(2**arithmetic.input_bits, room / 4)
         best = finest / peak
-        if not stock:  # the bits to spare keep outliers from taking those of the ordinary values
+        if (
+            arithmetic.max_exponent
+        ):  # Spare bits keep outliers from taking the ordinary values' own.
             best = max(best, min(finest / data.ordinary_peak, room / (2 * peak)))
         scale = 1.0 if data.is_whole and peak <= room else float(2 ** np.floor(np.log2(best)))
         wanted = 4 * peak * scale
     return replace(node, limit=max(int(min(wanted, room)), 1), scale=scale)
 
 
-def state_shift(network: Graph, node: State) -> int:
+def state_shift(network: Graph, node: State, arithmetic: Arithmetic) -> int:
     """The low bits that a state must drop before other layers can sum it."""
     if not network.readers(node.name):
         return 0
-    return max(int(np.ceil(np.log2(NEVER / _largest_signal(network, node.name)))), 0)
+    return max(int(np.ceil(np.log2(arithmetic.never / _largest_signal(network, node.name)))), 0)
 
 
 def largest_weight(fan_in: float, source_peak: float, top: int) -> int:
@@ -57,21 +55,22 @@ def with_widest_input(graph: Graph) -> Graph:
 
 
 def _fits(graph: Graph, known_to_fit: dict[str, ranges.Range]) -> bool:
-    bounds = ranges.signal_ranges(graph)
+    assert graph.arithmetic
+    bounds, most = ranges.signal_ranges(graph), graph.arithmetic.state_max
     for node in graph.nodes:
         if not isinstance(node, Sum | Population):
             continue
         grown = [p for p in node.inputs if bounds[p.source] != known_to_fit[p.source]]
         convs = [p for p in grown if isinstance(p.synapses, Conv) and p.exponent >= 0]
-        if any(ranges.projection_range(p, bounds[p.source]).peak > STATE_MAX for p in convs):
-            return False  # Lava's stock Conv has only 24 bits
+        if any(ranges.projection_range(p, bounds[p.source]).peak > most for p in convs):
+            return False  # A device may sum a convolution in no more bits than a state has.
         if grown and ranges.input_range(node.inputs, node.bias, bounds).peak > SUM_BUDGET:
             return False
     return True
 
 
 def _largest_signal(network: Graph, name: str) -> float:
-    """That 8-bit weights can sum."""
+    """Returns the largest value of a signal that 8-bit weights can sum."""
     return SUM_BUDGET / ((BYTE_MAX + 1) * max(_copies(network, name), 1))
 
 

@@ -23,7 +23,7 @@ extern "C" {
 
 /* Counted since the last reset. */
 typedef struct {
-    uint32_t wraps;       /* a current left its 24 bits: the result is wrong */
+    uint32_t wraps;       /* a current left its bits: the result is wrong */
     uint32_t saturations; /* a membrane met its limit: harmless while the neuron is just silent */
     uint32_t inputs;      /* network_add dropped an index or clipped a value */
 } network_faults;

@@ -1,153 +1,96 @@
-/* ---- Neurons, in Loihi's arithmetic ----
+/* ---- The operations of a neuron's step ----
  *
- *     u = alpha * u + 64 * sum        the current, which wraps at 24 bits
- *     v = beta * v + u + drive        the membrane, which saturates at 24 bits
- *     spike = v > threshold
- *
- * alpha and beta count 4096ths, and their products round toward zero. */
+ * A current is charged with ND_UNIT times the summed input, and states stay within ND_STATE_MAX.
+ * A decay is stored as its share of 2^30. */
 
-#define ND_STATE_MAX INT32_C(0x7fffff)
-#define ND_STATE_SPAN UINT32_C(0x1000000)
+/* @arithmetic */
 
-/* What a spike does to the membrane. The delayed rules act in the step after it. */
-enum {
-    ND_NONE,
-    ND_ZERO,             /* sets it to v_reset */
-    ND_ZERO_DELAYED,     /* forgets it */
-    ND_ZERO_REFRACTORY,  /* forgets it, and that step's input too */
-    ND_SUBTRACT,
-    ND_SUBTRACT_DELAYED,
-    ND_SUBTRACT_GUARDED  /* what is left above the threshold must fire twice over */
-};
+#define ND_STATE_SPAN (2 * (uint32_t)ND_STATE_MAX + 2)
 
-typedef struct {
-    int32_t drive, threshold;
-    int32_t beta; /* shifted left by 18 bits, for nd_leak */
-} nd_cell;
-
-/* The parameters repeat after `period` neurons: mostly, after one pixel's channels. */
-typedef struct {
-    const nd_cell *cells;
-    nd_table alpha, v_reset;
-    uint32_t period;
-} nd_population;
-
+/* Where a layer's values lie. A state that no later step needs has no memory. */
 typedef struct {
     uint32_t *sums, *spikes;
-    void *u, *v; /* NULL where nothing is kept from step to step */
     network_faults *faults;
+    void *states[ND_STATES];
 } nd_memory;
 
-/* beta * v + drive in one multiply-accumulate. The low word rounds a negative product up. */
-ND_INLINE uint32_t nd_leak(int32_t v, const nd_cell *cell)
+/* These wrap, where signed arithmetic would be undefined. */
+ND_INLINE int32_t nd_add(int32_t x, int32_t y)
 {
-    uint64_t start = (uint64_t)(uint32_t)cell->drive << 32 | (uint32_t)(v >> 31);
-    return (uint32_t)((start + (uint64_t)((int64_t)(4 * v) * cell->beta)) >> 32);
+    return (int32_t)((uint32_t)x + (uint32_t)y);
 }
 
-ND_INLINE int32_t nd_saturate(int32_t v)
+ND_INLINE int32_t nd_subtract(int32_t x, int32_t y)
 {
-    return v > ND_STATE_MAX ? ND_STATE_MAX : v < -ND_STATE_MAX ? -ND_STATE_MAX : v;
+    return (int32_t)((uint32_t)x - (uint32_t)y);
 }
 
-/* The two rare cases. A current is folded once into (-2^23, 2^23]. */
-ND_KERNEL uint32_t nd_wrap(uint32_t u, uint32_t sum, const nd_memory *memory)
+ND_INLINE int32_t nd_multiply(int32_t x, int32_t y)
 {
-    const int outside = u + ND_STATE_MAX >= ND_STATE_SPAN;
-    const int went_round = sum + (ND_STATE_SPAN - 1) >= 2 * ND_STATE_SPAN - 1; /* 64 * sum did */
-    memory->faults->wraps += outside || went_round;
-    return !outside ? u : (int32_t)u < 0 ? u + ND_STATE_SPAN : u - ND_STATE_SPAN;
+    return (int32_t)((uint32_t)x * (uint32_t)y);
 }
 
-ND_KERNEL int32_t nd_overflow(int32_t v, const nd_memory *memory)
+ND_INLINE int32_t nd_leak_any(int32_t x, int32_t kept)
+{
+    const int64_t product = (int64_t)x * kept;
+    return (int32_t)(ND_ROUNDS_DOWN ? product >> 30 : product / (INT64_C(1) << 30));
+}
+
+/* For an x of up to 30 bits, the leak and a sum take one multiply-accumulate. Its low word rounds
+ * a negative product up. */
+ND_INLINE int32_t nd_leak(int32_t x, int32_t kept, int32_t plus)
+{
+    uint64_t start = (uint64_t)(uint32_t)plus << 32 | (ND_ROUNDS_DOWN ? 0 : (uint32_t)(x >> 31));
+    return (int32_t)(uint32_t)((start + (uint64_t)((int64_t)(4 * x) * kept)) >> 32);
+}
+
+ND_INLINE int32_t nd_weigh(int32_t x, int32_t sum)
+{
+    return nd_add(x, nd_multiply(sum, ND_UNIT));
+}
+
+ND_INLINE int32_t nd_clip(int32_t x)
+{
+    return x > ND_STATE_MAX ? ND_STATE_MAX : x < -ND_STATE_MAX ? -ND_STATE_MAX : x;
+}
+
+/* The two rare cases. A current is folded only once. */
+ND_KERNEL int32_t nd_wrap(uint32_t x, uint32_t sum, const nd_memory *memory)
+{
+    const int outside = x + ND_STATE_MAX >= ND_STATE_SPAN;
+    const int is_huge = sum + (ND_STATE_SPAN - 1) >= 2 * ND_STATE_SPAN - 1;
+    memory->faults->wraps += outside || is_huge;
+    return (int32_t)(!outside ? x : (int32_t)x < 0 ? x + ND_STATE_SPAN : x - ND_STATE_SPAN);
+}
+
+ND_KERNEL int32_t nd_overflow(int32_t x, const nd_memory *memory)
 {
     memory->faults->saturations++;
-    return nd_saturate(v);
+    return nd_clip(x);
 }
 
-ND_INLINE int32_t nd_clamp(int32_t v, const nd_memory *memory)
+/* A quick test, which lets no wrap through, comes first. Without an x, the sum alone tells. */
+ND_INLINE int32_t nd_charge(int32_t x, int32_t sum, const nd_memory *memory, const int has_x)
 {
-    return ND_RARELY(v > ND_STATE_MAX || v < -ND_STATE_MAX) ? nd_overflow(v, memory) : v;
+    const uint32_t total = (uint32_t)nd_weigh(x, sum), half = ND_STATE_SPAN / 4;
+    if (ND_RARELY((uint32_t)sum + half / ND_UNIT >= 2 * half / ND_UNIT ||
+                  (has_x && total + half >= 2 * half)))
+        return nd_wrap(total, (uint32_t)sum, memory);
+    return (int32_t)total;
 }
 
-/* The neuron's next membrane, from its last one and its new current. */
-ND_INLINE int32_t nd_integrate(const nd_population *layer, const nd_memory *memory,
-                               const nd_cell *cell, uint32_t at, uint32_t u, int32_t v,
-                               const int reset)
+ND_INLINE int32_t nd_saturate(int32_t x, const nd_memory *memory)
 {
-    const int32_t threshold = cell->threshold;
-    const int was_above = v > threshold;
-    uint32_t next = nd_leak(v, cell) + u;
-    if (reset == ND_ZERO_DELAYED && was_above)
-        next = (uint32_t)cell->drive + u;
-    if (reset == ND_ZERO_REFRACTORY && was_above)
-        next = 0;
-    if ((reset == ND_SUBTRACT_DELAYED || reset == ND_SUBTRACT_GUARDED) && was_above)
-        next -= (uint32_t)threshold;
-    v = (int32_t)next;
-    if (ND_RARELY(v > threshold || v < -ND_STATE_MAX)) { /* no threshold is above the limit */
-        v = nd_clamp(v, memory);
-        if (v > threshold) {
-            nd_mark(memory->spikes, at);
-            if (reset == ND_ZERO)
-                return (int32_t)nd_entry(&layer->v_reset, (uint32_t)(cell - layer->cells));
-            if (reset == ND_SUBTRACT || (reset == ND_SUBTRACT_GUARDED && !was_above))
-                return nd_clamp(v - threshold, memory);
-            return v;
-        }
-    }
-    return reset == ND_SUBTRACT_GUARDED && was_above ? nd_clamp(v + threshold, memory) : v;
+    return ND_RARELY(x > ND_STATE_MAX || x < -ND_STATE_MAX) ? nd_overflow(x, memory) : x;
 }
 
-/* One step of `count` neurons from `first`. A membrane that is not kept replaces its sum. */
-ND_INLINE void nd_advance(const nd_population *layer, const nd_memory *memory, uint32_t first,
-                          uint32_t count, const int reset, const uint32_t u_bytes,
-                          const uint32_t v_bytes)
-{
-    void *const us = memory->u, *const vs = memory->v;
-    uint32_t *sum = memory->sums, at = first;
-    for (uint32_t skip = first % layer->period; count; skip = 0) {
-        const uint32_t run = count < layer->period - skip ? count : layer->period - skip;
-        const nd_cell *cell = layer->cells + skip;
-        const uint32_t end = at + run;
-        count -= run;
-        do {
-            uint32_t u = 64 * *sum;
-            if (u_bytes) {
-                int32_t alpha = (int32_t)nd_entry(&layer->alpha, (uint32_t)(cell - layer->cells));
-                u += (uint32_t)((int64_t)nd_load(us, u_bytes, at) * alpha / 4096);
-            }
-            if (ND_RARELY(*sum + 0x10000 >= 0x20000 || (u_bytes && u + 0x400000 >= 0x800000)))
-                u = nd_wrap(u, *sum, memory); /* a quick test that lets no wrap through */
-            if (u_bytes)
-                nd_store(us, u_bytes, at, (int32_t)u);
-            int32_t v = v_bytes ? nd_load(vs, v_bytes, at) : 0;
-            v = nd_integrate(layer, memory, cell, at, u, v, reset);
-            if (v_bytes)
-                nd_store(vs, v_bytes, at, v);
-            else
-                *sum = (uint32_t)v;
-            cell++;
-            sum++;
-        } while (++at != end);
-    }
-}
-
-/* Defines the kernel for one reset rule, with u and v kept in so many bytes: 0, 2 or 4. */
-#define ND_NEURONS(name, reset, u_bytes, v_bytes)                                            \
-    ND_KERNEL void name(const nd_population *layer, const nd_memory *memory, uint32_t first, \
-                        uint32_t count)                                                      \
-    {                                                                                        \
-        nd_advance(layer, memory, first, count, reset, u_bytes, v_bytes);                    \
-    }
-
-/* Currents or membranes as a signal: cut to 24 bits, and shifted right. */
+/* Gives a state as a signal: cut to its width, and shifted right. */
 ND_KERNEL void nd_emit_state(const nd_signal *target, uint32_t first, uint32_t count,
                              const void *state, uint32_t bytes, uint32_t shift)
 {
     const nd_signal local = *target;
     for (uint32_t index = 0; index < count; index++) {
-        int32_t value = nd_saturate(nd_load(state, bytes, index)) >> shift;
+        int32_t value = nd_clip(nd_load(state, bytes, index)) >> shift;
         if (value)
             nd_put(&local, first + index, value);
     }

@@ -27,34 +27,29 @@ def cpu_model(process: type) -> Any:
     )
 
 
-class RuleLifModel(PyLifResetModelBitAcc):
-    """Intel's LIF with another reset rule: `rule` and `v_reset` are in its proc_params."""
-
-    effective_bias: Any
+class StepModel(PyLifResetModelBitAcc):
+    """Intel's LIF, with the step of another kind of neuron, which is in its proc_params."""
 
     def __init__(self, proc_params: Any) -> None:
-        if proc_params.get("reset_interval") is None:  # a plain LIF, which never restarts
+        import arithmetic
+
+        if proc_params.get("reset_interval") is None:  # It is a plain LIF, which never restarts.
             proc_params["reset_interval"], proc_params["reset_offset"] = 2**62, 0
         super().__init__(proc_params)
+        self.step, self.evaluate = proc_params["step"], arithmetic.evaluate
+        self.table = arithmetic.Fixed(arithmetic.Arithmetic(**self.step["arithmetic"]))
+        self.states = dict.fromkeys(self.step["after"], 0)
 
-    def subthr_dynamics(self, activation_in: np.ndarray) -> None:
-        rule = self.proc_params["rule"]
-        self.was_above = self.spiking_activation()
-        if rule == "zero-delayed":
-            self.v[self.was_above] = 0
-        elif rule in ("subtract-delayed", "subtract-guarded"):  # before v saturates
-            self.effective_bias = self.effective_bias - self.was_above * self.effective_vth
-        super().subthr_dynamics(activation_in)
-        if rule == "zero-refractory":
-            self.v[self.was_above] = 0
-
-    def reset_voltage(self, spike_vector: np.ndarray) -> None:
-        rule = self.proc_params["rule"]
-        if rule == "zero":
-            self.v[:] = np.where(spike_vector, self.proc_params["v_reset"], self.v)
-        elif rule in ("subtract", "subtract-guarded"):
-            times = spike_vector.astype(np.int32) - self.was_above * (rule == "subtract-guarded")
-            self.v[:] = np.clip(self.v - times * self.effective_vth, -STATE_MAX, STATE_MAX)
+    def run_spk(self) -> None:
+        # Other processes read and set u and v, so those live in Lava's variables.
+        states = self.states | {"u": self.u, "v": self.v}
+        if self.time_step % self.reset_interval == self.reset_offset:
+            states = dict.fromkeys(states, 0)
+        given = self.step["parameters"] | states | {"synaptic": self.a_in.recv().astype(np.int32)}
+        values = self.evaluate(self.step["operations"], self.table, given)
+        self.states = {name: values[result] for name, result in self.step["after"].items()}
+        self.u[:], self.v[:] = self.states["u"], self.states["v"]
+        self.s_out.send(values.get(self.step["spike"], np.zeros(self.v.shape, bool)))
 
 
 class WideDenseModel(PyDenseModelBitAcc):

@@ -154,7 +154,7 @@ class Network(AbstractProcess):
             arguments |= {"reset_interval": interval, "reset_offset": (late + 1) % interval}
         if part["role"] == "timer":
             arguments |= {"vth": interval - 1, "v": arguments["bias_mant"] * (-late % interval)}
-        rule = {key: arguments.pop(key) for key in ("rule", "v_reset") if key in arguments}
+        step = arguments.pop("step", None)
         if process == "Reset":
             built = Reset(interval=interval, offset=late - 1)
             built.connect_var(variable)
@@ -162,8 +162,8 @@ class Network(AbstractProcess):
             built = custom.Tap(variable=variable, **arguments)
         else:
             built = PROCESSES[process](**arguments)
-        for key, value in rule.items():
-            built.proc_params[key] = value
+        if step:
+            built.proc_params["step"] = step
         if model:
             self.models[built] = getattr(custom, model)
         built.layer, built.placed = layer, {key: part[key] for key in ("cores", "read")}

@@ -44,6 +44,7 @@ def report_first_failure(runtime: Any) -> None:
 
 def main(kind: str, path: str, steps: str, period: str, frames: str, *outputs: str) -> None:
     threading.Thread(target=stop_with_host, daemon=True).start()
+    sys.path.append(os.path.dirname(path))  # The host has put arithmetic.py there.
     if kind == "netx":
         import netx
 

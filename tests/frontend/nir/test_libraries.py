@@ -211,7 +211,7 @@ def from_rockpool(gain, tmp_path, **own):
 def test_rockpools_lif(bias, totals, tmp_path):
     path, theirs = from_rockpool(0.25, tmp_path, bias=pair(bias))
     lost = {"bias": nn.Parameter(pair(bias))} if bias else None
-    assert assert_gives(path, theirs, totals, exporter="rockpool", lost=lost).network.dt_s == 1e-3
+    assert assert_gives(path, theirs, totals, exporter="rockpool", lost=lost).original.dt_s == 1e-3
     for guess in {}, {"dt": 1e-3}, {"dt": 1e-3, "reset": "subtract"}:
         with pytest.raises(nd.NeurodeployError, match="--exporter rockpool"):
             nd.compile(path, **guess)
@@ -279,7 +279,7 @@ def test_calibration_is_refused_just_where_the_library_fires_twice(make, options
             nd.compile(path, calibrate=RANDOM, **options)
         first = (expected > 1).any(1).argmax()
         for steps, count in (first, 0), (first + 1, (expected[first] > 1).sum()):
-            found = multi_spikes(program.network, [name], RANDOM[:, :steps]) if steps else {}
+            found = multi_spikes(program.original, [name], RANDOM[:, :steps]) if steps else {}
             assert found == ({name: count} if count else {})
     assert outcomes == {False, True}
 

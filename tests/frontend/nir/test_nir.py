@@ -272,7 +272,7 @@ def test_the_braille_models(shared, name, reset):
     folder = shared / "nir/paper_braille"
     program = nd.compile(folder / f"braille_noDelay_{name}_{reset}.nir", reset=reset)
     known = json.loads((folder / f"parameters_noDelay_{name}_ref_{reset}.json").read_text())
-    for node, layer in zip(program.network.populations, ("r", "out"), strict=True):
+    for node, layer in zip(program.original.populations, ("r", "out"), strict=True):
         assert [*node.alpha, *node.beta] == pytest.approx(
             [known[f"alpha_{layer}"], known[f"beta_{layer}"]]
         )

@@ -12,10 +12,10 @@ from snn_models import Function, counts, leaky, lively
 from torch import nn
 
 import neurodeploy as nd
-from neurodeploy.frontend.nir.exporter import export_nir
 from neurodeploy.frontend.nir.importer import read_source
 from neurodeploy.passes.dequantize import dequantize
 from neurodeploy.sim import reference
+from neurodeploy.targets.nir.export import export_nir
 
 
 def outputs(network, x):
@@ -51,7 +51,7 @@ def test_the_names_of_the_values_come_back(tmp_path):
     names = [f"class {index}" for index in range(12)]
     program = nd.compile(torch.nn.Linear(3, 12), torch.zeros(2, 3), output_names=names)
     program.export("nir", tmp_path / "net.nir")
-    assert nd.compile(tmp_path / "net.nir").graph.outputs[0].value_names == tuple(names)
+    assert nd.compile(tmp_path / "net.nir").integers.outputs[0].value_names == tuple(names)
 
 
 @pytest.mark.parametrize(
@@ -75,10 +75,10 @@ def test_any_names_give_a_file_that_opens(names, tmp_path):
     model = lively(nn.Sequential(OrderedDict(zip("abcdef", layers, strict=True))))
     model._modules = dict(zip(names, layers, strict=True))  # as `add_module` refuses some
     program, x = nd.compile(model, torch.zeros(1, 1, 4, 4)), counts(2, 20, 1, 4, 4)
-    named = replace(program.network.outputs[0], name=names[0] or None)
-    program = replace(program, network=replace(program.network, outputs=(named,)))
+    named = replace(program.original.outputs[0], name=names[0] or None)
+    program = replace(program, floats=replace(program.original, outputs=(named,)))
     program.export("nir", path := tmp_path / "net.nir")
-    assert len(nir.read(path).nodes) == len(export_nir(program.network)[0].nodes) == 8
+    assert len(nir.read(path).nodes) == len(export_nir(program.original)[0].nodes) == 8
     expected = program.run(x, "float").output
     np.testing.assert_array_equal(nd.compile(path).run(x, "float").output, expected)
     assert np.ptp(expected)

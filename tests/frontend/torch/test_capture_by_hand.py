@@ -8,7 +8,7 @@ from snn_models import Function, assert_float_equals, counts, lively
 from torch import Tensor, nn
 
 import neurodeploy as nd
-from neurodeploy.ir import Reset
+from neurodeploy.neurons.lif import Reset
 
 
 class Fire(torch.autograd.Function):
@@ -224,9 +224,9 @@ def test_each_way_to_write_a_neuron_gives_one_population(step):
     model = two_layers(step, membranes=step is not two_steps_behind)
     program = nd.compile(model, torch.zeros(8, 4, 5))
     assert_equal_over_time(model, program)
-    spiking = [each for each in program.network.populations if each.threshold is not None]
+    spiking = [each for each in program.original.populations if each.threshold is not None]
     assert [each.name for each in spiking] == ["fc1.neurons", "fc2.neurons"]
-    assert spiking[1].reset is RULES[step]
+    assert spiking[1].kind.reset is RULES[step]
 
 
 @pytest.mark.parametrize(

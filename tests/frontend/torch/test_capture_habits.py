@@ -38,7 +38,7 @@ def one_step(function):
 
 def totals(program):
     result = program.run(ONES, backend="float").output[0]
-    return (result[-1] if program.graph.answers_last else result.sum(0)).tolist()
+    return (result[-1] if program.integers.answers_last else result.sum(0)).tolist()
 
 
 def running_peak(z, x):

@@ -69,7 +69,7 @@ def test_spikingjelly(jelly, name, mode):
     left = neurons[0].v
     program = nd.compile(model, input_shape=(5,))
     assert_float_equals(program, x, [expected.transpose(0, 1)])
-    assert [each.name for each in program.network.populations] == ["1", "3"]
+    assert [each.name for each in program.original.populations] == ["1", "3"]
     assert neurons[0].v is left
 
 
@@ -117,7 +117,7 @@ def compile_sew(jelly, model):
     frames = torch.from_numpy(x).transpose(0, 1)
     program = nd.compile(model, frames, calibrate=x)
     assert_float_equals(program, x, [model(frames).transpose(0, 1)])
-    assert "layer4.1.sn2" in program.network.by_name
+    assert "layer4.1.sn2" in program.original.by_name
     return program, x
 
 
@@ -174,7 +174,7 @@ def test_norse(norse, name):
         expected += list(out) if whole else [out]
     program = nd.compile(model, torch.zeros(9, 4, 5) if whole else torch.zeros(4, 5))
     assert_float_equals(program, x, [torch.stack(expected, 1)])
-    assert [each.name for each in program.network.populations] == ["1", "3"]
+    assert [each.name for each in program.original.populations] == ["1", "3"]
 
 
 SINABS = {
@@ -196,7 +196,7 @@ def test_sinabs(sinabs, name):
     expected = lively(model)(tensor)
     program = nd.compile(model, torch.zeros(4, 10, 5))
     assert_float_equals(program, x, [expected])
-    assert [each.name for each in program.network.populations] == ["1", "3"]
+    assert [each.name for each in program.original.populations] == ["1", "3"]
 
 
 @pytest.mark.parametrize("size", [{"batch_size": 3}, {"num_timesteps": STEPS}])
@@ -265,7 +265,7 @@ def fake_quantized_layer():
 def test_weights_trained_for_quantization_stay_on_their_grid(build, shape):
     layer, grid = build()
     program = nd.compile(nn.Sequential(layer, leaky()), torch.zeros(4, *shape))
-    (ours,), (integers,) = (g.by_name["1"].inputs for g in (program.network, program.graph))
+    (ours,), (integers,) = (g.by_name["1"].inputs for g in (program.original, program.integers))
     np.testing.assert_allclose(ours.synapses.weight, grid(), rtol=1e-6)
     rows, exact = integers.synapses.weight.reshape(len(grid()), -1), grid().flatten(1).numpy()
     steps = np.abs(exact).max(1, keepdims=True) / np.abs(rows).max(1, keepdims=True)

@@ -10,7 +10,7 @@ from snn_models import Function, assert_float_equals, check_one_step, counts, le
 from torch import nn
 
 import neurodeploy as nd
-from neurodeploy.ir import Reset
+from neurodeploy.neurons.lif import Reset
 
 NEURONS = {
     snn.Leaky: {"beta": 0.9},
@@ -42,7 +42,7 @@ def test_a_subclass_with_its_own_forward(kind, rule, delayed):
     program, _ = check_one_step(after_fc(neurons), (6,), target="cpu")
     assert program.layout == "(batch, 6), one step in a call"
     if not delayed:
-        (reset,) = (n.reset for n in program.network.populations if n.threshold is not None)
+        (reset,) = (n.kind.reset for n in program.original.populations if n.threshold is not None)
         assert reset is (Reset.ZERO if rule == "zero" else Reset.SUBTRACT_GUARDED)
 
 

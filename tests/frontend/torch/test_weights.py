@@ -162,7 +162,7 @@ def test_a_weight_loads_from_one_form_into_another(saved_as, built_as, tmp_path)
     trained, path = model(True, FORMS[saved_as]), tmp_path / "net.pt"
     torch.save(prefixed("module.", trained.state_dict()), path)
     program = nd.compile(model(wrap=FORMS[built_as]), torch.zeros(1, 3), weights=path)
-    weight = program.network.populations[0].inputs[0].synapses.weight
+    weight = program.original.populations[0].inputs[0].synapses.weight
     np.testing.assert_allclose(weight, trained[0].weight.detach(), 1e-6)
     if "norm" in saved_as:
         assert program.run(np.ones((1, 40, 3))).output.sum(1).tolist() == [[30, 25]]

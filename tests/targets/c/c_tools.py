@@ -14,7 +14,7 @@ from neurodeploy.sim.trace import encode
 from neurodeploy.targets.c.export import FOLDER
 from neurodeploy.targets.c.header import header
 from neurodeploy.targets.c.session import find_compiler
-from neurodeploy.targets.c.source import Source
+from neurodeploy.targets.c.source import CSource
 
 STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-Werror"]
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
@@ -77,7 +77,7 @@ def run_main(folder, tool, code):
 
 
 def write_source(graph, folder):
-    source = Source(graph)
+    source = CSource(graph)
     (folder / "network.h").write_text(header(source))
     (folder / "network.c").write_text(source.code())
 

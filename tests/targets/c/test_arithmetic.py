@@ -26,15 +26,16 @@ from neurodeploy.ir import (
     Output,
     Population,
     Projection,
-    Reset,
     State,
     Sum,
     Window,
 )
 from neurodeploy.ir.verify import verify
 from neurodeploy.models.regressor import Regressor
+from neurodeploy.neurons.lif import Integrator, Lif, Reset
 from neurodeploy.sim import reference
-from neurodeploy.targets.c.source import Source
+from neurodeploy.targets.c.source import CSource
+from neurodeploy.targets.loihi.widths import LOIHI
 
 
 def assert_same(graph, x, folder, tool, *flags):
@@ -48,7 +49,7 @@ def assert_same(graph, x, folder, tool, *flags):
 
 
 def graph_of(*nodes):
-    graph = Graph(nodes, tuple(Output(node.name, node.shape) for node in nodes))
+    graph = Graph(nodes, tuple(Output(node.name, node.shape) for node in nodes), arithmetic=LOIHI)
     verify(graph)
     return graph
 
@@ -75,8 +76,13 @@ def test_every_reset_rule_through_wraps_and_saturation(tool, tmp_path):
     for index, reset in enumerate(Reset):
         link = Projection("input", strong, exponent=index % 2)
         thresholds = 64 * np.resize(ints(-130_000, -3, 0, 900, 130_000), 24)
-        rules = {"reset": reset, "alpha": ints(3000 * (index % 2)), "v_reset": ints(-70)}
-        nodes.append(Population(reset, (24,), (link,), ints(4096, 4000), thresholds, **rules))
+        rules = {
+            "threshold": thresholds,
+            "beta": ints(4096, 4000),
+            "alpha": ints(3000 * (index % 2)),
+            "v_reset": ints(-70),
+        }
+        nodes.append(Population(reset, (24,), (link,), Lif(reset), rules))
         nodes.append(State(f"{reset}.v", (24,), reset))
     x = np.random.default_rng(0).choice([0, 0, 0, 1, 9, 1023], (2, 40, 6))
     found = assert_same(graph_of(*nodes), x, tmp_path, tool).overflows
@@ -87,7 +93,7 @@ def test_every_reset_rule_through_wraps_and_saturation(tool, tmp_path):
 def test_full_lanes_and_full_queues(tool, tmp_path):
     """Every input at once, through the largest and the smallest weights of each width."""
     nodes = [Input("input", (700,), limit=9), Sum("x", (700,), (identity("input", 700),))]
-    nodes.append(Population("spikes", (700,), (identity("x", 700),), ints(0), ints(0)))
+    nodes.append(Population("spikes", (700,), (identity("x", 700),), Lif(Reset.NONE), {}))
     for top in 7, 127, 32767:
         weight = np.resize(np.int16([top, top, -top - 1]), (700, 21)).T
         links = (Projection(each, Dense(weight)) for each in ("x", "spikes"))
@@ -118,9 +124,11 @@ def test_an_image_that_is_read_and_written_in_other_shapes(tmp_path):
 def test_state_is_as_narrow_as_the_worst_case_allows(peak, kind, tmp_path):
     """Both leaks double their input, so v tends to 64 * peak * 2 * 4."""
     link = Projection("input", Dense(np.int16([[peak, peak], [-peak, -peak]])))
-    layer = Population("lif", (2,), (link,), ints(2048), alpha=ints(2048))
+    layer = Population(
+        "lif", (2,), (link,), Integrator(), {"beta": ints(2048), "alpha": ints(2048)}
+    )
     graph = graph_of(Input("input", (2,), limit=1), layer, State("v", (2,), "lif"))
-    members = {member.name: member.kind for member in Source(graph).members}
+    members = {member.name: member.kind for member in CSource(graph).members}
     assert (members["layer1_lif_u"], members["layer1_lif_v"]) == ("int16_t", kind)
     v = assert_same(graph, np.ones((1, 40, 2)), tmp_path, "gcc").signals[-1]
     assert v.max() > 512 * peak - 5
@@ -128,9 +136,11 @@ def test_state_is_as_narrow_as_the_worst_case_allows(peak, kind, tmp_path):
 
 def test_a_layer_without_leak_or_delay_keeps_nothing_but_its_spikes():
     link = Projection("input", Dense(weights(640, 5000)))
-    layer = Population("lif", (640,), (link,), ints(0), ints(64), Reset.ZERO)
-    graph = Graph((Input("input", (5000,), limit=255), layer), (Output("lif", (640,)),))
-    assert {m.name: m.bytes for m in Source(graph).members} == {
+    layer = Population("lif", (640,), (link,), Lif(), {"threshold": ints(64)})
+    graph = Graph(
+        (Input("input", (5000,), limit=255), layer), (Output("lif", (640,)),), arithmetic=LOIHI
+    )
+    assert {m.name: m.bytes for m in CSource(graph).members} == {
         "sums": 4 * 643,
         "layer1_lif_mask": 640 // 8,
     }
@@ -151,7 +161,7 @@ def larger_cases():
     for seed in range(int(sys.argv[1]), int(sys.argv[2])):
         yield *random_program(seed), TOOLS
     for target in ("loihi2", "loihi2-stock") if sys.argv[3:] else ():
-        for graph in (program.graph for program in real_programs(target)):
+        for graph in (program.integers for program in real_programs(target)):
             spiking = [node for node in graph.populations if node.threshold is not None]
             outputs = (*graph.outputs, *(Output(node.name, node.shape) for node in spiking))
             x = np.random.default_rng(0).random(

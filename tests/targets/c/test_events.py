@@ -33,7 +33,7 @@ def assert_streams_alike(program, events, folder, tool="gcc", live=False, sensor
         times.append(stream.last.t_us)
     t_us, raw, counts = on_device(program, events, folder, tool, sensor)
     np.testing.assert_array_equal(t_us, np.concatenate(times))
-    ours = program.graph.outputs[0].in_model_units(raw[None])[0]
+    ours = program.integers.outputs[0].in_model_units(raw[None])[0]
     np.testing.assert_array_equal(ours, np.concatenate(values))
     assert len(np.unique(raw, axis=0)) > 2
     return stream, counts
@@ -44,8 +44,8 @@ def with_settings(program, **changes):
 
 
 def with_output(program, **changes):
-    outputs = (replace(program.graph.outputs[0], **changes),)
-    return replace(program, graph=replace(program.graph, outputs=outputs))
+    outputs = (replace(program.integers.outputs[0], **changes),)
+    return replace(program, integers=replace(program.integers, outputs=outputs))
 
 
 @pytest.fixture(scope="module")
@@ -77,9 +77,9 @@ def test_each_binning(model, changes, request, tmp_path):
 
 @pytest.mark.parametrize("scale", [4.0, 0.25])
 def test_counts_into_a_real_valued_input(dense, scale, tmp_path):
-    first, *others = dense.graph.nodes
-    graph = replace(dense.graph, nodes=(replace(first, scale=scale), *others))
-    assert_streams_alike(replace(dense, graph=graph), random_events(9000), tmp_path)
+    first, *others = dense.integers.nodes
+    graph = replace(dense.integers, nodes=(replace(first, scale=scale), *others))
+    assert_streams_alike(replace(dense, integers=graph), random_events(9000), tmp_path)
 
 
 @pytest.mark.parametrize("kind", ["accumulator", "fixed length"])
@@ -94,7 +94,7 @@ def test_a_readout_over_time_is_given_every_step(tracker, tmp_path):
     t_us, raw, _ = on_device(program, random_events(), tmp_path)
     stream = program.stream()
     expected = np.concatenate([stream.push(random_events()), stream.flush()])
-    samples = program.graph.outputs[0].in_model_units(raw.reshape(-1, 7, 2))
+    samples = program.integers.outputs[0].in_model_units(raw.reshape(-1, 7, 2))
     np.testing.assert_array_equal(samples[:, -1], expected)
     assert (np.diff(t_us) == 1000).all()
 
@@ -103,15 +103,15 @@ def test_a_readout_over_time_is_given_every_step(tracker, tmp_path):
 def test_bad_events_wild_times_and_restarts(model, steps, request, tmp_path):
     program = with_settings(request.getfixturevalue(model), steps=steps)
     program = with_output(program, answer="last" if steps else "each")
-    first, *others = program.graph.nodes
-    graph = replace(program.graph, nodes=(replace(first, limit=5), *others))
+    first, *others = program.integers.nodes
+    graph = replace(program.integers, nodes=(replace(first, limit=5), *others))
     starts = [2**62 - 9000, 5_000_000, 5_300_000, 0, 2**50, -(2**62) + 1]
     events = np.concatenate([random_events(120, 8000, start_us=t, seed=t % 7) for t in starts])
     events[30:45] = events[30]  # a burst
     events["t"][[10, 130, 260, 390, 391, 500, -1]] = 0, 2**40, 9**8, 2**63 - 1, -(2**63), -7, 9**12
     events["x"][[5, 200]], events["y"][[6, 201]] = (-1, 16), (2**31 - 1, 12)
     events["p"][[7, 8]] = 7, -1
-    program = replace(program, graph=graph)
+    program = replace(program, integers=graph)
     stream, (_, dropped, restarts) = assert_streams_alike(program, events, tmp_path, live=True)
     losses = stream.losses
     assert dropped == losses.bad_events + losses.wild_events + losses.burst_events

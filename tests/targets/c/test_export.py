@@ -13,7 +13,7 @@ from snn_models import build_classifier
 import neurodeploy as nd
 from neurodeploy.ir import Host
 from neurodeploy.targets.c import footprint
-from neurodeploy.targets.c.source import Source
+from neurodeploy.targets.c.source import CSource
 
 PASSED = "passed: 0 integers differ"
 
@@ -104,9 +104,9 @@ def test_it_replaces_its_own_files_and_no_others(classifier, tracker, tmp_path, 
 
 
 def test_the_header_gives_the_models_units_and_what_is_left_to_do(tracker, tmp_path):
-    (output,) = tracker.graph.outputs
+    (output,) = tracker.integers.outputs
     second = replace(output, gains=(1.0, 0.3), host=(Host("softmax"),), answer="mean", name="p")
-    program = replace(tracker, graph=replace(tracker.graph, outputs=(output, second)))
+    program = replace(tracker, integers=replace(tracker.integers, outputs=(output, second)))
     notes = " ".join(program.export("c", tmp_path))
     for text in notes, (tmp_path / "network.h").read_text().replace("\n *", ""):
         assert "divide by the steps" in text and "must then apply softmax" in text
@@ -150,7 +150,7 @@ def test_bad_input_is_clipped_or_dropped_and_counted(model, request, tmp_path):
 def test_the_reported_flash_and_ram_are_the_linkers(classifier, tracker, tmp_path):
     """The link has no library at all, so this also shows that the code needs none."""
     need("m4")
-    others = [replace(classifier[0], graph=random_program(seed, 2, 4)[0]) for seed in (40, 41)]
+    others = [replace(classifier[0], integers=random_program(seed, 2, 4)[0]) for seed in (40, 41)]
     for program in classifier[0], tracker, *others:
         notes = program.export("c", tmp_path)
         flash, ram = board.linked_sizes(tmp_path)
@@ -160,7 +160,7 @@ def test_the_reported_flash_and_ram_are_the_linkers(classifier, tracker, tmp_pat
 
 def test_four_bit_weights_take_half_the_flash():
     def weights(bits):
-        layers = Source(benchmark.dense_program(bits).graph).plan.layers
+        layers = CSource(benchmark.dense_program(bits).integers).plan.layers
         return sum(c.bytes for n in layers for c in n.tables.constants if "weights" in c.name)
 
     assert weights(8) == 700 * 128 + 128 * 20
@@ -174,8 +174,8 @@ def test_a_program_that_does_not_fit_the_board_is_refused(tmp_path):
         return nd.compile(build_classifier(), torch.zeros(1, 20), target=tmp_path / "tiny.toml")
 
     program = compile_for(10**6, 10**6)
-    size = footprint.measure(Source.of(program))
-    first = program.graph.populations[0].name
+    size = footprint.measure(CSource.of(program.integers, program.settings))
+    first = program.integers.populations[0].name
     compile_for(size.flash, size.ram + footprint.STACK_BYTES).save(tmp_path / "fits.ndp")
     assert nd.load(tmp_path / "fits.ndp").target.board.flash_bytes == size.flash
     with pytest.raises(nd.NeurodeployError, match=f"of flash, and tiny has .* Layer '{first}'"):

@@ -203,8 +203,8 @@ def test_one_run_names_the_first_layer_that_differs(tmp_path):
 @pytest.mark.parametrize("answer, count", [("each", 1), ("last", 1), ("mean", 16)])
 def test_lava_and_netx_share_their_period_and_their_factor(answer, count, tmp_path):
     program, x = recurrent(steps=16, readout="accumulate"), counts(2, 16, 6)
-    outputs = (replace(program.graph.outputs[0], answer=answer),)
-    program = replace(program, graph=replace(program.graph, outputs=outputs))
+    outputs = (replace(program.integers.outputs[0], answer=answer),)
+    program = replace(program, integers=replace(program.integers, outputs=outputs))
     result = program.run(x)
     for format in "lava", "netx":
         notes = " ".join(program.export(format, tmp_path / format))
@@ -233,7 +233,7 @@ def test_export_and_inspect_give_one_verdict_whose_remedy_works(cli, steps):
     (remedy,) = {each["remedy"] for each in exported["obstacles"]}
     cli(remedy.removeprefix("Run: neurodeploy ").replace("DATA", "DATA.npz"), "--epochs", 1)
     assert CLEAR in cli("export stock.ndp --format lava -o out").out
-    assert nd.load("stock.ndp").network.populations[-1].reset.startswith("subtract")
+    assert nd.load("stock.ndp").original.populations[-1].kind.reset.startswith("subtract")
 
 
 def test_a_line_of_the_verdict_names_a_few_layers():

@@ -23,7 +23,7 @@ pytestmark = pytest.mark.slow
 def test_real_lava_equals_the_reference(seed):
     graph, x = random_program(seed, wide=4, long_cycles=False)
     names = watched(graph)
-    found = LavaSession(graph, names, period=x.shape[1]).run(x)
+    found = LavaSession.run(graph, x, names).signals
     for name, theirs, ours in zip(
         names, found, reference.run(graph, x, names).signals, strict=True
     ):
@@ -73,7 +73,7 @@ def test_runs_in_a_row_leave_nothing_behind(classifier, monkeypatch):
 )
 def test_a_process_that_dies_or_sticks_gives_an_error(classifier, sent, cause):
     program, x, _ = classifier
-    running = LavaSession(program.graph, ["3"], 0)
+    running = LavaSession(program.integers, ["3"], 0)
     running.feed(x[0])
     running.patience_s = 2
     max(workers(), key=lambda process: process.pid).send_signal(sent)

@@ -11,10 +11,10 @@ from torch import nn
 
 import neurodeploy as nd
 from neurodeploy.ir import Conv, Window
+from neurodeploy.target import load_target
 from neurodeploy.targets.loihi import cores, parts
-from neurodeploy.targets.profiles.profile import load_profile
 
-LIMITS = load_profile("loihi2").cores
+LIMITS = load_target("loihi2").cores
 ZERO = {"reset_mechanism": "zero", "reset_delay": False}
 
 
@@ -77,7 +77,7 @@ def test_convolutions_take_as_many_cores_as_intels():
 
 def mapped(model, shape, **options):
     program = nd.compile(model, torch.zeros(1, *shape), **options)
-    mapping = cores.map_cores(program.graph, program.target.cores, program.weight_bits)
+    mapping = cores.map_cores(program.integers, program.target.cores, program.weight_bits)
     return {layer.name: layer for layer in mapping.layers}
 
 

@@ -121,7 +121,7 @@ def test_delays_act_as_in_intels_ntidigits(intel):
 def test_intels_pilotnet_in_every_hidden_layer(intel):
     folder = intel / "gts/pilotnet_lif"
     program, image = nd.compile(folder / "network.net"), np.load(folder / "image.npy").T
-    names = [node.name for node in program.graph.populations]
+    names = [node.name for node in program.integers.populations]
     trace = program.trace(np.broadcast_to(image, (1, 16, *image.shape)), names)
     files = ["input", *(f"conv-{i}" for i in range(5)), *(f"fc-{i}" for i in range(3))]
     for late, (signal, name) in enumerate(zip(trace.signals[:-1], files, strict=True)):

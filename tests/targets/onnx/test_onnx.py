@@ -12,8 +12,9 @@ from torch import nn
 import neurodeploy as nd
 from neurodeploy.ir import Dense, Graph, Input, Max, Output, Projection, Sum, Window
 from neurodeploy.sim import reference
+from neurodeploy.targets.loihi.widths import LOIHI
 from neurodeploy.targets.onnx import export
-from neurodeploy.targets.onnx.export import OnnxRunner, to_onnx
+from neurodeploy.targets.onnx.export import OnnxSession, to_onnx
 
 
 @pytest.mark.parametrize(
@@ -25,7 +26,7 @@ def test_onnx_runtime_equals_the_reference(seed, monkeypatch):
         monkeypatch.setattr(export, "LAYER_VALUES", 2 * max(node.size for node in graph.nodes))
         monkeypatch.setattr(export, "INPUT_VALUES", 1)
     names = watched(graph)
-    found = OnnxRunner(graph).run(x, names).signals
+    found = OnnxSession(graph, names, 0).signals(x, 1)
     for name, theirs, ours in zip(
         names, found, reference.run(graph, x, names).signals, strict=True
     ):
@@ -36,15 +37,18 @@ def test_sums_beyond_float32_stay_exact():
     rng = np.random.default_rng(0)
     link = Projection("input", Dense(rng.integers(20000, 32767, (3, 2000)).astype(np.int16)))
     nodes = (Input("input", (2000,), limit=31), Sum("sum", (3,), (link,)))
-    graph, x = Graph(nodes, (Output("sum", (3,)),)), rng.integers(0, 32, (2, 2, 2000))
-    (found,) = OnnxRunner(graph).run(x, ["sum"]).signals
+    graph, x = (
+        Graph(nodes, (Output("sum", (3,)),), arithmetic=LOIHI),
+        rng.integers(0, 32, (2, 2, 2000)),
+    )
+    (found,) = OnnxSession(graph, ["sum"], 0).signals(x, 1)
     np.testing.assert_array_equal(found, x @ link.synapses.weight.T.astype(int))
 
 
 def dense_sum(weight, limit=1000):
     size, link = weight.shape[:1], Projection("input", Dense(weight))
     nodes = Input("input", weight.shape[1:], limit=limit), Sum("sum", size, (link,))
-    return Graph(nodes, (Output("sum", size),))
+    return Graph(nodes, (Output("sum", size),), arithmetic=LOIHI)
 
 
 @pytest.mark.parametrize("size", [64, 5000])
@@ -54,7 +58,7 @@ def test_the_largest_weights_with_counts_around_a_byte(count, size):
     weight = np.int16([[127], [-128]]).repeat(size, axis=1)
     x = np.zeros((3, 23, size), int)
     x[:2, ::2, -40:] = count
-    (found,) = OnnxRunner(dense_sum(weight)).run(x, ["sum"]).signals
+    (found,) = OnnxSession(dense_sum(weight), ["sum"], 0).signals(x, 1)
     np.testing.assert_array_equal(found, x @ weight.T.astype(int))
 
 
@@ -63,15 +67,17 @@ def test_a_wide_input_hides_no_misfit_among_its_zeros(wrong):
     x = np.zeros((1, 2, 5000), np.float32)
     x[0, :, 77] = wrong
     with pytest.raises(Exception, match="does_not_fit"):
-        OnnxRunner(dense_sum(np.ones((2, 5000), np.int16))).run(x, ["sum"])
+        OnnxSession(dense_sum(np.ones((2, 5000), np.int16)), ["sum"], 0).signals(x, 1)
 
 
 def test_a_maximum_of_values_beyond_float32_with_padding_wider_than_its_kernel():
     graph = dense_sum(np.full((12, 1), -32767, np.int16) + np.arange(12)[:, None], limit=9999)
     window = Window.over((1, 3, 4), (2, 2), padding=(2, 2), dilation=(3, 3))
-    graph = Graph((*graph.nodes, Max("max", (1, *window.out), "sum", window)), graph.outputs)
+    graph = Graph(
+        (*graph.nodes, Max("max", (1, *window.out), "sum", window)), graph.outputs, arithmetic=LOIHI
+    )
     x = np.array([[[9999], [1]]])
-    (found,) = OnnxRunner(graph).run(x, ["max"]).signals
+    (found,) = OnnxSession(graph, ["max"], 0).signals(x, 1)
     np.testing.assert_array_equal(found, reference.run(graph, x, ["max"]).signals[0])
 
 
@@ -80,7 +86,7 @@ def test_a_weight_takes_one_byte(step):
     torch.manual_seed(0)
     layers = nn.Conv2d(64, 96, 3), leaky(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(96 * 81, 20)
     for model, shape in (layers, (64, 20, 20)), ((nn.Linear(5000, 40), leaky()), (5000,)):
-        graph = nd.compile(nn.Sequential(*model), torch.zeros(1, *shape)).graph
+        graph = nd.compile(nn.Sequential(*model), torch.zeros(1, *shape)).integers
         weights = sum(each.synapses.weight.size for _, each in graph.projections())
         outputs = [(each.source, each.shape) for each in graph.outputs]
         assert weights < to_onnx(graph, outputs, step).ByteSize() < 1.05 * weights

@@ -10,7 +10,7 @@ from neurodeploy.targets.loihi.cores import map_cores
 
 def mapped(*layers, shape, **options):
     program = nd.compile(nn.Sequential(*layers), torch.zeros(1, *shape), **options)
-    return map_cores(program.graph, program.target.cores, program.weight_bits)
+    return map_cores(program.integers, program.target.cores, program.weight_bits)
 
 
 def test_a_profile_of_ones_own_refuses_with_the_layer_that_dominates(tmp_path):

@@ -2,46 +2,39 @@
 
 from dataclasses import dataclass
 from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from neurodeploy.errors import NeurodeployError, check_choice
 
-ENGINE = "neurodeploy.sim.engine:Engine"
+if TYPE_CHECKING:  # The command line reads this table, and must not wait for Numba.
+    from neurodeploy.sim.session import Session
+
+SIMULATOR = "neurodeploy.sim.session:Simulator"
 
 
 @dataclass(frozen=True)
 class Backend:
-    runner: str = ""  # a class (graph), whose run(x, watch, threads) gives a Trace
-    session: str = ""  # or a subclass of targets.session.Session, which can stream too
-    export: str = ""  # a function (compiled, path, **options) that returns notes for the user
+    session: str = ""  # a subclass of sim.session.Session
+    streams: bool = True  # whether that can be fed step by step
+    export: str = ""  # a function (program, path, **options) that returns notes for the user
     options: tuple[str, ...] = ()  # of the export
     obstacles: str = ""  # a function (graph) that lists what the back end refuses
-    verdict: str = ""  # a function (compiled, **options): where the export stands on a Loihi 2
-    counts_overflows: bool = False  # for the others, the simulator runs beside them
-    floats: bool = False  # it runs the Network, from before quantization
-
-    @property
-    def is_engine(self) -> bool:
-        return self.runner == ENGINE
+    verdict: str = ""  # a function (program, **options): where the export stands on its chip
+    floats: bool = False  # whether it runs the user's own model, from before quantization
 
     def can(self, job: str) -> bool:
-        return bool(
-            {
-                "run": self.runner or self.session,
-                "validate": (self.runner or self.session) and not self.floats,
-                "stream": self.session or self.is_engine,
-                "export": self.export,
-            }[job]
-        )
+        runs = bool(self.session)
+        jobs = {"run": runs, "validate": runs and not self.floats, "stream": runs and self.streams}
+        return jobs.get(job, bool(self.export))
 
     def refusals(self, graph: Any) -> list[str]:
         return resolve_name(self.obstacles)(graph) if self.obstacles else []
 
 
 BACKENDS = {
-    "sim": Backend(ENGINE, counts_overflows=True),
-    "reference": Backend("neurodeploy.sim.reference:Runner", counts_overflows=True),
-    "nir": Backend(export="neurodeploy.frontend.nir.exporter:write_nir"),
+    "sim": Backend(SIMULATOR),
+    "reference": Backend("neurodeploy.sim.session:Reference", streams=False),
+    "nir": Backend(export="neurodeploy.targets.nir.export:write_nir"),
     "lava": Backend(
         session="neurodeploy.targets.lava.session:LavaSession",
         export="neurodeploy.targets.lava.export:write_folder",
@@ -57,7 +50,8 @@ BACKENDS = {
         obstacles="neurodeploy.targets.netx.export:obstacles",
     ),
     "onnx": Backend(
-        "neurodeploy.targets.onnx.export:OnnxRunner",
+        session="neurodeploy.targets.onnx.export:OnnxSession",
+        streams=False,
         export="neurodeploy.targets.onnx.export:write_onnx",
         options=("step", "sample_steps"),
     ),
@@ -66,12 +60,12 @@ BACKENDS = {
         export="neurodeploy.targets.c.export:write_folder",
         options=("name", "sample_steps"),
     ),
-    "float": Backend(ENGINE, counts_overflows=True, floats=True),
+    "float": Backend(SIMULATOR, floats=True),
 }
 
 
 def names(job: str) -> list[str]:
-    """Of those that can "run", "validate", "stream" or "export"."""
+    """Returns the back ends that can "run", "validate", "stream" or "export"."""
     return [name for name, backend in BACKENDS.items() if backend.can(job)]
 
 
@@ -82,3 +76,7 @@ def choose(name: str, job: str) -> Backend:
         )
     check_choice(name, "--format" if job == "export" else "--backend", names(job))
     return BACKENDS[name]
+
+
+def session_of(name: str, job: str = "run") -> "type[Session]":
+    return resolve_name(choose(name, job).session)

@@ -8,7 +8,7 @@ NARROW_CONVOLUTIONS = """
 import torch
 from neurodeploy.ir import Conv, Window
 from neurodeploy.models.localizer import Localizer
-from neurodeploy.sim.backward import _through_convolution
+from neurodeploy.finetuning.backward import _through_convolution
 
 strides = (2, 2), (1, 2), (3, 1), (1, 2)
 for channels in 1, 2, 4, 7, 8, 15:

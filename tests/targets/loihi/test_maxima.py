@@ -7,7 +7,7 @@ from torch import nn
 
 import neurodeploy as nd
 from neurodeploy.ir import Max, Window
-from neurodeploy.passes import maxima
+from neurodeploy.targets.loihi import maxima
 
 
 @pytest.mark.parametrize(

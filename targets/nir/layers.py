@@ -6,15 +6,13 @@ from typing import Any
 import nir
 import numpy as np
 
-from neurodeploy.frontend.nir.libraries import SNNTORCH_DT_S
-from neurodeploy.frontend.nir.questions import OWN
+from neurodeploy.errors import NeurodeployError
 from neurodeploy.ir import (
     Array,
     Conv,
     Dense,
     OneToOne,
     Population,
-    Reset,
     Shape,
     Sparse,
     Synapses,
@@ -22,22 +20,24 @@ from neurodeploy.ir import (
     compact,
     spread,
 )
+from neurodeploy.neurons.lif import Integrator, Lif, Reset
+from neurodeploy.targets.nir import OWN, SNNTORCH_DT_S
 
 MAX_MATRIX = 2**24  # NIR has no sparse matrix, so larger ones go into metadata
 MAX_PADDED = 2**22  # weights, where zeros are added only so that more readers take the node
 LEAKLESS = 1e12  # tau / dt for the neurons of a leaky layer that do not leak
-_SUBTRACTS = (Reset.SUBTRACT, Reset.SUBTRACT_GUARDED)
+_SUBTRACTS = Lif(Reset.SUBTRACT), Lif(Reset.SUBTRACT_GUARDED)
 
 
 @dataclass(frozen=True)
-class Neurons:
+class NirNeurons:
     node: Any
     gain: float  # that the weights before it must add
     bias: Array  # for each neuron, before that gain
 
 
 @dataclass(frozen=True)
-class Weights:
+class NirWeights:
     node: Any
     takes: Shape
     gives: Shape
@@ -51,31 +51,36 @@ def step_length(populations: list[Population], dt_s: float | None) -> float:
         if len(decays) == 1:
             return 1.0  # then r is 1, which is all that the readers take of an IF
         beta = float(decays[0])
-        subtract = all(node.reset in _SUBTRACTS for node in populations)
+        subtract = all(node.kind in _SUBTRACTS for node in populations)
         if subtract and beta > 0 and all((node.beta == beta).all() for node in populations):
             # Only Sinabs' reader subtracts, and it decays by exp(-1 / tau).
             return (beta - 1) / float(np.log(beta))
     return dt_s or SNNTORCH_DT_S
 
 
-def neurons(node: Population, dt_s: float, reads_u: bool, caveats: list[str]) -> Neurons:
+def neurons(node: Population, dt_s: float, reads_u: bool, caveats: list[str]) -> NirNeurons:
     def each(values: Array | float, dtype: Any = float) -> Array:
         return spread(np.ravel(values).astype(dtype), node.size).reshape(node.shape)
 
     def steps(kept: Array) -> Array:
         return 1 / np.maximum(1 - kept.astype(float), 1 / LEAKLESS)
 
+    if not isinstance(node.kind, Lif | Integrator):
+        raise NeurodeployError(
+            f"Layer '{node.name}' has {type(node.kind).__name__} neurons, for which NIR has no "
+            "node. Export to another format."
+        )
     bias, drive = (spread(values.astype(float), node.size) for values in (node.bias, node.drive))
     if not (node.alpha.any() or reads_u):
         bias, drive = bias + drive, 0 * drive
     r, fires, fields = steps(node.beta), node.threshold is not None, dict[str, Any]()
     if node.threshold is not None:
         fields["v_threshold"] = each(node.threshold, np.float32)
-        fields["v_reset"] = each(node.v_reset, np.float32)
-        fields["metadata"] = {"reset": str(node.reset)}
+        fields["v_reset"] = each(node.parameters.get("v_reset", 0), np.float32)
+        fields["metadata"] = {"reset": str(node.kind.reset)}
         caveats += _reset_caveats(node)
     if (node.beta == 1).all() and not (node.alpha.any() or drive.any()):
-        return Neurons((nir.IF if fires else nir.I)(r=each(1 / dt_s), **fields), 1, bias)
+        return NirNeurons((nir.IF if fires else nir.I)(r=each(1 / dt_s), **fields), 1, bias)
     if drive.any():
         caveats.append(f"'{node.name}' starts from 0, where other readers start from its v_leak.")
     if dt_s != SNNTORCH_DT_S:
@@ -84,26 +89,30 @@ def neurons(node: Population, dt_s: float, reads_u: bool, caveats: list[str]) ->
     if node.alpha.any():
         w_in = steps(node.alpha)
         fields |= {"r": each(r), "w_in": each(w_in), "tau_mem": tau, "tau_syn": each(w_in * dt_s)}
-        return Neurons((nir.CubaLIF if fires else nir.CubaLI)(**fields), 1, bias)
+        return NirNeurons((nir.CubaLIF if fires else nir.CubaLI)(**fields), 1, bias)
     # Norse's reader ignores r, so the weights take its place. snnTorch's reader turns what is
     # left into one threshold for the layer. Sinabs', the one that subtracts, adds the input whole.
-    moved = fires and len(r) == 1 and not reads_u and node.reset not in _SUBTRACTS
+    moved = fires and len(r) == 1 and not reads_u and node.kind not in _SUBTRACTS
     if fires and len(r) > 1:
         caveats.append(f"'{node.name}' has several decays, so it needs r, which Norse ignores.")
     made = (nir.LIF if fires else nir.LI)(tau=tau, r=each(1 if moved else r), **fields)
-    return Neurons(made, float(r[0]) if moved else 1, bias)
+    return NirNeurons(made, float(r[0]) if moved else 1, bias)
 
 
 def _reset_caveats(node: Population) -> list[str]:
     assert node.threshold is not None
-    if node.reset is Reset.ZERO and node.v_reset.any():
+    if node.kind.reset is Reset.ZERO and node.parameters["v_reset"].any():
         return [f"'{node.name}' has a v_reset, which some readers take for zero."]
-    to_zero = node.reset is Reset.ZERO_DELAYED and (node.threshold >= 0).all()
-    if node.reset is Reset.ZERO or to_zero or (node.reset is Reset.NONE and not node.beta.any()):
+    to_zero = node.kind.reset is Reset.ZERO_DELAYED and (node.threshold >= 0).all()
+    if (
+        node.kind.reset is Reset.ZERO
+        or to_zero
+        or (node.kind.reset is Reset.NONE and not node.beta.any())
+    ):
         return []
     return [
-        f"'{node.name}' resets by the rule '{node.reset}'. Sinabs' reader subtracts at once, and "
-        "the others reset to zero."
+        f"'{node.name}' resets by the rule '{node.kind.reset}'. Sinabs' reader subtracts at once, "
+        "and the others reset to zero."
     ]
 
 
@@ -113,7 +122,7 @@ def comparator(shape: Shape, level: float, dt_s: float) -> Any:
     return nir.LIF(dt_s * ones, ones, 0 * ones, np.full(shape, level, np.float32))
 
 
-def weights(synapses: Synapses, given: Shape, target: Shape, bias: Array | None) -> Weights:
+def weights(synapses: Synapses, given: Shape, target: Shape, bias: Array | None) -> NirWeights:
     """`given` is the shape of its input, and `target` that of the layer which it feeds."""
     if isinstance(synapses, OneToOne):
         return _diagonal(synapses.weight, given, bias)
@@ -123,17 +132,17 @@ def weights(synapses: Synapses, given: Shape, target: Shape, bias: Array | None)
     if isinstance(synapses, Sparse) and size_in * size_out > MAX_MATRIX:
         own = {key: getattr(synapses, key) for key in ("weight", "rows", "columns")}
         listed = nir.Scale(np.ones(given), metadata={OWN: {**own, "shape": np.array(target)}})
-        return Weights(listed, given, target, bias)
+        return NirWeights(listed, given, target, bias)
     weight = synapses.weight if isinstance(synapses, Dense) else synapses.matrix().toarray()
     node = nir.Affine(weight, np.zeros(size_out, np.float32) if bias is None else bias)
     node.metadata = {OWN: {"sparse": 1}} if isinstance(synapses, Sparse) else {}
-    return Weights(node, (size_in,), (size_out,))
+    return NirWeights(node, (size_in,), (size_out,))
 
 
-def _diagonal(gain: Array, shape: Shape, bias: Array | None) -> Weights:
+def _diagonal(gain: Array, shape: Shape, bias: Array | None) -> NirWeights:
     by_channel = len(shape) == 3 and len(compact(gain, shape)) <= shape[0]
     if not (by_channel or len(shape) == 1) or shape[0] ** 2 > MAX_PADDED:
-        return Weights(nir.Scale(gain.reshape(shape)), shape, shape, bias)
+        return NirWeights(nir.Scale(gain.reshape(shape)), shape, shape, bias)
     matrix = np.diag(gain[:: len(gain) // shape[0]])
     square = Conv(matrix[..., None, None], Window.over(shape, (1, 1))) if by_channel else None
     made = weights(square or Dense(matrix), shape, shape, bias)
@@ -141,7 +150,7 @@ def _diagonal(gain: Array, shape: Shape, bias: Array | None) -> Weights:
     return made
 
 
-def _convolution(conv: Conv, target: Shape, bias: Array | None) -> Weights:
+def _convolution(conv: Conv, target: Shape, bias: Array | None) -> NirWeights:
     window, channels, groups = conv.window, len(conv.weight), conv.groups
     own_bias = np.zeros(channels, np.float32)
     if bias is not None and len(compact(bias, (channels,))) <= channels:
@@ -152,7 +161,7 @@ def _convolution(conv: Conv, target: Shape, bias: Array | None) -> Weights:
     fits = conv.weight.size * groups <= MAX_PADDED
     if pools and not (any(window.padding) and fits):  # the readers ignore a pool's padding
         geometry = map(np.array, (window.kernel, window.stride, window.padding))
-        return Weights(nir.SumPool2d(*geometry), window.image, conv.out_image, bias)
+        return NirWeights(nir.SumPool2d(*geometry), window.image, conv.out_image, bias)
     weight, metadata = conv.weight, {}
     if groups > 1 and fits:  # the readers, and NIR's own checks, get the channels of groups wrong
         weight = replace(conv, window=replace(window, dilation=(1, 1))).plain().weight
@@ -166,4 +175,4 @@ def _convolution(conv: Conv, target: Shape, bias: Array | None) -> Weights:
         node = nir.Conv2d(window.image[1:], weight, *both, groups, own_bias)
         takes, gives = window.image, conv.out_image
     node.metadata = metadata
-    return Weights(node, takes, gives, bias)
+    return NirWeights(node, takes, gives, bias)

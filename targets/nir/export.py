@@ -13,8 +13,6 @@ import numpy as np
 
 from neurodeploy.errors import printable
 from neurodeploy.files import PathLike, writing_from_memory
-from neurodeploy.frontend.nir import export_nodes
-from neurodeploy.frontend.nir.questions import OWN
 from neurodeploy.ir import (
     Array,
     Conv,
@@ -31,9 +29,10 @@ from neurodeploy.ir import (
     Window,
     spread,
 )
-from neurodeploy.ir.ranges import network_ranges
+from neurodeploy.ir.ranges import signal_ranges
+from neurodeploy.program import Program
 from neurodeploy.support.wording import fresh_name
-from neurodeploy.targets.compiled import Compiled
+from neurodeploy.targets.nir import OWN, layers
 
 MAX_LEVELS = 8  # a maximum of counts takes three standard nodes for each level
 
@@ -67,8 +66,8 @@ def _storable(nodes: dict[str, Any], edges: Edges) -> tuple[dict[str, Any], Edge
     return renamed, [(names[source], names[target]) for source, target in edges]
 
 
-def write_nir(compiled: Compiled, path: PathLike) -> list[str]:
-    graph, caveats = export_nir(compiled.tuned or compiled.network, compiled.multi_spike)
+def write_nir(program: Program, path: PathLike) -> list[str]:
+    graph, caveats = export_nir(program.floats, program.multi_spike)
     with writing_from_memory(path) as file:
         nir.write(file, graph)
     return [f"Other NIR readers will differ: {caveat}" for caveat in caveats]
@@ -76,7 +75,7 @@ def write_nir(compiled: Compiled, path: PathLike) -> list[str]:
 
 class _Exporter:
     def __init__(self, network: Graph) -> None:
-        self.network, self.bounds = network, network_ranges(network)
+        self.network, self.bounds = network, signal_ranges(network)
         self.nodes: dict[str, Any] = {network.input.name: nir.Input(np.array(network.input.shape))}
         self.edges: Edges = []
         self.caveats: list[str] = []
@@ -84,10 +83,10 @@ class _Exporter:
         self.pools = {layer.name for layer in network.layers or () if not layer.operations}
         neurons = [node for node in network.populations if not self._is_current(node)]
         self.ends = {node.name: [node.name] for node in (network.input, *neurons)}
-        self.dt_s = export_nodes.step_length(neurons, network.dt_s)
+        self.dt_s = layers.step_length(neurons, network.dt_s)
         for node in neurons:
             reads_u = network.is_read(node.name, "u")
-            made = export_nodes.neurons(node, self.dt_s, reads_u, self.caveats)
+            made = layers.neurons(node, self.dt_s, reads_u, self.caveats)
             self.edges += [(end, node.name) for end in self._sum(node, made.gain, made.bias)]
             self.nodes[node.name] = made.node
         self._outputs()
@@ -209,7 +208,7 @@ class _Exporter:
         self, ends: Ends, name: str, synapses: Synapses, target: Shape, bias: Array | None
     ) -> tuple[Ends, Array | None]:
         """The node for these synapses, and the bias if it could not take that along."""
-        made = export_nodes.weights(synapses, self.shapes[ends[0]], target, bias)
+        made = layers.weights(synapses, self.shapes[ends[0]], target, bias)
         if isinstance(made.node, nir.Scale):
             self.caveats.append(f"The weights '{name}' fit no node that every reader has.")
         if name in self.pools:
@@ -243,11 +242,11 @@ class _Exporter:
         for level in range(max(int(bounds.high), 1) if standard else 1):
             ends = self._reshaped(source, image)
             if standard and bounds.high > 1:
-                above = export_nodes.comparator(image, level + 0.5, self.dt_s)
+                above = layers.comparator(image, level + 0.5, self.dt_s)
                 ends = self._helper(ends, f"{node.name}.above", above, image)
-            count = export_nodes.weights(Conv.sum_pool(window), image, pooled, None).node
+            count = layers.weights(Conv.sum_pool(window), image, pooled, None).node
             ends = self._helper(ends, f"{node.name}.count", count, pooled)
-            found = export_nodes.comparator(pooled, 0.5, self.dt_s)
+            found = layers.comparator(pooled, 0.5, self.dt_s)
             if level:
                 levels += self._helper(ends, f"{node.name}.any", found, pooled)
                 continue

@@ -8,9 +8,9 @@ from snn_models import counts, leaky, lively
 from torch import nn
 
 import neurodeploy as nd
-from neurodeploy.passes import adapt
 from neurodeploy.sim import reference
 from neurodeploy.targets.lava.export import verdict
+from neurodeploy.targets.loihi import adapt
 
 
 def compiled(*layers, shape=(6,)):
@@ -33,7 +33,7 @@ def test_a_membrane_that_never_resets_stays_whole_beside_its_spikes(recurrent):
     assert not verdict(tuned).obstacles
     assert nd.validate(tuned, x, backend="reference").backend.identical
     if not recurrent:
-        graph = adapt.reset_to_zero(program.network, [])
+        graph = adapt.reset_to_zero(program.original, [])
         spikes, membrane = reference.run(graph, x, [each.source for each in graph.outputs]).signals
         assert spikes.any()
         np.testing.assert_allclose(membrane, program.run(x, "float").outputs[1], atol=1e-5)

@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from neurodeploy.ir import Array, Conv, Dense, Graph, Node, Population, Projection, spread
+from neurodeploy.finetuning.backward import Backward
+from neurodeploy.ir import Array, Conv, Dense, Graph, Population, Projection, spread
 from neurodeploy.ir.verify import verify
-from neurodeploy.ir.widths import BYTE_MAX, STATE_UNIT, nearest_drive
-from neurodeploy.sim.backward import Backward
+from neurodeploy.ir.widths import BYTE_MAX
 from neurodeploy.sim.machine import Machine
 from neurodeploy.sim.packing import Packed
 
@@ -27,14 +27,14 @@ class Trainable(nn.Module):
         self,
         graph: Graph,
         top: int,
-        bias_step: int,
         remainders: dict[Projection, Array],
         pruned: dict[Projection, Array] | None = None,
     ) -> None:
         """`remainders` is what rounding left of each weight: those near a boundary move first.
         `pruned` marks the weights that stay zero."""
         super().__init__()
-        self.start, self.top, self.bias_step = graph, top, bias_step
+        assert graph.arithmetic
+        self.start, self.top, self.arithmetic = graph, top, graph.arithmetic
         self.pruned = {key: torch.from_numpy(mask) for key, mask in (pruned or {}).items()}
         self.weights: dict[Projection, nn.Parameter] = {}
         self.offsets: dict[str, nn.Parameter] = {}
@@ -70,11 +70,9 @@ class Trainable(nn.Module):
         return list(_Ran.apply(self, graph, machine, *self.all))
 
     def _unverified(self) -> Graph:
-        return replace(self.start, nodes=tuple(map(self._rounded, self.start.nodes)))
+        return self.start.map_populations(self._rounded)
 
-    def _rounded(self, node: Node) -> Node:
-        if not isinstance(node, Population):
-            return node
+    def _rounded(self, node: Population) -> Population:
         inputs = list(node.inputs)
         for index, projection in enumerate(inputs):
             if projection in self.weights:
@@ -95,7 +93,8 @@ class Trainable(nn.Module):
 
         if node.alpha.any():
             return replace(node, bias=np.rint(moved(node.bias, 1)).astype(np.int32))
-        return replace(node, drive=nearest_drive(moved(node.drive, STATE_UNIT), self.bias_step))
+        drive = moved(node.drive, self.arithmetic.unit)
+        return node.having(drive=self.arithmetic.nearest_drive(drive))
 
 
 class _Ran(torch.autograd.Function):

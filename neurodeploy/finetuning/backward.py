@@ -4,13 +4,13 @@ Every tensor here is (steps * samples, size), in the order that the simulator ke
 """
 
 from collections.abc import Callable, Sequence
-from math import pi
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from neurodeploy.finetuning.neuron_gradients import gradient_kernel
 from neurodeploy.ir import (
     Array,
     Conv,
@@ -21,19 +21,16 @@ from neurodeploy.ir import (
     OneToOne,
     Population,
     Projection,
-    Reset,
     Shape,
     State,
     Sum,
     Window,
-    spread,
 )
-from neurodeploy.ir.widths import DECAY_ONE, STATE_UNIT
 from neurodeploy.sim.jit import kernel
 from neurodeploy.sim.lanes import bits, load, lowest_bit
 from neurodeploy.sim.machine import Machine
-from neurodeploy.sim.memory import in_memory_order
-from neurodeploy.sim.signal_kernels import WORD
+from neurodeploy.sim.memory import buffer, in_memory_order
+from neurodeploy.sim.signal_kernels import WORD, padded
 
 SPARSE = 0.2  # of a dense layer's input, below which its gradient is added event by event
 # A gradient that goes round a loop of spikes can grow at every step, until it is only noise. So
@@ -46,7 +43,7 @@ class Backward:
     def __init__(self, graph: Graph, machine: Machine, trained: set[Projection]) -> None:
         self.graph, self.machine, self.trained = graph, machine, trained
         self.channels, self.samples = machine.packed.channels, machine.samples
-        self.reached: dict[tuple[str, str], Tensor] = {}  # by node, and "signal", "u" or "v"
+        self.reached: dict[tuple[str, str], Tensor] = {}  # by node, and "signal" or a state
 
     def run(
         self, of_outputs: Sequence[Tensor]
@@ -105,39 +102,40 @@ class Backward:
 
     def _taken(self, node: Node, variable: str = "signal") -> Tensor:
         found = self.reached.pop((node.name, variable), None)
-        frames = self.samples * self.machine.steps * (variable == "signal")
+        frames = self.samples * self.machine.steps
         return torch.zeros(frames, node.size, dtype=torch.float32) if found is None else found
 
     def _neurons(self, node: Population) -> Tensor:
-        """The gradient of their synaptic input."""
-        gradient, of_u, of_v = (self._taken(node, each) for each in ("signal", "u", "v"))
-        threshold = np.zeros(1) if node.threshold is None else node.threshold
-        slope = (node.threshold is not None) / np.maximum(np.abs(threshold), STATE_UNIT)
-        rows = node.alpha / DECAY_ONE, node.beta / DECAY_ONE, threshold, slope
-        constants = np.stack([spread(row, node.size) for row in rows], dtype=np.float32)
-        refractory = node.reset is Reset.ZERO_REFRACTORY
-        cuts = node.reset is Reset.ZERO, refractory, refractory or node.reset is Reset.ZERO_DELAYED
-        frames = self._frames(node.name)
+        """Returns the gradient of their synaptic input."""
+        traces, step = self.machine.buffers.traces[node.name], self.machine.packed.steps[node.name]
+        assert self.graph.arithmetic
+
+        def widened(gradient: Tensor) -> Tensor:
+            return _padded(gradient, [0, padded(node.size) - node.size])
+
+        whole = widened(self._taken(node))
+        read = [widened(self._taken(node, name)) for name in traces.names if name in step.after]
+        through_neurons = gradient_kernel(node.kind, step, self.graph.arithmetic, traces.bits)
         arguments = (
-            self.machine.buffers.traces[node.name, "w"].reshape(frames.shape),
-            frames,
-            np.ascontiguousarray(in_memory_order(constants, self.channels[node.name])),
-            np.array(cuts, np.float32),
-            np.zeros((2, self.samples, node.size), np.float32),
-            *(each.numpy() for each in (of_u, of_v, gradient)),
+            self.machine.packed.parameters[node.name],
+            traces.values,
+            torch.stack(read).numpy() if read else np.zeros((0, 0, 0), np.float32),
+            buffer((len(step.after), self.samples, padded(node.size)), np.float32),
+            whole.numpy(),
         )
+        gradient = whole[:, : node.size]
         loops = [(p.delay, _to_source(p)) for p in node.inputs if p.source == node.name]
         if not loops:
-            _through_neurons(0, self.machine.steps, *arguments)
+            through_neurons(0, self.machine.steps, *arguments)
         by_step = gradient.unflatten(0, (-1, self.samples))
         most = float(by_step.flatten(1).norm(dim=1).max()) if loops else 0
-        for step in reversed(range(self.machine.steps if loops else 0)):
-            _through_neurons(step, step + 1, *arguments)
+        for now in reversed(range(self.machine.steps if loops else 0)):
+            through_neurons(now, now + 1, *arguments)
             for delay, to_source in loops:
-                if step >= delay:
-                    back = to_source(self._by_channel(node.name, by_step[step]))
+                if now >= delay:
+                    back = to_source(self._by_channel(node.name, by_step[now]))
                     share = min(THROUGH_LOOP, most / (float(back.norm()) or 1))
-                    by_step[step - delay].add_(self._in_memory(node.name, back), alpha=share)
+                    by_step[now - delay].add_(self._in_memory(node.name, back), alpha=share)
         return gradient
 
     def _to_weights(self, projection: Projection, gradient: Tensor) -> Tensor:
@@ -225,44 +223,6 @@ def _to_maxima(x: Tensor, window: Window, gradient: Tensor) -> Tensor:
         geometry = window.kernel, window.stride, padding, window.dilation
         pooled = functional.max_pool2d(_padded(image, edges, -np.inf), *geometry)
     return torch.autograd.grad(pooled, image, gradient.reshape(pooled.shape))[0]
-
-
-@kernel
-def _through_neurons(
-    start: int,
-    stop: int,
-    membranes: Array,
-    spikes: Array,
-    constants: Array,
-    cuts: Array,
-    carried: Array,
-    of_u: Array,
-    of_v: Array,
-    gradient: Array,
-) -> None:
-    """Turn the `gradient` of the spikes into that of the synaptic input, from `stop` to `start`.
-
-    `cuts` says whether a spike cuts off the membrane that it resets, the next step's current, and
-    the next step's leak. As in snnTorch, a reset passes no gradient to its spike, and the
-    surrogate is the arctangent.
-    """
-    alpha, beta, threshold, slope = constants[0], constants[1], constants[2], constants[3]
-    one, samples = np.float32(1), carried.shape[1]
-    for frame in range(stop * samples - 1, start * samples - 1, -1):
-        u, v = carried[0, frame % samples], carried[1, frame % samples]
-        for neuron in range(len(u) if len(of_u) else 0):
-            u[neuron] += of_u[frame, neuron]
-        for neuron in range(len(v) if len(of_v) else 0):
-            v[neuron] += of_v[frame, neuron]
-        w, fired, own = membranes[frame], spikes[frame], gradient[frame]
-        before, has_past = spikes[max(frame - samples, 0)], np.float32(frame >= samples)
-        of_reset, of_current, of_leak = cuts[0], cuts[1] * has_past, cuts[2] * has_past
-        for n in range(len(own)):
-            distance = np.float32(pi) * (np.float32(w[n]) - threshold[n]) * slope[n]
-            of_w = v[n] * (one - of_reset * fired[n]) + own[n] * slope[n] / (one + distance**2)
-            total = u[n] + of_w * (one - of_current * before[n])
-            u[n], v[n] = total * alpha[n], of_w * beta[n] * (one - of_leak * before[n])
-            own[n] = total * np.float32(STATE_UNIT)
 
 
 @kernel

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from neurodeploy.ir import Array, Graph, Max, Sparse, State
+from neurodeploy.ir.counting import fan_out
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,3 +50,14 @@ def _round(a: Array, b: Array, size_in: int) -> Round:
         Sparse(np.ones(len(a), np.int8), rows, a, size_in, len(a)),
         Sparse(signs, np.tile(rows[differ], 2), columns, size_in, len(a)),
     )
+
+
+def count(found: list[Round], frames: Array) -> dict[str, int]:
+    """Returns the operations that the rounds take, on input (frames, size)."""
+    additions = updates = 0
+    for each in found:
+        meets = fan_out(each.kept) + fan_out(each.excess)
+        additions += int(np.count_nonzero(frames, axis=0) @ meets.astype(np.int64))
+        updates += 2 * each.kept.size_out * len(frames)
+        frames = each.apply(frames)
+    return {"additions": additions, "neuron_updates": updates}

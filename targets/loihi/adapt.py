@@ -1,7 +1,6 @@
-"""Changing a Network so that a stricter target can hold it. This costs accuracy, so only
+"""Changing a model so that Loihi's stock processes can hold it. This costs accuracy, so only
 `finetune` does it, and it says what it changed."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -14,19 +13,14 @@ from neurodeploy.ir import (
     Node,
     OneToOne,
     Population,
-    Reset,
     State,
     compact,
     compose,
     spread,
 )
-
-COPY, UNPOOLED = ".membrane", ".unpooled"  # what the names of new populations end in
-
-
-def is_change(note: str) -> bool:
-    """Returns whether a note is one of those that this module writes."""
-    return bool(re.match(r"(The maximum |The membrane of )?'.*' (is )?now ", note))
+from neurodeploy.neurons.lif import Integrator
+from neurodeploy.passes.changes import COPY, UNPOOLED
+from neurodeploy.targets.loihi.stock import STOCK_LIF, is_stock_kind
 
 
 def replace_resets(network: Graph, names: list[str], notes: list[str]) -> Graph:
@@ -36,8 +30,8 @@ def replace_resets(network: Graph, names: list[str], notes: list[str]) -> Graph:
     read moves to a copy that never fires, whose weights are then trained apart.
     """
     for node in [each for each in network.populations if each.name in names]:
-        name, never = node.name, replace(node, threshold=None, reset=Reset.NONE)
-        nodes = [replace(node, reset=Reset.ZERO, v_reset=np.zeros(1, np.float32))]
+        name, never = node.name, replace(node, kind=Integrator())
+        nodes = [replace(node, kind=STOCK_LIF).having(v_reset=np.zeros(1, np.float32))]
         does = "resets to zero at once"
         if network.is_read(name, "v") and network.is_heard(name):
             # Projections are told apart by identity.
@@ -45,7 +39,7 @@ def replace_resets(network: Graph, names: list[str], notes: list[str]) -> Graph:
             notes.append(f"The membrane of '{name}' is now read from a copy that never fires.")
         elif network.is_read(name, "v"):
             nodes, does = [never], "never fires"
-        notes.append(f"'{name}' now {does}, in place of '{node.reset}'.")
+        notes.append(f"'{name}' now {does}, in place of '{node.kind.reset}'.")
         changed = list[Node]()
         for each in network.nodes:
             if isinstance(each, State) and (each.source, each.variable) == (name, "v"):
@@ -57,67 +51,12 @@ def replace_resets(network: Graph, names: list[str], notes: list[str]) -> Graph:
 
 def reset_to_zero(network: Graph, notes: list[str]) -> Graph:
     """Does the same for every population that has another rule, unless it has no effect."""
-    network = _back_from_u(network)
     names = [
         node.name
         for node in network.populations
-        if node.threshold is not None
-        and (node.reset is not Reset.ZERO or node.v_reset.any())
-        and (node.reset is not Reset.NONE or network.is_heard(node.name))
+        if not is_stock_kind(node) and (node.kind.resets or network.is_heard(node.name))
     ]
     return replace_resets(network, names, notes)
-
-
-def refitted(node: Population, share: float, alpha: float, notes: list[str]) -> Population:
-    """Returns the population with a share of its threshold, and its input spread over the next
-    steps by a current that decays by `alpha`.
-
-    Both give back what a reset to zero throws away: the part of the membrane above the threshold.
-    """
-    assert node.threshold is not None
-    if share != 1:
-        node = replace(node, threshold=node.threshold * np.float32(share))
-        notes.append(f"'{node.name}' now has {share:g} times its threshold.")
-    if not alpha:
-        return node
-    notes.append(f"'{node.name}' now smooths its input, with a current whose alpha is {alpha:g}.")
-    gain, bias = np.float32(1 - alpha), spread(node.bias, node.size) + spread(node.drive, node.size)
-    return replace(
-        node,
-        inputs=tuple(each.with_weight(each.synapses.weight * gain) for each in node.inputs),
-        alpha=np.full(1, alpha, np.float32),
-        bias=compact(bias * gain, node.shape),
-        drive=np.zeros(1, np.float32),
-    )
-
-
-def clip_weights(network: Graph, sizes: dict[str, float], notes: list[str]) -> Graph:
-    """Limits the weights into each named population to its size."""
-
-    def clipped(node: Node) -> Node:
-        if not isinstance(node, Population) or not (size := sizes.get(node.name)):
-            return node
-        notes.append(f"'{node.name}' now has its largest weights clipped, to {size:.3g}.")
-        inputs = (each.with_weight(each.synapses.weight.clip(-size, size)) for each in node.inputs)
-        return replace(node, inputs=tuple(inputs))
-
-    return replace(network, nodes=tuple(map(clipped, network.nodes)))
-
-
-def _back_from_u(network: Graph) -> Graph:
-    """A current that alone has memory becomes the membrane: loihi/stock.py, in reverse."""
-    held = {node.name for node in network.populations if node.alpha.any() and not node.beta.any()}
-
-    def moved(node: Node) -> Node:
-        if isinstance(node, State) and node.source in held:
-            return replace(node, variable="v")
-        if not isinstance(node, Population) or node.name not in held:
-            return node
-        inputs = tuple(p for p in node.inputs if (p.source, p.label) != (node.name, "reset"))
-        rule = Reset.NONE if inputs == node.inputs else Reset.SUBTRACT_DELAYED
-        return replace(node, inputs=inputs, alpha=node.beta, beta=node.alpha, reset=rule)
-
-    return replace(network, nodes=tuple(map(moved, network.nodes)))
 
 
 def share_parameters(network: Graph, notes: list[str]) -> Graph:
@@ -126,7 +65,7 @@ def share_parameters(network: Graph, notes: list[str]) -> Graph:
     def shared(node: Population) -> Population:
         for name in "alpha", "beta":
             if np.ptp(values := getattr(node, name)):
-                node = replace(node, **{name: values.mean(keepdims=True)})
+                node = node.having(**{name: values.mean(keepdims=True)})
                 notes.append(f"'{node.name}' now has one {name}, the mean: {values.mean():.4g}.")
         if node.threshold is None or (not np.ptp(node.threshold) and node.threshold[0] >= 0):
             return node
@@ -135,7 +74,7 @@ def share_parameters(network: Graph, notes: list[str]) -> Graph:
         convolved = any(isinstance(each.synapses, Conv) for each in node.inputs)
         read = network.states(node.name)
         if read or node.threshold.min() <= 0 or (convolved and len(node.threshold) > node.shape[0]):
-            return replace(node, threshold=level)
+            return node.having(threshold=level)
         gain = spread(level / node.threshold, node.size)  # which changes no spike
         inputs = [
             replace(each, synapses=compose.compose(OneToOne(gain), each.synapses) or each.synapses)
@@ -144,10 +83,9 @@ def share_parameters(network: Graph, notes: list[str]) -> Graph:
         bias, drive = (
             compact(spread(each, node.size) * gain, node.shape) for each in (node.bias, node.drive)
         )
-        return replace(node, inputs=tuple(inputs), threshold=level, bias=bias, drive=drive)
+        return replace(node, inputs=tuple(inputs), bias=bias).having(threshold=level, drive=drive)
 
-    nodes = [shared(node) if isinstance(node, Population) else node for node in network.nodes]
-    return replace(network, nodes=tuple(nodes))
+    return network.map_populations(shared)
 
 
 def pool_after_neurons(network: Graph, notes: list[str]) -> Graph:
@@ -179,11 +117,8 @@ def _moved(network: Graph, pool: Max) -> dict[str, Node | None] | None:
     values = [
         compact(link.synapses.weight, (channels,)),
         neurons.bias,
-        neurons.drive,
-        neurons.alpha,
-        neurons.beta,
+        *neurons.parameters.values(),
     ]
-    values += [] if neurons.threshold is None else [neurons.threshold, neurons.v_reset]
     needed = {output.source for output in network.outputs} & {currents.name, state.name, pool.name}
     if (
         needed

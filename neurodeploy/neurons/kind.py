@@ -1,0 +1,117 @@
+"""What every kind of neuron states, and the table of the kinds."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cache
+from pkgutil import resolve_name
+from typing import Any, ClassVar
+
+from neurodeploy.neurons.arithmetic import Arithmetic
+from neurodeploy.neurons.step import Neuron, Step, Term
+
+KINDS = [  # Capture gives a neuron's equation to the first kind that matches it.
+    "neurodeploy.neurons.lif:Lif",
+    "neurodeploy.neurons.lif:Integrator",
+    "neurodeploy.targets.loihi.stock:HeldInCurrent",
+]
+
+
+class Unit(Enum):
+    """What a parameter measures, which says how it is quantized."""
+
+    DECAY = auto()  # the share of a state that a step keeps, from 0 to 1
+    STATE = auto()  # a level or a change of a state, which grows with the layer's scale
+    THRESHOLD = auto()  # the same, in whole units of weight
+    DRIVE = auto()  # the same, as a mantissa with an exponent
+    COUNT = auto()  # a whole number, such as of steps, which no scale changes
+
+
+@dataclass(frozen=True)
+class Equation:
+    """What capture has read of a neuron that was written in PyTorch, before its comparison:
+
+        v = beta * v + input + the adaptations + what the last step's spike changes
+
+    Each array has one value for the layer, or one for each neuron.
+    """
+
+    beta: Any
+    threshold: Any
+    kept: Any  # the share of the last membrane that is left after a spike; without a reset, beta
+    jump: Any  # what a spike adds to the next membrane
+    drops_input: bool  # whether the step after a spike takes no input
+    tests_again: bool  # whether what a subtraction leaves above the threshold is subtracted too
+    # The decay and the gain of each state that only the neuron's own spikes charge:
+    # adaptation = decay * adaptation + gain * (the last step's spike).
+    adaptations: tuple[tuple[Any, Any], ...] = ()
+
+
+@dataclass(frozen=True)
+class Match:
+    """A kind, with the parameters that it needs beside the decays and the threshold."""
+
+    kind: Kind
+    parameters: dict[str, Any]
+    self_weight: Any = 0.0  # of a synapse onto the neuron itself, for what the kind leaves over
+    adapts: bool = False  # Otherwise each adaptation becomes a layer of its own.
+
+
+class Kind(ABC):
+    """A kind of neuron: a frozen dataclass, whose fields choose among its variants.
+
+    The same things have the same names in every kind. There is a current u with the decay alpha,
+    and a membrane v with the decay beta and the constant input drive. A kind that fires has a
+    threshold. The passes estimate a layer from these, and measure it by running its step.
+    """
+
+    states: ClassVar[tuple[str, ...]] = ("u", "v")
+    membrane_state: ClassVar[str] = "v"
+    reset: str = "none"  # what a spike does, as the user is told
+
+    @property
+    def parameters(self) -> dict[str, Unit]:
+        return {"alpha": Unit.DECAY, "beta": Unit.DECAY, "drive": Unit.DRIVE}
+
+    @property
+    def resets(self) -> bool:
+        """Returns whether a spike changes any state."""
+        return self.reset != Kind.reset
+
+    @abstractmethod
+    def step(self, neuron: Neuron) -> tuple[Term | None, dict[str, Term]]:
+        """Returns whether the neuron fires, and each state at the end of the step."""
+
+    @classmethod
+    def match(cls, equation: Equation) -> Match | None:
+        """Returns the variant and the parameters that follow this equation, if there are any."""
+        return None
+
+    def membrane(self, state: Any, spikes: Any, parameters: dict[str, Any]) -> Any:
+        """Returns the membrane at the end of each step, given the state that holds it."""
+        return state
+
+    @staticmethod
+    def subclass(name: str) -> type[Kind]:
+        """Returns the class that a stored program names."""
+        for row in KINDS:
+            if row.endswith(f":{name}"):
+                return resolve_name(row)
+        raise ValueError(f"there is no kind of neuron '{name}'")
+
+
+def first_match(equation: Equation) -> Match | None:
+    return next(filter(None, (resolve_name(row).match(equation) for row in KINDS)), None)
+
+
+@cache
+def record(kind: Kind, arithmetic: Arithmetic | None, *known: tuple[str, int]) -> Step:
+    """Returns a kind's step, in floats if there is no arithmetic. `known` fixes parameters."""
+    neuron = Neuron(arithmetic)
+    spike, after = kind.step(neuron)
+    names = {state: after[state].name for state in kind.states}
+    return Step(tuple(neuron.operations), 0 if spike is None else spike.name, names).given(
+        dict(known)
+    )

@@ -1,0 +1,136 @@
+"""A population's step as C, without what its parameters and its bounds make needless."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from neurodeploy.ir import Array, Graph, Population
+from neurodeploy.ir.ranges import Range, bounded_step
+from neurodeploy.neurons.kind import Unit
+from neurodeploy.neurons.step import Operand, Operation, Step
+from neurodeploy.targets.c.text import RUNTIME, defines, filled, indented
+
+OPERATIONS = {
+    "add": "nd_add({0}, {1})",
+    "subtract": "nd_subtract({0}, {1})",
+    "multiply": "nd_multiply({0}, {1})",
+    "shift": "{0} >> {1}",
+    "leak": "nd_leak({0}, {1}, 0)",
+    "leak and add": "nd_leak({0}, {1}, {2})",
+    "wide leak": "nd_leak_any({0}, {1})",
+    "weigh": "nd_weigh({0}, {1})",
+    "charge": "nd_charge({0}, {1}, memory, {has_first:d})",
+    "saturate": "nd_saturate({0}, memory)",
+    "greater": "{0} > {1}",
+    "where": "{0} ? {1} : {2}",
+    "least": "{0} < {1} ? {0} : {1}",
+    "greatest": "{0} > {1} ? {0} : {1}",
+}
+
+
+@dataclass(frozen=True)
+class NeuronKernel:
+    """The parts of runtime/population.c. Layers whose parts are the same share one kernel."""
+
+    parameters: str
+    memory: str
+    step: str
+
+    def code(self, name: str) -> str:
+        return filled(RUNTIME / "population.c", "network", **vars(self)).replace("nd_kind", name)
+
+
+def arithmetic_defines(graph: Graph) -> str:
+    assert graph.arithmetic
+    return defines(
+        ND_STATE_MAX=f"INT32_C({graph.arithmetic.state_max:#x})",
+        ND_UNIT=graph.arithmetic.unit,
+        ND_ROUNDS_DOWN=graph.arithmetic.rounds_down,
+        ND_STATES=max((len(node.kind.states) for node in graph.populations), default=1),
+    )
+
+
+class PrintedNeurons:
+    """Has a population's `kernel`, the parameters of its `cells`, and the `widths` of its states.
+
+    A width is in bytes. One state that is read, and that no later step needs, replaces the sums.
+    """
+
+    def __init__(self, graph: Graph, node: Population, signals: dict[str, Range]) -> None:
+        assert graph.arithmetic
+        step, self.bounds = bounded_step(node, signals, graph.arithmetic)
+        self.used = {each for operation in step.operations for each in operation.operands}
+        read = [each.variable for each in graph.states(node.name)]
+        self.in_sums = next((name for name in read if name not in step.reads), None)
+        self.widths = {
+            name: 2 if self.bounds[name].peak < 2**15 else 4
+            for name in step.after
+            if name in step.reads or (name in read and name != self.in_sums)
+        }
+        # No state passes its limit, so no higher threshold is needed.
+        stored = {k: np.minimum(v, graph.arithmetic.state_max) for k, v in node.parameters.items()}
+        stored |= {
+            k: v << 30 - graph.arithmetic.decay_bits for k, v in node.named(Unit.DECAY).items()
+        }
+        used = {name: values for name, values in stored.items() if name in step.reads}
+        self.cells: dict[str, Array] = used or {"drive": node.drive}  # C has no empty struct.
+        pointers = (f"void *const {k}_of = memory->states[{i}];" for i, k in enumerate(self.widths))
+        self.kernel = NeuronKernel(
+            f"int32_t {', '.join(self.cells)};", "\n".join(pointers), "\n".join(self._lines(step))
+        )
+
+    def _lines(self, step: Step) -> Iterator[str]:
+        """Most neurons neither fire nor saturate, so one test sends them down a shorter path."""
+        for name in filter(step.reads.__contains__, self.widths):
+            yield f"const int32_t {name}_was = nd_load({name}_of, {self.widths[name]}, at);"
+        step, spike = self._with_leaks(step), step.source(step.spike)
+        if not spike or spike.operands[1] != "threshold":
+            yield from self._to_the_end(step)
+            return
+        limit = step.source(spike.operands[0])
+        first = limit if limit and limit.name == "saturate" else spike
+        start, membrane = step.operations.index(first), first.operands[0]
+        rest = replace(step, operations=step.operations[start:])
+        quiet = rest.given({spike.result: 0}, [membrane] if first is limit else [])
+        test = f"{self._text(membrane)} > cell->threshold"
+        test += f" || {self._text(membrane)} < -ND_STATE_MAX" if first is limit else ""
+        yield from self._computed(step.operations[:start])
+        yield from (f"if (ND_RARELY({test})) {{", *indented(self._to_the_end(rest)))
+        yield from ("} else {", *indented(self._to_the_end(quiet)), "}")
+
+    def _with_leaks(self, step: Step) -> Step:
+        """Returns the step with each leak in the quickest form that holds its operand."""
+        operations = []
+        for each in step.operations:
+            leak = step.source(each.operands[0]) if each.name == "add" else each
+            if leak and leak.name == "leak" and self.bounds[str(leak.operands[0])].peak >= 2**29:
+                each = each._replace(name="wide leak") if each is leak else each
+            elif leak and leak.name == "leak" and each is not leak:
+                each = Operation(each.result, "leak and add", (*leak.operands, each.operands[1]))
+            operations.append(each)
+        return replace(step, operations=tuple(operations)).given({})
+
+    def _to_the_end(self, step: Step) -> Iterator[str]:
+        yield from self._computed(step.operations)
+        for name, value in step.after.items():
+            if name in self.widths:
+                yield f"nd_store({name}_of, {self.widths[name]}, at, {self._text(value)});"
+            elif name == self.in_sums:
+                yield f"*sum = (uint32_t){self._text(value)};"
+            elif value not in self.used:  # The compiler would warn.
+                yield f"(void){self._text(value)};"
+        if step.spike:
+            yield from (f"if ({step.spike})", "    nd_mark(memory->spikes, at);")
+
+    def _computed(self, operations: Iterable[Operation]) -> Iterator[str]:
+        for result, name, operands in operations:
+            text = OPERATIONS[name].format(*map(self._text, operands), has_first=operands[0] != 0)
+            yield f"const int32_t {result} = {text};"
+
+    def _text(self, operand: Operand) -> str:
+        if operand in self.cells:
+            return f"cell->{operand}"
+        if operand in self.widths:
+            return f"{operand}_was"
+        return "(int32_t)*sum" if operand == "synaptic" else str(operand)

@@ -1,0 +1,136 @@
+"""The Loihi family as a target: with programmable neurons, with stock ones, or without limits."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import astuple, dataclass
+from functools import partial
+
+from neurodeploy.data.settings import Settings
+from neurodeploy.ir import Array, Conv, Graph, Max, Population, State, ranges
+from neurodeploy.neurons.arithmetic import Arithmetic
+from neurodeploy.target import Scales, Target
+from neurodeploy.targets.loihi import adapt, cores, maxima, stock
+from neurodeploy.targets.loihi.cores import CoreMap, Cores
+from neurodeploy.targets.loihi.limits import MAX_STOCK_LEVELS, has_few_levels
+from neurodeploy.targets.loihi.widths import LOIHI, STOCK
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loihi(Target):
+    programmable_neurons: bool
+    maximum_of_currents: bool
+    long_cycles: bool
+    max_delay: int
+    cores: Cores | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.cores and min(astuple(self.cores)) < 1:
+            raise ValueError("every figure under [cores] must be positive")
+
+    @property
+    def is_stock(self) -> bool:
+        return not self.programmable_neurons
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return STOCK if self.is_stock else LOIHI
+
+    @property
+    def finer(self) -> str | None:
+        return "loihi2" if self.is_stock else None
+
+    def refusals(self, floats: Graph) -> Iterator[str]:
+        target, bounds = self.name, ranges.signal_ranges(floats)
+        for node in floats.nodes:
+            if not isinstance(node, Max):
+                continue
+            if isinstance(floats.origin(node.name), State):
+                if not self.maximum_of_currents:
+                    yield (
+                        f"Layer '{node.name}' takes the maximum of currents, which {target} cannot "
+                        "do. Pool after the neuron, or use --target loihi2; neurodeploy finetune "
+                        f"--target {target} --reset-to-zero can then move it."
+                    )
+            elif self.is_stock and not has_few_levels(bounds[node.source]):
+                yield (
+                    f"Layer '{node.name}' takes the maximum of values outside 0 to "
+                    f"{MAX_STOCK_LEVELS}, which {target} cannot do. Pool spikes instead, or use "
+                    "--target loihi2."
+                )
+        for source, node in floats.feedback():
+            if source is not node and not self.long_cycles:
+                yield (
+                    f"Layer '{source.name}' feeds back to '{node.name}'. On {target} each "
+                    "connection takes a step, so a cycle through several layers cannot close in "
+                    "time. Feed a layer back to itself only, or use --target cpu."
+                )
+        for node, projection in floats.projections():
+            if projection.delay > self.max_delay:
+                yield (
+                    f"Layer '{node.name}' has an input delayed by {projection.delay} steps; "
+                    f"{target} allows {self.max_delay}. Use a longer time step, or --target cpu."
+                )
+            origin = floats.by_name[projection.source]
+            if isinstance(origin, State) and self.is_stock:
+                yield (
+                    f"Layer '{node.name}' reads the state of '{origin.source}', but the neurons of "
+                    f"{target} send only spikes. Use --target loihi2."
+                )
+        for node in self._lacking(floats):
+            yield (
+                f"Layer '{node.name}' resets by the rule '{node.kind.reset}', which the stock "
+                f"neuron of {target} cannot follow here. Use --target loihi2; neurodeploy finetune "
+                f"--target {target} can then replace the rule."
+            )
+
+    def lowered(self, integers: Graph, scales: Scales) -> tuple[Graph, Scales]:
+        return stock.restate(integers, scales) if self.is_stock else (integers, scales)
+
+    def misfits(self, integers: Graph, weight_bits: int, settings: Settings) -> Iterator[str]:
+        if self.cores:
+            yield from cores.misfits(integers, self.cores, weight_bits, self.name)
+        yield from super().misfits(integers, weight_bits, settings)
+
+    def growth(self, node: Population) -> int:
+        """A stock convolution's weights must be even, so the whole layer may be doubled."""
+        return 1 + (self.is_stock and any(isinstance(p.synapses, Conv) for p in node.inputs))
+
+    def wraps_membrane(self, node: Population) -> bool:
+        return self.is_stock and not stock.clears_membrane(node)
+
+    def written(self, graph: Graph) -> Graph:
+        return stock.written(graph)
+
+    def adapted(self, floats: Graph, to_zero: bool, notes: list[str]) -> Graph:
+        if not self.maximum_of_currents:
+            floats = adapt.pool_after_neurons(floats, notes)
+        if to_zero:
+            floats = adapt.reset_to_zero(floats, notes)
+            floats = adapt.share_parameters(floats, notes) if self.is_stock else floats
+        return adapt.replace_resets(floats, [node.name for node in self._lacking(floats)], notes)
+
+    def has_spare_current(self, node: Population) -> bool:
+        """A stock neuron has a current anyway. One in a loop would take long to fall silent."""
+        is_loop = any(each.source == node.name for each in node.inputs)
+        return self.is_stock and not (node.alpha.any() or is_loop)
+
+    def exponent_limit(self, to_zero: bool) -> float:
+        """A stock synapse has no exponent, and a doubled layer has 1."""
+        return 1 if to_zero and self.is_stock else super().exponent_limit(to_zero)
+
+    def mapping(self, integers: Graph, weight_bits: int) -> CoreMap | None:
+        return cores.map_cores(integers, self.cores, weight_bits) if self.cores else None
+
+    def counters(self, integers: Graph) -> dict[str, Callable[[Array], dict[str, int]]]:
+        return {
+            node.name: partial(maxima.count, maxima.rounds(node))
+            for node in integers.nodes
+            if self.cores and isinstance(node, Max) and maxima.in_rounds(integers, node)
+        }
+
+    def _lacking(self, floats: Graph) -> list[Population]:
+        return [
+            node
+            for node in (floats.populations if self.is_stock else ())
+            if not (stock.is_stock_neuron(node, floats) or stock.can_hold_in_u(node, floats))
+        ]
