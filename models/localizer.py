@@ -44,7 +44,7 @@ class Rectifying(nn.Module):
         return currents.relu()
 
 
-class Layer(nn.Module):
+class ConvBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, kernel: int, stride: int, act: nn.Module | None):
         super().__init__()
         self.conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
@@ -68,9 +68,9 @@ class Block(nn.Module):
         super().__init__()
         self.spiking = spiking
         last: Callable[[], nn.Module | None] = Spiking if spiking else lambda: None
-        self.first = Layer(inputs, outputs, 3, stride, Spiking() if spiking else Rectifying())
-        self.second = Layer(outputs, outputs, 3, 1, last())
-        self.shortcut = Layer(inputs, outputs, 1, stride, last()) if stride > 1 else None
+        self.first = ConvBlock(inputs, outputs, 3, stride, Spiking() if spiking else Rectifying())
+        self.second = ConvBlock(outputs, outputs, 3, 1, last())
+        self.shortcut = ConvBlock(inputs, outputs, 1, stride, last()) if stride > 1 else None
 
     def forward(self, x: Tensor, steps: Steps) -> Tensor:
         total = self.second(self.first(x, steps), steps)
@@ -101,7 +101,7 @@ class Localizer(nn.Module):
         if depth not in BLOCKS:
             raise ValueError(f"depth must be one of {list(BLOCKS)}")
         self.trainable_coding, self.as_rates = trainable_coding, False
-        self.stem = Layer(
+        self.stem = ConvBlock(
             channels, width, 7, 2, Spiking(trainable_coding) if spiking else Rectifying()
         )
         self.pool = nn.MaxPool2d(3, 2, 1)

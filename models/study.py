@@ -14,7 +14,7 @@ from neurodeploy.data.codings import CODINGS
 from neurodeploy.errors import missing_extra
 from neurodeploy.evaluation.corruptions import EVENT_LEVELS, IMAGE_LEVELS
 from neurodeploy.evaluation.energy import energy
-from neurodeploy.evaluation.sweep_table import Row, write_table
+from neurodeploy.evaluation.sweep_table import SweepRow, write_table
 from neurodeploy.evaluation.sweeps import Grid, sweep
 from neurodeploy.files import PathLike, filling
 from neurodeploy.models.checkpoint import load_twin
@@ -38,7 +38,7 @@ class _Model:
     input: str  # a coding, or "events"
     recipe: Recipe
     baseline: float
-    rows: list[Row]
+    rows: list[SweepRow]
     rates: dict[str, float]  # spikes for each neuron, by block
 
     @property
@@ -49,7 +49,7 @@ class _Model:
             else f"ANN ({'images' if self.recipe.coding else 'events'})"
         )
 
-    def clean(self, kind: str) -> Row:
+    def clean(self, kind: str) -> SweepRow:
         return next(
             row for row in self.rows if row["kind"] in (kind, "ann") and not row["corruption"]
         )
@@ -61,7 +61,7 @@ def study(
     steps: Sequence[int],
     out: PathLike,
     scheduler: str | None = None,
-) -> dict[str, list[Row]]:
+) -> dict[str, list[SweepRow]]:
     """Train a model for each input and step count, compile it, and sweep it. It resumes.
 
     As in the paper, noise and energy are measured at 8 steps, or else at the most that are given.
@@ -150,8 +150,8 @@ def _block(recipe: Recipe, index: int) -> int:
     return 2 + int(np.searchsorted(np.cumsum(BLOCKS[recipe.depth]), index, "right"))
 
 
-def _tables(models: list[_Model]) -> dict[str, list[Row]]:
-    tables: dict[str, list[Row]] = defaultdict(list)
+def _tables(models: list[_Model]) -> dict[str, list[SweepRow]]:
+    tables: dict[str, list[SweepRow]] = defaultdict(list)
     for label in dict.fromkeys(model.label for model in models):
         best = max((m for m in models if m.label == label), key=lambda m: m.clean("fixed")["score"])
         scores = {"miou": best.clean("fixed")["score"], "float_miou": best.clean("float")["score"]}

@@ -28,7 +28,7 @@ from neurodeploy.support.progress import track
 
 SAVE_EVERY_S = 30.0
 AFTER_RATES = 0.3  # the share of the learning rate that is left for the epochs on spikes
-Batch = tuple[Tensor, Tensor]
+TensorBatch = tuple[Tensor, Tensor]
 log = logging.getLogger(__name__)
 
 
@@ -53,7 +53,7 @@ def train(recipe: Recipe, out: PathLike, device: str = "cpu") -> Trained:
         total, on_rates = per_epoch * recipe.epochs, per_epoch * recipe.rate_epochs
         on_rates *= recipe.spiking
 
-        def batch(step: int, rank: int = 0, ranks: int = 1) -> Batch:
+        def batch(step: int, rank: int = 0, ranks: int = 1) -> TensorBatch:
             epoch, index = divmod(step, per_epoch)
             order = np.random.default_rng([recipe.seed, epoch]).permutation(len(samples))
             chosen = order[index * recipe.batch :][: recipe.batch][rank::ranks]
@@ -130,7 +130,9 @@ def _annealed(step: int, on_rates: int, total: int) -> float:
     return share * (AFTER_RATES if first else 1)
 
 
-def find_learning_rate(model: nn.Module, recipe: Recipe, batch: Callable[[int], Batch]) -> float:
+def find_learning_rate(
+    model: nn.Module, recipe: Recipe, batch: Callable[[int], TensorBatch]
+) -> float:
     """Smith's range test, on a copy: a tenth of the rate at which the smoothed loss is least."""
     trial = copy.deepcopy(model)
     optimizer = _adam(trial, recipe)
@@ -182,7 +184,11 @@ def _adam(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
 
 
 def _descend(
-    model: nn.Module, recipe: Recipe, optimizer: torch.optim.Optimizer, batch: Batch, rate: float
+    model: nn.Module,
+    recipe: Recipe,
+    optimizer: torch.optim.Optimizer,
+    batch: TensorBatch,
+    rate: float,
 ) -> float:
     model.train()
     loss_of = nn.functional.mse_loss if recipe.model == "regressor" else diou_loss
@@ -201,7 +207,7 @@ def _descend(
 
 def _collate(
     recipe: Recipe, samples: Samples, indices: Sequence[int], epoch: int, device: torch.device
-) -> Batch:
+) -> TensorBatch:
     """The regressor gets sparse frames: over 99% of their pixels are zero."""
     pairs = (samples.get(index, epoch) for index in indices)
     if recipe.model == "localizer":

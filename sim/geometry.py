@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from neurodeploy.ir import Array, Window
-from neurodeploy.sim.script import Call, call
+from neurodeploy.sim.script import KernelCall, call
 from neurodeploy.sim.signal_kernels import WORD, pad, padded
 
 Scratch = Callable[[str, tuple[int, ...], Any], Array]  # scratch memory, by name, shape and type
@@ -76,7 +76,7 @@ class Image:
         first = tile.top * window.stride[0] - window.padding[0]
         rows = (tile.bottom - tile.top - 1) * window.stride[0] + window.span[0]
         wide = (columns - 1) * window.stride[1] + window.span[1]
-        self.calls: list[Call] = []
+        self.calls: list[KernelCall] = []
         inside = not first and not window.padding[1] and rows <= height and wide <= width
         if inside and tile.bottom == window.out[0]:
             self.x, self.frame, self.pitch = source.ravel(), source.shape[1], width * channels

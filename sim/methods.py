@@ -18,7 +18,7 @@ from neurodeploy.sim.geometry import Image, Tile
 from neurodeploy.sim.lanes import FEATURES
 from neurodeploy.sim.memory import aligned, buffer
 from neurodeploy.sim.product_kernels import ENTRY_UNIT, GROUP, WINDOWS_AT_ONCE
-from neurodeploy.sim.script import Call, call
+from neurodeploy.sim.script import KernelCall, call
 from neurodeploy.sim.signal_kernels import WORD, copy, padded
 
 USUAL_DENSITY = 0.08  # for which the event methods choose their shape
@@ -35,7 +35,7 @@ SUM_MAX, NO_LIMIT = 2**15 - 1, 2**62
 
 
 @dataclass(eq=False)
-class Weights:
+class PackedWeights:
     """`values` is (outputs, kernel y, kernel x, channels). Dense weights have a 1x1 kernel."""
 
     values: Array
@@ -44,13 +44,13 @@ class Weights:
     peak: int  # a power of two, which leaves trained weights some room
 
     @classmethod
-    def of(cls, values: Array, window: Window, gain: int, fixed: bool) -> "Weights":
+    def of(cls, values: Array, window: Window, gain: int, fixed: bool) -> "PackedWeights":
         low, high = float(values.min()), float(values.max())
         dtype = "f4" if not fixed else "i1" if low >= -128 and high < 128 else "i2"
         peak = 2 ** (ceil(max(high, -low, 1)) - 1).bit_length()
         return cls(values.astype(dtype, copy=False), window, gain, peak)
 
-    def renew(self, other: "Weights") -> bool:
+    def renew(self, other: "PackedWeights") -> bool:
         """Take over other values, in the arrays that calls are bound to. Says if they fit there."""
         if other.values.dtype != self.values.dtype or other.peak > self.peak:
             return False
@@ -78,7 +78,7 @@ class Weights:
         sprays = spray.written <= MOST_SPRAYED and self.window.out[1] > 1
         return [*found, spray] if sprays and self.values.dtype.kind == "i" else found
 
-    def calls(self, tile: Tile) -> list[Call]:
+    def calls(self, tile: Tile) -> list[KernelCall]:
         """They add the tile's sums to its currents."""
         (first, words), frames = tile.region, len(tile.source)
         if not words:  # it reads only the padding
@@ -90,7 +90,9 @@ class Weights:
         found = tile.scratch("found", (3,), np.int64)
         arguments = tile.source, first, np.array(offers), index, found
         return [
-            Call(event_kernels.scan, arguments, lambda k: methods[k - 1].calls(tile, index, found))
+            KernelCall(
+                event_kernels.scan, arguments, lambda k: methods[k - 1].calls(tile, index, found)
+            )
         ]
 
 
@@ -102,7 +104,7 @@ class Method:
     group = 1  # inputs that it reads at once
     spare_rows = 0  # of zeros, behind the weights
 
-    def __init__(self, weights: Weights, across: int, lanes: int) -> None:
+    def __init__(self, weights: PackedWeights, across: int, lanes: int) -> None:
         self.weights, self.across, self.lanes = weights, across, lanes
         outputs, self.rows, kernel_x, channels = weights.values.shape
         self.columns = -(-weights.window.out[1] // across)  # of its wider windows
@@ -129,7 +131,7 @@ class Method:
         fixed, each = self.costs(600, 1)
         return (fixed + each * USUAL_DENSITY) / 600
 
-    def calls(self, tile: Tile, index: Array, found: Array) -> list[Call]:
+    def calls(self, tile: Tile, index: Array, found: Array) -> list[KernelCall]:
         raise NotImplementedError
 
     @cached_property
@@ -182,11 +184,11 @@ class Products(Method):
         )
         return padded(windows, WINDOWS_AT_ONCE) * self.blocks * each, 0
 
-    def calls(self, tile: Tile, index: Array, found: Array) -> list[Call]:
+    def calls(self, tile: Tile, index: Array, found: Array) -> list[KernelCall]:
         image = self.image(tile)
         return [*image.calls, self.multiply(image, image.x, NO_LIMIT, found)]
 
-    def multiply(self, image: Image, x: Array, room: int, found: Array) -> Call:
+    def multiply(self, image: Image, x: Array, room: int, found: Array) -> KernelCall:
         kernel, places = product_kernels.multiply_kernel, self.places(image)
         sums = self.packed, self.gains, room, found, image.tile.currents
         return call(kernel(self.lanes, self.group), x, *places, *sums)
@@ -203,7 +205,7 @@ class Dots(Products):
         quads = np.stack([groups[:, :, each] for each in range(GROUP)], axis=3)
         return quads.reshape(self.blocks, -1, GROUP * self.lanes)
 
-    def calls(self, tile: Tile, index: Array, found: Array) -> list[Call]:
+    def calls(self, tile: Tile, index: Array, found: Array) -> list[KernelCall]:
         image = self.image(tile)
         x, calls = image.x, image.calls
         if x.dtype != np.uint8:
@@ -235,7 +237,7 @@ class Tables(Method):
         making = spots * (10 + self.lanes)
         return self.blocks * (padded(windows, WINDOWS_AT_ONCE) * each + making) + size / 8, 0
 
-    def calls(self, tile: Tile, index: Array, found: Array) -> list[Call]:
+    def calls(self, tile: Tile, index: Array, found: Array) -> list[KernelCall]:
         image = self.image(tile)
         patterns = tile.scratch("bytes", image.x.shape, np.uint8)
         tables = tile.scratch("tables", (self.table_spots, 2**GROUP, self.lanes), np.int16)
@@ -264,7 +266,7 @@ class WideEvents(Method):
         listing = 0.3 + 1.5 * self.graded
         return windows * each_window + size / 12, each_use * self.inputs * windows / size + listing
 
-    def calls(self, tile: Tile, index: Array, found: Array) -> list[Call]:
+    def calls(self, tile: Tile, index: Array, found: Array) -> list[KernelCall]:
         scratch, currents, size = tile.scratch, tile.currents, (len(index) - 1) * WORD
         windows, lanes = tile.windows(self.across, self.written), self.packed.shape[2]
         spans = tile.spans(self.across, self.written, self.run), len(currents)
@@ -323,7 +325,7 @@ class Spikes(Counts):
 class Spray(Method):
     """For very few events: each adds its weights where they belong, and no window is visited."""
 
-    def __init__(self, weights: Weights) -> None:
+    def __init__(self, weights: PackedWeights) -> None:
         super().__init__(weights, 1, COPIED)
         outputs, _, kernel_x, _ = weights.values.shape
         self.written = padded(-(-kernel_x // weights.window.stride[1]) * outputs, COPIED)
@@ -363,7 +365,7 @@ class Spray(Method):
             own[..., : count * len(values)] = taps.reshape(*own.shape[:2], -1)
         return found
 
-    def calls(self, tile: Tile, index: Array, found: Array) -> list[Call]:
+    def calls(self, tile: Tile, index: Array, found: Array) -> list[KernelCall]:
         window, outputs = tile.window, tile.out_channels
         channels, row = window.image[0], window.out[1] * outputs
         first, taps, counts = self.reach(0, tile.top, tile.bottom)

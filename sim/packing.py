@@ -25,7 +25,7 @@ from neurodeploy.ir import (
 from neurodeploy.ir.ranges import signal_ranges
 from neurodeploy.neurons.kind import Unit
 from neurodeploy.sim.memory import buffer, by_source, dense_in_memory, in_memory_order
-from neurodeploy.sim.methods import Weights
+from neurodeploy.sim.methods import PackedWeights
 from neurodeploy.sim.signal_kernels import WORD, padded
 
 SLIDE_LANES = 16
@@ -43,7 +43,7 @@ class Link:
     window: Window | None = None
     delay: int = 0
     exponent: int = 0
-    weights: Weights | None = None  # dense or convolution ones, in place of `arrays`
+    weights: PackedWeights | None = None  # dense or convolution ones, in place of `arrays`
 
     def overruns(self, size: int) -> bool:
         """Whether the kernel's last vector reaches past the end of a frame."""
@@ -134,11 +134,11 @@ class Packed:
             else:
                 plain = synapses.plain()
                 kind, window = "weights", plain.window
-                weights = Weights.of(plain.weight.transpose(0, 2, 3, 1), window, gain, fixed)
+                weights = PackedWeights.of(plain.weight.transpose(0, 2, 3, 1), window, gain, fixed)
         elif isinstance(synapses, Dense):
             rows = dense_in_memory(synapses, have, want)
             kind, window = "weights", Window.over((synapses.size_in, 1, 1), (1, 1))
-            weights = Weights.of(rows[:, None, None], window, gain, fixed)
+            weights = PackedWeights.of(rows[:, None, None], window, gain, fixed)
         elif isinstance(synapses, OneToOne):
             weight = synapses.weight.astype(self.sum_type) * gain
             uniform = (weight == weight[0]).all()

@@ -20,10 +20,10 @@ from neurodeploy.sim.memory import memory_places, same_layout
 from neurodeploy.sim.neuron_kernels import LANES, advance_kernel
 from neurodeploy.sim.packing import SLIDE_LANES, Link, Packed
 from neurodeploy.sim.product_kernels import slide_kernel
-from neurodeploy.sim.script import Call, Script, call, meeting
+from neurodeploy.sim.script import KernelCall, Script, call, meeting
 from neurodeploy.sim.signal_kernels import WORD, padded
 
-Stage = list[list[Call]]  # for each thread, calls that wait for no other thread's
+Stage = list[list[KernelCall]]  # for each thread, calls that wait for no other thread's
 
 TILE_BYTES = 2**18  # of currents, which share the level-2 cache with weights and inputs
 SHARED_WORK = 2**14  # values in a layer's block, below which sharing it costs too much
@@ -31,7 +31,7 @@ SHARED_WORK = 2**14  # values in a layer's block, below which sharing it costs t
 
 def plan_block(packed: Packed, buffers: Buffers, steps: int, reached: Array) -> list[Script]:
     """One for each thread. They meet before each stage, and count their meetings in `reached`."""
-    threads: list[list[Call]] = [[] for _ in reached]
+    threads: list[list[KernelCall]] = [[] for _ in reached]
     for count, stage in enumerate(_Planner(packed, buffers, steps).stages(), 1):
         for thread, calls in enumerate(threads):
             calls += [meeting(reached, thread, count)] if len(threads) > 1 else []
@@ -69,7 +69,7 @@ class _Planner:
                 end = max(end, cycle_end.get(index, end))
                 index += 1
             stages += self._cycle(nodes[start:index])
-        keep: list[Call] = [
+        keep: list[KernelCall] = [
             call(signal_kernels.copy, signal[steps : steps + length], signal[:length])
             for name, signal in self.buffers.signals.items()
             if (length := self.buffers.history[name])
@@ -95,7 +95,7 @@ class _Planner:
             currents = self._currents("whole", node.size)
             finish = self._finish(node, currents, 0, steps)
             return [*self._whole_links(node, links, currents), [[finish]]]
-        prepare: list[Call] = []
+        prepare: list[KernelCall] = []
         sources = [self._source(link, 0, self.steps, prepare) for link in links]
         stage: Stage = [[] for _ in range(min(self.threads, len(tiles)))]
         for index, (first, last) in enumerate(tiles):
@@ -140,7 +140,7 @@ class _Planner:
                 currents[node.name] = self._currents(("cycle", node.name), node.size)
                 outside = [link for link in links if link.source not in inside]
                 stages += self._whole_links(node, outside, currents[node.name])
-        calls: list[Call] = []
+        calls: list[KernelCall] = []
         for step in range(steps):
             for node in nodes:
                 if isinstance(node, State):
@@ -155,7 +155,7 @@ class _Planner:
 
     def _whole_links(self, node: Node, links: list[Link], currents: Array) -> list[Stage]:
         """Fill a whole layer's currents. Threads share its frames."""
-        prepare: list[Call] = []
+        prepare: list[KernelCall] = []
         sources = [self._source(link, 0, self.steps, prepare) for link in links]
         work = len(currents) * (node.size + sum(source.shape[1] for source in sources) // 16)
         # A vector that runs past one thread's last frame would race with the next thread's first.
@@ -195,7 +195,7 @@ class _Planner:
         shape = self.steps * self.samples, padded(size)
         return self.buffers.currents(key, shape, self.packed.sum_type)
 
-    def _source(self, link: Link, start: int, stop: int, calls: list[Call]) -> Array:
+    def _source(self, link: Link, start: int, stop: int, calls: list[KernelCall]) -> Array:
         """A link's input frames, with a call to reorder them if it reads another layout."""
         frames = self.buffers.frames(link.source, start - link.delay, stop - link.delay)
         have, size = self.packed.channels[link.source], self.graph.by_name[link.source].size
@@ -215,7 +215,7 @@ class _Planner:
         thread: int,
         first: int,
         last: int,
-    ) -> list[Call]:
+    ) -> list[KernelCall]:
         """Calls that add a link's output, for neurons `first` to `last`, to `currents`."""
         channels = self.packed.channels[node.name]
         reorder = not same_layout(link.channels, channels, node.size)
@@ -239,7 +239,7 @@ class _Planner:
         thread: int,
         first: int,
         last: int,
-    ) -> list[Call]:
+    ) -> list[KernelCall]:
         if link.kind == "one-to-one":
             return [call(signal_kernels.add_scaled, source, first, *link.arrays, currents)]
         if link.window is None:
@@ -256,7 +256,7 @@ class _Planner:
 
     def _finish(
         self, node: Node, currents: Array, start: int, stop: int, thread: int = 0, first: int = 0
-    ) -> Call:
+    ) -> KernelCall:
         buffers, parameters = self.buffers, self.packed.parameters[node.name]
         signal = buffers.frames(node.name, start, stop)
         if isinstance(node, Sum | Max):
@@ -272,17 +272,17 @@ class _Planner:
         )
         arguments = currents, first, parameters, *state, *shown, *notes
 
-        def whole(_: int = 0) -> list[Call]:
+        def whole(_: int = 0) -> list[KernelCall]:
             """This form is rarely needed for integers, so one serves all layers of a kind."""
             step = record(node.kind, arithmetic)
-            return [Call(advance_kernel(node.kind, step, arithmetic, False), arguments)]
+            return [KernelCall(advance_kernel(node.kind, step, arithmetic, False), arguments)]
 
         if not arithmetic:
             return whole()[0]
         quick = advance_kernel(node.kind, self.packed.steps[node.name], arithmetic, True)
-        return Call(quick, arguments, whole)
+        return KernelCall(quick, arguments, whole)
 
-    def _tap(self, node: State, start: int, stop: int) -> Call:
+    def _tap(self, node: State, start: int, stop: int) -> KernelCall:
         signal, traces = (
             self.buffers.frames(node.name, start, stop),
             self.buffers.traces[node.source],
@@ -294,7 +294,7 @@ class _Planner:
         return call(signal_kernels.copy, trace, signal)
 
 
-def _slide(link: Link, tile: Tile) -> list[Call]:
+def _slide(link: Link, tile: Tile) -> list[KernelCall]:
     window, (weights,), is_maximum = tile.window, link.arrays, link.kind == "maximum"
     limits: Any = np.finfo if tile.source.dtype.kind == "f" else np.iinfo
     image = Image(tile, window.out[1], limits(tile.source.dtype).min if is_maximum else 0)

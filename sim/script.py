@@ -25,7 +25,7 @@ ARGUMENT_WORDS = 96
 SPINS = 2**18  # some tenths of a millisecond; after them a waiting thread gives up its core
 
 
-class Call(NamedTuple):
+class KernelCall(NamedTuple):
     """Its arguments are integers and C-contiguous arrays.
 
     A kernel that returns k > 0 has the calls `branch(k)` run next. They are made, and their kernels
@@ -34,21 +34,23 @@ class Call(NamedTuple):
 
     kernel: Any
     arguments: tuple[Any, ...]
-    branch: "Callable[[int], list[Call]] | None" = None
+    branch: "Callable[[int], list[KernelCall]] | None" = None
 
 
-def call(function: Any, *arguments: Any) -> Call:
-    return Call(function, arguments)
+def call(function: Any, *arguments: Any) -> KernelCall:
+    return KernelCall(function, arguments)
 
 
-def meeting(reached: Array, thread: int, count: int) -> Call:
+def meeting(reached: Array, thread: int, count: int) -> KernelCall:
     """Waits for all threads to reach `count`. They spin, since waking takes as long as a layer."""
     return call(_meet, reached, thread, count)
 
 
 class Script:
-    def __init__(self, calls: Sequence[Call]) -> None:
-        self._records: dict[int, tuple[Array, Call]] = {}  # by address; they keep the arrays alive
+    def __init__(self, calls: Sequence[KernelCall]) -> None:
+        self._records: dict[
+            int, tuple[Array, KernelCall]
+        ] = {}  # by address; they keep the arrays alive
         self._start = self._link(calls, 0)
 
     def run(self) -> None:
@@ -63,7 +65,7 @@ class Script:
             else:
                 time.sleep(1e-5)
 
-    def _link(self, calls: Sequence[Call], following: int) -> int:
+    def _link(self, calls: Sequence[KernelCall], following: int) -> int:
         for each in reversed(calls):
             kinds, words = _flattened(each.arguments)
             record = np.zeros(1 + BRANCHES + ARGUMENT_WORDS, np.int64)

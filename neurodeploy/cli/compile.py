@@ -17,7 +17,7 @@ def compile(
     calibrate: Annotated[
         str | None, Option(metavar="DATA", help="Typical input, for better weights.")
     ] = None,
-    target: Annotated[str, Option(help="loihi2, loihi2-stock, cpu or a .toml profile.")] = "loihi2",
+    target: Annotated[str, Option(help="A built-in target, or a .toml profile.")] = "loihi2",
     weight_bits: Annotated[
         int | None, Option(help="By default, the most that the target has.")
     ] = None,
@@ -43,6 +43,9 @@ def compile(
     weights: Weights = None,
     input_shape: Annotated[
         str | None, Option(help="Of one step of one sample, such as 2,34,34.")
+    ] = None,
+    layout: Annotated[
+        str | None, Option(help="time-first, batch-first, time-last, one-step or static.")
     ] = None,
     bin: Annotated[
         str | None, Option(help="The time that one frame of events covers, such as 1ms.")

@@ -61,7 +61,7 @@ def stream(
     from neurodeploy.program import load
     from neurodeploy.reporting.film import Film
     from neurodeploy.reporting.stream_tables import about_udp, streamed
-    from neurodeploy.streaming.columns import Columns
+    from neurodeploy.streaming.columns import ReadoutColumns
     from neurodeploy.streaming.pacing import Runner
     from neurodeploy.streaming.readout_file import ReadoutFile
     from neurodeploy.support.progress import progress
@@ -74,7 +74,7 @@ def stream(
         taken_options({"max_gap_us": max_gap_us}, (), "a file that is played in real time")
     program, title = load(net), "Streamed"
     limits: dict[str, Any] = {"sample_steps": sample_steps, "max_gap_us": max_gap_us}
-    columns = Columns(program, pixels)
+    columns = ReadoutColumns(program, pixels)
     with (
         program.stream(backend, live=live, allow_overflow=allow_overflow, **limits) as running,
         ReadoutFile(out, columns, jsonl, watched=live or realtime) as file,

@@ -32,7 +32,7 @@ class EventFile:
 
 
 @dataclass(frozen=True)
-class Excerpt:
+class Clip:
     """The events of a stretch of a recording, which begins whether or not an event does."""
 
     events: Array
@@ -108,7 +108,7 @@ class Intake:
             x = self._image(given)
         elif isinstance(given, EventFile):
             x, tally = self.binned(read_recording(given.path, given.options), str(given.path))
-        elif isinstance(given, Excerpt) or is_events(given):
+        elif isinstance(given, Clip) or is_events(given):
             x, tally = self.binned(given, place)
         else:
             x = as_numbers(given, place)
@@ -128,12 +128,12 @@ class Intake:
             )
         return self.settings.binning
 
-    def binned(self, given: Array | Excerpt, place: str) -> tuple[Array, Tally]:
+    def binned(self, given: Array | Clip, place: str) -> tuple[Array, Tally]:
         binning, options = self.binning(place), self.options
-        if not isinstance(given, Excerpt):
+        if not isinstance(given, Clip):
             given = as_events(given, place, Packer(place, options.time_unit, options.subpixel))
         try:
-            if isinstance(given, Excerpt):
+            if isinstance(given, Clip):
                 frames, tally = given.frames(binning)
             else:
                 frames, tally = binning.frames(given, self.settings.steps, options.sensor)

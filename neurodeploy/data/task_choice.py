@@ -13,10 +13,10 @@ from neurodeploy.data.tasks import (
     ACCURACY,
     R2,
     RMSE,
-    Kind,
     Metric,
     Over,
     Task,
+    TaskKind,
     misfit,
     output_label,
     pieces,
@@ -26,7 +26,9 @@ from neurodeploy.ir import Array, Graph
 
 CHOOSING_SAMPLES, CHOOSING_LABELS = 2048, 2**21  # on which the outputs compete for the labels
 LEAST_SKILL = 0.1  # of an output that the labels describe
-Run = Callable[[Array], list[tuple[Array, ...]]]  # the outputs of the user's model, then any tuned
+Answers = Callable[
+    [Array], list[tuple[Array, ...]]
+]  # the outputs of the user's model, then any tuned
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class _Rated:
 
 
 def choose_tasks(
-    graph: Graph, run: Run, data: Data, metric: Metric | None, output: int | str | None
+    graph: Graph, run: Answers, data: Data, metric: Metric | None, output: int | str | None
 ) -> list[Task]:
     """Returns the judged output's task, then those of the other outputs that the labels describe.
 
@@ -78,7 +80,7 @@ def _possible(graph: Graph, metric: Metric | None) -> Iterator[Task]:
     """Yields every task that labels could mean, the likelier first."""
     for index, output in enumerate(graph.outputs):
         usual: Over = "sum" if output.answer == "each" else "last"
-        overs: dict[Kind, tuple[Over, ...]] = {
+        overs: dict[TaskKind, tuple[Over, ...]] = {
             "classes": (usual, "each"),
             "yes_no": tuple(dict.fromkeys((usual, "last", "each"))),
             "values": ("last", "each"),
@@ -131,7 +133,7 @@ def _weighted(task: Task, data: Data) -> Task:
 
 
 def _rated(
-    graph: Graph, run: Run, few: Data, tasks: list[Task], misfits: dict[int, NeurodeployError]
+    graph: Graph, run: Answers, few: Data, tasks: list[Task], misfits: dict[int, NeurodeployError]
 ) -> list[_Rated]:
     """Runs the float models, and keeps no more of their outputs than the labels' size."""
     kept: dict[Task, list[list[Array]]] = {task: [] for task in tasks}

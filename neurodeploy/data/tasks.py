@@ -11,7 +11,7 @@ from neurodeploy.errors import NeurodeployError, check_choice
 from neurodeploy.ir import Array, Graph, Shape
 
 PIECE_VALUES = 2**22  # of output, at once
-Kind = Literal["classes", "yes_no", "values", "boxes", "custom"]
+TaskKind = Literal["classes", "yes_no", "values", "boxes", "custom"]
 Over = Literal["sum", "last", "each"]  # the sum over steps, the last step, or an answer each step
 
 
@@ -20,7 +20,7 @@ class Metric:
     """A function of the mean of one score for each sample, so that two runs can be paired."""
 
     name: str
-    kinds: tuple[Kind, ...]  # of the labels that it takes
+    kinds: tuple[TaskKind, ...]  # of the labels that it takes
     higher_is_better: bool = True
     root: bool = False  # the metric is the square root of the mean
     best: float | None = None  # its top, if it has one; a point is a hundredth of that
@@ -49,7 +49,7 @@ class Task:
     output: int
     shape: Shape
     metric: Metric
-    kind: Kind
+    kind: TaskKind
     over: Over
     threshold: float = 0.0  # above which a value says yes
     weights: Array | float = 1.0  # of each value's squared error: for R², 1 over its variance

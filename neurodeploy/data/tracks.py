@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from neurodeploy.data.intake import Excerpt
+from neurodeploy.data.intake import Clip
 from neurodeploy.data.labels import Labels, Row
 from neurodeploy.ir import Array
 
@@ -25,9 +25,7 @@ class Cutter:
     in_gaps: int = 0
     unrecorded: int = 0
 
-    def windows(
-        self, path: Path, events: Array, rows: list[Row]
-    ) -> Iterator[tuple[Excerpt, Array]]:
+    def windows(self, path: Path, events: Array, rows: list[Row]) -> Iterator[tuple[Clip, Array]]:
         """Back to back from the first label. Positions are (steps, 2), at each step's middle."""
         rows, length = self._in_order(rows), self.steps * self.bin_us
         t, *places = np.array([row.values for row in rows]).T
@@ -56,7 +54,7 @@ class Cutter:
                 near = slice(low, high + 1)
                 track = np.stack([np.interp(middles, t[near], each[near]) for each in places], 1)
                 inside = slice(*np.searchsorted(times, [start, start + length]))
-                yield Excerpt(events[inside], start, self.steps), track
+                yield Clip(events[inside], start, self.steps), track
 
     def notes(self) -> list[str]:
         total = self.kept + self.in_gaps + self.unrecorded

@@ -14,14 +14,14 @@ from neurodeploy.data.usercode import USER_MODULES
 from neurodeploy.errors import NeurodeployError, missing_extra
 from neurodeploy.support.progress import track
 
-Result = TypeVar("Result")
+Answer = TypeVar("Answer")
 CONNECT_S, ANSWER_S, WORKERS_S = 10, 30, 60  # docs/data.md states them
 PARTS = 64  # unless they would be larger than a batch
 
 
 def over_parts(
-    function: Callable[[Any, Data], Result], shared: Any, data: Data, scheduler: str | None
-) -> list[Result]:
+    function: Callable[[Any, Data], Answer], shared: Any, data: Data, scheduler: str | None
+) -> list[Answer]:
     """`function(shared, part)` for each part of the data, in order. A part carries its samples."""
     fitting = BATCH_BYTES // data.sample(data.indices[0])[0].nbytes
     size = max(min(-(-len(data) // PARTS), fitting), 1)
@@ -31,8 +31,8 @@ def over_parts(
 
 
 def spread_out(
-    function: Callable[..., Result], shared: Any, tasks: Sequence[Any], scheduler: str | None
-) -> Iterator[tuple[int, Result]]:
+    function: Callable[..., Answer], shared: Any, tasks: Sequence[Any], scheduler: str | None
+) -> Iterator[tuple[int, Answer]]:
     """`function(shared, task)` for each task: its index and its result, as each finishes."""
     if not scheduler:
         yield from ((index, function(shared, task)) for index, task in enumerate(tasks))

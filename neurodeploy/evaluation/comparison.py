@@ -16,6 +16,8 @@ import numpy as np
 from neurodeploy.data.batches import Data
 from neurodeploy.data.tasks import pieces
 from neurodeploy.ir import Array, Graph, OneToOne, Output, Population, Projection, State, Sum
+from neurodeploy.passes.quantizer.outliers import ordinary_peak
+from neurodeploy.passes.quantizer.self_check import FAINT
 from neurodeploy.program import Program
 from neurodeploy.sim.session import simulate
 
@@ -24,7 +26,6 @@ WINDOWS, WINDOW_STEPS = 4, 50  # at least so many in a sample, and at most so lo
 FEW_SAMPLES = 12  # below which their mean is no guide to what is usual at each step
 FEW_VALUES = 16  # up to which an output's values count alike, whatever their sizes
 NEAR_TIE = 0.1  # of the largest value's usual lead over the middle one
-OUTLIER = 8  # times the 99th percentile
 # What is kept of each sample. The pairs are of the course over time, and of the total, in which a
 # small steady error stands out.
 PARTS = np.dtype(
@@ -209,12 +210,10 @@ def jittered(network: Graph, bits: int, seed: int) -> Graph:
 
     def jitter(projection: Projection) -> Projection:
         weight = projection.synapses.weight
-        sizes = np.abs(weight[weight != 0])
-        if not sizes.size or isinstance(projection.synapses, OneToOne):
+        if not weight.any() or isinstance(projection.synapses, OneToOne):
             return projection
-        usual = np.quantile(sizes[:: len(sizes) // 2**16 + 1], 0.99, method="lower")
         own = np.abs(weight).max(axis=tuple(range(1, weight.ndim)), keepdims=True)
-        step = np.minimum(sizes[sizes <= OUTLIER * usual].max(), OUTLIER * own) / 2 ** (bits - 1)
+        step = np.minimum(ordinary_peak([weight]), FAINT * own) / 2 ** (bits - 1)
         noise = (rng.random(weight.shape, np.float32) - 0.5) * step * (weight != 0)
         return projection.with_weight(weight + noise)
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from neurodeploy.data.batches import join_steps
-from neurodeploy.evaluation.comparison import OUTLIER
 from neurodeploy.ir import Array, Conv, Dense, Graph, Population, Projection, spread
 from neurodeploy.neurons.arithmetic import Arithmetic, Fixed, Real
 from neurodeploy.neurons.kind import Unit
 from neurodeploy.passes.dequantize import in_floats, weight_step
 from neurodeploy.passes.quantize import signal_scale
+from neurodeploy.passes.quantizer import outliers
 from neurodeploy.program import Program
 from neurodeploy.sim import reference
 from neurodeploy.sim.session import Simulator
@@ -178,14 +178,13 @@ class _Layer:
 
     def _outlier(self, cause: str) -> str:
         for projection in self.node.inputs if cause in ("weight rounding", "clipping") else ():
-            sizes = np.abs(projection.synapses.weight)
-            if isinstance(projection.synapses, Dense | Conv) and sizes.any():
-                usual = np.quantile(sizes[sizes > 0], 0.99, method="lower")
-                if sizes.max() > OUTLIER * usual:
-                    return (
-                        f"An outlier weight of {sizes.max():.3g} takes the range from the rest, "
-                        f"which are below {usual:.3g}. "
-                    )
+            weights = [projection.synapses.weight]
+            largest, usual = outliers.peak(weights), outliers.ordinary_peak(weights)
+            if isinstance(projection.synapses, Dense | Conv) and largest > usual:
+                return (
+                    f"An outlier weight of {largest:.3g} takes the range from the rest, which are "
+                    f"below {usual:.3g}. "
+                )
         return ""
 
     def _synaptic(self, node: Population, math: Real) -> Array:

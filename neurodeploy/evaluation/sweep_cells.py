@@ -13,7 +13,7 @@ from neurodeploy.data.tasks import Task, last_step_scores, pieces
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.evaluation.corruptions import IMAGE_LEVELS, Corruption
 from neurodeploy.evaluation.energy import energy
-from neurodeploy.evaluation.sweep_table import Row, row_of
+from neurodeploy.evaluation.sweep_table import SweepRow, row_of
 from neurodeploy.events.arrays import ReadOptions
 from neurodeploy.files import PathLike
 from neurodeploy.frontend.sources import Source
@@ -67,7 +67,7 @@ class Work:
         return self.tasks.get(name) or next(iter(self.tasks.values()))
 
 
-def measure(work: Work, cell: Cell) -> Row:
+def measure(work: Work, cell: Cell) -> SweepRow:
     if cell.kind == "ann":
         return _measure_ann(work, cell)
     program = _at_width(work, cell) if cell.kind == "fixed" else work.programs[cell.program]
@@ -109,7 +109,7 @@ def _at_width(work: Work, cell: Cell) -> Program:
     return work.compiled[key]
 
 
-def _measure_ann(work: Work, cell: Cell) -> Row:
+def _measure_ann(work: Work, cell: Cell) -> SweepRow:
     twin, metric = work.twins[cell.program], work.task_for(cell.program).metric
     values, steps = [], 0
     for x, y in data_of(work, cell).batches():

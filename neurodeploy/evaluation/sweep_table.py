@@ -15,7 +15,7 @@ from neurodeploy.evaluation.intervals import Graded, YesOrNo, paired
 from neurodeploy.events.delimited import as_text
 from neurodeploy.files import writing
 
-Row = dict[str, Any]
+SweepRow = dict[str, Any]
 COLUMNS = [
     "program",
     "kind",
@@ -40,7 +40,7 @@ COLUMNS = [
 ]
 
 
-def row_of(cell: Row, metric: Metric, values: list[np.ndarray]) -> Row:
+def row_of(cell: SweepRow, metric: Metric, values: list[np.ndarray]) -> SweepRow:
     joined = np.concatenate(values)
     score, count = float(metric.score(joined)), len(joined)
     slope = score / (joined.mean() or 1) / (1 + metric.root)  # of the score, by the values' mean
@@ -59,13 +59,13 @@ def _margin(change: Graded | YesOrNo, samples: int) -> float | None:
     return float(np.ptp(change.interval(samples))) / 2 if samples > 1 else None
 
 
-def compared(rows: list[Row]) -> list[Row]:
+def compared(rows: list[SweepRow]) -> list[SweepRow]:
     """Add each cell's drop from its clean one, its corruption's mean drop, and the Pareto front."""
 
-    def model(row: Row) -> tuple[Any, ...]:
+    def model(row: SweepRow) -> tuple[Any, ...]:
         return row["program"], row["kind"], row["weight_bits"], row["steps"]
 
-    def costs(row: Row) -> np.ndarray:
+    def costs(row: SweepRow) -> np.ndarray:
         return np.array(
             [-row["score"] if row["higher"] else row["score"], row["counted_pj"], row["cores"] or 0]
         )
@@ -94,13 +94,13 @@ def compared(rows: list[Row]) -> list[Row]:
     return rows
 
 
-def write_table(rows: list[Row], path: Path) -> None:
+def write_table(rows: list[SweepRow], path: Path) -> None:
     lines = [[as_text(v) if isinstance(v, str) else v for v in row.values()] for row in rows]
     with writing(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([list(rows[0]), *lines])
 
 
-def write_results(rows: list[Row], out: Path) -> None:
+def write_results(rows: list[SweepRow], out: Path) -> None:
     write_table(rows, out)
     with writing(out.with_suffix(".json")) as partial:
         partial.write_text(json.dumps(rows, indent=2) + "\n")

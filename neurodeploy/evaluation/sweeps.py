@@ -20,7 +20,7 @@ from neurodeploy.evaluation.cluster import spread_out
 from neurodeploy.evaluation.corruptions import Corruption
 from neurodeploy.evaluation.metrics import tasks_for
 from neurodeploy.evaluation.sweep_cells import Cell, Twin, Work, data_of, measure
-from neurodeploy.evaluation.sweep_table import COLUMNS, Row, compared, write_results
+from neurodeploy.evaluation.sweep_table import COLUMNS, SweepRow, compared, write_results
 from neurodeploy.events.arrays import ReadOptions
 from neurodeploy.files import PathLike, as_path, make_folder, reading, writing
 from neurodeploy.program import data_for, load
@@ -55,7 +55,7 @@ def sweep(
     scheduler: str | None = None,
     allow_overflow: bool = False,
     read_options: ReadOptions | None = None,
-) -> list[Row]:
+) -> list[SweepRow]:
     """Writes `out` (CSV), and beside it .json. Finished cells are kept in a .cells folder.
 
     Every width is calibrated: on `calibrate`, or else on the data's inputs. If an overflow has

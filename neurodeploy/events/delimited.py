@@ -71,7 +71,7 @@ def decimal_mark(cell: str) -> str | None:
 
 
 def is_comment(line: str) -> bool:
-    """A spreadsheet's error, such as #N/A or #DIV/0!, begins like a comment but spoils a row."""
+    """A spreadsheet's error, such as #N/A or #DIV/0!, begins like a comment but is a broken row."""
     return bool(re.match(r"\s*(#(?!N/A|[A-Z/0]+[!?]|#+[,;\t]\d)|%|//|```)", line))
 
 

@@ -23,7 +23,7 @@ SLIGHT = 0.15  # of the way from guessing to a perfect score
 
 
 @dataclass(frozen=True)
-class Score:
+class OutputScore:
     figures: str  # in words
     lost: float  # in points
     is_lost: bool  # by more than KEPT, and beyond chance
@@ -35,7 +35,7 @@ class Score:
 class Checked:
     graph: Graph
     loss: float
-    scores: list[Score]  # one for each output
+    scores: list[OutputScore]  # one for each output
     lost: float  # the mean of the labelled outputs' points
     overflows: bool
 
@@ -93,7 +93,7 @@ def _is_lost(draws: Array, samples: int) -> bool:
     return samples >= LEAST_SAMPLES and bool(np.quantile(draws, SURE) > KEPT)
 
 
-def _by_labels(task: Task, labels: list[Array], theirs: Array, ours: Array) -> Score:
+def _by_labels(task: Task, labels: list[Array], theirs: Array, ours: Array) -> OutputScore:
     metric, draws = task.metric, _draws(len(ours))
     wanted, found, guess = (
         metric.score(each[draws]) for each in (theirs, ours, guessed(task, labels))
@@ -106,10 +106,10 @@ def _by_labels(task: Task, labels: list[Array], theirs: Array, ours: Array) -> S
     guesses = can_tell and lead[0] < SLIGHT * room and np.quantile(lead, SURE) <= 0
     figures = f"{metric.name} is {found[0]:.4g}, and {wanted[0]:.4g} in your model"
     is_lost = _is_lost(lost, len(ours))
-    return Score(figures, float(lost[0]), is_lost, bool(lost[0] > KEPT), bool(guesses))
+    return OutputScore(figures, float(lost[0]), is_lost, bool(lost[0] > KEPT), bool(guesses))
 
 
-def _by_distance(squares: Array, changed: Array, clearly: Array) -> Score:
+def _by_distance(squares: Array, changed: Array, clearly: Array) -> OutputScore:
     draws = _draws(len(squares))
     distance = 100 * np.sqrt(squares[draws].mean(axis=1))
     lost = np.maximum(KEPT * distance / FAR, 100 * clearly[draws].mean(axis=1))
@@ -117,4 +117,4 @@ def _by_distance(squares: Array, changed: Array, clearly: Array) -> Score:
     if changes := 100 * changed.mean():
         figures += f", and another one is the largest in {changes:.3g}% of the samples"
     is_doubtful = changes > KEPT or distance[0] > NEAR
-    return Score(figures, float(lost[0]), _is_lost(lost, len(squares)), bool(is_doubtful))
+    return OutputScore(figures, float(lost[0]), _is_lost(lost, len(squares)), bool(is_doubtful))

@@ -41,7 +41,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Kind:
+class SourceKind:
     name: str
     recognises: Callable[[Any], bool]
     reader: str  # a function (model, **options) -> Source
@@ -53,30 +53,30 @@ def _ending(model: Any) -> str | None:
 
 
 SOURCES = (  # the first that recognises a model reads it
-    Kind(
+    SourceKind(
         "a model from `train`",
         lambda model: (
             _ending(model) == ".safetensors" or (isinstance(model, str) and model in SHIPPED_NAMES)
         ),
         "neurodeploy.models.checkpoint:read_source",
     ),
-    Kind(
+    SourceKind(
         "a netx file (.net)",
         lambda model: _ending(model) == ".net",
         "neurodeploy.frontend.netx:read_source",
         ("input_shape", "lost"),
     ),
-    Kind(
+    SourceKind(
         "a NIR graph (.nir)",
         lambda model: _ending(model) is not None or type(model).__name__ == "NIRGraph",
         "neurodeploy.frontend.nir.importer:read_source",
         ("input_shape", "dt", "reset", "reset_delay", "exporter", "lost"),
     ),
-    Kind(
+    SourceKind(
         "a module (file.py:name)",
         lambda model: True,
         "neurodeploy.frontend.torch.source:read_module",
-        ("example", "input_shape", "weights"),
+        ("example", "input_shape", "weights", "layout"),
     ),
 )
 

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from neurodeploy.data.tasks import METRICS
-from neurodeploy.evaluation.sweep_table import Row
+from neurodeploy.evaluation.sweep_table import SweepRow
 from neurodeploy.files import PathLike, writing
 from neurodeploy.reporting.tables import joules
 
@@ -54,7 +54,7 @@ def save(made: Figure, path: PathLike) -> None:
         made.savefig(partial, dpi=110)
 
 
-def plot_sweep(rows: list[Row]) -> Figure:
+def plot_sweep(rows: list[SweepRow]) -> Figure:
     """From the top: the clean scores, what they cost, and the drop under each corruption."""
     names, clean = _Names(rows), [row for row in rows if not row["corruption"]]
     scores = {(names.model(row), f"{row['steps']} steps"): row["score"] for row in clean}
@@ -86,14 +86,14 @@ def plot_sweep(rows: list[Row]) -> Figure:
 class _Names:
     """Short, since they say only what differs between the cells."""
 
-    def __init__(self, rows: list[Row]) -> None:
+    def __init__(self, rows: list[SweepRow]) -> None:
         self.varies = {key: len({row[key] for row in rows}) > 1 for key in ("program", "steps")}
 
-    def model(self, row: Row) -> str:
+    def model(self, row: SweepRow) -> str:
         kind = f"{row['weight_bits']}-bit" if row["kind"] == "fixed" else row["kind"]
         return f"{row['program']} {kind}" if self.varies["program"] else kind
 
-    def cell(self, row: Row) -> str:
+    def cell(self, row: SweepRow) -> str:
         return self.model(row) + (f", {row['steps']} steps" if self.varies["steps"] else "")
 
 
@@ -133,10 +133,10 @@ class _Table:
         axes.spines[:].set_visible(False)
 
 
-def _draw_costs(axes: Any, rows: list[Row], key: str, names: _Names) -> None:
+def _draw_costs(axes: Any, rows: list[SweepRow], key: str, names: _Names) -> None:
     """The front is of the cells that no cheaper one beats. Its names keep clear of one another."""
     sign = 1 if METRICS[rows[0]["metric"]].higher_is_better else -1
-    front: list[Row] = []
+    front: list[SweepRow] = []
     for row in sorted(rows, key=lambda each: (each[key], -sign * each["score"])):
         if not row["overflow"] and (not front or sign * (row["score"] - front[-1]["score"]) > 0):
             front.append(row)

@@ -14,7 +14,7 @@ from neurodeploy.program import Program
 AXES = {name: "xy".index(name[0]) for name in POINT + BOX}
 
 
-class Columns:
+class ReadoutColumns:
     """With `in_pixels`, places from 0 to 1 become the sensor's pixels."""
 
     def __init__(self, program: Program, in_pixels: bool) -> None:

@@ -17,7 +17,7 @@ from neurodeploy.events.arrays import Size
 from neurodeploy.events.delimited import as_text
 from neurodeploy.files import as_path, cannot_write, writing
 from neurodeploy.ir import Array
-from neurodeploy.streaming.columns import Columns
+from neurodeploy.streaming.columns import ReadoutColumns
 from neurodeploy.streaming.stream import Readouts
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,9 @@ class ReadoutFile:
     Unless the rows are `watched` as they come, only a stream that is complete replaces an old file.
     """
 
-    def __init__(self, path: Path | None, columns: Columns, as_json: bool, watched: bool) -> None:
+    def __init__(
+        self, path: Path | None, columns: ReadoutColumns, as_json: bool, watched: bool
+    ) -> None:
         """Without a path, it writes to standard output."""
         self.path, self.columns, self.watched = path, columns, watched
         self.as_json = as_json or bool(path and path.suffix in (".jsonl", ".ndjson"))

@@ -22,7 +22,7 @@ from neurodeploy.streaming.stepper import Stepper, join
 from neurodeploy.support.wording import count_of
 
 USUAL_EVENTS = 255  # on one pixel in one bin: so many are no burst, whatever the weights
-Part = tuple[Array, bool]  # events, and whether a new sequence begins with them
+Arrival = tuple[Array, bool]  # events, and whether a new sequence begins with them
 
 
 @dataclass(frozen=True)
@@ -171,7 +171,7 @@ class Stream:
     def _count_overflow(self, cause: str) -> None:
         self.losses.add("spoiled_steps", 1, f"{cause} Such readouts are NaN.")
 
-    def _read_parts(self, framer: Framer, parts: Iterable[Part]) -> Iterator[Readouts]:
+    def _read_parts(self, framer: Framer, parts: Iterable[Arrival]) -> Iterator[Readouts]:
         for events, restarted in self._cut_at_silences(parts, framer.bin_us):
             if restarted:
                 yield from self._end_sequence()
@@ -179,7 +179,7 @@ class Stream:
                 framer.open_us = None
             yield from self._readouts(framer.push(events, self.sensor_in_use))
 
-    def _cut_at_silences(self, parts: Iterable[Part], bin_us: int) -> Iterator[Part]:
+    def _cut_at_silences(self, parts: Iterable[Arrival], bin_us: int) -> Iterator[Arrival]:
         """Yields the same events, with a new sequence after each silence that is too long."""
         for events, restarted in parts:
             if self.max_gap_us:

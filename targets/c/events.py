@@ -16,7 +16,7 @@ MOST_COUNTED = 2**16 - 1
 
 
 @dataclass(frozen=True)
-class Events:
+class CEvents:
     binning: Binning
     sampling: Sampling
     graph: Graph
@@ -25,7 +25,7 @@ class Events:
     @classmethod
     def of(
         cls, graph: Graph, binning: Binning | None, sampling: Sampling, stores_input: bool
-    ) -> "Events | None":
+    ) -> "CEvents | None":
         """Only for a program that `stream` can feed with events."""
         node = graph.input
         if not binning or not binning.bin_us or max(binning.frame) > MAX_COORDINATE + 1:

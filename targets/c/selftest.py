@@ -5,7 +5,7 @@ import numpy as np
 from neurodeploy.events.arrays import EVENT
 from neurodeploy.ir import Array, Graph
 from neurodeploy.sim.engine import Engine
-from neurodeploy.targets.c.events import Events
+from neurodeploy.targets.c.events import CEvents
 from neurodeploy.targets.c.source import CSource
 from neurodeploy.targets.c.text import RUNTIME, Constant, filled
 
@@ -48,7 +48,7 @@ def _lively_input(graph: Graph, engine: Engine) -> tuple[Array, list[Array], flo
     return x, signals, density
 
 
-def _recording(engine: Engine, device: Events, steps: int, density: float) -> list[object]:
+def _recording(engine: Engine, device: CEvents, steps: int, density: float) -> list[object]:
     graph, binning, rng = engine.graph, device.binning, np.random.default_rng(0)
     sensor, bin_us = binning.sensor or (binning.frame[2], binning.frame[1]), binning.bin_us or 1
     events = np.zeros(max(2 * steps, int(steps * density * graph.input.size / 2)), EVENT)

@@ -9,7 +9,7 @@ from neurodeploy.data.sampling import Sampling
 from neurodeploy.data.settings import Settings
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.ir import Conv, Dense, Graph
-from neurodeploy.targets.c.events import Events
+from neurodeploy.targets.c.events import CEvents
 from neurodeploy.targets.c.layers import CPlan
 from neurodeploy.targets.c.neurons import arithmetic_defines
 from neurodeploy.targets.c.text import RUNTIME, Constant, Member, comment, filled, function, renamed
@@ -31,7 +31,7 @@ MAX_BYTES = 2**28  # so that 32 bits can count any table's bits
 
 
 class CSource:
-    events: Events | None = None
+    events: CEvents | None = None
     sampling = Sampling(0)
 
     def __init__(self, graph: Graph, name: str = "network") -> None:
@@ -47,7 +47,7 @@ class CSource:
     ) -> "CSource":
         source = cls(graph, name)
         source.sampling = Sampling.of(graph, settings, sample_steps)
-        source.events = Events.of(graph, settings.binning, source.sampling, not source.plan.queued)
+        source.events = CEvents.of(graph, settings.binning, source.sampling, not source.plan.queued)
         return source
 
     @property

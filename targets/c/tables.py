@@ -6,7 +6,7 @@ import numpy as np
 
 from neurodeploy.ir import Array, Conv, Dense, OneToOne, Projection, Window, spread
 from neurodeploy.sim.memory import by_source, dense_in_memory, in_memory_order
-from neurodeploy.targets.c.text import Constant, Fields
+from neurodeploy.targets.c.text import Constant, StructFields
 
 SHORTEST_PERIOD = 16  # of a layer's parameters, so that the neurons' inner loop is worth entering
 
@@ -18,18 +18,18 @@ class Constants:
     constants: list[Constant] = field(default_factory=list)
     matrix_bits: set[int] = field(default_factory=set)
 
-    def add(self, kind: str, name: str, value: Array | Fields) -> str:
+    def add(self, kind: str, name: str, value: Array | StructFields) -> str:
         self.constants.append(Constant(kind, name, value))
         return name
 
-    def table(self, name: str, values: Array) -> Fields:
+    def table(self, name: str, values: Array) -> StructFields:
         low, high = (int(values.min()), int(values.max())) if values.size else (0, 0)
         bits = next(bits for bits in (0, 1, 2, 4, 8, 16, 32) if high - low < 2**bits)
         fields = values.ravel().astype(np.int32) - low
         words = self.add("uint32_t", name, _packed(fields, bits)) if bits else "NULL"
         return {"words": words, "bits": bits, "low": low}
 
-    def matrix(self, name: str, rows: Array, gain: int) -> Fields:
+    def matrix(self, name: str, rows: Array, gain: int) -> StructFields:
         """`rows` is (inputs, neurons)."""
         low, high = int(rows.min(initial=0)), int(rows.max(initial=0))
         bits = next(bits for bits in (4, 8, 16) if high - low < 2**bits)
@@ -56,7 +56,7 @@ class Constants:
         """Between layers of these orders. Returns the struct's type."""
         synapses, weight = projection.synapses, projection.synapses.weight
         gain, weights = 2 ** max(projection.exponent, 0), f"{name}_weights"
-        fields: Fields
+        fields: StructFields
         if isinstance(synapses, Dense):
             rows = dense_in_memory(synapses, source, target).T
             kind, fields = "nd_matrix", self.matrix(weights, rows, gain)
@@ -106,7 +106,7 @@ def repeating(parameters: list[Array], size: int, channels: int) -> Array:
     return values
 
 
-def window_fields(window: Window) -> Fields:
+def window_fields(window: Window) -> StructFields:
     columns = zip(
         window.image[1:],
         window.kernel,

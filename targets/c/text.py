@@ -14,7 +14,7 @@ from neurodeploy.ir import Array
 
 RUNTIME = Path(__file__).with_name("runtime")
 TYPES = {1: "uint8_t", 2: "int16_t", 4: "int32_t"}  # by their bytes, as nd_load reads them
-Fields = dict[str, Any]  # of a struct: 32-bit numbers, pointers by name, and inner structs
+StructFields = dict[str, Any]  # of a struct: 32-bit numbers, pointers by name, and inner structs
 
 
 def quoted(name: str) -> str:
@@ -70,7 +70,7 @@ class Constant:
 
     kind: str
     name: str
-    value: Array | Fields  # 32-bit words, rows of 32-bit numbers, or a struct
+    value: Array | StructFields  # 32-bit words, rows of 32-bit numbers, or a struct
     linkage: str = "static "
 
     @property

@@ -42,7 +42,7 @@ VECTOR_STEPS = 512  # at most, in a sample of the test vector
 STREAM_STEPS = 48
 
 
-def verdict(program: Program, **options: Any) -> chip.Verdict:
+def verdict(program: Program, **options: Any) -> chip.Standing:
     return _verdict(program, _lowered(program, [], **options))
 
 
@@ -120,7 +120,7 @@ def _placed(program: Program, layers: list[str], steps: int, convolutions: str) 
     return lowered
 
 
-def _verdict(program: Program, lowered: Netlist) -> chip.Verdict:
+def _verdict(program: Program, lowered: Netlist) -> chip.Standing:
     return chip.walk(lowered.parts, lowered.input_range, is_stock(program.integers))
 
 

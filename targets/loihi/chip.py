@@ -70,7 +70,7 @@ class Obstacle:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Standing:
     obstacles: list[Obstacle]
     untried: dict[str, list[str]]  # the layers with each thing that no example has, or rules out
     conditions: dict[str, list[str]]  # and with each range that no bound proves
@@ -103,7 +103,7 @@ def _listed(kind: str, found: dict[str, list[str]]) -> list[str]:
     return [f"{kind} in {few(layers)}: {text}." for text, layers in found.items()]
 
 
-def walk(parts: list[Part], input_range: tuple[int, int], stock: bool) -> Verdict:
+def walk(parts: list[Part], input_range: tuple[int, int], stock: bool) -> Standing:
     """`stock` says that the program is for loihi2-stock, whose runs count sums past 16 bits."""
     bounds = _Bounds(parts, input_range)
     problems, untried, conditions = [], [], []
@@ -138,7 +138,7 @@ def walk(parts: list[Part], input_range: tuple[int, int], stock: bool) -> Verdic
         Obstacle(layer, problem, evidence, instead.get(remedy, remedy))
         for layer, problem, evidence, remedy in dict.fromkeys(problems)
     ]
-    return Verdict(obstacles, _by_text(untried), _by_text(conditions))
+    return Standing(obstacles, _by_text(untried), _by_text(conditions))
 
 
 def _by_text(found: list[tuple[str, str]]) -> dict[str, list[str]]:

@@ -47,7 +47,7 @@ def obstacles(graph: Graph) -> list[str]:
     return []
 
 
-def verdict(program: Program, sample_steps: int | None = None) -> chip.Verdict:
+def verdict(program: Program, sample_steps: int | None = None) -> chip.Standing:
     graph, stock = program.integers, is_stock(program.integers)
     lowered = lower(graph, [], reading.sample_steps(program, sample_steps))
     parts = loaded.parts_of(_exported(graph)[0], lowered.period or NEVER_RESET)

@@ -37,7 +37,6 @@ from neurodeploy.targets.nir import OWN, layers
 MAX_LEVELS = 8  # a maximum of counts takes three standard nodes for each level
 
 Ends = list[str]  # NIR nodes of one shape, whose sum is a signal: a node adds up its edges
-Edges = list[tuple[str, str]]
 
 
 def export_nir(network: Graph, multi_spike: Iterable[str] = ()) -> tuple[nir.NIRGraph, list[str]]:
@@ -52,7 +51,9 @@ def export_nir(network: Graph, multi_spike: Iterable[str] = ()) -> tuple[nir.NIR
     return graph, list(dict.fromkeys(exporter.caveats))
 
 
-def _storable(nodes: dict[str, Any], edges: Edges) -> tuple[dict[str, Any], Edges]:
+def _storable(
+    nodes: dict[str, Any], edges: list[tuple[str, str]]
+) -> tuple[dict[str, Any], list[tuple[str, str]]]:
     """Returns the graph under names that HDF5 can hold. It takes a name for a path."""
     names, taken = {}, set(nodes)
     for name in nodes:
@@ -77,7 +78,7 @@ class _Exporter:
     def __init__(self, network: Graph) -> None:
         self.network, self.bounds = network, signal_ranges(network)
         self.nodes: dict[str, Any] = {network.input.name: nir.Input(np.array(network.input.shape))}
-        self.edges: Edges = []
+        self.edges: list[tuple[str, str]] = []
         self.caveats: list[str] = []
         self.shapes = {node.name: node.shape for node in network.nodes}
         self.pools = {layer.name for layer in network.layers or () if not layer.operations}

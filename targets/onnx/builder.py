@@ -14,7 +14,7 @@ from neurodeploy.ir import Array, Shape
 
 
 @dataclass(frozen=True)
-class Value:
+class OnnxValue:
     name: str
     dtype: np.dtype[Any]
 
@@ -23,30 +23,30 @@ class Value:
         return helper.make_tensor_value_info(self.name, kind, shape)
 
 
-class Builder:
+class OnnxBuilder:
     """One graph. One inside another can use the outer one's values."""
 
     def __init__(self, numbers: Iterator[int] | None = None) -> None:
         self.numbers = numbers or count()
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
-        self.casts: dict[Value, dict[np.dtype[Any], Value]] = {}
+        self.casts: dict[OnnxValue, dict[np.dtype[Any], OnnxValue]] = {}
 
-    def value(self, dtype: Any, name: str | None = None) -> Value:
-        return Value(name or f"t{next(self.numbers)}", np.dtype(dtype))
+    def value(self, dtype: Any, name: str | None = None) -> OnnxValue:
+        return OnnxValue(name or f"t{next(self.numbers)}", np.dtype(dtype))
 
-    def constant(self, array: Array) -> Value:
+    def constant(self, array: Array) -> OnnxValue:
         value = self.value(array.dtype)
         self.constants.append(numpy_helper.from_array(array, value.name))
         return value
 
     def op(
         self, kind: str, *inputs: Any, gives: Any = None, name: str | None = None, **attributes: Any
-    ) -> Value:
+    ) -> OnnxValue:
         """A plain number takes the first input's type, as does the result. A list is int64."""
 
-        def taken(each: Any) -> Value:
-            if isinstance(each, Value):
+        def taken(each: Any) -> OnnxValue:
+            if isinstance(each, OnnxValue):
                 return each
             if isinstance(each, np.ndarray):
                 return self.constant(each)
@@ -58,7 +58,7 @@ class Builder:
         self.nodes.append(helper.make_node(kind, names, [result.name], result.name, **attributes))
         return result
 
-    def cast(self, x: Value, dtype: Any) -> Value:
+    def cast(self, x: OnnxValue, dtype: Any) -> OnnxValue:
         """For whole numbers that both types hold. Each type of a value is made only once."""
         forms, dtype = self.casts.setdefault(x, {x.dtype: x}), np.dtype(dtype)
         if dtype not in forms:
@@ -66,38 +66,40 @@ class Builder:
             self.casts[forms[dtype]] = forms
         return forms[dtype]
 
-    def convert(self, x: Value, dtype: Any) -> Value:
+    def convert(self, x: OnnxValue, dtype: Any) -> OnnxValue:
         """To an integer type, it rounds toward zero."""
         return self.op("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), gives=dtype)
 
-    def stored(self, array: Array) -> Value:
+    def stored(self, array: Array) -> OnnxValue:
         """Whole numbers in as few bytes as hold them. Runtimes cast them once, as they load."""
         low, high = int(array.min(initial=0)), int(array.max(initial=0))
         return self.constant(array.astype(np.min_scalar_type(min(low, -high - 1))))
 
-    def choose(self, condition: Value, *branches: Callable[[Builder], Value]) -> Value:
+    def choose(
+        self, condition: OnnxValue, *branches: Callable[[OnnxBuilder], OnnxValue]
+    ) -> OnnxValue:
         """The first branch's matrix if the condition holds, and else the second's."""
         graphs: dict[str, Any] = {}
         for key, branch in zip(("then_branch", "else_branch"), branches, strict=True):
-            result = branch(inner := Builder(self.numbers))
+            result = branch(inner := OnnxBuilder(self.numbers))
             graphs[key] = inner.graph([], [result.port([None, None])])
         return self.op("If", condition, gives=result.dtype, **graphs)
 
     def scan(
         self,
-        along: Value,
-        inner: Builder,
-        row: Value,
-        results: Sequence[Value],
+        along: OnnxValue,
+        inner: OnnxBuilder,
+        row: OnnxValue,
+        results: Sequence[OnnxValue],
         rank: int = 2,
-        states: Sequence[tuple[Shape, Value, Value]] = (),
-    ) -> list[Value]:
+        states: Sequence[tuple[Shape, OnnxValue, OnnxValue]] = (),
+    ) -> list[OnnxValue]:
         """`inner`'s results of this rank, stacked, for each `row` of the matrix `along`.
 
         A state is its shape for each place in a row, what `inner` reads, and what that gives for
         the next row. It starts at zero. Older runtimes need to be told every rank.
         """
-        given, made = list[Value](), {node.output[0] for node in inner.nodes}
+        given, made = list[OnnxValue](), {node.output[0] for node in inner.nodes}
         for each in *(new for *_, new in states), *results:  # Identity copies, so only if it must
             is_own = each.name in made and each not in given
             given.append(each if is_own else inner.op("Identity", each))
@@ -105,7 +107,7 @@ class Builder:
             results
         )
         taken = [old.port([None, *shape]) for shape, old, _ in states] + [row.port([None])]
-        body = inner.graph(taken, list(map(Value.port, given, shapes)))
+        body = inner.graph(taken, list(map(OnnxValue.port, given, shapes)))
         width = self.op("Shape", along, start=1)
         inputs = [self.zeros(width, shape).name for shape, *_ in states] + [along.name]
         outputs = [self.value(each.dtype) for each in given]
@@ -113,7 +115,7 @@ class Builder:
         self.nodes.append(helper.make_node("Scan", inputs, names, body=body, num_scan_inputs=1))
         return outputs[len(states) :]
 
-    def zeros(self, count: Value, shape: Shape) -> Value:
+    def zeros(self, count: OnnxValue, shape: Shape) -> OnnxValue:
         return self.op("Expand", np.zeros(1, np.int32), self.op("Concat", count, shape, axis=0))
 
     def graph(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 from neurodeploy.ir import Dense, Graph, Input, Projection
 from neurodeploy.ir.graph import sources
 from neurodeploy.ir.ranges import Range
-from neurodeploy.targets.onnx.builder import Builder, Value
+from neurodeploy.targets.onnx.builder import OnnxBuilder, OnnxValue
 from neurodeploy.targets.onnx.products import product
 from neurodeploy.targets.onnx.step import Entering
 
@@ -27,7 +27,7 @@ def first_layers(graph: Graph, watch: Sequence[str]) -> list[Projection]:
 
 
 def enter(
-    build: Builder, node: Input, bounds: Range, layers: list[Projection], x: Value
+    build: OnnxBuilder, node: Input, bounds: Range, layers: list[Projection], x: OnnxValue
 ) -> Entering:
     """For float32 frames (frames, size): the products of `layers`, or else the input's signal."""
     columns, fits = None, []

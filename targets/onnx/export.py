@@ -18,7 +18,7 @@ from neurodeploy.program import Program
 from neurodeploy.serialization import to_plain
 from neurodeploy.sim.session import Session
 from neurodeploy.sim.trace import encode
-from neurodeploy.targets.onnx.builder import Builder, Value
+from neurodeploy.targets.onnx.builder import OnnxBuilder, OnnxValue
 from neurodeploy.targets.onnx.entry import enter, first_layers
 from neurodeploy.targets.onnx.step import Entering, GraphStep, state_shapes
 
@@ -85,7 +85,7 @@ def to_onnx(
 ) -> Any:
     """Returns all steps of any number of samples; or with `step`, one step with its state in the
     open, which goes back to rest every `period` steps."""
-    build, watch = Builder(), [source for source, _ in outputs]
+    build, watch = OnnxBuilder(), [source for source, _ in outputs]
     x, axes = build.value(np.float32, "x"), ["samples"] if step else ["samples", "steps"]
     frames = build.op("Reshape", x, [-1, graph.input.size])
     if step:
@@ -106,8 +106,8 @@ def to_onnx(
 
 
 def _one_step(
-    build: Builder, graph: Graph, watch: list[str], frames: Value, period: int
-) -> tuple[list[Value], list[Any], list[Any]]:
+    build: OnnxBuilder, graph: Graph, watch: list[str], frames: OnnxValue, period: int
+) -> tuple[list[OnnxValue], list[Any], list[Any]]:
     """The watched signals, and the ports that take and give the state."""
     bounds, shapes, node = ranges.signal_ranges(graph), state_shapes(graph), graph.input
     ports = {key: build.value(np.int64, f"state{index}") for index, key in enumerate(shapes)}
@@ -134,8 +134,8 @@ def _one_step(
 
 
 def _all_steps(
-    build: Builder, graph: Graph, watch: list[str], x: Value, frames: Value
-) -> list[Value]:
+    build: OnnxBuilder, graph: Graph, watch: list[str], x: OnnxValue, frames: OnnxValue
+) -> list[OnnxValue]:
     """A Scan over groups of samples, and within it one over their steps."""
     bounds, shapes, node = ranges.signal_ranges(graph), state_shapes(graph), graph.input
     layers = first_layers(graph, watch)
@@ -145,7 +145,7 @@ def _all_steps(
     ahead: Entering = {}
     if layers:  # for all steps at once, in one product for each group of frames
         count = build.op("Mul", samples, steps)
-        inner, rows = Builder(build.numbers), build.value(np.int64)
+        inner, rows = OnnxBuilder(build.numbers), build.value(np.int64)
         products = enter(inner, node, bounds[node.name], layers, inner.op("Gather", frames, rows))
         groups = _groups(build, count, max(INPUT_VALUES // node.size, 16))
         found = build.scan(groups, inner, rows, list(products.values()))
@@ -154,7 +154,7 @@ def _all_steps(
             for key, each in zip(products, found, strict=True)
         }
 
-    group, body = Builder(build.numbers), Builder(build.numbers)
+    group, body = OnnxBuilder(build.numbers), OnnxBuilder(build.numbers)
     members, rows = build.value(np.int64), build.value(np.int64)
     entering: Entering = {key: body.op("Gather", each, rows) for key, each in ahead.items()}
     if not layers:
@@ -180,7 +180,7 @@ def _all_steps(
     return results
 
 
-def _groups(build: Builder, count: Value, most: int) -> Value:
+def _groups(build: OnnxBuilder, count: OnnxValue, most: int) -> OnnxValue:
     """0 to count - 1, in equal rows of up to `most`. The last number repeats to fill them."""
     last = build.op("Sub", count, 1)
     rows = build.op("Add", build.op("Div", last, most), 1)

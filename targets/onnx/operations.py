@@ -6,51 +6,53 @@ from typing import Any
 import numpy as np
 
 from neurodeploy.neurons.arithmetic import Arithmetic
-from neurodeploy.targets.onnx.builder import Builder, Value
+from neurodeploy.targets.onnx.builder import OnnxBuilder, OnnxValue
 
 
 class OnnxOperations:
-    def __init__(self, build: Builder, arithmetic: Arithmetic) -> None:
+    def __init__(self, build: OnnxBuilder, arithmetic: Arithmetic) -> None:
         self.build, self.arithmetic = build, arithmetic
 
-    def _op(self, name: str, *operands: Value | int, **options: Any) -> Value:
-        given = (each if isinstance(each, Value) else np.array(each, np.int32) for each in operands)
+    def _op(self, name: str, *operands: OnnxValue | int, **options: Any) -> OnnxValue:
+        given = (
+            each if isinstance(each, OnnxValue) else np.array(each, np.int32) for each in operands
+        )
         return self.build.op(name, *given, **options)
 
     add, subtract = partialmethod(_op, "Add"), partialmethod(_op, "Sub")
     least, greatest = partialmethod(_op, "Min"), partialmethod(_op, "Max")
     multiply = partialmethod(_op, "Mul")
 
-    def greater(self, x: Value, y: Value | int) -> Value:
+    def greater(self, x: OnnxValue, y: OnnxValue | int) -> OnnxValue:
         return self.build.cast(self._op("Greater", x, y, gives=bool), np.uint8)
 
-    def where(self, condition: Value, yes: Value | int, no: Value | int) -> Value:
+    def where(self, condition: OnnxValue, yes: OnnxValue | int, no: OnnxValue | int) -> OnnxValue:
         """Multiplies by 0 or 1, since Where is ten times slower."""
         flag = self.build.cast(condition, np.int32)
         if no == 0:
             return self.multiply(flag, yes)
         return self.subtract(no, self.multiply(flag, no if yes == 0 else self.subtract(no, yes)))
 
-    def shift(self, x: Value, bits: int) -> Value:
+    def shift(self, x: OnnxValue, bits: int) -> OnnxValue:
         return self._times(x, 2.0**-bits, floors=True) if bits else x
 
-    def leak(self, x: Value, kept: Value) -> Value:
+    def leak(self, x: OnnxValue, kept: OnnxValue) -> OnnxValue:
         share = self.build.op("Div", self.build.cast(kept, np.float64), self.arithmetic.decay_one)
         return self._times(x, share, self.arithmetic.rounds_down)
 
-    def weigh(self, x: Value | int, synaptic: Value) -> Value:
+    def weigh(self, x: OnnxValue | int, synaptic: OnnxValue) -> OnnxValue:
         weighed = self.multiply(synaptic, self.arithmetic.unit)
         return weighed if x == 0 else self.add(x, weighed)
 
-    def charge(self, x: Value | int, synaptic: Value) -> Value:
+    def charge(self, x: OnnxValue | int, synaptic: OnnxValue) -> OnnxValue:
         total, most = self.weigh(x, synaptic), self.arithmetic.state_max
         outside = self._op("Sign", self.subtract(total, self._op("Clip", total, -most, most + 1)))
         return self.subtract(total, self.multiply(outside, 2 * (most + 1)))
 
-    def saturate(self, x: Value) -> Value:
+    def saturate(self, x: OnnxValue) -> OnnxValue:
         return self._op("Clip", x, -self.arithmetic.state_max, self.arithmetic.state_max)
 
-    def _times(self, x: Value, factor: Value | float, floors: bool) -> Value:
+    def _times(self, x: OnnxValue, factor: OnnxValue | float, floors: bool) -> OnnxValue:
         """Returns a product that a float64 holds exactly, rounded down or else toward zero."""
         product = self.build.op("Mul", self.build.cast(x, np.float64), factor)
         return self.build.convert(self.build.op("Floor", product) if floors else product, np.int32)

@@ -12,12 +12,12 @@ import numpy as np
 from neurodeploy.ir import Array, Conv, Dense, OneToOne, Sparse, Synapses, Window, compact
 from neurodeploy.ir.ranges import Range
 from neurodeploy.ir.widths import BYTE_MAX, fits_a_byte
-from neurodeploy.targets.onnx.builder import Builder, Value
+from neurodeploy.targets.onnx.builder import OnnxBuilder, OnnxValue
 
 EXACT = 2**24
 
 
-def each_neuron(build: Builder, values: Array, size: int, dtype: type = np.int32) -> Value:
+def each_neuron(build: OnnxBuilder, values: Array, size: int, dtype: type = np.int32) -> OnnxValue:
     """A parameter that is stored for the layer, for each channel or for each neuron."""
     stored = build.cast(build.stored(values[:, None]), dtype)
     if 1 < len(values) < size:
@@ -26,8 +26,12 @@ def each_neuron(build: Builder, values: Array, size: int, dtype: type = np.int32
 
 
 def product(
-    build: Builder, synapses: Synapses, x: Value, bounds: Range, columns: Value | None = None
-) -> Value:
+    build: OnnxBuilder,
+    synapses: Synapses,
+    x: OnnxValue,
+    bounds: Range,
+    columns: OnnxValue | None = None,
+) -> OnnxValue:
     """From (frames, inputs) to (frames, outputs). For a Dense, x may hold only some `columns`."""
     if isinstance(synapses, OneToOne):
         if (synapses.weight == 1).all():
@@ -44,7 +48,7 @@ def product(
         rows = build.op("Gather", stored, columns) if columns else stored
         digits.append((rows, place, EXACT // largest))
 
-    def in_floats(build: Builder) -> Value:
+    def in_floats(build: OnnxBuilder) -> OnnxValue:
         parts = [
             (_apply(build, synapses, weight, digit), place * weight_place)
             for weight, weight_place, base in digits
@@ -52,7 +56,7 @@ def product(
         ]
         return weighted_sum(build, parts)
 
-    def in_bytes(build: Builder) -> Value:
+    def in_bytes(build: OnnxBuilder) -> OnnxValue:
         return build.op("MatMulInteger", build.cast(x, np.uint8), digits[0][0], gives=np.int32)
 
     takes_bytes = isinstance(synapses, Dense) and len(digits) == 1 and fits_a_byte(synapses.weight)
@@ -64,7 +68,7 @@ def product(
     return build.choose(build.op("Less", highest, BYTE_MAX + 1, gives=bool), in_bytes, in_floats)
 
 
-def weighted_sum(build: Builder, parts: list[tuple[Value, int]]) -> Value:
+def weighted_sum(build: OnnxBuilder, parts: list[tuple[OnnxValue, int]]) -> OnnxValue:
     """In int32, where a sum that fits is right even if its terms wrap."""
     total = None
     for x, gain in parts:
@@ -79,7 +83,7 @@ def padding(window: Window) -> list[int]:
     return [*window.padding, *(max(each, 0) for each in window.padding_after)]
 
 
-def flattened(build: Builder, image: Value, window: Window) -> Value:
+def flattened(build: OnnxBuilder, image: OnnxValue, window: Window) -> OnnxValue:
     """Without the rows and columns that a window can give beyond its `out`."""
     if any(
         after + step <= 0 for after, step in zip(window.padding_after, window.stride, strict=True)
@@ -88,7 +92,9 @@ def flattened(build: Builder, image: Value, window: Window) -> Value:
     return build.op("Flatten", image)
 
 
-def _apply(build: Builder, synapses: Dense | Conv, weight: Value, x: Value) -> Value:
+def _apply(
+    build: OnnxBuilder, synapses: Dense | Conv, weight: OnnxValue, x: OnnxValue
+) -> OnnxValue:
     x, weight = build.cast(x, np.float32), build.cast(weight, np.float32)
     if isinstance(synapses, Dense):
         return build.op("MatMul", x, weight)
@@ -105,7 +111,7 @@ def _apply(build: Builder, synapses: Dense | Conv, weight: Value, x: Value) -> V
     return flattened(build, image, window)
 
 
-def _listed(build: Builder, synapses: Sparse, x: Value) -> Value:
+def _listed(build: OnnxBuilder, synapses: Sparse, x: OnnxValue) -> OnnxValue:
     """As the same number of synapses for each output."""
     listed = synapses.matrix()
     lengths = np.diff(listed.indptr)
@@ -117,7 +123,9 @@ def _listed(build: Builder, synapses: Sparse, x: Value) -> Value:
     return build.op("ReduceSum", products, [1], keepdims=0)
 
 
-def _digits(build: Builder, x: Value, base: int, peak: int) -> Iterator[tuple[Value, int]]:
+def _digits(
+    build: OnnxBuilder, x: OnnxValue, base: int, peak: int
+) -> Iterator[tuple[OnnxValue, int]]:
     place = 1
     while place <= max(peak, 1):
         digit = build.op("Div", build.cast(x, np.int32), place) if place > 1 else x

@@ -7,7 +7,7 @@ import numpy as np
 from neurodeploy.ir import Graph, Max, Population, Projection, Shape, State, Sum
 from neurodeploy.ir.ranges import Range, bounded_step
 from neurodeploy.neurons.arithmetic import evaluate
-from neurodeploy.targets.onnx.builder import Builder, Value
+from neurodeploy.targets.onnx.builder import OnnxBuilder, OnnxValue
 from neurodeploy.targets.onnx.operations import OnnxOperations
 from neurodeploy.targets.onnx.products import (
     EXACT,
@@ -19,7 +19,7 @@ from neurodeploy.targets.onnx.products import (
 )
 
 Key = tuple[str, str]  # a node's name, and one of its states or its signal's "past"
-Entering = Mapping[str | Projection, Value]  # the input's signal, or the products that read it
+Entering = Mapping[str | Projection, OnnxValue]  # the input's signal, or the products that read it
 
 
 def state_shapes(graph: Graph) -> dict[Key, Shape]:
@@ -39,16 +39,16 @@ class GraphStep:
 
     def __init__(
         self,
-        build: Builder,
+        build: OnnxBuilder,
         graph: Graph,
         bounds: dict[str, Range],
         entering: Entering,
-        before: dict[Key, Value],
+        before: dict[Key, OnnxValue],
     ) -> None:
         assert graph.arithmetic
         self.build, self.op, self.bounds = build, build.op, bounds
         self.math = OnnxOperations(build, graph.arithmetic)
-        self.signals, self.before, self.after = dict(entering), before, dict[Key, Value]()
+        self.signals, self.before, self.after = dict(entering), before, dict[Key, OnnxValue]()
         self.samples = self.op("Shape", next(iter(entering.values())), end=1, gives=np.int64)
         for node in graph.nodes:
             match node:
@@ -69,7 +69,7 @@ class GraphStep:
                     past = self.op("Concat", past, older, axis=1)
                 self.after[name, kind] = past
 
-    def _synaptic(self, node: Sum | Population) -> Value:
+    def _synaptic(self, node: Sum | Population) -> OnnxValue:
         parts = [
             (
                 self.math.shift(self._product(each), max(-each.exponent, 0)),
@@ -83,7 +83,7 @@ class GraphStep:
             return parts[0][0]  # a pool, whose reader may want it in the type that it has
         return weighted_sum(self.build, parts)
 
-    def _product(self, projection: Projection) -> Value:
+    def _product(self, projection: Projection) -> OnnxValue:
         if projection in self.signals:
             return self.signals[projection]
         source, delay = projection.source, projection.delay
@@ -93,7 +93,7 @@ class GraphStep:
             x = self.signals[source]
         return product(self.build, projection.synapses, x, self.bounds[source])
 
-    def _maximum(self, node: Max) -> Value:
+    def _maximum(self, node: Max) -> OnnxValue:
         window, exact = node.window, self.bounds[node.source].peak <= EXACT
         x = self.build.cast(self.signals[node.source], np.float32 if exact else np.float64)
         image, pads = self.op("Reshape", x, [-1, *window.image]), padding(window)
@@ -108,7 +108,7 @@ class GraphStep:
         )
         return flattened(self.build, pooled, window)
 
-    def _population(self, node: Population) -> Value:
+    def _population(self, node: Population) -> OnnxValue:
         step, _ = bounded_step(node, self.bounds, self.math.arithmetic)
         used = {name: each for name, each in node.parameters.items() if name in step.reads}
         values = {name: each_neuron(self.build, each, node.size) for name, each in used.items()}

@@ -27,7 +27,7 @@ Get = Callable[..., Array]  # a field of the node, or a value that the file has 
 
 
 @dataclass(frozen=True)
-class Step:
+class Recurrence:
     """u = alpha * u + gain * input, then v = beta * v + u + drive, with v measured from rest."""
 
     gain: Array | float
@@ -37,9 +37,9 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Library:
+class Exporter:
     title: str
-    step: Callable[[Fields, Get, float], Step]
+    step: Callable[[Fields, Get, float], Recurrence]
     kinds: tuple[str, ...] | None = None  # all that its exporter writes
     suspect: Callable[[NirGraph, float | None], bool] = lambda graph, dt_s: False
     dt_s: Callable[[NirGraph], float | None] = lambda graph: None  # where its files settle it
@@ -53,7 +53,7 @@ def membrane_tau(node: Fields) -> str:
     return "tau_mem" if node.kind.startswith("Cuba") else "tau"
 
 
-def _euler(node: Fields, get: Get, dt_s: float) -> Step:
+def _euler(node: Fields, get: Get, dt_s: float) -> Recurrence:
     """NIR's own equations."""
 
     def share(tau_key: str, gain_key: str) -> tuple[Array, Array]:
@@ -67,15 +67,15 @@ def _euler(node: Fields, get: Get, dt_s: float) -> Step:
         return _leak(node, tau_key, tau, dt_s), np.where(np.abs(gain - 1) < 5e-7, 1, gain)
 
     if node.kind not in LEAKY:
-        return Step(get("r") * dt_s)
+        return Recurrence(get("r") * dt_s)
     leak, gain = share(membrane_tau(node), "r")
     if not node.kind.startswith("Cuba"):
-        return Step(gain, 1 - leak)
+        return Recurrence(gain, 1 - leak)
     fading, w_in = share("tau_syn", "w_in")
-    return Step(gain * w_in, 1 - leak, 1 - fading)
+    return Recurrence(gain * w_in, 1 - leak, 1 - fading)
 
 
-def _snntorch(node: Fields, get: Get, dt_s: float) -> Step:
+def _snntorch(node: Fields, get: Get, dt_s: float) -> Recurrence:
     """Its Synaptic adds the input whole. Files from before CubaLIF had a w_in cannot say so."""
     step = _euler(node, get, dt_s)
     if not node.kind.startswith("Cuba") or "w_in" in node.fields:
@@ -94,16 +94,16 @@ def _leak(node: Fields, key: str, tau: Array, dt_s: float) -> Array:
     return np.minimum(dt_s / tau, 1)
 
 
-def _norse(node: Fields, get: Get, dt_s: float) -> Step:
+def _norse(node: Fields, get: Get, dt_s: float) -> Recurrence:
     """It writes each time constant times the dt that `to_nir` is given."""
 
     def leak(key: str) -> Array:
         return _leak(node, key, get(key, infinite=True) / get("export_dt"), dt_s)
 
     if node.kind == "IF":
-        return Step(1.0)
+        return Recurrence(1.0)
     gain = leak(membrane_tau(node))
-    return Step(gain, 1 - gain, 1 - leak("tau_syn") if node.kind == "CubaLIF" else 0.0)
+    return Recurrence(gain, 1 - gain, 1 - leak("tau_syn") if node.kind == "CubaLIF" else 0.0)
 
 
 def _export_dt(graph: NirGraph, dt_s: float) -> float | str:
@@ -121,25 +121,25 @@ def _export_dt(graph: NirGraph, dt_s: float) -> float | str:
     return ASK if len(possible) > 1 else min(possible, default=dt_s)
 
 
-def _sinabs(node: Fields, get: Get, dt_s: float) -> Step:
+def _sinabs(node: Fields, get: Get, dt_s: float) -> Recurrence:
     """Its time constants count steps."""
     beta = np.exp(-1 / get("tau", infinite=True)) if node.kind in LEAKY else np.ones(1)
     gain = np.where(get("norm_input", 0), 1 - beta, 1)
     tau_syn = get("tau_syn", 0)
     alpha = np.where(tau_syn > 0, np.exp(-1 / np.maximum(tau_syn, 1e-30)), 0)
-    return Step(gain * np.where(tau_syn > 0, alpha, 1), beta, alpha)
+    return Recurrence(gain * np.where(tau_syn > 0, alpha, 1), beta, alpha)
 
 
-def _rockpool(node: Fields, get: Get, dt_s: float) -> Step:
+def _rockpool(node: Fields, get: Get, dt_s: float) -> Recurrence:
     """Its synapses decay after they take their input."""
     beta = np.exp(-dt_s / get(membrane_tau(node)))
     if node.kind == "LI":
-        return Step(beta, beta)
+        return Recurrence(beta, beta)
     alpha = np.exp(-dt_s / get("tau_syn")) if node.kind == "CubaLIF" else None
     return (
-        Step(1.0, beta, drive=get("bias"))
+        Recurrence(1.0, beta, drive=get("bias"))
         if alpha is None
-        else Step(alpha, beta, alpha, get("bias"))
+        else Recurrence(alpha, beta, alpha, get("bias"))
     )
 
 
@@ -227,15 +227,15 @@ _ROCKPOOL_LOST = {
     "has_rec": False,
 }
 LIBRARIES = {
-    "nir": Library("NIR", _euler),
-    "snntorch": Library(
+    "nir": Exporter("NIR", _euler),
+    "snntorch": Exporter(
         "snnTorch",
         _snntorch,
         suspect=_like_snntorch,
         dt_s=lambda graph: SNNTORCH_DT_S,
         lost={kind: {"reset": ASK} for kind in SPIKING},
     ),
-    "norse": Library(
+    "norse": Exporter(
         "Norse",
         _norse,
         ("Affine", "Conv2d", "IF", "LI", "LIF", "CubaLIF"),
@@ -248,7 +248,7 @@ LIBRARIES = {
             "CubaLIF": _NORSE_LOST,
         },
     ),
-    "sinabs": Library(
+    "sinabs": Exporter(
         "Sinabs",
         _sinabs,
         ("Affine", "Conv1d", "Conv2d", "SumPool2d", "Flatten", "IF", "LI", "LIF"),
@@ -262,7 +262,7 @@ LIBRARIES = {
         },
         fires_at_threshold=True,
     ),
-    "rockpool": Library(
+    "rockpool": Exporter(
         "Rockpool",
         _rockpool,
         ("Affine", "Linear", "LI", "LIF", "CubaLIF"),

@@ -16,7 +16,7 @@ from neurodeploy.frontend.nir.libraries import (
     SEVERAL_SPIKES,
     SLACK,
     SPIKING,
-    Library,
+    Exporter,
 )
 from neurodeploy.frontend.nir.reader import NirGraph, without_tensor
 from neurodeploy.targets.nir import OWN
@@ -86,7 +86,7 @@ class Options:
 @dataclass(frozen=True)
 class Settled:
     graph: NirGraph
-    library: Library
+    library: Exporter
     dt_s: float
     options: Options
     is_own: bool  # our export, whose neurons start from zero whatever their v_leak
@@ -155,7 +155,7 @@ def settle(graph: NirGraph, options: Options, notes: list[str]) -> Settled:
     return settled
 
 
-def _library(graph: NirGraph, options: Options, notes: list[str]) -> Library:
+def _library(graph: NirGraph, options: Options, notes: list[str]) -> Exporter:
     if options.exporter:
         return LIBRARIES[options.exporter.lower()]
     if graph.metadata.get("writer") != OWN and LIBRARIES["snntorch"].suspect(graph, options.dt):
@@ -189,7 +189,7 @@ def _library(graph: NirGraph, options: Options, notes: list[str]) -> Library:
 
 
 def _step_length(
-    graph: NirGraph, library: Library, options: Options, notes: list[str]
+    graph: NirGraph, library: Exporter, options: Options, notes: list[str]
 ) -> float | None:
     timed, integrators = graph.of_kind("I", "IF", "Delay", *LEAKY), graph.of_kind("I", "IF")
     stated = [each["dt"] for each in (graph.metadata, *(n.metadata for n in timed)) if "dt" in each]

@@ -10,14 +10,14 @@ import torch
 from torch import nn
 
 from neurodeploy.errors import NeurodeployError, refuse_all
-from neurodeploy.frontend.torch import runs
-from neurodeploy.frontend.torch.calling import compared_numbers, run_plainly
+from neurodeploy.frontend.torch.call.calling import compared_numbers, run_plainly
 from neurodeploy.frontend.torch.check import check, differences, outputs_of
 from neurodeploy.frontend.torch.layouts import built_in, describe, first_run
-from neurodeploy.frontend.torch.neurons import Described
 from neurodeploy.frontend.torch.problems import BRANCH, WrongLayout
-from neurodeploy.frontend.torch.runs import Run, WrongLength
-from neurodeploy.frontend.torch.to_network import roll
+from neurodeploy.frontend.torch.read.to_graph import roll
+from neurodeploy.frontend.torch.trace import runs
+from neurodeploy.frontend.torch.trace.neurons import Described
+from neurodeploy.frontend.torch.trace.runs import Run, WrongLength
 from neurodeploy.ir import Array, Shape
 from neurodeploy.support.wording import first_few
 
@@ -36,9 +36,15 @@ class Refused(Exception):
 class Capture:
     """Give an example of what forward takes, or the shape of one step of one sample."""
 
-    def __init__(self, model: Any, example: Any = None, input_shape: Shape | None = None) -> None:
+    def __init__(
+        self,
+        model: Any,
+        example: Any = None,
+        input_shape: Shape | None = None,
+        layout: str | None = None,
+    ) -> None:
         self.model, self._rng = as_module(model), np.random.default_rng(0)
-        self.attempt, self._first = first_run(self.model, example, input_shape, self._rng)
+        self.attempt, self._first = first_run(self.model, example, input_shape, self._rng, layout)
         self.checked_steps = self._first.steps
         self._check_escapes()
         self._adopt(self._first)

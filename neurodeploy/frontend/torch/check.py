@@ -10,7 +10,7 @@ import numpy as np
 
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.frontend.torch.problems import RANDOM, Place
-from neurodeploy.frontend.torch.runs import Run
+from neurodeploy.frontend.torch.trace.runs import Run
 from neurodeploy.ir import Array, Graph
 from neurodeploy.neurons.arithmetic import evaluate
 from neurodeploy.sim import reference

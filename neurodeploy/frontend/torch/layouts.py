@@ -12,19 +12,20 @@ import torch
 from torch import nn
 
 from neurodeploy.data.settings import same_shape
-from neurodeploy.errors import NeurodeployError, refuse_all
-from neurodeploy.frontend.torch import libraries, runs
-from neurodeploy.frontend.torch.calling import (
+from neurodeploy.errors import NeurodeployError, check_choice, refuse_all
+from neurodeploy.frontend.torch import libraries
+from neurodeploy.frontend.torch.call.calling import (
     Call,
     Layout,
     further_parameters,
-    kept_tensors,
     run_plainly,
     study,
 )
+from neurodeploy.frontend.torch.call.copies import kept_tensors
 from neurodeploy.frontend.torch.problems import WrongLayout
-from neurodeploy.frontend.torch.runs import Run, WrongLength
-from neurodeploy.frontend.torch.tracer import package_of
+from neurodeploy.frontend.torch.trace import runs
+from neurodeploy.frontend.torch.trace.runs import Run, WrongLength
+from neurodeploy.frontend.torch.trace.tracer import OWN, package_of
 from neurodeploy.ir import Array, Shape
 from neurodeploy.ir.verify import check_size
 
@@ -61,11 +62,23 @@ class Attempt:
 
 
 def first_run(
-    model: nn.Module, example: Any, input_shape: Shape | None, rng: np.random.Generator
+    model: nn.Module,
+    example: Any,
+    input_shape: Shape | None,
+    rng: np.random.Generator,
+    layout: str | None = None,
 ) -> tuple[Attempt, Run]:
-    """Give an example of what forward takes, or the shape of one step of one sample, or both."""
-    search = _Search(model, rng)
-    for attempt in _attempts(model, example, input_shape):
+    """Returns the first way of calling the model that makes sense, with its traced run.
+
+    It needs an example of what forward takes, or the shape of one step of one sample, or both.
+    """
+    search, attempts = _Search(model, rng), _attempts(model, example, input_shape)
+    if layout is not None:
+        check_choice(layout, "--layout", dict.fromkeys(each.name for each in LAYOUTS))
+        attempts = [each for each in attempts if each.call.layout.name == layout]
+    if not attempts:
+        raise NeurodeployError("The example has too few axes for its layout. Give it a batch axis.")
+    for attempt in attempts:
         if found := search.within(attempt):
             return found
     refuse_all(min(search.troubled, key=lambda run: run[0], default=(0, []))[1])
@@ -249,6 +262,6 @@ def describe(error: Exception) -> str:
     lines = [
         f"{frame.f_code.co_filename}:{line}: "
         for frame, line in traceback.walk_tb(error.__traceback__)
-        if package_of(frame) not in (__package__, *libraries.PACKAGES)
+        if package_of(frame) not in (OWN, *libraries.PACKAGES)
     ]
     return f"{''.join(lines[-1:])}{type(error).__name__}: {str(error).rstrip('.')}."

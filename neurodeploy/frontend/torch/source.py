@@ -6,7 +6,7 @@ from neurodeploy.data.settings import Settings
 from neurodeploy.data.usercode import is_reference, load_object
 from neurodeploy.files import PathLike
 from neurodeploy.frontend.sources import Source
-from neurodeploy.frontend.torch.calling import private_copy
+from neurodeploy.frontend.torch.call.copies import private_copy
 from neurodeploy.frontend.torch.capture import Capture, as_module
 from neurodeploy.frontend.torch.weights import load_weights
 from neurodeploy.ir import Shape
@@ -15,14 +15,18 @@ from neurodeploy.support.progress import progress
 
 @progress("Capturing the model")
 def read_module(
-    model: Any, example: Any, input_shape: Shape | None = None, weights: PathLike | None = None
+    model: Any,
+    example: Any,
+    input_shape: Shape | None = None,
+    weights: PathLike | None = None,
+    layout: str | None = None,
 ) -> Source:
     module, notes = _loaded(model, weights)
-    captured = Capture(module, example, input_shape)
+    captured = Capture(module, example, input_shape, layout)
     steps, is_static = captured.fixed_steps, captured.is_static
     attempt, time_first = captured.attempt, None
-    layout = attempt.call.layout
-    if layout.is_one_step or (layout.time == 0 and layout.batch):  # its user's data has time first
+    found = attempt.call.layout
+    if found.is_one_step or (found.time == 0 and found.batch):  # its user's data has time first
         time_first = attempt.example_steps or 0, attempt.example_samples or 0
     return Source(
         captured.network,
@@ -31,7 +35,7 @@ def read_module(
         steps or attempt.example_steps,
         checked_steps=captured.checked_steps,
         check=captured.check_length,
-        layout=attempt.call.layout.describe(attempt.shape, steps or 0),
+        layout=found.describe(attempt.shape, steps or 0),
     )
 
 

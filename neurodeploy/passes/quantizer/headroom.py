@@ -19,18 +19,18 @@ LEAST_MARGIN = 1.1  # for what rounding adds to the state
 
 
 @dataclass(frozen=True)
-class Room:
+class ScaleLimits:
     """Limits on the scale, for the layer or for each channel. Each is past the one before."""
 
-    roomy: Array  # headroom is still plentiful
-    most: Array  # the state keeps its margin
-    utmost: Array  # it keeps less, which exact weights are worth
-    brim: Array  # it holds only what is sure to come
+    ample: Array  # headroom is still plentiful
+    usual: Array  # the state keeps its usual margin
+    tight: Array  # it keeps less, which exact weights are worth
+    last: Array  # it holds only what is sure to come
 
-    def giving_up(self, factor: float) -> Room:
+    def giving_up(self, factor: float) -> ScaleLimits:
         """With a margin that is so many times smaller, and nothing else held back."""
-        most = np.minimum(self.most * factor, self.brim)
-        return Room(most, most, np.maximum(most, self.utmost), self.brim)
+        most = np.minimum(self.usual * factor, self.last)
+        return ScaleLimits(most, most, np.maximum(most, self.tight), self.last)
 
 
 def may_fire(node: Population, estimate: Reach, reach: Reach) -> bool:
@@ -39,9 +39,9 @@ def may_fire(node: Population, estimate: Reach, reach: Reach) -> bool:
     return node.threshold is not None and bool(node.threshold.min() <= within)
 
 
-def room(
+def scale_limits(
     layer: FloatLayer, estimate: Reach, reach: Reach, measured: bool, channels: int = 1
-) -> Room:
+) -> ScaleLimits:
     """`reach` was `measured` on calibration data, or else is the best guess."""
     node, margin = layer.node, MEASURED_MARGIN if measured else 1
     u, v, swing = (largest(each, channels) for each in (reach.u, reach.v, reach.swing))
@@ -76,13 +76,13 @@ def room(
     growth = layer.target.growth(node)
     space, ceiling = layer.headroom / growth, _ceiling(layer, channels) / growth
     most = np.minimum(space / _most(step, drift, least), ceiling)
-    utmost = most
+    tight = most
     if all(feed.takes_counts for feed in layer.feeds):
         bare = 2 * least if measured else _most(step, bare_drift, least)
-        utmost = np.maximum(most, np.minimum(space / bare, ceiling))
+        tight = np.maximum(most, np.minimum(space / bare, ceiling))
     ample = (2 if measured else 8) * _most(step, drift * layer.needs_all_of_v, space / ceiling)
-    roomy = np.minimum(most, space / _most(ample, 2 * largest(estimate.u, channels)))
-    return Room(roomy, most, utmost, np.minimum(space / least, ceiling))
+    ample = np.minimum(most, space / _most(ample, 2 * largest(estimate.u, channels)))
+    return ScaleLimits(ample, most, tight, np.minimum(space / least, ceiling))
 
 
 def _ceiling(layer: FloatLayer, channels: int) -> Array:

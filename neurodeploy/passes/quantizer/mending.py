@@ -14,12 +14,12 @@ from neurodeploy.ir import Array
 from neurodeploy.ir.widths import BYTE_MAX
 from neurodeploy.passes.quantizer import fitting, scales
 from neurodeploy.passes.quantizer.fitting import Fit
-from neurodeploy.passes.quantizer.headroom import Room
+from neurodeploy.passes.quantizer.headroom import ScaleLimits
 from neurodeploy.passes.quantizer.layer import FloatLayer
 from neurodeploy.passes.quantizer.self_check import Comparison, Score
 
-Way = Callable[[Room], Fit | None]
-Rooms = Callable[[int], Room]  # the closest limits that are known, for so many channels
+Way = Callable[[ScaleLimits], Fit | None]
+Limits = Callable[[int], ScaleLimits]  # the closest limits that are known, for so many channels
 MAX_LEAP = 8  # times less headroom in one step
 WORTH = 0.8  # of the error so far: a smaller gain is chance, and not worth any headroom
 
@@ -35,32 +35,36 @@ class Trial:
         return self.score.excess <= 1
 
 
-def first_fit(layer: FloatLayer, steps: Array | None, room: Room, rooms: Rooms, live: Array) -> Fit:
+def first_fit(
+    layer: FloatLayer, steps: Array | None, limits: ScaleLimits, limits_for: Limits, live: Array
+) -> Fit:
     """`steps` is the weights' grid, if they have one. The `live` channels can reach an output."""
     if steps is not None:
-        cramped = len(steps) > 1 and (room.roomy * steps).min() < 1
-        if fit := _on_grid(layer, steps, 1, rooms(len(steps)) if cramped else room):
+        cramped = len(steps) > 1 and (limits.ample * steps).min() < 1
+        if fit := _on_grid(layer, steps, 1, limits_for(len(steps)) if cramped else limits):
             return fit
     rows = {len(feed.weight) if feed.evidence else 0 for feed in layer.feeds}
     own_scales = layer.may_scale_channels and rows == {layer.channels}
     clips = fitting.clips(layer, layer.channels if own_scales else 1)
-    fit = fitting.rounded(layer, scales.first_scale(layer, clips, room), clips)
+    fit = fitting.rounded(layer, scales.first_scale(layer, clips, limits), clips)
     if not (layer.may_scale_channels and (fit.coarse_channels() & live).any()):
         return fit
     # The check sums over the layer, where strong channels would hide the error of these.
     clips = fitting.clips(layer, layer.channels)
-    return fitting.rounded(layer, scales.first_scale(layer, clips, rooms(layer.channels)), clips)
+    return fitting.rounded(
+        layer, scales.first_scale(layer, clips, limits_for(layer.channels)), clips
+    )
 
 
-def mend(first: Fit, steps: Array | None, rooms: Rooms, comparison: Comparison) -> Trial:
+def mend(first: Fit, steps: Array | None, limits_for: Limits, comparison: Comparison) -> Trial:
     """The first fit that is good, or else the best. Exact weights come before rounded ones."""
     layer, best = first.layer, Trial(first, comparison.score(first))
     if not best.is_good and steps is not None:
         ways = [partial(_on_grid, layer, steps, np.inf)]
-        best = _choose(best, _descend(ways, rooms(len(steps)), comparison))
+        best = _choose(best, _descend(ways, limits_for(len(steps)), comparison))
     if not best.is_good:
         channels = layer.channels if layer.may_scale_channels else 1
-        best = _choose(best, _descend(_ways(layer, channels), rooms(channels), comparison))
+        best = _choose(best, _descend(_ways(layer, channels), limits_for(channels), comparison))
     if (
         best.score.is_notable
         and layer.read
@@ -68,7 +72,7 @@ def mend(first: Fit, steps: Array | None, rooms: Rooms, comparison: Comparison) 
         and not layer.passes_state
     ):
         # The last resort, since the output's integers then differ in unit from channel to channel.
-        trials = _descend(_ways(layer, layer.channels), rooms(layer.channels), comparison)
+        trials = _descend(_ways(layer, layer.channels), limits_for(layer.channels), comparison)
         best = _choose(best, trials)
     return best
 
@@ -83,11 +87,11 @@ def _ways(layer: FloatLayer, channels: int) -> list[Way]:
     return [partial(_rounded, layer, clips, floors) for floors in {False, may_floor}]
 
 
-def _descend(ways: Sequence[Way], room: Room, comparison: Comparison) -> Iterator[Trial]:
+def _descend(ways: Sequence[Way], limits: ScaleLimits, comparison: Comparison) -> Iterator[Trial]:
     """The best of the ways, with ever less headroom, until the state would not fit."""
     factor, before = 1.0, list[Array]()
     while True:
-        fits = [fit for way in ways if (fit := way(room.giving_up(factor)))]
+        fits = [fit for way in ways if (fit := way(limits.giving_up(factor)))]
         now, leap = [fit.scale for fit in fits], MAX_LEAP
         if len(now) != len(before) or not all(map(np.array_equal, now, before)):
             tight = not comparison.probes and factor > 2
@@ -96,7 +100,7 @@ def _descend(ways: Sequence[Way], room: Room, comparison: Comparison) -> Iterato
                 return
             yield trial
             leap = np.clip(trial.score.excess / 2, 2, MAX_LEAP)  # the error falls with the scale
-        if (room.most * factor >= room.brim).all():
+        if (limits.usual * factor >= limits.last).all():
             return
         factor, before = factor * 2 ** int(np.log2(leap)), now
 
@@ -104,7 +108,9 @@ def _descend(ways: Sequence[Way], room: Room, comparison: Comparison) -> Iterato
 def _choose(best: Trial, trials: Iterable[Trial]) -> Trial:
     """Coarse weights can pass by luck, so finer ones are taken for as long as they cost little."""
     for trial in trials:
-        if best.is_good and (trial.is_tight or trial.score.spoiled > max(best.score.spoiled, 1)):
+        if best.is_good and (
+            trial.is_tight or trial.score.overflowed > max(best.score.overflowed, 1)
+        ):
             break
         if trial.is_good or (not best.is_good and _badness(trial) < _badness(best, WORTH)):
             best = trial
@@ -123,14 +129,14 @@ def _is_coarse(fit: Fit) -> bool:
     return any(f.ordinary_peak * np.median(fit.scale) < min(f.top, BYTE_MAX) / 2 for f in feeds)
 
 
-def _on_grid(layer: FloatLayer, steps: Array, fineness: float, room: Room) -> Fit | None:
+def _on_grid(layer: FloatLayer, steps: Array, fineness: float, limits: ScaleLimits) -> Fit | None:
     if len(steps) > 1:
-        scale, exponent = scales.channel_grid_scale(layer, steps, room, fineness)
+        scale, exponent = scales.channel_grid_scale(layer, steps, limits, fineness)
         fit = fitting.exact(layer, scale, exponent)
         return replace(fit, is_exact=np.allclose(scale * steps, 2.0**exponent, atol=0))
-    found = scales.layer_grid_scale(layer, float(steps[0]), room, fineness)
+    found = scales.layer_grid_scale(layer, float(steps[0]), limits, fineness)
     return found and fitting.exact(layer, *found)
 
 
-def _rounded(layer: FloatLayer, clips: list[Array], floors: bool, room: Room) -> Fit:
-    return fitting.rounded(layer, scales.finest_scale(layer, clips, room), clips, floors)
+def _rounded(layer: FloatLayer, clips: list[Array], floors: bool, limits: ScaleLimits) -> Fit:
+    return fitting.rounded(layer, scales.finest_scale(layer, clips, limits), clips, floors)

@@ -40,20 +40,20 @@ class Populations:
             layer, steps = spilled, grids.find_steps(spilled)
         comparison = self._comparison(layer, on_grid=steps is not None)
         reach = self._reach(layer, comparison)
-        room = self._room(layer, reach)
+        limits = self._limits(layer, reach)
 
-        def rooms(channels: int) -> headroom.Room:
-            return self._room(layer, self._closer(layer, channels) or reach, channels)
+        def limits_for(channels: int) -> headroom.ScaleLimits:
+            return self._limits(layer, self._closer(layer, channels) or reach, channels)
 
-        if self._is_worth_a_closer_look(layer, reach, room):
-            room = rooms(1)
+        if self._is_worth_a_closer_look(layer, reach, limits):
+            limits = limits_for(1)
         if not self.data:
-            modest = self._modest(layer, room)
+            modest = self._modest(layer, limits)
             if steps is None or grids.multiples(modest, steps):
                 layer = modest
         live = self._live(layer)
-        first = mending.first_fit(layer, steps, room, rooms, live)
-        trial = mending.mend(first, steps, rooms, comparison)
+        first = mending.first_fit(layer, steps, limits, limits_for, live)
+        trial = mending.mend(first, steps, limits_for, comparison)
         fit, score = trial.fit, trial.score
         if not score.tolerable:
             return Outcome(fit, score.excess, (), remarks.refusal(layer, score, reach, self.data))
@@ -106,21 +106,25 @@ class Populations:
         ]
         return Reach(*(np.maximum(v, np.median(v / (peaks + 1e-30)) * peaks) for v in seen))
 
-    def _room(self, layer: FloatLayer, reach: Reach, channels: int = 1) -> headroom.Room:
+    def _limits(self, layer: FloatLayer, reach: Reach, channels: int = 1) -> headroom.ScaleLimits:
         estimate = self.estimates[layer.node.name]
-        return headroom.room(layer, estimate, reach, self.data is not None, channels)
+        return headroom.scale_limits(layer, estimate, reach, self.data is not None, channels)
 
-    def _is_worth_a_closer_look(self, layer: FloatLayer, reach: Reach, room: headroom.Room) -> bool:
+    def _is_worth_a_closer_look(
+        self, layer: FloatLayer, reach: Reach, limits: headroom.ScaleLimits
+    ) -> bool:
         """Whether v drifts so far that holding all of it would cost precision."""
         if not self.data or layer.needs_all_of_v or reach.v.max() <= 4 * reach.u.max():
             return False
-        units = [feed.peak * feed.source_scale * room.most[0] for feed in layer.feeds if feed.peak]
-        return bool(room.roomy[0] == room.most[0] or min(units, default=np.inf) < BYTE_MAX)
+        units = [
+            feed.peak * feed.source_scale * limits.usual[0] for feed in layer.feeds if feed.peak
+        ]
+        return bool(limits.ample[0] == limits.usual[0] or min(units, default=np.inf) < BYTE_MAX)
 
-    def _modest(self, layer: FloatLayer, room: headroom.Room) -> FloatLayer:
+    def _modest(self, layer: FloatLayer, limits: headroom.ScaleLimits) -> FloatLayer:
         """Without calibration, the bits past the eighth come only out of plentiful headroom."""
         feeds = []
         for feed in layer.feeds:
-            spare = room.most[0] / (4 if feed.takes_spikes else STRONG)
+            spare = limits.usual[0] / (4 if feed.takes_spikes else STRONG)
             feeds.append(replace(feed, top=min(feed.top, max(int(feed.peak * spare), BYTE_MAX))))
         return layer.with_feeds(feeds) if any(f.top > BYTE_MAX for f in layer.feeds) else layer

@@ -114,7 +114,7 @@ def on_check(fit: Fit, score: Score, mended: bool) -> Iterator[Note]:
     if score.is_notable:
         text = f"'{name}' is coarser than its bits allow: its {_distance(score)}."
         yield Note("coarse", name, text, score.error)
-    if mended and score.spoiled > 1:
+    if mended and score.overflowed > 1:
         yield Note(
             "range",
             name,

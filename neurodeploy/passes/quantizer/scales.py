@@ -8,7 +8,7 @@ from neurodeploy.ir import Array
 from neurodeploy.neurons.kind import Unit
 from neurodeploy.passes.quantizer import grids
 from neurodeploy.passes.quantizer.fitting import SLOW
-from neurodeploy.passes.quantizer.headroom import Room
+from neurodeploy.passes.quantizer.headroom import ScaleLimits
 from neurodeploy.passes.quantizer.layer import FloatLayer, largest
 
 FINE_THRESHOLD = 256  # units; a coarser threshold is worth some headroom
@@ -17,12 +17,12 @@ CHANNEL_FINENESS = 16  # on its own grid a channel's threshold is never whole, s
 
 
 def layer_grid_scale(
-    layer: FloatLayer, step: float, room: Room, fineness: float
+    layer: FloatLayer, step: float, limits: ScaleLimits, fineness: float
 ) -> tuple[Array, int] | None:
     """A scale and an exponent at which weights on one grid stay exact."""
-    node, limit = layer.node, float(room.most.min()) * step
+    node, limit = layer.node, float(limits.usual.min()) * step
     most = min(grids.multiples(layer, np.array([step])), int(limit))
-    most = most or int(room.utmost.min() * step >= 1)
+    most = most or int(limits.tight.min() * step >= 1)
     if not most:
         exponent = int(np.floor(np.log2(limit)))
         return (
@@ -42,48 +42,48 @@ def layer_grid_scale(
     elif len(whole) and only_adds:
         return whole[:1] / step, 0  # nothing is ever rounded, so all the rest can be headroom
     scale = np.array([whole[-1] if len(whole) else most]) / step
-    exponent = _refinement(layer, scale, [max(f.peak for f in layer.feeds)], room, fineness)
+    exponent = _refinement(layer, scale, [max(f.peak for f in layer.feeds)], limits, fineness)
     return scale * 2.0**exponent, exponent
 
 
 def channel_grid_scale(
-    layer: FloatLayer, steps: Array, room: Room, fineness: float
+    layer: FloatLayer, steps: Array, limits: ScaleLimits, fineness: float
 ) -> tuple[Array, int]:
     """The same for a grid in each channel. One whose step is lost in its state gives that up."""
-    spare = room.utmost * steps
+    spare = limits.tight * steps
     if (usual := np.median(spare)) < 1:
         exponent = max(int(np.floor(np.log2(spare[spare > usual / 8].min()))), -31)
     else:
         fitting = np.where(spare >= 1, 1 / steps, 1 / steps.max())
-        exponent = _refinement(layer, fitting, [], room, CHANNEL_FINENESS * fineness)
-    return np.minimum(2.0**exponent / steps, room.utmost), exponent
+        exponent = _refinement(layer, fitting, [], limits, CHANNEL_FINENESS * fineness)
+    return np.minimum(2.0**exponent / steps, limits.tight), exponent
 
 
-def first_scale(layer: FloatLayer, clips: Sequence[Array], room: Room) -> Array:
+def first_scale(layer: FloatLayer, clips: Sequence[Array], limits: ScaleLimits) -> Array:
     """For the layer, or each channel: the largest clip fills its range, if the state has room."""
-    full, most, roomy = _filling(layer, clips), float(room.most.min()), float(room.roomy.min())
+    full, most, ample = _filling(layer, clips), float(limits.usual.min()), float(limits.ample.min())
     base = float(full.min())
     if base <= most:
-        exponent = _refinement(layer, np.array([base]), [float(c.max()) for c in clips], room)
-        if roomy == most:  # v's swing has taken the room, and the channels need it more
+        exponent = _refinement(layer, np.array([base]), [float(c.max()) for c in clips], limits)
+        if ample == most:  # v's swing has taken the room, and the channels need it more
             spare = int(np.floor(np.log2(most / np.quantile(full, 0.9))))
             exponent = int(np.clip(spare, max(exponent - 2, 0), exponent))
     else:
         exponent = int(np.floor(np.log2(most / base))) if layer.arithmetic.max_exponent else 0
     # Channels with small weights gain resolution, but only out of plentiful headroom.
-    plentiful = np.minimum(room.most, np.maximum(room.roomy, base * 2.0**exponent))
+    plentiful = np.minimum(limits.usual, np.maximum(limits.ample, base * 2.0**exponent))
     scale = np.minimum(full * 2.0**exponent, plentiful)
     return _with_whole_thresholds(layer, scale)
 
 
-def finest_scale(layer: FloatLayer, clips: Sequence[Array], room: Room) -> Array:
+def finest_scale(layer: FloatLayer, clips: Sequence[Array], limits: ScaleLimits) -> Array:
     """As fine as the room allows, and as an exponent can make use of."""
     full = _filling(layer, clips)
-    spare = np.floor(np.log2(room.most.min() / full.min()))
+    spare = np.floor(np.log2(limits.usual.min() / full.min()))
     exponent = np.clip(spare, 0, layer.arithmetic.max_exponent)
-    scale = np.minimum(full * 2.0**exponent, room.most)
+    scale = np.minimum(full * 2.0**exponent, limits.usual)
     if layer.node.bias.any() and layer.node.alpha.max() > SLOW and len(scale) > 1:
-        return _with_whole_biases(layer, scale, np.minimum(full * 2.0**exponent, room.brim))
+        return _with_whole_biases(layer, scale, np.minimum(full * 2.0**exponent, limits.last))
     return _with_whole_thresholds(layer, scale)
 
 
@@ -111,7 +111,11 @@ def _with_whole_biases(layer: FloatLayer, scale: Array, limit: Array) -> Array:
 
 
 def _refinement(
-    layer: FloatLayer, scale: Array, peaks: Sequence[float], room: Room, fineness: float = 1
+    layer: FloatLayer,
+    scale: Array,
+    peaks: Sequence[float],
+    limits: ScaleLimits,
+    fineness: float = 1,
 ) -> int:
     """Extra bits for a coarse threshold, small weights, or a state that will drop its low bits."""
     threshold, coarsest = layer.node.threshold, float(scale.min())
@@ -119,6 +123,6 @@ def _refinement(
     wanted += [2**shift / layer.arithmetic.unit for shift in layer.read.values()]
     if threshold is not None and threshold.any():
         wanted.append(FINE_THRESHOLD / (coarsest * float(np.abs(threshold).mean())))
-    spare = np.floor(np.log2((room.roomy / scale).min()))
+    spare = np.floor(np.log2((limits.ample / scale).min()))
     bits = min(np.ceil(np.log2(max(wanted) * fineness)), spare, layer.arithmetic.max_exponent)
     return max(int(bits), 0)

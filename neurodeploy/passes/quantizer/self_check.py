@@ -25,7 +25,7 @@ NOTABLE = 0.02  # an error that is worth a last resort, or else a note
 NUDGE = 1 / 512  # of a threshold. Where a tie decides, floats fall on either side by chance
 FAINT = 8  # a channel whose weights are so many times smaller deserves its own scale
 LIVELY = 32  # spikes
-Run = dict[str, Array]  # "spikes" as counts (samples, 1, neurons); each state at every step
+Activity = dict[str, Array]  # "spikes" as counts (samples, 1, neurons); each state at every step
 
 
 @dataclass(frozen=True, order=True)
@@ -37,7 +37,9 @@ class Score:
     output: str = "spikes"
     error: float = 0.0  # relative
     explained: float = 0.0  # the yardstick's
-    spoiled: int = 0  # strengths of probe that overflow even without outliers, and were not judged
+    overflowed: int = (
+        0  # strengths of probe that overflow even without outliers, and were not judged
+    )
 
     @property
     def is_notable(self) -> bool:
@@ -60,7 +62,7 @@ class Comparison:
     def score(self, fit: Fit) -> Score:
         scale = self.excerpt.pick(fit.scale, fit.node.size)
         found, fits = self._integer_run(fit, scale), self._fits(scale)
-        scores, lively, spoiled = [Score(0.0)], set(), set()
+        scores, lively, overflowed = [Score(0.0)], set(), set()
         for output, explained in self.explained.items():
             measures = self._error(found, output), explained, np.abs(self.exact[output]).sum(axis=1)
             for kind in np.unique(self.excerpt.kinds):
@@ -68,14 +70,14 @@ class Comparison:
                 if measures[2][here].sum() > (LIVELY if output == "spikes" else 0):
                     lively.add(kind)
                 if fits[here].mean() < 0.5:
-                    spoiled.add(kind)
+                    overflowed.add(kind)
                 else:
                     scores.append(_score(output, *(m[here][fits[here]].sum() for m in measures)))
-        if lively and lively <= spoiled:  # it is precise only where it does nothing
+        if lively and lively <= overflowed:  # it is precise only where it does nothing
             return Score(np.inf, False)
         worst = max(scores, key=lambda score: (not score.tolerable, score.excess))
-        ordinary = sum(kind > self.excerpt.kinds.max() - STRENGTHS for kind in spoiled)
-        return replace(worst, excess=max(scores).excess, spoiled=ordinary)
+        ordinary = sum(kind > self.excerpt.kinds.max() - STRENGTHS for kind in overflowed)
+        return replace(worst, excess=max(scores).excess, overflowed=ordinary)
 
     def _fits(self, scale: Array) -> Array:
         """Where a probe overflows, a run would say so. That is no reason to blur weaker input."""
@@ -83,10 +85,10 @@ class Comparison:
         state = np.maximum(reach.u, reach.v if self.layer.needs_all_of_v else reach.swing)
         return (state * scale < 0.9 * self.layer.headroom) | (not self.probes)
 
-    def _error(self, run: Run, output: str) -> Array:
+    def _error(self, run: Activity, output: str) -> Array:
         return np.abs(run[output] - self.exact[output]).sum(axis=1)
 
-    def _float_runs(self, on_grid: bool) -> list[Run]:
+    def _float_runs(self, on_grid: bool) -> list[Activity]:
         """The layer itself, and three yardsticks: with its weights rounded, and moved each way."""
         layer, node, excerpt = self.layer, self.layer.node, self.excerpt
         # Without exponents, the bias and the threshold are as coarse as the weights.
@@ -136,7 +138,7 @@ class Comparison:
             peak = np.minimum(peak, FAINT * feed.source_scale * own[:, None])
         return np.maximum(np.maximum(peak, np.abs(weight)), 1e-30) / top
 
-    def _integer_run(self, fit: Fit, scale: Array) -> Run:
+    def _integer_run(self, fit: Fit, scale: Array) -> Activity:
         sums = np.tile(
             self.excerpt.pick(fit.node.bias, fit.node.size), (*self.excerpt.within.shape, 1)
         )
@@ -158,7 +160,7 @@ class Comparison:
     def _parameters(self, node: Population) -> dict[str, Array]:
         return {k: self.excerpt.pick(v, node.size) for k, v in node.parameters.items()}
 
-    def _run(self, parameters: dict[str, Array], math: Real, synaptic: Array) -> Run:
+    def _run(self, parameters: dict[str, Array], math: Real, synaptic: Array) -> Activity:
         node = replace(self.layer.node, shape=synaptic.shape[2:], parameters=parameters)
         run = reference.Interpreter(node, math).over_time(synaptic, ["spikes", *node.kind.states])
         run = {name: each * self.excerpt.within[:, :, None] for name, each in run.items()}

@@ -30,7 +30,7 @@ class FramesModel(PyLoihiProcessModel):
         self.s_out.send(np.frombuffer(self.file.read(4 * self.s_out.shape[0]), np.int32))
 
 
-class Recorder(AbstractProcess):
+class SpikeRecorder(AbstractProcess):
     """Takes a message at step `first` and every `interval` after, and writes it as int32 in
     PyTorch's order. Reading a RingBuffer back would take 80 microseconds for each value."""
 
@@ -39,7 +39,7 @@ class Recorder(AbstractProcess):
         self.a_in = InPort(shape)
 
 
-@custom.cpu_model(Recorder)
+@custom.cpu_model(SpikeRecorder)
 class RecorderModel(PyLoihiProcessModel):
     a_in = LavaPyType(PyInPort.VEC_DENSE, np.int32)
     file: Any = None
@@ -53,7 +53,7 @@ class RecorderModel(PyLoihiProcessModel):
 
 
 def record(port: Any, models: dict[Any, type], file: int, **when: int) -> None:
-    recorder = Recorder(shape=port.shape, file=file, **when)
+    recorder = SpikeRecorder(shape=port.shape, file=file, **when)
     port.connect(recorder.a_in)
     models[recorder] = RecorderModel
 

@@ -10,7 +10,7 @@ import chip
 VARIABLES = "du dv vth bias_mant bias_exp v weight weights groups stride padding dilation"
 
 
-def walk(parts: list[Any], models: dict[Any, type], input_range: Any, stock: bool) -> chip.Verdict:
+def walk(parts: list[Any], models: dict[Any, type], input_range: Any, stock: bool) -> chip.Standing:
     """`parts` are the processes of a network, each with the name of its `layer`."""
     place = {process: index for index, process in enumerate(parts)}
     described = []
@@ -34,7 +34,7 @@ def walk(parts: list[Any], models: dict[Any, type], input_range: Any, stock: boo
     return chip.walk(described, input_range, stock)
 
 
-def walk_to_chip(network: Any, config: Any) -> chip.Verdict:
+def walk_to_chip(network: Any, config: Any) -> chip.Standing:
     """The same, and what lies around a network that is about to run on a chip."""
     verdict = walk(network.parts, network.models, network.input_range, network.facts["stock"])
     found, inside = list(verdict.obstacles), {network, *network.parts}

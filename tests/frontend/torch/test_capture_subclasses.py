@@ -189,6 +189,18 @@ def test_the_layout_is_stated_and_stored(arrange, example, said, tmp_path):
     assert nd.load(tmp_path / "a.ndp").layout == f"{said}, all steps in a call"
 
 
+def test_a_stated_layout_rules_out_the_others():
+    """Alone, the example (4, 5, 6) could be steps of a batch, or one step of a 5x6 input."""
+    model, example = nn.Linear(6, 3), np.zeros((4, 5, 6))
+    assert nd.compile(model, example).input_shape == (6,)
+    assert nd.compile(model, example, layout="one-step").input_shape == (5, 6)
+    assert nd.compile(model, example, layout="batch-first").layout.startswith("(batch, steps, 6)")
+    with pytest.raises(nd.NeurodeployError, match="time-first"):
+        nd.compile(model, example, layout="rows")
+    with pytest.raises(nd.NeurodeployError, match="too few axes"):
+        nd.compile(model, np.zeros(6), layout="time-first")
+
+
 class Counting(nn.Module):
     def __init__(self, gain):
         super().__init__()

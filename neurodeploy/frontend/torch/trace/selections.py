@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from neurodeploy.frontend.torch.provenance import Ledger
+from neurodeploy.frontend.torch.trace.provenance import Ledger
 
 ARITHMETIC = {"add", "sub", "mul", "div", "truediv", "radd", "rsub", "rmul", "neg"}
 ARITHMETIC |= {"iadd", "isub", "imul", "idiv", "itruediv"}  # in place

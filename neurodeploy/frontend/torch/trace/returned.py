@@ -9,15 +9,15 @@ import numpy as np
 from torch import Tensor
 
 from neurodeploy.frontend.torch.problems import Mixed, Unsupported
-from neurodeploy.frontend.torch.provenance import Ledger, shape_within
-from neurodeploy.frontend.torch.values import Frame, Value
+from neurodeploy.frontend.torch.trace.provenance import Ledger, shape_within
+from neurodeploy.frontend.torch.trace.values import Frame, Value
 from neurodeploy.ir import Array, Shape
 
 Path = tuple[Any, ...]  # the indices and keys that lead to a tensor
 
 
 @dataclass(frozen=True)
-class Reading:
+class OutputReader:
     """How to read one output, at any number of samples and steps."""
 
     path: Path
@@ -71,7 +71,7 @@ def _items(result: Any) -> dict[Any, Any]:
 
 def find(
     ledger: Ledger, path: Path, tensor: Tensor, steps: int, position: int
-) -> tuple[Reading, Value]:
+) -> tuple[OutputReader, Value]:
     """How a traced tensor is arranged, and the Value of its last step."""
     numbers, samples = ledger.twin(tensor).numpy().ravel(), ledger.samples
     step, sample = ledger.locate(numbers)
@@ -101,7 +101,7 @@ def find(
             raise Mixed
         axes, within = [name, stride // within, *axes], stride * length
     axes = [*(n for n in ("samples", "steps") if n not in strides), numbers.size // within, *axes]
-    reading = Reading(path, tuple(axes), (), position)
+    reading = OutputReader(path, tuple(axes), (), position)
     places = reading.arrange(np.arange(numbers.size), samples)
     labels = np.empty(numbers.size, int)
     labels[places] = np.arange(samples * places.shape[1]).reshape(samples, -1, 1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from math import prod
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -15,10 +15,55 @@ from neurodeploy.ir import Array, Shape
 TIMELESS = -1  # the step of what depends on a static input alone
 ELEMENTWISE = ("scale", "shift", "add", "gated")
 
+# The operations, each with the detail that a Value holds for it.
+Traced = Literal[
+    "input",
+    "scale",  # the gain
+    "shift",  # the offset
+    "add",
+    "gated",  # Gate
+    "dense",  # LayerCall
+    "convolution",  # LayerCall
+    "pool",  # Window
+    "maximum",  # Window
+    "gather",  # Picks
+    "readout",  # Host
+    "spikes",  # Neurons, as for their states
+    "u",
+    "v",
+    "again",  # whether a second comparison of a membrane fires at a tie
+    "problem",  # Unsupported, or None for what merely follows from one
+]
+
+
+class Gate(NamedTuple):
+    """A signal is multiplied by `offset + gain * spikes`."""
+
+    offset: Array
+    gain: Array
+
+
+class LayerCall(NamedTuple):
+    """These are the constant arguments of a linear layer or a convolution."""
+
+    weight: Tensor
+    bias: Tensor | None
+    work: int | None  # the multiply-accumulates of a step, where the weights overstate them
+    geometry: tuple[Any, ...] = ()  # the image, stride, padding, dilation and groups
+
+
+class Picks(NamedTuple):
+    """A Value is made of elements of other Values, and of constants."""
+
+    places: list[tuple[Array, Array]]  # for each of those Values: where to, and from where
+    constants: Array
+
 
 @dataclass(eq=False)
 class Value:
-    operation: str
+    """A Value is the result of one operation at one step."""
+
+    operation: Traced
     args: tuple[Value, ...] = field(repr=False)
     detail: Any
     shape: Shape

@@ -21,7 +21,15 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from neurodeploy.frontend.torch.problems import Mixed, Place, Unsupported
-from neurodeploy.frontend.torch.values import ELEMENTWISE, TIMELESS, Frame, Value, as_array
+from neurodeploy.frontend.torch.trace.values import (
+    ELEMENTWISE,
+    TIMELESS,
+    Frame,
+    Picks,
+    Traced,
+    Value,
+    as_array,
+)
 from neurodeploy.ir import Array, Shape
 
 CONSTANT = -1  # the number of an element that does not depend on the input
@@ -44,7 +52,7 @@ class Ledger:
 
     def add(
         self,
-        operation: str,
+        operation: Traced,
         args: Sequence[Value],
         detail: Any,
         shape: Shape,
@@ -164,7 +172,7 @@ class Ledger:
                 found.update(self.values[index] for index in np.flatnonzero(counts))
         return sorted(found, key=lambda value: value.first)
 
-    def spoil(
+    def fail(
         self, results: Sequence[Tensor], inputs: Sequence[Tensor], problem: Unsupported | None
     ) -> Value:
         """Tracing goes on, to find every problem. Only those that reach an output count."""
@@ -174,7 +182,7 @@ class Ledger:
             self.mark(result, value)
         return value
 
-    def is_spoiled(self, tensors: Sequence[Tensor]) -> bool:
+    def has_failed(self, tensors: Sequence[Tensor]) -> bool:
         """Whether any of them holds the result of an unsupported operation."""
         return self._has_problems and any(v.operation == "problem" for v in self.origins(tensors))
 
@@ -315,7 +323,7 @@ class Ledger:
             targets = np.flatnonzero(owners == owner)
             picks.append((targets, numbers[0, targets] - args[-1].first))
         fixed = np.zeros(1) if tracked.all() else np.where(tracked, 0, frame.pick(as_array(tensor)))
-        return self.add("gather", args, (picks, fixed), frame.shape)
+        return self.add("gather", args, Picks(picks, fixed), frame.shape)
 
 
 def _as_input(value: Value, step: int) -> Any:

@@ -12,12 +12,13 @@ import numpy as np
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.frontend import shaping
 from neurodeploy.frontend.builder import SILENT, Builder, Signal, total
-from neurodeploy.frontend.torch.equations import Equations, Form, Membrane, Neuron
-from neurodeploy.frontend.torch.neurons import Described, Neurons
 from neurodeploy.frontend.torch.problems import PRODUCT, TWICE, TWO_TESTS
-from neurodeploy.frontend.torch.runs import Returned, Run
-from neurodeploy.frontend.torch.thresholds import Threshold
-from neurodeploy.frontend.torch.values import ELEMENTWISE, TIMELESS, Value, as_array
+from neurodeploy.frontend.torch.read.equations import Equations, ReadNeuron
+from neurodeploy.frontend.torch.trace.forms import Form, Membrane
+from neurodeploy.frontend.torch.trace.neurons import Described, Neurons
+from neurodeploy.frontend.torch.trace.runs import Returned, Run
+from neurodeploy.frontend.torch.trace.thresholds import Threshold
+from neurodeploy.frontend.torch.trace.values import ELEMENTWISE, TIMELESS, Value, as_array
 from neurodeploy.ir import Array, Conv, Graph, Host, Output, Shape, Sparse, Synapses, Window
 from neurodeploy.neurons.lif import Lif, Reset
 
@@ -52,7 +53,7 @@ class _Roller:
         self.equations = Equations(self.ledger, run.populations)
         self.builder = Builder(run.x.shape[2:] or (1,))
         self.names = {each: self.builder.unique(_name_of(each)) for each in run.populations}
-        self.neurons: dict[Threshold, Neuron] = {
+        self.neurons: dict[Threshold, ReadNeuron] = {
             each: self.equations.neuron(each)
             for each in run.populations
             if isinstance(each, Threshold)
@@ -135,7 +136,7 @@ class _Roller:
             signal = self._apply(value, [arg.signal for arg in args]).reshaped(shape)
         except shaping.Mismatch as mismatch:
             raise NeurodeployError(f"{value.place}: {mismatch}.") from None
-        has_bias = value.operation in ("dense", "convolution") and value.detail[1] is not None
+        has_bias = value.operation in ("dense", "convolution") and value.detail.bias is not None
         return _Rolled(signal, self._common_host(args, value, shifts=has_bias))
 
     # Sums over time, and the host's readouts.
@@ -298,8 +299,8 @@ class _Roller:
                     for arg, pick in zip(args, picks, strict=True)
                 ]
                 return total([*parts, Signal(shape).shifted(fixed)])
-        weight = as_array(detail[0])
-        bias = np.zeros(1) if detail[1] is None else as_array(detail[1])
+        weight = as_array(detail.weight)
+        bias = np.zeros(1) if detail.bias is None else as_array(detail.bias)
         if not (np.isfinite(weight).all() and np.isfinite(bias).all()):
             raise shaping.Mismatch(
                 "has NaN or infinity among its weights. Check that training converged"
@@ -309,9 +310,9 @@ class _Roller:
             synapses, _ = shaping.dense(weight, (args[0].size // weight.shape[1], weight.shape[1]))
             bias = np.tile(bias, prod(shape) // len(bias))
         else:
-            synapses, _ = shaping.convolution(weight, *detail[3])
+            synapses, _ = shaping.convolution(weight, *detail.geometry)
             bias = bias.repeat(prod(shape) // len(bias))
-        return builder.layer(name, args[0], synapses, shape, operations=detail[2]).shifted(bias)
+        return builder.layer(name, args[0], synapses, shape, operations=detail.work).shifted(bias)
 
 
 def _name_of(neurons: Neurons) -> str:

@@ -10,9 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from neurodeploy.errors import NeurodeployError
-from neurodeploy.frontend.torch import returned
-from neurodeploy.frontend.torch.calling import Call, kept_tensors, private_copy
-from neurodeploy.frontend.torch.neurons import Neurons
+from neurodeploy.frontend.torch.call.calling import Call
+from neurodeploy.frontend.torch.call.copies import kept_tensors, private_copy
 from neurodeploy.frontend.torch.problems import (
     RANDOM,
     TWO_TESTS,
@@ -23,10 +22,12 @@ from neurodeploy.frontend.torch.problems import (
     Unsupported,
     WrongLayout,
 )
-from neurodeploy.frontend.torch.returned import Reading
-from neurodeploy.frontend.torch.thresholds import LATE, Threshold
-from neurodeploy.frontend.torch.tracer import Tracer, behind
-from neurodeploy.frontend.torch.values import TIMELESS, Value
+from neurodeploy.frontend.torch.trace import returned
+from neurodeploy.frontend.torch.trace.neurons import Neurons
+from neurodeploy.frontend.torch.trace.returned import OutputReader
+from neurodeploy.frontend.torch.trace.thresholds import LATE, Threshold
+from neurodeploy.frontend.torch.trace.tracer import Tracer, behind
+from neurodeploy.frontend.torch.trace.values import TIMELESS, Value
 from neurodeploy.ir import Array
 from neurodeploy.support.wording import first_few
 
@@ -35,7 +36,7 @@ from neurodeploy.support.wording import first_few
 class Returned:
     """A tensor that the model returns."""
 
-    reading: Reading
+    reading: OutputReader
     value: Value  # at the last step
     seen: list[Array] = field(default_factory=list)  # (samples, steps, size), for each call
 
@@ -158,7 +159,7 @@ def _read(traced: Run, result: Any) -> list[Value]:
         origins = ledger.origins([tensor])
         if not origins:
             traced.dropped[position] = "does not depend on the input"
-        elif ledger.is_spoiled([tensor]):
+        elif ledger.has_failed([tensor]):
             if tensor.numel() < ledger.samples or _is_pooled(origins):
                 traced.dropped[position] = "is taken over the whole batch"
                 traced.statistics += origins
@@ -168,7 +169,7 @@ def _read(traced: Run, result: Any) -> list[Value]:
             try:
                 reading, value = returned.find(ledger, path, tensor, steps, position)
             except Unsupported as problem:
-                fault = ledger.spoil([], [tensor], problem)
+                fault = ledger.fail([], [tensor], problem)
                 fault.place = origins[-1].place
                 traced.unreadable.append(fault)
                 ends += origins
@@ -181,11 +182,11 @@ def _read(traced: Run, result: Any) -> list[Value]:
     return ends
 
 
-def _is_pooled(spoiled: list[Value]) -> bool:
+def _is_pooled(failed: list[Value]) -> bool:
     """Whether a sum over the batch is the last thing that went wrong on the way to these."""
-    while spoiled and spoiled[-1].detail is None:
-        spoiled = [arg for arg in spoiled[-1].args if arg.operation == "problem"]
-    return bool(spoiled) and isinstance(spoiled[-1].detail, Pooled)
+    while failed and failed[-1].detail is None:
+        failed = [arg for arg in failed[-1].args if arg.operation == "problem"]
+    return bool(failed) and isinstance(failed[-1].detail, Pooled)
 
 
 def _review(traced: Run, ends: list[Value]) -> None:

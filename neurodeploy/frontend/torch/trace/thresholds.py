@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from neurodeploy.frontend.torch.neurons import Neurons
 from neurodeploy.frontend.torch.problems import Place, WrongLayout
-from neurodeploy.frontend.torch.provenance import Ledger
-from neurodeploy.frontend.torch.values import ELEMENTWISE, Value
+from neurodeploy.frontend.torch.trace.neurons import Neurons
+from neurodeploy.frontend.torch.trace.provenance import Ledger
+from neurodeploy.frontend.torch.trace.values import ELEMENTWISE, Value
 from neurodeploy.ir import Array, Shape
 
 LATE = (

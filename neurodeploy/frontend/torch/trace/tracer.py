@@ -16,19 +16,22 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
-from neurodeploy.frontend.torch import function_kinds as kinds
-from neurodeploy.frontend.torch import libraries, neurons
-from neurodeploy.frontend.torch.devices import on_cpu
-from neurodeploy.frontend.torch.elementwise import is_binary
-from neurodeploy.frontend.torch.neurons import Neurons
-from neurodeploy.frontend.torch.operations import Operations
+from neurodeploy.frontend.torch import libraries
+from neurodeploy.frontend.torch.call.copies import on_cpu
 from neurodeploy.frontend.torch.problems import BRANCH, PRODUCT, Foreign, Place, Unsupported
-from neurodeploy.frontend.torch.provenance import CONSTANT, Ledger
-from neurodeploy.frontend.torch.recorder import Recorder
-from neurodeploy.frontend.torch.selections import Selections
-from neurodeploy.frontend.torch.thresholds import Thresholds
-from neurodeploy.frontend.torch.values import Value
+from neurodeploy.frontend.torch.trace import function_kinds as kinds
+from neurodeploy.frontend.torch.trace import neurons
+from neurodeploy.frontend.torch.trace.handlers import HANDLERS
+from neurodeploy.frontend.torch.trace.handlers.elementwise import compare, is_binary, of_spikes
+from neurodeploy.frontend.torch.trace.handlers.torch_call import TorchCall
+from neurodeploy.frontend.torch.trace.neurons import Neurons
+from neurodeploy.frontend.torch.trace.provenance import CONSTANT, Ledger
+from neurodeploy.frontend.torch.trace.recorder import Recorder
+from neurodeploy.frontend.torch.trace.selections import Selections
+from neurodeploy.frontend.torch.trace.thresholds import Thresholds
+from neurodeploy.frontend.torch.trace.values import Value
 
+OWN = "neurodeploy.frontend.torch"
 _SIGNED = torch.tensor([-1e30, -1e-30, 0, 1e-30, 1e30])
 _SIGNS = {"add": 1, "iadd": 1, "radd": 1, "sub": -1, "isub": -1}
 
@@ -54,8 +57,8 @@ class Tracer(TorchFunctionMode):
         self._entry = Place(line=_first_line(model), kind=self._root.kind)
         self._stack: list[Place] = []
         self._inside_neuron = False
-        self._gates: set[Value] = set()  # spoiled comparisons, whose products are mere resets
-        self._sums: dict[Value, list[tuple[Any, int]]] = {}  # the signed terms of spoiled sums
+        self._gates: set[Value] = set()  # failed comparisons, whose products are mere resets
+        self._sums: dict[Value, list[tuple[Any, int]]] = {}  # the signed terms of failed sums
         self._half_step: tuple[Value, Tensor, Tensor] | None = None  # result, input, and _SIGNED's
         for name, module in list(model.named_modules()):
             library, forward = libraries.library_of(module), module.forward
@@ -78,7 +81,7 @@ class Tracer(TorchFunctionMode):
         line = site = ""
         while frame and frame.f_code is not Tracer.call.__code__ and not line:
             package = package_of(frame)
-            if package not in (__package__, "torch"):
+            if package not in (OWN, "torch"):
                 here = f"{frame.f_code.co_filename}:{frame.f_lineno}"
                 site, line = site or here, "" if package in libraries.PACKAGES else here
             frame = frame.f_back
@@ -204,30 +207,29 @@ class Tracer(TorchFunctionMode):
         if not tracked:
             return
         self.locate()
-        operations = Operations(ledger, self.thresholds, results[0])
-        handler = operations.handler(name)
+        call, handler = TorchCall(ledger, self.thresholds, results[0]), HANDLERS.get(name)
         is_half_step = name in kinds.HALF_STEPS and len(_tensors((args, named))) == 1
         if is_half_step and args and self._half_step:
             half, excess, halfway = self._half_step
             step = func(halfway.clone(), *args[1:], **named).tolist()
             if ledger.whole(args[0]) is half and step == (_SIGNED > 0).tolist():
-                ledger.mark(results[0], operations.on_gt(excess, 0.0))
+                ledger.mark(results[0], compare(call, excess))
                 return
-        if ledger.is_spoiled(tracked):
+        if ledger.has_failed(tracked):
             self._carry_on(name, handler is not None, args, tracked, results)
             return
         try:
             if name in kinds.POINTWISE and self._takes_spikes(args, named):
-                numbers = operations.of_spikes(lambda t: func(t, *args[1:], **named), args[0])
+                numbers = of_spikes(call, lambda t: func(t, *args[1:], **named), args[0])
             elif handler is None or "out" in named:
                 raise _unknown(name)
             else:
-                numbers = handler(*args, **named)
+                numbers = handler(call, *args, **named)
             ledger.mark(results[0], numbers)
             if results[1:]:
-                self.ledger.spoil(results[1:], tracked, _unknown("argmax"))
+                self.ledger.fail(results[1:], tracked, _unknown("argmax"))
         except Unsupported as problem:
-            value = self.ledger.spoil(results, tracked, problem)
+            value = self.ledger.fail(results, tracked, problem)
             if is_half_step and args and results[0] is not args[0]:
                 self._half_step = value, args[0], func(_SIGNED.clone(), *args[1:], **named)
 
@@ -240,7 +242,7 @@ class Tracer(TorchFunctionMode):
     def _carry_on(
         self, name: str, known: bool, args: Any, tracked: list[Tensor], results: list[Tensor]
     ) -> None:
-        """An operation on what is already spoiled. It is reported only if it is itself at fault."""
+        """An operation on what is already failed. It is reported only if it is itself at fault."""
         ledger, terms = self.ledger, None
         if name in _SIGNS and len(tracked) == len(args) == 2:
             terms = self._uncancelled(args[0], args[1], _SIGNS[name])
@@ -258,10 +260,10 @@ class Tracer(TorchFunctionMode):
         if name in ("mul", "imul", "rmul", "matmul") and len(tracked) > 1 and not gated:
             # A signal times a function of itself is a reset, by spikes that we could not read.
             origins = ledger.origins(tracked)
-            spoiled = [each for each in origins if each.operation == "problem"]
-            if spoiled != origins and set(origins) - set(behind(spoiled)):
+            failed = [each for each in origins if each.operation == "problem"]
+            if failed != origins and set(origins) - set(behind(failed)):
                 problem = Unsupported(PRODUCT)
-        value = self.ledger.spoil(results, tracked, problem)
+        value = self.ledger.fail(results, tracked, problem)
         if gated:
             self._gates.add(value)
         if terms and len(terms) <= 2:
@@ -283,7 +285,7 @@ class Tracer(TorchFunctionMode):
         self._inside_neuron = True
         result = forward(*args, **named)
         self.locate()
-        self.ledger.spoil(_tensors(result), _tensors((args, named)), fault)
+        self.ledger.fail(_tensors(result), _tensors((args, named)), fault)
         return result
 
     def _neuron_call(
@@ -327,7 +329,7 @@ def behind(values: Sequence[Value]) -> list[Value]:
 
 def package_of(frame: FrameType) -> str:
     name = frame.f_globals.get("__name__", "")
-    return str(__package__) if name.startswith(str(__package__)) else name.partition(".")[0]
+    return OWN if name.startswith(OWN) else name.partition(".")[0]
 
 
 def _first_line(model: nn.Module) -> str:

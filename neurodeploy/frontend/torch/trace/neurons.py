@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from neurodeploy.frontend.torch.problems import Place, Unsupported
-from neurodeploy.frontend.torch.values import Value
+from neurodeploy.frontend.torch.trace.values import Value
 from neurodeploy.ir import Array, Shape
 from neurodeploy.neurons.lif import Lif, Reset
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from neurodeploy.frontend.torch import neurons
-from neurodeploy.frontend.torch.neurons import Described
 from neurodeploy.frontend.torch.problems import Mixed, Unsupported, WrongLayout
-from neurodeploy.frontend.torch.provenance import Ledger
-from neurodeploy.frontend.torch.thresholds import LATE, Thresholds
-from neurodeploy.frontend.torch.values import Frame, as_array
+from neurodeploy.frontend.torch.trace import neurons
+from neurodeploy.frontend.torch.trace.neurons import Described
+from neurodeploy.frontend.torch.trace.provenance import Ledger
+from neurodeploy.frontend.torch.trace.thresholds import LATE, Thresholds
+from neurodeploy.frontend.torch.trace.values import Frame, Picks, Traced, as_array
 
 _PARAMETERS = "threshold", "alpha", "beta", "R", "C", "graded_spikes_factor"
 
@@ -26,12 +26,12 @@ class Recorder:
         self, module: Any, current: Tensor, states: dict[str, Tensor], spikes: Tensor
     ) -> None:
         ledger = self.ledger
-        outputs = {"spikes": spikes, "v": module.mem} | (
-            {"u": module.syn} if "syn" in states else {}
-        )
+        outputs: dict[Traced, Tensor] = {"spikes": spikes, "v": module.mem}
+        if "syn" in states:
+            outputs["u"] = module.syn
         try:
-            if ledger.is_spoiled([current]):
-                ledger.spoil(
+            if ledger.has_failed([current]):
+                ledger.fail(
                     list(outputs.values()), [current, *states.values()], self._fault_of(module)
                 )
                 return
@@ -44,7 +44,7 @@ class Recorder:
         except Mixed:
             raise WrongLayout(f"{ledger.place()}: its input {Mixed()}.") from None
         except Unsupported as problem:
-            ledger.spoil(list(outputs.values()), [current, *states.values()], problem)
+            ledger.fail(list(outputs.values()), [current, *states.values()], problem)
             return
         step = len(population.inputs)
         if frame.values[0].step > step:
@@ -79,7 +79,7 @@ class Recorder:
                 "returns an Alpha neuron's currents. Return its spikes or membrane"
             )
             for tensor in module.syn_exc, module.syn_inh:
-                ledger.spoil([tensor], [], currents)
+                ledger.fail([tensor], [], currents)
 
     def _fault_of(self, module: Any) -> Unsupported | None:
         try:
@@ -99,7 +99,7 @@ class Recorder:
         frame = Frame(
             [], np.arange(ledger.samples)[:, None], current.numel() // ledger.samples, shape
         )
-        frame.values = [ledger.add("gather", [], ([], frame.pick(as_array(current))), shape)]
+        frame.values = [ledger.add("gather", [], Picks([], frame.pick(as_array(current))), shape)]
         return frame
 
     def _forgetful(self, module: Any, frame: Frame) -> Described | None:

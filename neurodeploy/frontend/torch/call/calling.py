@@ -1,36 +1,29 @@
-"""How the user's module is called. It runs as a private copy, and is itself left untouched."""
+"""How the user's module is called: the axes of its input, and the states that it hands on."""
 
-import copy
 import dis
 import inspect
 import re
 import sys
-import threading
 import traceback
 import zlib
 from collections import ChainMap
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from types import FrameType
 from typing import Any
 
 import numpy as np
-import snntorch as snn
 import torch
 from torch import Tensor, nn
-from torch.ao.quantization import FakeQuantizeBase
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from neurodeploy.errors import NeurodeployError
-from neurodeploy.frontend.torch.devices import OnCpu
-from neurodeploy.frontend.torch.libraries import PACKAGES, library_of
+from neurodeploy.frontend.torch.call.copies import OnCpu, kept_tensors, private_copy
+from neurodeploy.frontend.torch.libraries import PACKAGES
 from neurodeploy.ir import Array, Shape
 
-_instances = threading.RLock()
 _STATE_NAME = re.compile(r"state|mem|syn|hid|sp[i]?k|volt|cur|carry|^[hsuvzi]x?(_|\d|$)")
 _RESETS = ("reset", "reset_state", "reset_states", "reset_mem", "reset_hidden", "n_reset")
-_MODULE_FIELDS = frozenset(vars(nn.Module())) - {"_buffers"}
 
 
 @dataclass(frozen=True)
@@ -64,6 +57,11 @@ class Layout:
         if self.static:
             return f"{taken}, one input that it holds for {steps} steps"
         return f"{taken}, {'one step' if self.is_one_step else 'all steps'} in a call"
+
+    @property
+    def name(self) -> str:
+        names = {0: "time-first", 1: "batch-first", -1: "time-last", None: "one-step"}
+        return "static" if self.static else names[self.time]
 
     @property
     def is_one_step(self) -> bool:
@@ -239,52 +237,3 @@ class _FrameFinder(OnCpu):
 
 def _holds_tensors(value: Any) -> bool:
     return any(isinstance(leaf, Tensor) for leaf in tree_leaves(value))
-
-
-def kept_tensors(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
-    for prefix, module in model.named_modules():
-        if isinstance(module, FakeQuantizeBase) or "Observer" in type(module).__name__:
-            continue
-        fields = {key: each for key, each in vars(module).items() if key not in _MODULE_FIELDS}
-        for key, held in (fields.pop("_buffers") | fields).items():
-            for index, leaf in enumerate(tree_leaves(held)):
-                if isinstance(leaf, Tensor) and not leaf.is_sparse:
-                    name = f"{prefix}.{key}".lstrip(".")
-                    yield f"{name}[{index}]" if index else name, leaf
-
-
-@contextmanager
-def private_copy(model: nn.Module) -> Iterator[nn.Module]:
-    """The model at rest, in eval mode and on the CPU. Its code cannot disturb the original."""
-    # Modules are copied field by field: a __deepcopy__ of their own may rebuild or lose things.
-    modules = [each for each in model.modules() if not isinstance(each, torch.jit.ScriptModule)]
-    memo: dict[int, Any] = {id(module): object.__new__(type(module)) for module in modules}
-    for tensor in tree_leaves([vars(module) for module in modules]):
-        # deepcopy refuses what autograd has made, and `cpu` moves only parameters and buffers.
-        is_plain = isinstance(tensor, Tensor) and not isinstance(tensor, nn.Parameter)
-        if is_plain and not (tensor.is_leaf and tensor.is_cpu):
-            memo[id(tensor)] = tensor.detach().to("cpu", copy=True)
-    with _instances, torch.random.fork_rng([]):
-        for module in modules:
-            vars(memo[id(module)]).update(copy.deepcopy(vars(module), memo))
-        copied = memo[id(model)]
-        copied.cpu().eval()
-        for module in copied.modules():
-            with torch.no_grad():
-                library_of(module).rest(module)
-            if isinstance(module, FakeQuantizeBase) and _has_observed(module):
-                module.disable_observer()  # even in eval mode, it would move its grid at each call
-        # snnTorch's reset goes through one global list, which holds the original's neurons.
-        theirs = snn.SpikingNeuron.instances
-        snn.SpikingNeuron.instances = [
-            m for m in copied.modules() if isinstance(m, snn.SpikingNeuron)
-        ]
-        try:
-            yield copied
-        finally:
-            snn.SpikingNeuron.instances = theirs
-
-
-def _has_observed(quantizer: Any) -> bool:
-    lowest = getattr(quantizer.activation_post_process, "min_val", torch.zeros(0))
-    return bool(lowest.numel() and lowest.isfinite().all())

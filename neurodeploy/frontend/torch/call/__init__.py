@@ -1,0 +1,1 @@
+"""The first stage of a capture calls a private copy of the module."""
