@@ -50,7 +50,7 @@ def save_model(model: nn.Module, recipe: Recipe, path: PathLike) -> None:
 
 
 def load_model(name: PathLike) -> tuple[nn.Module, Recipe]:
-    """One that is shipped, by its name, or a file that `neurodeploy train` wrote."""
+    """Loads a shipped model by its name, or a file that `neurodeploy train` wrote."""
     path = SHIPPED / f"{name}.safetensors" if name in SHIPPED_NAMES else as_path(name)
     with reading(path, "a trained model"), safetensors.safe_open(path, "pt") as file:
         if "recipe" not in (file.metadata() or {}):
@@ -66,7 +66,7 @@ def load_model(name: PathLike) -> tuple[nn.Module, Recipe]:
 
 
 def read_source(name: PathLike) -> Source:
-    """A trained model is an ordinary module. Its recipe only supplies the settings."""
+    """Reads a trained model as an ordinary module, with the settings of its recipe."""
     model, recipe = load_model(name)
     source = read_module(model, np.zeros((2, min(recipe.steps, 12), *recipe.frame)))
     network = name_outputs(source.network, POINT if recipe.model == "regressor" else BOX)

@@ -14,7 +14,7 @@ from neurodeploy.models.samples import Sample, Samples, coded
 
 
 def load_samples(recipe: Recipe, train: bool) -> Samples:
-    """The training part of a recipe's data, or the part that is held out."""
+    """Returns the training part of a recipe's data, or the part that is held out."""
     count = recipe.train_samples if train else recipe.test_samples
     if recipe.data in ("ball", "scenes"):
         part = 1 if train else 2 if recipe.tuning else 0
@@ -31,7 +31,7 @@ def load_samples(recipe: Recipe, train: bool) -> Samples:
 
 
 def _generated(recipe: Recipe, part: int, count: int) -> Samples:
-    """The seed is (part, index), so the held-out part is the same for every recipe."""
+    """Returns samples seeded by (part, index), so every recipe holds out the same ones."""
     binning = recipe.binning
 
     @cache  # as a list of its events' places it is small, and slow to make

@@ -83,7 +83,7 @@ def _demonstrate(name: str, folder: Path) -> Demonstrated:
 
 
 def _recording(program: Program, name: str) -> np.ndarray:
-    """A ball for two seconds, or twenty scenes in a row. Training used other seeds."""
+    """Returns the events of a ball for two seconds, or of twenty new scenes in a row."""
     if name == "regressor":
         return generators.bouncing_ball((2, 0), 2000)[0]
     scenes = [

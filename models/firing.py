@@ -14,7 +14,7 @@ SIGMOID_SLOPE = 5
 
 
 class Integrating(torch.autograd.Function):
-    """Leaky(beta=1, reset_mechanism="zero"), with the arctangent as its surrogate."""
+    """Runs snnTorch's Leaky(beta=1, reset_mechanism="zero"), with the arctangent surrogate."""
 
     @staticmethod
     def forward(context: Any, currents: Tensor) -> Tensor:
@@ -40,7 +40,7 @@ class Integrating(torch.autograd.Function):
 
 
 class Leaking(torch.autograd.Function):
-    """Leaky, or with `loop` RLeaky, reset to zero without delay, and with the fast sigmoid.
+    """Runs Leaky, or with `loop` RLeaky, with an undelayed reset to zero and a fast sigmoid.
 
     It gives the spikes and the membranes. With an infinite threshold it is a readout.
     """

@@ -42,7 +42,8 @@ class Camera:
     def watch(
         self, patches: Array, corners: Array, step_us: int, rng: np.random.Generator
     ) -> Array:
-        """Events from log-intensity patches (steps + 1, rows, columns), placed at `corners` (x, y).
+        """Returns the events of log-intensity patches (steps + 1, rows, columns) at `corners` (x,
+        y).
 
         Outside the patches the log intensity is 0.
         """
@@ -91,7 +92,7 @@ def _sense(
 
 
 def bouncing_ball(seed: int | tuple[int, ...], steps: int = 100) -> tuple[Array, Array]:
-    """Events of 1 ms steps on a 640x480 sensor, and the centre (steps, 2), from 0 to 1."""
+    """Returns events of 1 ms steps on a 640x480 sensor, and the centre (steps, 2) from 0 to 1."""
     rng = np.random.default_rng(seed)
 
     def log_uniform(low: float, high: float) -> float:
@@ -151,7 +152,7 @@ def scene_events(seed: int | tuple[int, ...], size: int) -> tuple[Array, Array]:
 def film(
     image: Array, box: Array, cameras: Cameras, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    """A square picture under three saccades: events, and the box at its mid-path."""
+    """Films a square picture under three saccades. Returns events, and the box at mid-path."""
     size, steps = len(image), 12
     reach = size / 32
     camera = Camera(

@@ -28,7 +28,7 @@ DIGIT_NOISE = 0.15  # events for each pixel of the canvas, at most
 
 
 def _split(recipe: Recipe, items: Sequence[Item], train: bool, share: float) -> list[Item]:
-    """The papers give their splits' sizes but not their members, so this is a seeded shuffle."""
+    """Returns one part of a seeded shuffle, since the papers give only their splits' sizes."""
     order = np.random.default_rng(0).permutation(len(items))
     known, held_out = np.split(order, [round(share * len(items))])
     if recipe.tuning:  # the test part stays unseen
@@ -41,7 +41,7 @@ def _scaled(box: Any, size: tuple[int, int]) -> Array:
 
 
 def pets(recipe: Recipe, train: bool) -> Samples:
-    """Oxford-IIIT-Pet: whole-body boxes from its trimaps, or else its XML files' head boxes."""
+    """Loads Oxford-IIIT-Pet, with whole-body boxes from its trimaps or else its head boxes."""
     folder = as_path(str(recipe.path))
     trimaps = {p.stem: p for p in folder.rglob("trimaps/*.png") if not p.name.startswith(".")}
     found: Sequence[tuple[Path, Array | None]] = images.with_boxes(folder)
@@ -67,7 +67,7 @@ def _body(path: Path) -> Array:
 
 
 def ncaltech101(recipe: Recipe, train: bool) -> Samples:
-    """The classes with 100 samples or more. Needs Caltech101_annotations beside the recordings."""
+    """Loads the classes with 100 samples or more. It needs Caltech101_annotations beside them."""
     with missing_extra("data"):
         import tonic
 
@@ -104,8 +104,8 @@ def ncaltech101(recipe: Recipe, train: bool) -> Samples:
 
 
 def digits(recipe: Recipe, train: bool) -> Samples:
-    """N-MNIST digits at random places on a noisy canvas. The box holds the middle 90% of a digit's
-    events along each axis, so it is computed, not drawn by a person."""
+    """Returns N-MNIST digits at random places on a noisy canvas. The box holds the middle 90% of a
+    digit's events along each axis, so it is computed, not drawn by a person."""
     chosen = _split(recipe, sorted(as_path(str(recipe.path)).rglob("*.bin")), train, 0.8)
     size = max(recipe.size, DIGIT)
 
@@ -131,7 +131,7 @@ def digits(recipe: Recipe, train: bool) -> Samples:
 
 
 def labelled(recipe: Recipe, train: bool) -> Samples:
-    """What a labels file names, just as `validate` takes it: see docs/data.md."""
+    """Loads what a labels file names, just as `validate` takes it."""
     labels = read_labels(as_path(str(recipe.path)), recipe.metric)
     if labels.metric != recipe.metric:
         raise NeurodeployError(

@@ -62,7 +62,7 @@ class ConvBlock(nn.Module):
 
 
 class Block(nn.Module):
-    """Spiking, it adds its branches' spikes (SEW's ADD). Otherwise it is ResNet's basic block."""
+    """A residual block. Spiking, it adds its branches' spikes (SEW's ADD); else it is ResNet's."""
 
     def __init__(self, inputs: int, outputs: int, stride: int, spiking: bool) -> None:
         super().__init__()
@@ -134,7 +134,8 @@ class Localizer(nn.Module):
         return box
 
     def _quickly(self, x: Tensor, steps: int) -> Tensor:
-        """The same box, with the channels innermost. A repeated image comes as its first step."""
+        """Computes the box with the channels innermost. A repeated image comes as its first
+        step."""
         frames = x.transpose(0, 1).flatten(0, 1).clone(memory_format=torch.channels_last)
         by_step = self.pool(self.stem(frames, x.shape[1])).unflatten(0, (-1, len(x)))
         if self.as_rates:

@@ -39,7 +39,7 @@ def photographs(
         return relight(picture, rng)[None], box
 
     def filmed(index: int, epoch: int) -> Sample:
-        """What is held out is filmed the same way for every seed."""
+        """Films a sample. One that is held out is filmed the same way for every seed."""
         rng = np.random.default_rng([recipe.seed, index, epoch, 1] if train else [index])
         picture, box = crop(*decoded(index), recipe.size, rng)
         events, box = generators.film(picture, box, generators.ATIS_LIKE, rng)
@@ -51,7 +51,7 @@ def photographs(
 
 
 def crop(pixels: Array, box: Array, size: int, rng: np.random.Generator) -> Sample:
-    """A random part of square uint8 pixels, maybe flipped, from 0 to 1, and the box within it.
+    """Returns a random crop of square uint8 pixels, maybe flipped, and the box within it.
 
     Beyond the photograph, its edge goes on.
     """

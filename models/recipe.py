@@ -20,7 +20,7 @@ REGRESSOR_FRAME = (1, 144, 176)
 
 @dataclass(frozen=True)
 class Recipe:
-    """docs/models.md describes each key."""
+    """The settings of a training run, which docs/models.md describes key by key."""
 
     model: Literal["regressor", "localizer"]
     data: Literal[
@@ -105,11 +105,11 @@ class Recipe:
 
     @property
     def settings(self) -> Settings:
-        """What travels to the program."""
+        """Returns the settings that the compiled program gets."""
         return Settings(self.steps, self.metric, None if self.coding else self.binning, self.coding)
 
     def on(self, path: PathLike) -> "Recipe":
-        """With its data at `path`. A labels file takes the place of whatever data it had."""
+        """Returns the recipe with its data at `path`, which may be a labels file."""
         is_folder = as_path(path).is_dir() or not Path(path).suffix
         if self.data == "filmed" or (is_folder and self.data in ("digits", "ncaltech101", "pets")):
             return replace(self, path=str(path))
@@ -127,7 +127,7 @@ def recipe_names() -> list[str]:
 def load_recipe(
     name: PathLike, changes: Sequence[str] = (), data: PathLike | None = None
 ) -> Recipe:
-    """A shipped recipe or a TOML file, with changes such as "hidden=50", and maybe other data."""
+    """Loads a shipped recipe or a TOML file, with changes such as "hidden=50"."""
     if name not in recipe_names() and not as_path(name).exists():
         raise NeurodeployError(
             f"There is no recipe '{name}'. Choose {', '.join(recipe_names())} or a TOML file."

@@ -108,6 +108,6 @@ class PixelLinear(nn.Module):
 
 
 def _tents(size: int, spacing: int) -> Tensor:
-    """(pixels, knots): linear interpolation along one axis."""
+    """Returns the matrix (pixels, knots) of linear interpolation along one axis."""
     knots = torch.arange(0, size + spacing - 1, spacing)
     return (1 - (torch.arange(size)[:, None] - knots).abs() / spacing).clamp(min=0)

@@ -14,7 +14,7 @@ Sample = tuple[Array, Array]
 
 @dataclass(frozen=True)
 class Samples:
-    """`get(index, epoch)`: what is random in a coding or a placement is drawn anew each epoch."""
+    """A data set whose `get(index, epoch)` draws any random coding or placement anew each epoch."""
 
     count: int
     get: Callable[[int, int], Sample]

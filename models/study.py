@@ -62,7 +62,7 @@ def study(
     out: PathLike,
     scheduler: str | None = None,
 ) -> dict[str, list[SweepRow]]:
-    """Train a model for each input and step count, compile it, and sweep it. It resumes.
+    """Trains a model for each input and step count, compile it, and sweep it. It resumes.
 
     As in the paper, noise and energy are measured at 8 steps, or else at the most that are given.
     """
@@ -146,7 +146,7 @@ class _Pictures:
 
 
 def _block(recipe: Recipe, index: int) -> int:
-    """The paper's five blocks: the stem, and one for each resolution."""
+    """Returns a layer's block among the paper's five: the stem, and one for each resolution."""
     return 2 + int(np.searchsorted(np.cumsum(BLOCKS[recipe.depth]), index, "right"))
 
 

@@ -123,7 +123,7 @@ def _first_model(recipe: Recipe) -> nn.Module:
 
 
 def _annealed(step: int, on_rates: int, total: int) -> float:
-    """A warm-up and then a cosine, for the steps on rates and again for those on spikes."""
+    """Returns the learning rate's factor: a warm-up and a cosine, on rates and again on spikes."""
     first, count = (0, on_rates) if step < on_rates else (on_rates, total - on_rates)
     step -= first
     share = min((step + 1) / (0.03 * count), (1 + math.cos(math.pi * step / count)) / 2)
@@ -133,7 +133,7 @@ def _annealed(step: int, on_rates: int, total: int) -> float:
 def find_learning_rate(
     model: nn.Module, recipe: Recipe, batch: Callable[[int], TensorBatch]
 ) -> float:
-    """Smith's range test, on a copy: a tenth of the rate at which the smoothed loss is least."""
+    """Returns a tenth of the rate at which the smoothed loss is least (Smith's range test)."""
     trial = copy.deepcopy(model)
     optimizer = _adam(trial, recipe)
     rates, smoothed = np.geomspace(1e-6, 1, 100), list[float]()
@@ -161,7 +161,7 @@ def evaluate(model: nn.Module, recipe: Recipe, samples: Samples) -> float:
 
 
 def baseline(recipe: Recipe) -> float:
-    """The score of the mean position or box of up to 500 training samples."""
+    """Returns the score of the mean position or box of up to 500 training samples."""
     return _score_of_mean(recipe, load_samples(recipe, True), load_samples(recipe, False))
 
 
@@ -208,7 +208,7 @@ def _descend(
 def _collate(
     recipe: Recipe, samples: Samples, indices: Sequence[int], epoch: int, device: torch.device
 ) -> TensorBatch:
-    """The regressor gets sparse frames: over 99% of their pixels are zero."""
+    """Returns a batch. The regressor's frames are sparse, as over 99% of their pixels are zero."""
     pairs = (samples.get(index, epoch) for index in indices)
     if recipe.model == "localizer":
         frames, labels = zip(*pairs, strict=True)
@@ -235,7 +235,7 @@ def _listed(frames: Array, label: Array) -> tuple[Array, Array, Array]:
 
 @contextmanager
 def _devices(name: str) -> Iterator[tuple[torch.device, int, int]]:
-    """This process's device, its rank, and the number of ranks that torchrun started."""
+    """Yields this process's device, its rank, and the number of ranks that torchrun started."""
     ranks = int(os.environ.get("WORLD_SIZE", 1))
     try:
         device = torch.device(

@@ -65,7 +65,7 @@ def compile(
     coding: str | None = None,
     read_options: ReadOptions | None = None,
 ) -> Program:
-    """Compile a spiking PyTorch module, a NIR graph or file, a netx file or `file.py:name`.
+    """Compiles a spiking PyTorch module, a NIR graph or file, a netx file or `file.py:name`.
 
     `example` is what the module's forward takes; only its shape matters. `calibrate` is data of
     shape (samples, steps, ...), or anything else that `validate` takes. See docs/reference.md.
@@ -111,7 +111,8 @@ def compile(
 
 @progress("Capturing the model")
 def to_nir(model: Any, example: Any = None) -> Any:
-    """The module as a `nir.NIRGraph`, once it has been shown to give the module's results."""
+    """Returns the module as a `nir.NIRGraph`, once it has been shown to give the module's
+    results."""
     from neurodeploy.frontend.torch.capture import Capture
     from neurodeploy.targets.nir.export import export_nir
 
@@ -129,7 +130,7 @@ def to_nir(model: Any, example: Any = None) -> Any:
 def build_program(
     source: Source, target: Target, weight_bits: int | None, x: list[Array] | None
 ) -> Program:
-    """The passes. `x` is what `calibration_samples` gives."""
+    """Runs the target's checks and the passes. `x` is what `calibration_samples` gives."""
     network, settings = source.network, source.settings
     bits = checked_bits(target, weight_bits)
     refuse_all(target.refusals(network))
@@ -171,7 +172,7 @@ def checked_bits(target: Target, weight_bits: int | None) -> int:
 def calibration_samples(
     network: Graph, settings: Settings, given: Any, options: ReadOptions | None = None
 ) -> list[Array] | None:
-    """Samples from all over the data, in a batch for each length.
+    """Returns samples from all over the data, in a batch for each length.
 
     A real-valued coding shows its range without any.
     """

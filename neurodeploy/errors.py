@@ -12,12 +12,12 @@ _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 
 
 def printable(text: str) -> str:
-    """Text from a file must not steer a terminal, so what could is shown escaped."""
+    """Returns the text with whatever could steer a terminal shown escaped."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def printable_record(record: logging.LogRecord) -> bool:
-    """A filter for a logger or a handler."""
+    """Makes a log record's text printable, as a filter for a logger or a handler."""
     record.msg, record.args = printable(record.getMessage()), ()
     return True
 
@@ -30,7 +30,7 @@ class NeurodeployError(Exception):
 
 
 class Overflow(NeurodeployError):
-    """The state left its 24 bits, and that changed the result. `result` is what came out."""
+    """The state left its bits, and that changed the result. `result` is what came out."""
 
     def __init__(self, message: str, result: Any = None) -> None:
         super().__init__(message)
@@ -38,7 +38,7 @@ class Overflow(NeurodeployError):
 
 
 def refuse_all(problems: Iterable[str]) -> None:
-    """Raise one error that lists every problem, if there is any."""
+    """Raises one error that lists every problem, if there is any."""
     distinct = list(dict.fromkeys(problems))
     if len(distinct) == 1:
         raise NeurodeployError(distinct[0])
@@ -59,7 +59,7 @@ def check_choice(value: Any, option: str, choices: Iterable[str]) -> None:
 
 
 def taken_options(options: dict[str, Any], taken: Iterable[str], taker: str) -> dict[str, Any]:
-    """The options that were given. One that would be ignored is refused."""
+    """Returns the options that were given. One that would be ignored is refused."""
     given = {key: each for key, each in options.items() if each is not None and each is not False}
     if others := [f"--{key.replace('_', '-')}" for key in given if key not in taken]:
         raise NeurodeployError(f"Drop {' and '.join(others)}, which {taker} does not take.")
@@ -68,7 +68,7 @@ def taken_options(options: dict[str, Any], taken: Iterable[str], taker: str) -> 
 
 @contextmanager
 def missing_extra(extra: str) -> Iterator[None]:
-    """Around an import that only an extra provides."""
+    """Turns a failed import into an error that names the extra to install."""
     try:
         yield
     except ImportError as error:

@@ -27,7 +27,7 @@ def as_path(path: PathLike) -> Path:
 
 @contextmanager
 def reading(path: PathLike, kind: str) -> Iterator[Path]:
-    """Turn whatever a parser raises on a damaged file into one clear error."""
+    """Turns whatever a parser raises on a damaged file into one clear error."""
     path = as_path(path)
     if not os.path.isfile(path):
         cause = "is not a file" if os.path.exists(path) else "does not exist"
@@ -47,7 +47,7 @@ def reading(path: PathLike, kind: str) -> Iterator[Path]:
 
 @contextmanager
 def writing(path: PathLike) -> Iterator[Path]:
-    """Yield a temporary path that replaces `path` only once it is complete."""
+    """Yields a temporary path that replaces `path` only once it is complete."""
     target = as_path(path).resolve()
     partial = target.parent.joinpath(f".{target.name[:100]}.{uuid.uuid4().hex[:8]}{target.suffix}")
     try:
@@ -67,7 +67,7 @@ def writing(path: PathLike) -> Iterator[Path]:
 
 @contextmanager
 def writing_from_memory(path: PathLike) -> Iterator[io.BytesIO]:
-    """For writers that a failed write would crash or confuse, such as HDF5's and torch.save."""
+    """Yields a buffer for writers that a failed write would crash, such as HDF5's and torch's."""
     with writing(path) as partial:
         yield (buffer := io.BytesIO())
         partial.write_bytes(buffer.getbuffer())
@@ -129,7 +129,7 @@ def cannot_write(path: PathLike, error: OSError) -> NeurodeployError:
 
 
 def hdf5_member(group: Any, name: str) -> Any:
-    """A group's member, unless opening it would read another file."""
+    """Returns a group's member, unless opening it would read another file."""
     import h5py
 
     if isinstance(group.get(name, getlink=True), h5py.HardLink):
@@ -154,7 +154,8 @@ def make_folder(path: PathLike) -> Path:
 
 
 def npy_header(file: Any) -> tuple[tuple[int, ...], bool, Any]:
-    """An .npy file's shape, whether it is stored by column, and its type. The data comes next."""
+    """Returns an .npy file's shape, whether it is stored by column, and its type. The data comes
+    next."""
     from numpy.lib import format
 
     old = format.read_magic(file) == (1, 0)

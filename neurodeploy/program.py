@@ -63,7 +63,7 @@ class Result:
 
     @cached_property
     def raws(self) -> tuple[Array, ...]:
-        """The integers behind the outputs; on the float back end, the floats again."""
+        """Returns the integers behind the outputs; on the float back end, the floats again."""
         return tuple(x if x.itemsize >= 4 else x.astype(np.int32) for x in self._signals)
 
     @property
@@ -73,7 +73,7 @@ class Result:
     def plot(
         self, against: Result | None = None, sample: int = 0, neurons: Sequence[int] | None = None
     ) -> Figure:
-        """A raster and some membranes for each recorded layer, maybe over those of another run."""
+        """Draws a raster and some membranes of each recorded layer, maybe over another run's."""
         if not isinstance(against, Result | None):
             raise NeurodeployError("plot takes another Result first. Write plot(sample=...).")
         from neurodeploy.reporting import activity
@@ -153,7 +153,8 @@ class Program:
         return intake.samples(x)
 
     def frames(self, events: Any, sensor: Size | str | None = None) -> Array:
-        """A recording as the input of one sample, (steps, *input_shape), with no event left out."""
+        """Returns a recording as the input of one sample, (steps, *input_shape), with no event left
+        out."""
         steps = None if self.binning.bin_us else self.settings.steps
         frames, _ = self.binning.frames(as_events(events), steps, parse_size(sensor, "sensor"))
         return frames.reshape(-1, *self.input_shape)
@@ -168,7 +169,7 @@ class Program:
         record: Iterable[str] | bool = (),
         allow_overflow: bool = False,
     ) -> Result:
-        """Run x (samples, steps, *input_shape), each sample from rest. By default on all cores."""
+        """Runs x (samples, steps, *input_shape), each sample from rest, by default on all cores."""
         x, graph = self.samples(x), self.graph_for(backend)
         recorded, result = layers_to_record(graph, record), self.run_batch(x, backend, threads)
         if recorded:
@@ -181,7 +182,7 @@ class Program:
         return result
 
     def overflow_errors(self, overflows: Overflows) -> list[str]:
-        """About the overflows that change a result. Saturation that changes nothing is harmless."""
+        """Returns an error for each overflow that changes a result. Others are harmless."""
         width = f"The {self.target.arithmetic.state_bits}-bit"
         found = {
             width + " current wrapped in {}, so the result is wrong there.": overflows.wraps,
@@ -194,7 +195,7 @@ class Program:
         ]
 
     def overflow_notes(self, overflows: Overflows) -> list[str]:
-        """About what changes no result here, but may on a chip."""
+        """Returns notes on overflows that change no result here, but may on a chip."""
         arithmetic = self.target.arithmetic
         if not (arithmetic.sums_must_fit and overflows.wide_sums):
             return []
@@ -211,7 +212,7 @@ class Program:
         return "Compile with --calibrate on input this strong and long."
 
     def run_batch(self, x: Array, backend: str = "sim", threads: int | None = None) -> Result:
-        """For a batch of DATA. The caller reports the overflows."""
+        """Runs a batch of DATA. The caller reports the overflows."""
         graph = self.graph_for(backend)
         values, trace = backends.session_of(backend).outputs(graph, x, threads)
         pairs = zip(trace.signals, values, strict=True)
@@ -248,7 +249,7 @@ class Program:
 
     @progress("Exporting")
     def export(self, format: str, path: PathLike, step: bool = False, **options: Any) -> list[str]:
-        """Write the program for another tool. Returns what its user needs to know."""
+        """Writes the program for another tool. Returns what its user needs to know."""
         chosen = backends.choose(format, "export")
         given = taken_options({"step": step, **options}, chosen.options, f"the format {format}")
         return resolve_name(chosen.export)(self, path, **given)
@@ -257,7 +258,7 @@ class Program:
 def data_for(
     program: Program, x: Any, y: Any = None, options: ReadOptions | None = None, split: str = "test"
 ) -> Data:
-    """Any DATA, as the batches that this program runs. `split` chooses rows of a labels file."""
+    """Opens any DATA as the batches that this program runs. `split` chooses a file's rows."""
     if not isinstance(program, Program):
         raise NeurodeployError(
             f"The program is a {type(program).__name__}. Give what nd.compile or nd.load returns."

@@ -11,7 +11,7 @@ import numpy as np
 
 
 def to_plain(value: Any, arrays: dict[str, np.ndarray] | None = None) -> Any:
-    """Arrays become lists, or else move to `arrays` and leave their key behind."""
+    """Returns a value as plain data. Arrays become lists, or move to `arrays` and leave a key."""
     if dataclasses.is_dataclass(value):
         plain = {
             field.name: to_plain(getattr(value, field.name), arrays)
@@ -32,7 +32,7 @@ def to_plain(value: Any, arrays: dict[str, np.ndarray] | None = None) -> Any:
 
 
 def from_plain(kind: Any, value: Any, arrays: dict[str, np.ndarray], place: str = "") -> Any:
-    """Rebuild a value of the type `kind`. Raises ValueError, naming the place, on a misfit."""
+    """Rebuilds a value of the type `kind`. Raises ValueError, naming the place, on a misfit."""
     if inspect.isabstract(kind) and isinstance(value, dict):  # It has a table of its subclasses.
         kind = kind.subclass(value.get("type"))
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)

@@ -57,7 +57,7 @@ class Buffers:
         self._scratch: dict[tuple[Any, ...], Array] = {}
 
     def frames(self, name: str, start: int, stop: int) -> Array:
-        """A signal at these steps of the block, as (steps * samples, padded size)."""
+        """Returns a signal at these steps of the block, as (steps * samples, padded size)."""
         signal, offset = self.signals[name], self.history[name]
         return signal[offset + start : offset + stop].reshape(-1, signal.shape[2])
 
@@ -71,7 +71,7 @@ class Buffers:
         return self._scratch[slot][:size].reshape(shape)
 
     def currents(self, key: Any, shape: tuple[int, ...], dtype: Any) -> Array:
-        """Zeros: whatever reads currents also clears them."""
+        """Returns zeros to add sums to. Whatever reads currents also clears them."""
         return self.scratch(("currents", key), shape, dtype)
 
     def clear_currents(self) -> None:

@@ -25,7 +25,7 @@ MAX_INPUT = 127 if SUMS_IN_16_BITS else 255
 
 @intrinsic
 def dot(_: Any, sums: Any, inputs: Any, offset: Any, weights: Any) -> Any:
-    """Add to each lane the products of its weights with the inputs from `offset` on.
+    """Adds to each lane the products of its weights with the inputs from `offset` on.
 
     A lane has four weights of 8 bits, or one of any type.
     """
@@ -72,7 +72,7 @@ def _accumulate(builder: Any, total: Any, inputs: Any, weights: Any) -> Any:
 
 @intrinsic
 def dot_total(_: Any, sums: Lanes) -> Any:
-    """What `dot` has added up, as one int32 in each lane."""
+    """Returns what `dot` has added up, as one int32 in each lane."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         if not SUMS_IN_16_BITS:

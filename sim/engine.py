@@ -43,7 +43,7 @@ class Engine:
         narrow: bool = False,
         then: Then | None = None,
     ) -> Trace:
-        """Run x (samples, steps, ...) from rest, and record the signals named in `watch`.
+        """Runs x (samples, steps, ...) from rest, and records the signals named in `watch`.
 
         `narrow` signals stay in the smallest type that holds them. `then` is given each group of
         finished samples, on the thread that ran them.
@@ -96,7 +96,7 @@ class Engine:
         return trace
 
     def _keep(self, machine: Machine) -> None:
-        """Later runs are likely to have the same shapes, and a machine takes long to make."""
+        """Keeps a machine for later runs of the same shape, since one takes long to make."""
         shape = machine.samples, machine.steps, machine.threads
         self._idle[shape] = alike = self._idle.pop(shape, [])  # now the newest
         alike.append(machine)
@@ -120,7 +120,8 @@ class Engine:
         first_step: int = 0,
         ends: bool = False,
     ) -> None:
-        """Carry a machine's state on through x, and fill `signals`. If x `ends`, drop the state."""
+        """Carries a machine's state through x, and fills `signals`. If x `ends`, the state is
+        lost."""
         for start in range(0, x.shape[1], machine.steps):
             stop = start + machine.steps
             machine.run(

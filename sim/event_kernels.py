@@ -40,7 +40,7 @@ _LANE_NUMBERS = np.arange(WORD, dtype=np.uint8)
 
 @kernel
 def scan(x: Array, first: int, offers: Array, index: Array, found: Array) -> int:
-    """Fill `index` with a row for each word: a mask of its events, and how many came before.
+    """Fills `index` with a row for each word: a mask of its events, and how many came before.
 
     Each of the `offers` is the lowest and the highest value that a method takes, its fixed cost and
     its cost for each event. Returns the cheapest, counting from 1, or 0 if there is no event.
@@ -66,7 +66,7 @@ def scan(x: Array, first: int, offers: Array, index: Array, found: Array) -> int
 
 @kernel
 def list_events(index: Array, places: Array) -> None:
-    """It writes past each word's own events, because a branch for each would be mispredicted."""
+    """Lists the events' places. It writes past each word's own, to spare a mispredicted branch."""
     sixteen, few = load(places, 0, COPIED), index[-1, 1] < len(index)
     for word in range(np.uint64(len(index) - 1)):
         mask, count, base = index[word, 0], index[word, 1], np.int64(word) * WORD
@@ -111,7 +111,7 @@ def spray(
     steps: Array,
     currents: Array,
 ) -> None:
-    """Each event adds its weights to all that it reaches, one output row after the other.
+    """Adds each event's weights to all that it reaches, one output row after the other.
 
     For its row of the image, `rows` gives the place in the weights, that in the currents, and how
     many output rows it reaches. `columns` moves both places on, by its column and channel. `steps`
@@ -143,7 +143,7 @@ def _events_before(index: Array, place: int) -> int:
 
 @cache
 def share_kernel(graded: bool) -> Any:
-    """Give each window its own list, of places in the weights: `inputs` rows of 2**`scale`.
+    """Returns the kernel that gives each window its own list of rows in the weights.
 
     `spans` (windows of a frame, their rows, 3) says where a row's part of the region starts and
     stops, and where the window's first input would lie if its rows were adjacent.
@@ -210,7 +210,7 @@ def share_kernel(graded: bool) -> Any:
 
 @cache
 def gather_kernel(lanes: int, paired: bool, graded: bool, far: bool) -> Any:
-    """Sum the weight rows of each list. `weights` is (blocks, inputs + 1, `lanes`).
+    """Returns the kernel that sums each list's rows of `weights` (blocks, inputs + 1, `lanes`).
 
     Sums stay in registers, and move to `currents` after at most `room` / peak events. A `paired`
     lane holds two 8-bit weights, 256 * high + low + 128, which spares widening them: the sum of the

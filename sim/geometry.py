@@ -28,12 +28,13 @@ class Tile:
 
     @property
     def line(self) -> int:
-        """The values in a row of the source."""
+        """Returns the values in a row of the source."""
         return self.window.image[0] * self.window.image[2]
 
     @cached_property
     def region(self) -> tuple[int, int]:
-        """The whole words of a source frame that it reads: their first element, and how many."""
+        """Returns the whole words of a source frame that it reads: their first element, and how
+        many."""
         window = self.window
         first, last = (
             row * window.stride[0] - window.padding[0] for row in (self.top, self.bottom - 1)
@@ -43,8 +44,9 @@ class Tile:
         return start * WORD, max(stop - start, 0)
 
     def windows(self, across: int, written: int, frame: int = 0, pitch: int = 0) -> Array:
-        """For each window of `across` neighbours: its origin in an image of this frame and pitch,
-        its place in the currents, and `written` if it is the last of its row, or else 0."""
+        """Returns a row for each window of `across` neighbours: its origin in an image of this
+        frame and pitch, its place in the currents, and `written` if it is the last of its row, or
+        else 0."""
         window, outputs = self.window, across * self.out_channels
         counts = len(self.source), self.bottom - self.top, -(-window.out[1] // across)
         origins = frame, window.stride[0] * pitch, across * window.stride[1] * window.image[0]
@@ -52,7 +54,8 @@ class Tile:
         return _windows(counts, origins, targets, written)
 
     def spans(self, across: int, written: int, run: int) -> Array:
-        """What the event kernels need of each of a frame's `windows`, whose rows are `run` long."""
+        """Returns what the event kernels need of each of a frame's `windows`, whose rows are `run`
+        long."""
         window, (channels, height, _) = self.window, self.window.image
         counts = self.bottom - self.top, -(-window.out[1] // across)
         out_y, out_x = _order(counts, -(-written // (across * self.out_channels))).T[:, :, None]
@@ -88,7 +91,7 @@ class Image:
         self.calls = [call(pad, source, *sizes, np.full(1, fill, source.dtype), self.x)]
 
     def spots(self, within_row: Array) -> Array:
-        """Places from a window's origin, given those within each of its rows."""
+        """Returns the places from a window's origin, given those within each of its rows."""
         window = self.tile.window
         rows = np.arange(window.kernel[0]) * window.dilation[0] * self.pitch
         return np.ravel(rows[:, None] + within_row)
@@ -98,7 +101,7 @@ class Image:
 
 
 def _order(counts: tuple[int, ...], apart: int) -> Array:
-    """The (row, column) of a frame's windows.
+    """Returns the (row, column) of a frame's windows.
 
     A vector that overlaps the one stored just before it has to wait, so neighbours are kept apart.
     """

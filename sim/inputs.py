@@ -30,7 +30,7 @@ class Converter:
         self.limits = np.repeat(limits, WORD).astype(np.int32 if node.limit else np.float32)
 
     def check(self, x: Array) -> None:
-        """Refuse what does not fit, without running anything."""
+        """Refuses what does not fit, without running anything."""
         x = x.reshape(*x.shape[:2], -1)
         signal = buffer((x.shape[1], 1, padded(self.node.size)), np.int32)
         for sample in range(len(x)):
@@ -38,12 +38,13 @@ class Converter:
                 self.refuse(x[sample : sample + 1], sample)
 
     def refuse(self, x: Array, first_sample: int = 0, first_step: int = 0) -> NoReturn:
-        """For frames that did not fit. The reference finds the place and the cause."""
+        """Raises for frames that did not fit. The reference finds the place and the cause."""
         encode(self.node, x, first_sample, first_step)
         raise NeurodeployError("The input is too large for 32-bit floats. Rescale it.")
 
     def take(self, x: Array, signal: Array) -> bool:
-        """From (samples, steps, size) to (steps, samples, padded size). Says whether it fitted."""
+        """Copies (samples, steps, size) to (steps, samples, padded size), and returns if it
+        fitted."""
         if isinstance(x, SparseFrames):
             spans, scale = np.ascontiguousarray(x.spans), self.node.scale or 0.0
             values = x.values if x.values.dtype in _KERNEL_TYPES else x.values.astype("f8")
@@ -75,7 +76,7 @@ def _take(
     signal: Array,
     first_sample: int,
 ) -> bool:
-    """Many channels are transposed, by way of `room`. A few are reordered event by event."""
+    """Converts frames. Many channels are transposed in `room`, and a few event by event."""
     by_event = len(order) and not channels
     low, high = load(limits, 0, WORD), load(limits, WORD, WORD)
     size, misfits = x.shape[2], 0

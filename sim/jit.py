@@ -20,7 +20,7 @@ PRINTED: Any = None  # It stands for a helper that `specialized` will be given.
 
 
 def variant(*settings: int) -> Any:
-    """For a kernel that a function makes. Its name gets the settings, so its symbol is its own.
+    """Compiles a kernel that a function makes. Its name gets the settings, to be its own.
 
     It may close over numbers alone: a helper would change its key in the cache with every process.
     """

@@ -37,7 +37,7 @@ class _LanesModel(models.PrimitiveModel):
 
 
 def as_lanes(context: Any, builder: Any, value: Any, have: Any, want: Lanes) -> Any:
-    """Convert a vector to another element type, or repeat a scalar in every lane."""
+    """Converts a vector to another element type, or repeats a scalar in every lane."""
     vector = context.get_value_type(want)
     if not isinstance(have, Lanes):
         scalar = context.cast(builder, value, have, want.dtype)
@@ -75,7 +75,7 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, lanes: Lanes
 
 @intrinsic(prefer_literal=True)
 def load(_: Any, array: Any, offset: Any, count: Any) -> Any:
-    """`count` elements, which must be a compile-time constant."""
+    """Loads `count` elements, which must be a compile-time constant."""
     if not isinstance(count, types.IntegerLiteral):
         return None
     return _loading(array, count.literal_value, array, offset, count)
@@ -93,13 +93,13 @@ def _loading(array: Any, count: int, *arguments: Any) -> Any:
 
 @intrinsic
 def load_like(_: Any, array: Any, offset: Any, model: Any) -> Any:
-    """As many elements as the vector `model` has."""
+    """Loads as many elements as the vector `model` has."""
     return _loading(array, model.count, array, offset, model)
 
 
 @intrinsic
 def load_first(_: Any, array: Any, offset: Any, count: Any) -> Any:
-    """64 lanes, of which only the first `count` (1 to 63) touch memory. The rest are zero."""
+    """Loads 64 lanes, of which only the first `count` (1 to 63) touch memory. The rest are 0."""
     lanes = Lanes(array.dtype, 64)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -114,14 +114,14 @@ def load_first(_: Any, array: Any, offset: Any, count: Any) -> Any:
 
 
 def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
-    """One of LLVM's own intrinsics."""
+    """Calls one of LLVM's own intrinsics."""
     signature = ir.FunctionType(result, [each.type for each in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
 
 @intrinsic
 def moved(_: Any, array: Any, offset: Any) -> Any:
-    """The array, as if it began `offset` elements later. That may be before its start."""
+    """Returns the array, as if it began `offset` elements later. That may be before its start."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         view = context.make_array(array)(context, builder, args[0])
@@ -133,7 +133,7 @@ def moved(_: Any, array: Any, offset: Any) -> Any:
 
 @intrinsic
 def prefetch(_: Any, array: Any, offset: Any) -> Any:
-    """Ask for an element to be brought to the level-2 cache. It may lie past the array's end."""
+    """Asks for an element to be brought to the level-2 cache. It may lie past the array's end."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         data = context.make_array(array)(context, builder, args[0]).data
@@ -145,7 +145,7 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
 
 @intrinsic
 def peek(_: Any, array: Any, index: Any) -> Any:
-    """An int64 that another thread writes. It is read anew each time."""
+    """Returns an int64 that another thread writes. It is read anew each time."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         data = context.make_array(array)(context, builder, args[0]).data
@@ -156,7 +156,7 @@ def peek(_: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def publish(_: Any, array: Any, index: Any, value: Any) -> Any:
-    """For `peek`: whoever sees the value also sees all that this thread wrote before it."""
+    """Writes a value. Whoever sees it by `peek` also sees all that this thread wrote before."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         data = context.make_array(array)(context, builder, args[0]).data
@@ -174,7 +174,7 @@ def _cut(builder: Any, vector: Any, parts: int) -> list[Any]:
 
 @intrinsic
 def transpose_square(_: Any, source: Any, stride: Any, target: Any, target_stride: Any) -> Any:
-    """16 rows of 16 elements, from the start of one array to the start of the other."""
+    """Transposes 16 rows of 16 elements, from the start of one array to that of the other."""
     have, want = Lanes(source.dtype, 16), Lanes(target.dtype, 16)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
@@ -198,7 +198,7 @@ def transpose_square(_: Any, source: Any, stride: Any, target: Any, target_strid
 
 @intrinsic
 def compressed(_: Any, octets: Any, mask: Any) -> Any:
-    """Of 64 bytes, those whose bit is set, moved to the front. They come in four quarters."""
+    """Returns those of 64 bytes whose bit is set, moved to the front, in four quarters."""
     quarters = types.UniTuple(Lanes(octets.dtype, 16), 4)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -212,7 +212,7 @@ def compressed(_: Any, octets: Any, mask: Any) -> Any:
 
 @intrinsic
 def extremes(_: Any, vector: Any) -> Any:
-    """The lowest and the highest lane."""
+    """Returns the lowest and the highest lane."""
     pair = types.UniTuple(vector.dtype, 2)
     kind = "f" if isinstance(vector.dtype, types.Float) else "s" if vector.dtype.signed else "u"
 
@@ -239,7 +239,7 @@ def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
 
 @intrinsic
 def like(_: Any, model: Any, value: Any) -> Any:
-    """A scalar or a vector, in the type of the vector `model`."""
+    """Returns a scalar or a vector, in the type of the vector `model`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return as_lanes(context, builder, args[1], value, model)
@@ -249,7 +249,7 @@ def like(_: Any, model: Any, value: Any) -> Any:
 
 @intrinsic
 def where(_: Any, mask: Any, yes: Any, no: Any) -> Any:
-    """`yes` may be a scalar."""
+    """Returns `yes` in the lanes of the mask, and `no` in the others. `yes` may be a scalar."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.select(args[0], as_lanes(context, builder, args[1], yes, no), args[2])
@@ -259,7 +259,7 @@ def where(_: Any, mask: Any, yes: Any, no: Any) -> Any:
 
 @intrinsic
 def bits(_: Any, mask: Any) -> Any:
-    """A mask of up to 64 lanes as an integer, lane 0 in the lowest bit."""
+    """Returns a mask of up to 64 lanes as an integer, lane 0 in the lowest bit."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.zext(builder.bitcast(args[0], ir.IntType(mask.count)), ir.IntType(64))
@@ -269,7 +269,7 @@ def bits(_: Any, mask: Any) -> Any:
 
 @intrinsic
 def excess(_: Any, vector: Any, limit: Any) -> Any:
-    """One register, all zeros unless a magnitude is above `limit`: one less than a power of two."""
+    """Returns a register that is all zeros unless a magnitude is above `limit`, 2**n - 1."""
     folded = Lanes(vector.dtype, REGISTER_BYTES * 8 // vector.dtype.bitwidth)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -297,7 +297,7 @@ def lowest_bit(_: Any, word: Any) -> Any:
 
 
 def _operator(function: Callable[..., Any], emit: Callable[..., Any], mask: bool = False) -> None:
-    """Define `lanes OP other`, where the other side takes the type of the first."""
+    """Defines `lanes OP other`, where the other side takes the type of the first."""
 
     @intrinsic
     def apply(_: Any, left: Any, right: Any) -> Any:

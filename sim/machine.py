@@ -38,7 +38,7 @@ class Machine:
         self._unfinished = False
 
     def reset(self) -> None:
-        """Back to rest. Overflow counts and extremes carry on."""
+        """Goes back to rest. Overflow counts and extremes carry on."""
         self.buffers.flags[RESUME] = False
         if self.buffers.flags[STRAYED]:
             self.buffers.flags[STRAYED] = False
@@ -54,7 +54,7 @@ class Machine:
         self.buffers.all_notes.fill(0)
 
     def run(self, x: Array, last: bool = False, place: tuple[int, int] = (0, 0)) -> None:
-        """Advance by x (samples, steps, size), whose first sample and step are at `place`.
+        """Advances by x (samples, steps, size), whose first sample and step are at `place`.
 
         Where x is refused, one thread has done nothing, and several have left the state unusable.
         After the `last` block the state is lost, which saves writing it.
@@ -73,7 +73,8 @@ class Machine:
         buffers.flags[RESUME], self._unfinished = True, False
 
     def read(self, name: str, into: Array, first_step: int = 0) -> None:
-        """Copy the last block of a signal to `into` (samples, steps, size), in PyTorch's order."""
+        """Copies the last block of a signal to `into` (samples, steps, size), in PyTorch's
+        order."""
         signal = self.buffers.signals[name][self.buffers.history[name] :]
         steps = min(self.steps, into.shape[1] - first_step)
         read_out(signal, self.packed.channels[name], into, first_step, steps)
@@ -86,7 +87,7 @@ class Machine:
         return overflows
 
     def has_overflowed(self) -> bool:
-        """Whether an overflow has changed the result. Quick enough to ask at every step."""
+        """Returns whether an overflow has changed the result. It is quick enough for every step."""
         return bool(self.graph.arithmetic and np.count_nonzero(self.buffers.all_notes[..., :2]))
 
     def extremes(self) -> dict[str, Array]:
@@ -115,7 +116,7 @@ class Machine:
 
 
 def helpers(threads: int) -> ThreadPoolExecutor:
-    """The threads after the first."""
+    """Returns the pool of the threads after the first."""
     return _pool(threads, getpid(), get_ident())
 
 

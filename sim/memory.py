@@ -16,7 +16,7 @@ _SLACK = 1024  # bytes behind every buffer, for vectors that run past its end
 
 
 def buffer(shape: tuple[int, ...], dtype: Any) -> Array:
-    """Zeros that start on a cache line and have slack behind them."""
+    """Returns zeros that start on a cache line and have slack behind them."""
     length = prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(length + CACHE_LINE + _SLACK, np.uint8)
     start = -raw.ctypes.data % CACHE_LINE
@@ -30,22 +30,22 @@ def aligned(values: Array, dtype: Any) -> Array:
 
 
 def in_memory_order(values: Array, channels: int) -> Array:
-    """Reorder the last axis from channels first to channels last."""
+    """Reorders the last axis from channels first to channels last."""
     return values.reshape(*values.shape[:-1], channels, -1).swapaxes(-1, -2).reshape(values.shape)
 
 
 def memory_places(size: int, channels: int) -> Array:
-    """Where each neuron lies in memory."""
+    """Returns where each neuron lies in memory."""
     return in_memory_order(np.arange(size, dtype=np.int32), size // channels)
 
 
 def dense_in_memory(synapses: Dense, source: int, target: int) -> Array:
-    """(outputs, inputs), between frames with so many channels."""
+    """Returns the weights (outputs, inputs), between frames with so many channels."""
     return in_memory_order(in_memory_order(synapses.weight, source).T, target).T
 
 
 def by_source(synapses: Sparse, source: int, target: int) -> tuple[Array, Array, Array]:
-    """The same for a list: where each input's synapses start, their targets and their weights."""
+    """Returns where each input's listed synapses start, their targets and their weights."""
     inputs = memory_places(synapses.size_in, source)[synapses.columns]
     order = np.argsort(inputs, kind="stable")
     starts = np.searchsorted(inputs[order], np.arange(synapses.size_in + 1))

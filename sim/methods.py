@@ -36,7 +36,7 @@ SUM_MAX, NO_LIMIT = 2**15 - 1, 2**62
 
 @dataclass(eq=False)
 class PackedWeights:
-    """`values` is (outputs, kernel y, kernel x, channels). Dense weights have a 1x1 kernel."""
+    """A layer's weights (outputs, kernel y, kernel x, channels). Dense ones have a 1x1 kernel."""
 
     values: Array
     window: Window
@@ -51,7 +51,7 @@ class PackedWeights:
         return cls(values.astype(dtype, copy=False), window, gain, peak)
 
     def renew(self, other: "PackedWeights") -> bool:
-        """Take over other values, in the arrays that calls are bound to. Says if they fit there."""
+        """Takes other values into the arrays that calls are bound to, and returns if they fit."""
         if other.values.dtype != self.values.dtype or other.peak > self.peak:
             return False
         self.values = other.values
@@ -62,7 +62,7 @@ class PackedWeights:
 
     @cached_property
     def methods(self) -> "list[Method]":
-        """Those that take these weights, each in its best shape."""
+        """Returns the methods that take these weights, each in its best shape."""
         kinds: list[type[Method]] = [Products, WideEvents]
         if self.values.dtype == np.int8:
             kinds += [Spikes, Counts, Tables, Dots] if dots.LANES else [Spikes, Counts, Tables]
@@ -79,7 +79,7 @@ class PackedWeights:
         return [*found, spray] if sprays and self.values.dtype.kind == "i" else found
 
     def calls(self, tile: Tile) -> list[KernelCall]:
-        """They add the tile's sums to its currents."""
+        """Returns the calls that add the tile's sums to its currents."""
         (first, words), frames = tile.region, len(tile.source)
         if not words:  # it reads only the padding
             return []
@@ -97,8 +97,8 @@ class PackedWeights:
 
 
 class Method:
-    """It takes `across` neighbouring windows as one, so that few channels still fill its vectors,
-    and their outputs in blocks of `lanes`."""
+    """A way to apply weights. It takes `across` neighbouring windows as one, so that few channels
+    still fill its vectors, and their outputs in blocks of `lanes`."""
 
     widths: ClassVar[tuple[int, ...]]
     group = 1  # inputs that it reads at once
@@ -116,18 +116,18 @@ class Method:
 
     @property
     def takes(self) -> tuple[float, float]:
-        """The lowest and the highest input."""
+        """Returns the lowest and the highest input that the method takes."""
         return -np.inf, np.inf
 
     def fits(self, windows: int, size: int) -> bool:
         return True
 
     def costs(self, windows: int, size: int) -> tuple[float, float]:
-        """For so many windows on an image of this size: the fixed cost, and that of each event."""
+        """Returns the fixed cost and that of each event, for so many windows on such an image."""
         raise NotImplementedError
 
     def usual_cost(self) -> float:
-        """Of one window among many."""
+        """Returns the cost of one window among many."""
         fixed, each = self.costs(600, 1)
         return (fixed + each * USUAL_DENSITY) / 600
 
@@ -139,14 +139,14 @@ class Method:
         return vars(self).setdefault("packed", self.pack())  # all threads must bind the same
 
     def pack(self, into: Array | None = None) -> Array:
-        """The weights as its kernel reads them."""
+        """Returns the weights as its kernel reads them."""
         laid_out = self.laid_out()
         into = buffer(laid_out.shape, laid_out.dtype) if into is None else into
         into[...] = laid_out
         return into
 
     def laid_out(self) -> Array:
-        """(blocks, inputs, lanes)"""
+        """Returns the weights as (blocks, inputs, lanes)."""
         values, stride = self.weights.values, self.weights.window.stride[1]
         outputs, _, kernel_x, channels = values.shape
         wide = np.zeros((self.inputs + self.spare_rows, self.written), values.dtype)
@@ -157,7 +157,7 @@ class Method:
 
     @cached_property
     def gains(self) -> Array:
-        """For each output of a whole window, and then for those of the last in a row."""
+        """Returns each output's gain: in a whole window, and then in the last of a row."""
         weights, gains = self.weights, np.zeros((2, self.written))
         left = weights.window.out[1] - (self.columns - 1) * self.across
         gains[0], gains[1, : left * len(weights.values)] = weights.gain, weights.gain
@@ -167,13 +167,13 @@ class Method:
         return Image(tile, self.columns * self.across)
 
     def places(self, image: Image) -> tuple[Array, Array]:
-        """Its windows, and a spot for each group of their inputs."""
+        """Returns the windows, and a spot for each group of their inputs."""
         spots = image.spots(np.arange(0, self.run, self.group))
         return image.windows(self.across, self.written), spots
 
 
 class Products(Method):
-    """Every product, one by one."""
+    """Takes every product, one by one."""
 
     widths: ClassVar[tuple[int, ...]] = (16, 32) if dots.BLOCK_LANES > 16 else (8, 16)
     lanes_a_cycle = 11 if dots.SUMS_IN_16_BITS else 16
@@ -195,7 +195,7 @@ class Products(Method):
 
 
 class Dots(Products):
-    """Every product, four bytes at a time."""
+    """Takes every product, four bytes at a time."""
 
     widths, group = (16, 32, 64) if dots.BLOCK_LANES > 16 else (8, 16), GROUP
     takes = 0, dots.MAX_INPUT
@@ -216,18 +216,18 @@ class Dots(Products):
 
 
 class Tables(Method):
-    """Spikes alone, four at a time, by looking up their sum."""
+    """Takes spikes four at a time, by looking up their sum."""
 
     widths, group = (16, 32), GROUP
     takes = 0, 1
 
     def fits(self, windows: int, size: int) -> bool:
-        """Not on Intel's AVX-512, which can do as many dot products in a cycle as loads."""
+        """Returns False on Intel's AVX-512, which does as many dot products in a cycle as loads."""
         return dots.LANES < 16 or "+sse4a" in FEATURES  # which only AMD has
 
     @property
     def table_spots(self) -> int:
-        """In equal parts, none larger than the cache allows."""
+        """Returns how many spots have tables at once: equal parts, which the cache holds."""
         spots, most = self.inputs // GROUP, TABLE_BYTES // (2**GROUP * 2 * self.lanes)
         return -(-spots // -(-spots // most))
 
@@ -252,7 +252,7 @@ class Tables(Method):
 
 
 class WideEvents(Method):
-    """Event by event, in 32 bits. More lanes, and a large block outgrows the level-2 cache."""
+    """Adds event by event, in 32 bits. With more lanes, a block would outgrow the level-2 cache."""
 
     widths: ClassVar[tuple[int, ...]] = (16, 32)
     paired, graded, lanes_a_cycle, spare_rows = False, True, 12, 1
@@ -290,7 +290,8 @@ class WideEvents(Method):
         ]
 
     def _cuts(self, windows: int, size: int) -> Array:
-        """The events that are worth a part, those worth cutting at all, and the most parts."""
+        """Returns the events that are worth a part, those worth cutting at all, and the most
+        parts."""
         most = min(-(-self.packed[0].nbytes // PART_BYTES), self.inputs)
         if self.packed.dtype.kind == "f":  # floats must add up in one order
             most = 1
@@ -299,7 +300,7 @@ class WideEvents(Method):
 
 
 class Counts(WideEvents):
-    """Event by event, in 16 bits, where the values leave room for enough terms."""
+    """Adds event by event, in 16 bits, where the values leave room for enough terms."""
 
     widths = (32, 64, 128)
     paired, lanes_a_cycle = True, 22
@@ -310,20 +311,21 @@ class Counts(WideEvents):
         return -most, most
 
     def laid_out(self) -> Array:
-        """Each lane gets a byte from either half of the block."""
+        """Returns the weights paired, so that each lane has a byte from either half of the
+        block."""
         low, high = np.split(super().laid_out(), 2, axis=2)
         return high.astype(np.int16) << 8 | low.view(np.uint8) ^ 128
 
 
 class Spikes(Counts):
-    """The same without the products."""
+    """Adds spike by spike, in 16 bits and without products."""
 
     graded, lanes_a_cycle = False, 34
     takes = 0, 1
 
 
 class Spray(Method):
-    """For very few events: each adds its weights where they belong, and no window is visited."""
+    """Lets each of very few events add its weights where they belong, and visits no window."""
 
     def __init__(self, weights: PackedWeights) -> None:
         super().__init__(weights, 1, COPIED)
@@ -339,8 +341,8 @@ class Spray(Method):
         return size / 16, 20 + self.rows / self.weights.window.stride[0] * each_row
 
     def reach(self, axis: int, low: int, high: int) -> tuple[Array, Array, Array]:
-        """For each input along an axis: the first output that reads it, by which tap, and how many
-        do. Only those from `low` to `high` count."""
+        """Returns, for each input along an axis, the first output that reads it, by which tap, and
+        how many do. Only those from `low` to `high` count."""
         window = self.weights.window
         place = np.arange(window.image[1 + axis]) + window.padding[axis]
         stride = window.stride[axis]
@@ -350,13 +352,13 @@ class Spray(Method):
 
     @cached_property
     def patterns(self) -> tuple[Array, Array]:
-        """The (tap, count) that columns have, and which is each column's."""
+        """Returns the (tap, count) that columns have, and which is each column's."""
         _, taps, counts = self.reach(1, 0, self.weights.window.out[1])
         kinds, own = np.unique(np.stack([taps, counts], axis=1), axis=0, return_inverse=True)
         return kinds, own.ravel()
 
     def laid_out(self) -> Array:
-        """(patterns, channels, kernel y, written)"""
+        """Returns the weights as (patterns, channels, kernel y, written)."""
         values, stride = self.weights.values, self.weights.window.stride[1]
         kinds = self.patterns[0]
         found = np.zeros((len(kinds), values.shape[3], self.rows, self.written), values.dtype)

@@ -46,7 +46,7 @@ class Link:
     weights: PackedWeights | None = None  # dense or convolution ones, in place of `arrays`
 
     def overruns(self, size: int) -> bool:
-        """Whether the kernel's last vector reaches past the end of a frame."""
+        """Returns whether the kernel's last vector reaches past the end of a frame."""
         if self.window is None:
             return False
         outputs, columns = size // prod(self.window.out), self.window.out[1]
@@ -82,7 +82,7 @@ class Packed:
                 self.parameters[node.name] = buffer((1, WORD), self.sum_type)
 
     def renew(self, graph: Graph) -> bool:
-        """Take over the weights and biases of a graph that is otherwise the same, in place.
+        """Takes over the weights and biases of a graph that is otherwise the same, in place.
 
         Says whether they fitted. If not, this is left half renewed.
         """
@@ -109,7 +109,7 @@ class Packed:
         return types | states
 
     def _repeating(self, node: Node, rows: list[Array]) -> Array:
-        """Per-neuron rows in memory order, cut to a short period where they repeat."""
+        """Returns per-neuron rows in memory order, cut to a short period where they repeat."""
         channels = self.channels[node.name]
         if node.size % WORD == 0 and all(channels % len(row) == 0 for row in rows):
             period = lcm(channels, WORD)
@@ -163,7 +163,7 @@ def _parameters(node: Sum | Population) -> list[Array]:
 
 
 def _choose_channels(graph: Graph) -> dict[str, int]:
-    """Follow the convolutions that write a node, or else those that read it."""
+    """Returns each node's layout: that of the convolutions which write it, or else read it."""
     read_as: dict[str, int] = {}
     for node in graph.nodes:
         if isinstance(node, Max):

@@ -30,7 +30,7 @@ SHARED_WORK = 2**14  # values in a layer's block, below which sharing it costs t
 
 
 def plan_block(packed: Packed, buffers: Buffers, steps: int, reached: Array) -> list[Script]:
-    """One for each thread. They meet before each stage, and count their meetings in `reached`."""
+    """Returns a script for each thread. They meet before each stage, and count it in `reached`."""
     threads: list[list[KernelCall]] = [[] for _ in reached]
     for count, stage in enumerate(_Planner(packed, buffers, steps).stages(), 1):
         for thread, calls in enumerate(threads):
@@ -40,7 +40,7 @@ def plan_block(packed: Packed, buffers: Buffers, steps: int, reached: Array) -> 
 
 
 def shares(count: int, threads: int) -> list[tuple[int, int]]:
-    """The range up to `count`, cut into at most one part for each thread."""
+    """Returns the range up to `count`, cut into at most one part for each thread."""
     parts = min(threads, count)
     return list(pairwise(count * part // parts for part in range(parts + 1)))
 
@@ -107,7 +107,7 @@ class _Planner:
         return [[prepare], stage]
 
     def _is_plain_sum(self, node: Node, links: list[Link]) -> bool:
-        """A residual sum of like signals, which needs no currents in between."""
+        """Returns whether it is a residual sum of like signals, which needs no currents."""
         types, channels = self.packed.signal_types, self.packed.channels
         if not isinstance(node, Sum) or len(links) < 2 or node.bias.any():
             return False
@@ -154,7 +154,7 @@ class _Planner:
         return [*stages, [calls]]
 
     def _whole_links(self, node: Node, links: list[Link], currents: Array) -> list[Stage]:
-        """Fill a whole layer's currents. Threads share its frames."""
+        """Returns the stages that fill a whole layer's currents. Threads share its frames."""
         prepare: list[KernelCall] = []
         sources = [self._source(link, 0, self.steps, prepare) for link in links]
         work = len(currents) * (node.size + sum(source.shape[1] for source in sources) // 16)
@@ -173,7 +173,7 @@ class _Planner:
         return [[prepare], stage]
 
     def _tiles(self, node: Node) -> list[tuple[int, int]]:
-        """Ranges of neurons, in whole rows, whose currents stay in the cache."""
+        """Returns ranges of neurons, in whole rows, whose currents stay in the cache."""
         channels = self.packed.channels[node.name]
         unit, reused = WORD, [0]
         for link in self.packed.links[node.name]:
@@ -196,7 +196,7 @@ class _Planner:
         return self.buffers.currents(key, shape, self.packed.sum_type)
 
     def _source(self, link: Link, start: int, stop: int, calls: list[KernelCall]) -> Array:
-        """A link's input frames, with a call to reorder them if it reads another layout."""
+        """Returns a link's input frames, with a call to reorder them if it reads another layout."""
         frames = self.buffers.frames(link.source, start - link.delay, stop - link.delay)
         have, size = self.packed.channels[link.source], self.graph.by_name[link.source].size
         if same_layout(have, link.source_channels, size):
@@ -273,7 +273,8 @@ class _Planner:
         arguments = currents, first, parameters, *state, *shown, *notes
 
         def whole(_: int = 0) -> list[KernelCall]:
-            """This form is rarely needed for integers, so one serves all layers of a kind."""
+            """Returns the full form. Integers rarely need it, so one serves all layers of a
+            kind."""
             step = record(node.kind, arithmetic)
             return [KernelCall(advance_kernel(node.kind, step, arithmetic, False), arguments)]
 
@@ -305,7 +306,7 @@ def _slide(link: Link, tile: Tile) -> list[KernelCall]:
 
 
 def _reordering(size: int, have: int, want: int) -> Array:
-    """For each place in the layout `want`, the place in the layout `have`."""
+    """Returns, for each place in the layout `want`, the place in the layout `have`."""
     order = np.empty(size, np.intp)
     order[memory_places(size, want)] = memory_places(size, have)
     return order

@@ -25,7 +25,7 @@ ENTRY_UNIT = 8  # bytes: the most by which a processor scales an index for free
 def add_sums(
     sums: Any, windows: Array, window: int, first: int, gains: Array, currents: Array
 ) -> None:
-    """`first` is the output in the first lane. An output that the window lacks has a gain of 0."""
+    """Adds sums to a window's outputs from `first` on. One that it lacks has a gain of 0."""
     row = np.uint64(window)
     at = windows[row, 1] + first
     total = load_like(currents, at, sums)
@@ -34,7 +34,8 @@ def add_sums(
 
 @helper
 def _six(x: Array, windows: Array, first: int) -> Any:
-    """The image, from the origins of six windows. Past the last window, that one repeats."""
+    """Returns the image, from the origins of six windows. Past the last window, that one
+    repeats."""
     last = len(windows) - 1
 
     def origin(offset: int) -> Array:
@@ -58,7 +59,7 @@ def _add_six(
 
 @cache
 def multiply_kernel(lanes: int, group: int) -> Any:
-    """`weights` is (blocks, spots, `lanes` * `group`): a spot has four bytes, or one of any type.
+    """Returns the kernel that takes every product, with `weights` (blocks, spots, lanes * group).
 
     Sums move to `currents` after at most `room` / `peak[0]` spots. Floats add up in the order that
     the event kernels have, so both round alike.
@@ -101,7 +102,7 @@ def multiply_kernel(lanes: int, group: int) -> Any:
 
 @kernel
 def number_patterns(x: Array, entry: int, patterns: Array) -> None:
-    """At each place, the four spikes from there on as a number, times `entry`."""
+    """Writes, at each place, the four spikes from there on as a number, times `entry`."""
     for base in range(0, len(patterns), WORD):
         number = like(load(patterns, base, WORD), 0)
         for bit in range(GROUP):
@@ -130,7 +131,7 @@ def _plus(sums: Any, table: Array, patterns: Array, at: Any) -> Any:
 
 @cache
 def look_up_kernel(lanes: int) -> Any:
-    """For spikes: one addition for every four inputs, from a table of their 16 possible sums.
+    """Returns the kernel for spikes that adds one of 16 tabled sums for every four inputs.
 
     `weights` is (blocks, 4 * spots, `lanes`). The `tables` (spots, 16, `lanes`) are made anew for
     as many spots as the level-1 cache holds, and then serve all windows. Sums wait in `partial` for
@@ -183,7 +184,7 @@ def look_up_kernel(lanes: int) -> Any:
 
 @cache
 def slide_kernel(lanes: int, maximum: bool) -> Any:
-    """Each channel on its own: a depthwise convolution, a sum pool, or with `maximum` a max-pool.
+    """Returns the kernel for a depthwise convolution, a sum pool, or with `maximum` a max-pool.
 
     `weights` is (spots, padded channels). A maximum's are ones, and zeros past the last channel.
     """

@@ -26,7 +26,7 @@ SPINS = 2**18  # some tenths of a millisecond; after them a waiting thread gives
 
 
 class KernelCall(NamedTuple):
-    """Its arguments are integers and C-contiguous arrays.
+    """A kernel with its arguments, which are integers and C-contiguous arrays.
 
     A kernel that returns k > 0 has the calls `branch(k)` run next. They are made, and their kernels
     compiled, only when that first happens. Without `branch`, it is called again after a pause.
@@ -77,7 +77,8 @@ class Script:
 
 
 def _flattened(arguments: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[int]]:
-    """The arguments' types, and their words in Numba's calling convention (core/callconv.py)."""
+    """Returns the arguments' types, and their words in Numba's calling convention
+    (core/callconv.py)."""
     kinds, words = list[Any](), list[int]()
     for each in arguments:
         if isinstance(each, np.ndarray):
@@ -134,7 +135,7 @@ def _invoke(_: Any, record: Any) -> Any:
 
 @kernel
 def _replay(at: int) -> tuple[int, int]:
-    """Up to a record that leads nowhere: the last one, or one whose branch is not made yet."""
+    """Runs the records up to one that leads nowhere, and returns it with its kernel's choice."""
     while True:
         choice, following = _invoke(at)
         if not following:

@@ -110,7 +110,7 @@ class Simulator(Session):
         self.machine = Machine(self.engine.packed, 1, min(self.engine.frames, STREAM_BLOCK))
 
     def feed(self, frames: Array, first_step: int = 0) -> list[Array]:
-        """An error about a frame counts the steps from `first_step`."""
+        """Runs frames. An error about one counts the steps from `first_step`."""
         signals = self.engine.empty_signals(self.watch, 1, len(frames))
         for part, is_first in parts(self.fed, len(frames), self.period, len(frames)):
             if is_first:

@@ -39,7 +39,7 @@ def pad(
     fill: Array,
     image: Array,
 ) -> None:
-    """Copy so many rows of each frame, from the `first`, with `fill` for what lies outside it.
+    """Copies so many rows of each frame, from the `first`, with `fill` for what lies outside it.
 
     A row is `line` values long, and becomes `pitch` long, beginning with `left` of the fill.
     """
@@ -61,7 +61,7 @@ def pad(
 
 @kernel
 def copy(source: Array, target: Array) -> None:
-    """In the target's type. The target may overlap the source, if it begins earlier."""
+    """Copies in the target's type. The target may overlap the source, if it begins earlier."""
     for base in range(0, target.size, WORD):
         store(target, base, load(source, base, WORD))
 
@@ -74,7 +74,7 @@ def shift_right(source: Array, shift: int, target: Array) -> None:
 
 @helper
 def transpose(source: Array, rows: int, columns: int, target: Array) -> None:
-    """From (rows, columns) to (columns, rows). It touches nothing beyond them."""
+    """Transposes (rows, columns) to (columns, rows), and touches nothing beyond them."""
     if rows == 1 or columns == 1:
         for place in range(rows * columns):
             target[place] = source[place]
@@ -93,7 +93,7 @@ def transpose(source: Array, rows: int, columns: int, target: Array) -> None:
 
 @kernel
 def read_out(signal: Array, channels: int, into: Array, first_step: int, steps: int) -> None:
-    """From (steps, samples, padded size) to (samples, steps, size), in PyTorch's order."""
+    """Copies (steps, samples, padded size) to (samples, steps, size), in PyTorch's order."""
     for sample in range(len(into)):
         for step in range(steps):
             target = into[sample, first_step + step]
@@ -111,7 +111,7 @@ def reorder(source: Array, order: Array, clear: int, target: Array) -> None:
 
 @kernel
 def add_signals(one: Array, other: Array, start: int, stop: int, total: Array) -> None:
-    """Of each frame, the values from `start` to `stop`."""
+    """Adds two signals, from `start` to `stop` in each frame."""
     for first in range(0, total.size, total.shape[1]):
         for at in range(first + start, first + stop, WORD):
             store(total, at, load(one, at, WORD) + load(other, at, WORD))
@@ -119,7 +119,7 @@ def add_signals(one: Array, other: Array, start: int, stop: int, total: Array) -
 
 @kernel
 def add_scaled(x: Array, first: int, weights: Array, currents: Array) -> None:
-    """One to one: currents += x[first:] * weights, with `weights` repeating."""
+    """Adds x[first:] * weights to the currents, one to one, with `weights` repeating."""
     for frame in range(len(currents)):
         source, target = x[frame], currents[frame]
         phase = first % len(weights)
@@ -131,7 +131,7 @@ def add_scaled(x: Array, first: int, weights: Array, currents: Array) -> None:
 
 @kernel
 def scatter(x: Array, starts: Array, targets: Array, weights: Array, currents: Array) -> None:
-    """Listed synapses, sorted by source: `starts` gives each source's first."""
+    """Applies listed synapses that are sorted by source. `starts` gives each source's first."""
     for frame in range(len(currents)):
         for source in range(len(starts) - 1):
             value = x[frame, source]
@@ -142,7 +142,7 @@ def scatter(x: Array, starts: Array, targets: Array, weights: Array, currents: A
 
 @cache
 def drain_kernel(shifts: bool) -> Any:
-    """currents += sums >> shift, and clear `sums`."""
+    """Returns the kernel that adds sums >> shift to the currents, and clears the sums."""
 
     @variant(shifts)
     def drain(sums: Array, shift: int, currents: Array) -> None:

@@ -12,7 +12,7 @@ from neurodeploy.ir import Array, Shape
 
 
 def is_sparse(x: Any) -> bool:
-    """A sparse tensor of PyTorch's, in any layout, or a sparse array of SciPy's."""
+    """Returns whether it is a sparse tensor of PyTorch's or a sparse array of SciPy's."""
     return "sparse" in str(getattr(x, "layout", "")) or hasattr(x, "tocoo")
 
 
@@ -27,7 +27,7 @@ class SparseFrames:
 
     @classmethod
     def of(cls, x: Any) -> SparseFrames:
-        """From a sparse (samples, steps, ...). Values in the same place add up."""
+        """Takes a sparse (samples, steps, ...). Values in the same place add up."""
         if hasattr(x, "tocoo"):
             (x := x.tocoo(copy=True)).sum_duplicates()
             indices, values = x.coords, x.data

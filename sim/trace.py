@@ -48,7 +48,8 @@ class Trace:
 
 
 def encode(node: Input, x: Array, first_sample: int = 0, first_step: int = 0) -> Array:
-    """The input (samples, steps, size) as the graph reads it. What does not fit is refused."""
+    """Returns the input (samples, steps, size) as the graph reads it. What does not fit is
+    refused."""
     x = np.asarray(x)
 
     def refuse(bad: Array, cause: str) -> None:

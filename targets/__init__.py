@@ -1,1 +1,1 @@
-"""Where a Program can go: profiles, Loihi's rules, and Lava, netx, ONNX and C."""
+"""Where a program can go: Loihi, and the exports for NIR, Lava, netx, ONNX and C."""

@@ -98,7 +98,7 @@ def integers(text: str | None, option: str) -> list[int]:
 
 
 def check_output(path: Path | None, *inputs: Any) -> None:
-    """Before the work, not after it."""
+    """Refuses a bad output path before the work, and not after it."""
     if path is None:
         return
     given = [str(each) for each in inputs if each]
@@ -120,7 +120,7 @@ def show(
     lines: Iterable[str] = (),
     err: bool = False,
 ) -> None:
-    """`value` as JSON, or else the tables and the lines."""
+    """Prints `value` as JSON, or else the tables and the lines."""
     if as_json:
         from neurodeploy.serialization import to_plain
 

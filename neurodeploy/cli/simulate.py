@@ -74,7 +74,7 @@ def simulate(
 
 
 def _save(out: Path, outputs: Any, results: list[Any], samples: Any) -> None:
-    """Shorter samples are padded so that their answer stays: the last step, or the sum of all."""
+    """Saves the results. Shorter samples are padded in a way that keeps their answer."""
     import numpy as np
 
     from neurodeploy.data.batches import join_steps

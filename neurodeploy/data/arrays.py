@@ -35,7 +35,7 @@ def _shape(y: Any) -> Shape:
 
 
 def as_labels(y: Any, count: int, remarks: list[str], place: str = "y") -> Array | None:
-    """One label for each sample, with the names of classes as their numbers."""
+    """Returns one label for each sample, with the names of classes as their numbers."""
     if y is None:
         return None
     if np.iterable(y) and isinstance(next(iter(y), None), str | bytes):
@@ -51,7 +51,7 @@ def as_labels(y: Any, count: int, remarks: list[str], place: str = "y") -> Array
 
 
 def from_npy(path: Path, intake: Intake) -> Data | None:
-    """None if it holds events."""
+    """Opens an .npy file of frames. Returns None if it holds events."""
     with reading(path, "an .npy file"):
         x = np.load(path, mmap_mode="r")
         if x.ndim <= 2 and not (x.ndim == 2 and intake.is_still(x.shape[1:])):
@@ -60,7 +60,7 @@ def from_npy(path: Path, intake: Intake) -> Data | None:
 
 
 def from_npz(path: Path, intake: Intake) -> Data | None:
-    """None if it holds events."""
+    """Opens an .npz file of frames. Returns None if it holds events."""
     with reading(path, "an .npz file"), zipfile.ZipFile(path) as archive, np.load(path) as file:
         if "x" in file:
             rows = _Rows(path, archive.open("x.npy"), Spool())

@@ -48,18 +48,18 @@ class Data:
         return len(self.indices)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """It travels to a worker as its samples, since their source may not exist there."""
+        """Pickles the samples themselves, since their source may not exist on a worker."""
         pairs = {index: packed(*self.get(index)) for index in self.indices}
         names = {index: self.names[index] for index in pairs if self.names}
         kept = {key: getattr(self, key) for key in ("indices", "tally_before", "metric", "remarks")}
         return _carried, (pairs, self.intake, names), kept
 
     def limited(self, limit: int | None) -> Data:
-        """So many samples from all over the set, the same ones each time."""
+        """Returns `limit` samples from all over the set, the same ones each time."""
         return self.part(scattered(self.indices, limit))
 
     def few(self, most: int, values: int) -> Data:
-        """Samples from all over the set: at most so many, holding at most so many values."""
+        """Returns at most `most` samples from all over the set, with at most `values` values."""
         size = self.limited(1).whole()[0].size
         return self.limited(min(most, max(values // size, 1)))
 
@@ -67,7 +67,7 @@ class Data:
         return self._with(indices=indices)
 
     def with_intake(self, intake: Intake) -> Data:
-        """The same samples, with other steps or corruptions."""
+        """Returns the same samples, with other steps or corruptions."""
         return self._with(intake=intake)
 
     def _with(self, **changes: Any) -> Data:
@@ -82,7 +82,8 @@ class Data:
         return x, label
 
     def batches(self) -> Iterator[Batch]:
-        """In order. A batch ends where the length changes, so that no sample is padded."""
+        """Yields the samples in order. A batch ends where the length changes, so that no sample is
+        padded."""
         with progress("Samples", len(self)) as advance:
             for x, y in self._batches():
                 yield x, y
@@ -103,14 +104,15 @@ class Data:
             yield as_numbers(self.get(index)[1], "A label")[None]
 
     def groups(self) -> list[Batch]:
-        """All at once, for a few samples: one batch for each length."""
+        """Returns all of a few samples at once, in one batch for each length."""
         by_length: dict[int, list[Pair]] = {}
         for x, y in map(self.sample, track(self.indices, "Reading samples")):
             by_length.setdefault(len(x), []).append((x, y))
         return [_stacked(pairs) for pairs in by_length.values()]
 
     def whole(self) -> Batch:
-        """A few samples as one array. Shorter ones are padded, which may change their answers."""
+        """Returns a few samples as one array. Shorter ones are padded, which may change their
+        answers."""
         xs, ys = zip(*self.batches(), strict=True)
         if ys[0] is None:
             return join_steps(xs), None
@@ -118,7 +120,8 @@ class Data:
 
     @contextmanager
     def locating(self, node: Input) -> Iterator[None]:
-        """A run knows a bad value's place in its batch. This finds its place in the data."""
+        """Turns an error about a value's place in its batch into one about its place in the
+        data."""
         try:
             yield
         except Misfit:
@@ -180,7 +183,7 @@ def fingerprints(x: Array) -> Array:
 
 
 def scattered(indices: Sequence[int], count: int | None) -> Sequence[int]:
-    """One at random from each of `count` equal stretches.
+    """Returns one index at random from each of `count` equal stretches.
 
     The first ones would miss classes in sorted data, and evenly spaced ones in labels that cycle.
     """
@@ -209,7 +212,7 @@ def _carried(pairs: dict[int, bytes], intake: Intake, names: dict[int, str]) -> 
 
 
 def _stacked(pairs: list[Pair]) -> Batch:
-    """It empties the list, so that the samples are not in memory twice while they run."""
+    """Stacks the samples and empties the list, so that they are not in memory twice."""
     xs, ys = zip(*pairs, strict=True)
     pairs.clear()
     if all(y is None for y in ys):

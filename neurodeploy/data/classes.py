@@ -13,7 +13,7 @@ class Numbering(str):
 
 
 def is_number(name: str) -> bool:
-    """Also 3.0, as pandas saves a column that once had a gap."""
+    """Returns whether a name is a whole number. Pandas may have saved 3 as 3.0."""
     return bool(re.fullmatch(r"\d{1,18}(\.0+)?", name))
 
 

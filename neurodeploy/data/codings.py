@@ -15,7 +15,7 @@ _global_generator = threading.Lock()  # spikegen draws from PyTorch's
 
 
 def encode_image(image: Array, coding: str, steps: int, seed: int = 0) -> Array:
-    """An image, of any shape, from 0 to 1, as float32 with an axis of steps first."""
+    """Returns an image of any shape, from 0 to 1, as float32 with an axis of steps first."""
     check_choice(coding, "--coding", CODINGS)
     image = np.ascontiguousarray(image, np.float32)
     each_step = np.arange(steps).reshape(-1, *[1] * image.ndim)

@@ -25,7 +25,7 @@ LABEL_KEYS = ("y", "label", "labels", "target", "targets")
 
 
 def is_indexed(source: Any) -> bool:
-    """An IterableDataset inherits a __getitem__ that only raises."""
+    """Returns whether it takes an index. An IterableDataset's __getitem__ only raises."""
     torch = sys.modules.get("torch")
     only_iterates = torch and isinstance(source, torch.utils.data.IterableDataset)
     return hasattr(source, "__getitem__") and hasattr(source, "__len__") and not only_iterates
@@ -38,7 +38,7 @@ def from_dataset(
     order: Sequence[Any] | None = None,
     steady: bool = False,
 ) -> Data:
-    """`order` holds the keys that a sampler chose. A `steady` sample is the same each time."""
+    """Opens a data set at a sampler's keys, `order`. A `steady` sample is always the same."""
     with users_code(place):
         keys = range(len(dataset)) if order is None else order
     if not keys:
@@ -46,7 +46,7 @@ def from_dataset(
     meaning = Meaning(dataset, intake, place)
 
     def read(index: int) -> Pair:
-        """Copied, since a data set may fill the same buffer for its next sample."""
+        """Returns a copy, since a data set may fill the same buffer for its next sample."""
         with users_code(place), seeded(index) if steady else nullcontext():
             x, y = as_pair(dataset[keys[index]])
         return (x.copy() if isinstance(x, np.ndarray) else x), copy(y)
@@ -63,7 +63,7 @@ def from_dataset(
 
 
 class _Steady:
-    """No seed reaches a data set's own generator, so the samples of such a set are kept."""
+    """Keeps the samples of a data set that has its own generator, which no seed reaches."""
 
     def __init__(self, read: Callable[[int], Pair]) -> None:
         self.read, self.places = read, dict[int, int]()
@@ -89,7 +89,7 @@ def no_samples(source: Any, place: str) -> NeurodeployError:
 
 
 def as_pair(item: Any) -> Pair:
-    """From x, (x, y, ...) or a dictionary. Tensors become arrays, and a class's name a str."""
+    """Returns x, (x, y, ...) or a dictionary as a pair of arrays, or of an array and a name."""
     if isinstance(item, Mapping):
         xs, ys = ([item[key] for key in keys if key in item] for keys in (INPUT_KEYS, LABEL_KEYS))
         if len(xs) != 1 or len(ys) > 1:
@@ -130,7 +130,7 @@ class Meaning:
         return numbered(self.names | {each for each in names if each is not None}, self.remarks)
 
     def _all_labels(self) -> Iterable[Any]:
-        """Of the whole set, since a part that lacks a class must not move the others' numbers."""
+        """Returns the whole set's labels, since a part that lacks a class would renumber them."""
         whole = self.dataset
         while hasattr(whole, "dataset") and type(whole).__name__ == "Subset":
             whole = whole.dataset

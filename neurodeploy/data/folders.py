@@ -15,14 +15,14 @@ from neurodeploy.events.reading import ENDINGS, options_for
 
 
 def as_given(paths: Sequence[Path], intake: Intake) -> list[Path | EventFile]:
-    """Images by their paths, and recordings with the options that their formats take."""
+    """Returns images by their paths, and recordings with the options that their formats take."""
     recordings = [path for path in paths if not images.is_image(path)]
     options = iter(options_for(recordings, intake.options) if recordings else [])
     return [path if images.is_image(path) else EventFile(path, next(options)) for path in paths]
 
 
 def from_files(paths: Sequence[Path], labels: Sequence[Any], intake: Intake) -> Data:
-    """Each image or recording is one sample, and is read when it is needed."""
+    """Returns data in which each file is one sample, and is read when it is needed."""
     pairs = list(zip(as_given(paths, intake), labels, strict=True))
     return Data(len(pairs), pairs.__getitem__, intake, [str(path) for path in paths])
 

@@ -17,7 +17,7 @@ def is_image(path: Path) -> bool:
 
 
 def size_of(path: Path) -> tuple[int, int]:
-    """Width and height as a viewer shows them, from the header alone."""
+    """Returns the width and height as a viewer shows them, from the header alone."""
     from PIL import ExifTags, Image
 
     with reading(path, "an image"), Image.open(path) as image:
@@ -26,7 +26,7 @@ def size_of(path: Path) -> tuple[int, int]:
 
 
 def load_image(path: Path, shape: Shape) -> Array:
-    """Upright, and stretched to `shape` (1 or 3 channels, height, width), from 0 to 1."""
+    """Returns the image upright, stretched to `shape` (channels, height, width), from 0 to 1."""
     from PIL import Image, ImageOps
 
     if len(shape) not in (2, 3) or (1, *shape)[-3] not in (1, 3):
@@ -55,7 +55,8 @@ def as_unit_range(image: Array, place: str) -> Array:
 
 
 def read_box(path: Path, image: Path) -> Array:
-    """The first object's (xmin, ymin, xmax, ymax), from 0 to 1. VOC counts pixels from 1."""
+    """Returns the first object's (xmin, ymin, xmax, ymax), from 0 to 1. VOC counts pixels from
+    1."""
     with reading(path, "a Pascal VOC annotation with a size and an object"):
         root = ElementTree.parse(path).getroot()
         size = [float(root.findtext(f"size/{key}", "")) for key in ("width", "height")]
@@ -91,7 +92,8 @@ def _nearest(namesakes: list[Path], image: Path) -> Path:
 
 
 def with_boxes(folder: Path) -> list[tuple[Path, Array]]:
-    """The images under a folder that have an annotation of the same name somewhere under it."""
+    """Returns the images under a folder that have an annotation of the same name somewhere under
+    it."""
     boxes: dict[str, list[Path]] = {}
     for path in annotations(folder):
         boxes.setdefault(path.stem, []).append(path)

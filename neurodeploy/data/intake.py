@@ -70,19 +70,20 @@ class Intake:
 
     @property
     def image_shape(self) -> Shape:
-        """A flat input has one too, if the program was compiled with --frame."""
+        """Returns the input's shape as an image. A flat input has one if --frame was given."""
         return self.settings.binning.frame if self.settings.binning else self.shape
 
     def flat(self, shape: Shape) -> Shape:
         return flat_shape(tuple(shape), self.shape, self.settings)
 
     def is_still(self, shape: Shape) -> bool:
-        """Whether this is the shape of one image, to which the program gives the steps."""
+        """Returns whether this is the shape of one image, to which the program gives the steps."""
         takes, shape = self.settings.coding or self.settings.static, self.flat(shape)
         return bool(takes) and len(shape) <= len(self.shape) and same_shape(shape, self.shape)
 
     def samples(self, given: Any) -> Array:
-        """A whole array as (samples, steps, size). Images go through the program's coding."""
+        """Returns a whole array as (samples, steps, size). Images go through the program's
+        coding."""
         self.check(x := as_numbers(given, "The input"), is_ordered=isinstance(given, list | tuple))
         if self.settings.coding and self.is_still(x.shape[1:]):
             x = np.stack([self._coded(image, index) for index, image in enumerate(x)])
@@ -102,7 +103,7 @@ class Intake:
         return remarks
 
     def sample(self, given: Any, index: int) -> tuple[Array, Tally]:
-        """As (steps, *shape), with what became of its events. The index seeds what is random."""
+        """Returns a sample as (steps, *shape), and its events' tally. The index seeds any noise."""
         place, tally = f"Sample {index}", Tally()
         if isinstance(given, Path):
             x = self._image(given)
@@ -147,7 +148,7 @@ class Intake:
         return images.load_image(path, self.image_shape).reshape(self.shape)
 
     def _coded(self, x: Array, index: int) -> Array:
-        """An image goes through the program's coding. Frames stay as they are."""
+        """Returns an image in the program's coding. Frames stay as they are."""
         coding, steps = self.settings.coding, self.settings.steps or 1
         if coding and self.is_still(x.shape):
             image = images.as_unit_range(x, f"Sample {index}").reshape(self.shape)

@@ -23,7 +23,7 @@ Files = dict[Path, list[Row]]
 
 
 def from_labels(labels: Labels, intake: Intake, split: str, insist: bool = False) -> Data:
-    """Of `split`, if the file has that column. A user who names one can `insist` that it has."""
+    """Opens the rows of `split`, if the file has that column. `insist` demands that it has."""
     chosen = _chosen_split(labels, split, insist)
     files = {
         labels.path.parent / name: rows
@@ -84,7 +84,7 @@ def _classes(labels: Labels, files: Files, intake: Intake) -> Data:
 
 
 def _check_spelling(labels: Labels) -> None:
-    """A slip such as Cat for cat would add a class, and so change the others' numbers."""
+    """Refuses a slip such as Cat for cat, which would add a class and renumber the others."""
     firsts: dict[str, Row] = {}
     for row, *_ in labels.rows.values():
         plain = unicodedata.normalize("NFKC", name := row.values[0]).rstrip(".")
@@ -112,7 +112,7 @@ def _boxes(labels: Labels, files: Files, sizes: list[Size], intake: Intake) -> D
 def _windows(
     labels: Labels, files: Files, sizes: list[Size], intake: Intake, split: str | None
 ) -> Data:
-    """Each recording is read once, and its windows wait in a spool."""
+    """Cuts each recording into windows, which wait in a spool so that it is read only once."""
     bin_us, steps = intake.binning(str(labels.path)).bin_us, intake.settings.steps
     if not bin_us or not steps:
         raise NeurodeployError(
@@ -144,7 +144,7 @@ def _windows(
 
 
 def _size(given: Path | EventFile, intake: Intake) -> Size:
-    """Of the image or the sensor, in whose pixels the labels are."""
+    """Returns the size of the image or the sensor, in whose pixels the labels are."""
     if isinstance(given, Path):
         return images.size_of(given)
     stated = open_recording(given.path, given.options).sensor
@@ -156,7 +156,7 @@ def _size(given: Path | EventFile, intake: Intake) -> Size:
 
 
 def _points(labels: Labels, rows: list[Row]) -> Array:
-    """For each row, x and y in turn."""
+    """Returns the coordinates of each row, x and y in turn."""
     return np.array([row.values[1:] if labels.metric == "rmse" else row.values for row in rows])
 
 

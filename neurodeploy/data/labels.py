@@ -47,7 +47,7 @@ class Labels:
 
 
 def is_labels_file(path: Path) -> bool:
-    """A table with the column `file`, which no table of events has."""
+    """Returns whether it is a table with the column `file`, which no table of events has."""
     if path.suffix.lower() not in (".csv", ".tsv", ".txt") or not path.is_file():
         return False
     if not path.stat().st_size:
@@ -65,7 +65,7 @@ def is_labels_file(path: Path) -> bool:
 
 
 def read_labels(path: Path, metric: str | None = None) -> Labels:
-    """`metric` chooses, where the table has the columns of several kinds of label."""
+    """Reads a labels file. `metric` chooses, where it has several kinds of label."""
     with reading(path, "a CSV of labels in UTF-8"):
         whole = path.read_text("utf-8-sig")
     # A quoted cell may have several lines. As \r they stay in their row, and can be counted.
@@ -99,7 +99,7 @@ def read_labels(path: Path, metric: str | None = None) -> Labels:
 def _parsed(
     row: list[str], names: list[str], keys: tuple[str, ...], decimal: str | None
 ) -> tuple[str, tuple[Any, ...], str | None]:
-    """A row's file, values and split."""
+    """Returns a row's file, values and split."""
     found = dict(zip(names, row, strict=False))
     if lacking := [key for key in ("file", *keys) if not found[_bare(key)]]:
         raise ValueError(f"the row lacks its {lacking[0]}. Fill it in, or remove the row.")
@@ -128,7 +128,7 @@ def _value(key: str, cell: str, decimal: str | None) -> float | str:
 
 
 def _header(path: Path, lines: list[str], preferred: str | None) -> tuple[int, str | None, str]:
-    """Its place among the lines, its separator, and the metric of its columns."""
+    """Returns the header's place among the lines, its separator, and its columns' metric."""
     preferred = "rmse" if preferred == "r2" else preferred  # Both take the same labels.
     for index, text in enumerate(lines):
         for separator in SEPARATORS if "file" in text.lower() else ():

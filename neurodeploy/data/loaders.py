@@ -22,7 +22,7 @@ Axes = tuple[int, int]  # along which a batch's inputs and its labels hold the s
 
 
 def from_iterable(source: Any, intake: Intake, place: str) -> Data:
-    """It may give samples, or batches of them."""
+    """Opens an iterable, which may give samples or batches of them."""
     if not isinstance(source, Iterable):
         raise no_samples(source, place)
 
@@ -39,7 +39,7 @@ def from_iterable(source: Any, intake: Intake, place: str) -> Data:
 
 
 def from_loader(loader: Any, intake: Intake, place: str, steady: bool) -> Data:
-    """Its sampler chooses the samples, and its collate function has its say on them."""
+    """Opens a DataLoader, through its own sampler and collate function."""
     from torch.utils.data import DataLoader, Dataset, default_collate
 
     if type(loader).__iter__ is not DataLoader.__iter__ or loader.batch_sampler is None:
@@ -73,7 +73,7 @@ def from_loader(loader: Any, intake: Intake, place: str, steady: bool) -> Data:
 
 
 class _Unread(Data):
-    """Read when it is first needed, so that calibrating on a few samples takes no whole epoch."""
+    """Data that is read when first needed, so that calibrating on a few takes no whole epoch."""
 
     def __init__(self, read: Callable[[int | None], Data], intake: Intake) -> None:
         super().__init__(0, lambda index: read(None).get(index), intake)
@@ -107,7 +107,7 @@ class _Uncollate:
         return _unbatched(x, y, self.axes)
 
     def _probed(self, items: list[Any]) -> Axes:
-        """The axes that grow when one sample is given twice."""
+        """Returns the axes that grow when one sample is given twice."""
         assert self.collate
         fewer, more = (
             as_pair(self.collate([copy.deepcopy(item) for item in each]))
@@ -123,7 +123,7 @@ class _Uncollate:
 
 
 def is_batch(x: Any, y: Any, intake: Intake) -> bool:
-    """Whether an iterable's item has an axis more than one sample."""
+    """Returns whether an iterable's item has an axis more than one sample."""
     shape = _shape(x) if hasattr(x, "shape") and not is_events(x) else ()
     if not shape or intake.is_still(shape):
         return False
@@ -135,7 +135,7 @@ def is_batch(x: Any, y: Any, intake: Intake) -> bool:
 
 
 def _shown_axes(x: Any, y: Any, count: int | None, intake: Intake) -> Axes | None:
-    """From the number of samples, which the labels show unless they are given for each step."""
+    """Returns the axes that are as long as the batch, if they show where the samples lie."""
     inputs, labels = _shape(x), _shape(y)
     if len(inputs) == 1 or intake.is_still(inputs[1:]):
         return 0, 0
@@ -159,7 +159,7 @@ def _unbatched(x: Any, y: Any, axes: Axes) -> list[Pair]:
 
 
 def _holds_pairs(batch: Any) -> bool:
-    """As from a collate function that only filters or changes the samples."""
+    """Returns whether a batch is still (x, y) pairs, as from a collate function that filters."""
     return isinstance(batch, list) and all(
         isinstance(item, tuple)
         and len(item) == 2
@@ -169,7 +169,7 @@ def _holds_pairs(batch: Any) -> bool:
 
 
 def _shape(value: Any) -> tuple[int, ...]:
-    """A list counts as one axis, whatever it holds."""
+    """Returns a shape in which a list counts as one axis, whatever it holds."""
     return (len(value),) if isinstance(value, list | tuple) else tuple(np.shape(value))
 
 

@@ -23,7 +23,7 @@ from neurodeploy.support.wording import count_of
 
 
 def open_data(source: Any, intake: Intake, y: Any = None, split: str = "test") -> Data:
-    """Any DATA. Of a labels file with the column `split`, only that part.
+    """Opens any DATA. Of a labels file with the column `split`, it takes only that part.
 
     Training may draw a random transform anew. A comparison must see the same samples in each pass.
     """
@@ -53,7 +53,7 @@ def open_data(source: Any, intake: Intake, y: Any = None, split: str = "test") -
 
 
 def _is_x_and_y(source: Any, intake: Intake) -> bool:
-    """All the samples and all their labels, as in one batch of a DataLoader."""
+    """Returns whether it is all the samples and all their labels, like a DataLoader's batch."""
     if isinstance(source, Mapping):
         return 0 not in source  # with which it would be a data set
     if not isinstance(source, list | tuple) or len(source) != 2:
@@ -68,7 +68,7 @@ def _is_x_and_y(source: Any, intake: Intake) -> bool:
 
 
 def _is_array(source: Any) -> bool:
-    """Or lists of numbers, however deep, as opposed to a list of (x, y)."""
+    """Returns whether it is an array or nested lists of numbers, and not a list of (x, y)."""
     if not isinstance(source, list | tuple):
         return hasattr(source, "shape") and not is_events(source) and hasattr(source, "__array__")
     first = source[0] if source else ()
@@ -78,7 +78,7 @@ def _is_array(source: Any) -> bool:
 
 
 def _from_list(xs: Any, y: Any, intake: Intake) -> Data:
-    """Arrays of any lengths, or recordings."""
+    """Opens a list of arrays of any lengths, or of recordings."""
     labels = arrays.as_labels(y, len(xs), remarks := list[str]())
     pairs = [(x, None if labels is None else labels[index]) for index, x in enumerate(xs)]
     data = datasets.from_dataset(pairs, intake, "The list")

@@ -8,7 +8,8 @@ from neurodeploy.ir import Array, Shape
 
 
 def scene(seed: int | tuple[int, ...], size: int) -> tuple[Array, Array]:
-    """A textured object on a gently varying ground: (size, size) from 0 to 1, and its box."""
+    """Returns a textured object on a gently varying ground: (size, size) from 0 to 1, and its
+    box."""
     rng = np.random.default_rng(seed)
     y, x = (np.indices((size, size), np.float32) + 0.5) / size
 
@@ -33,7 +34,8 @@ def scene(seed: int | tuple[int, ...], size: int) -> tuple[Array, Array]:
 
 
 def saccade(image: Array, steps: int, reach: float) -> Array:
-    """The image (..., rows, columns) at steps + 1 places along a triangle `reach` pixels wide."""
+    """Returns the image (..., rows, columns) at steps + 1 places along a triangle `reach` pixels
+    wide."""
     along = np.linspace(0, 3, steps + 1)
     dx, dy = (
         np.interp(along, range(4), corners) * reach for corners in ([0, 0.5, 1, 0], [0, 1, 0, 0])
@@ -49,7 +51,7 @@ def saccade(image: Array, steps: int, reach: float) -> Array:
 
 
 def typical_images(shape: Shape) -> Array:
-    """A flat input takes the pixels of a square picture."""
+    """Returns a few generated pictures. A flat input takes the pixels of a square one."""
     height, width = shape[-2:] if len(shape) > 1 else [isqrt(shape[0] - 1) + 1] * 2
     scenes = [scene(seed, max(height, width, 8))[0][:height, :width] for seed in range(15)]
     return np.stack([np.resize(each, shape) for each in [*scenes, np.ones(1, "f4")]])

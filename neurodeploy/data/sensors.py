@@ -13,7 +13,7 @@ PROBES = 8  # a random transform may leave the events alone in one
 
 
 def sensor_of(dataset: Any, binning: Binning, dtype: Any, label: Any) -> Size | None:
-    """None if nothing states it. `binning` is the program's; the rest describes one sample."""
+    """Returns the size of a data set's sensor, or None. `dtype` and `label` are one sample's."""
     size = parse_size(getattr(dataset, "sensor_size", None), "The data set's sensor_size")
     inner = getattr(dataset, "datasets", None) or [getattr(dataset, "dataset", None)]
     inner = [each for each in inner if hasattr(each, "__getitem__")] if type(inner) is list else []
@@ -63,7 +63,8 @@ def _after(
 
 
 def _keeps(transform: Any, size: Size, dtype: Any, more: tuple[Any, ...]) -> bool:
-    """Whether events in the corners of the sensor still span it after the user's own function."""
+    """Returns whether events in the corners of the sensor still span it after the user's own
+    function."""
     edges = (np.clip([0, 1, length - 2, length - 1], 0, length - 1) for length in size)
     times = [0, *np.geomspace(1, 10**6, 30).astype(int)]
     columns = dict(zip("txyp", np.meshgrid(times, *edges, [0, 1], indexing="ij"), strict=True))

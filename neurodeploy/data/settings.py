@@ -58,7 +58,7 @@ class InputOptions:
     polarity: str
 
     def over(self, settings: Settings, shape: Shape) -> Settings:
-        """What the source said, with these in place of it."""
+        """Returns the source's settings, with the user's options in their place."""
         given: dict[str, Any] = {"steps": self.steps, "metric": self.metric, "coding": self.coding}
         if settings.fixed_steps and self.steps not in (None, settings.steps):
             raise NeurodeployError(
@@ -108,7 +108,7 @@ def _bin_us(length: str | int) -> int:
 
 
 def as_numbers(values: Any, what: str) -> Array:
-    """A NumPy array of real numbers, from an array, a tensor or nested lists."""
+    """Returns a NumPy array of real numbers, from an array, a tensor or nested lists."""
     if hasattr(values, "detach"):
         values = values.detach().cpu()
         values = values.to_dense() if values.is_sparse else values
@@ -131,7 +131,7 @@ def same_shape(one: Shape, other: Shape) -> bool:
 
 
 def flat_shape(given: Shape, shape: Shape, settings: Settings) -> Shape:
-    """With its last axes as one, if they are the frame that a flat input stands for."""
+    """Returns the shape with its last axes as one, if a flat input stands for that frame."""
     if settings.binning and len(shape) == 1 and given[-1:] != shape:
         for frame in settings.binning.frame, settings.binning.frame[1:]:
             if given[-len(frame) :] == frame and prod(frame) == shape[0]:
@@ -140,7 +140,7 @@ def flat_shape(given: Shape, shape: Shape, settings: Settings) -> Shape:
 
 
 def as_samples(x: Any, shape: Shape, settings: Settings) -> Array:
-    """(samples, steps, size), from (samples, steps, *shape)."""
+    """Returns x (samples, steps, *shape) as (samples, steps, size), or refuses it."""
     x = as_numbers(x, "The input")
     x = x.reshape(flat_shape(x.shape, shape, settings))
     if settings.static and x.ndim == 1 + len(shape) and same_shape(x.shape[1:], shape):

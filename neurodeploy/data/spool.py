@@ -13,7 +13,8 @@ from neurodeploy.ir import Array, Shape
 
 
 class _Sparse(NamedTuple):
-    """Spikes are mostly zeros. This leaves them out many times faster than a compressor would."""
+    """An array without its zeros, which is many times faster to make than a compressed one. This
+    leaves them out many times faster than a compressor would."""
 
     shape: Shape
     nonzero: Array  # one bit for each value

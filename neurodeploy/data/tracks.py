@@ -26,7 +26,7 @@ class Cutter:
     unrecorded: int = 0
 
     def windows(self, path: Path, events: Array, rows: list[Row]) -> Iterator[tuple[Clip, Array]]:
-        """Back to back from the first label. Positions are (steps, 2), at each step's middle."""
+        """Yields windows back to back, each with the positions (steps, 2) at its steps' middles."""
         rows, length = self._in_order(rows), self.steps * self.bin_us
         t, *places = np.array([row.values for row in rows]).T
         if (np.diff(events["t"]) < 0).any():
@@ -78,7 +78,8 @@ class Cutter:
         return sorted(by_time.values(), key=lambda row: row.values[0])
 
     def _check_clock(self, path: Path, times: Array, rows: list[Row], t: Array) -> None:
-        """Labels may outlast the events a little, since a still scene makes none."""
+        """Refuses labels on another clock. They may outlast the events of a still scene a
+        little."""
         if not len(times):
             raise self.labels.refusal(rows[0], f"{path} holds no events. Leave out its rows.")
         slack = self.steps * self.bin_us

@@ -21,7 +21,7 @@ def is_reference(text: Any) -> bool:
 
 @contextmanager
 def users_code(reference: str) -> Iterator[None]:
-    """Its errors become ours, with their line; and its prints stay out of our --json."""
+    """Gives the errors of the user's code their line, and keeps its prints out of our --json."""
     try:
         with redirect_stdout(sys.stderr):
             yield
@@ -38,7 +38,7 @@ def users_code(reference: str) -> Iterator[None]:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """The same shuffles and random transforms each time. The user's generators are put back."""
+    """Seeds every shuffle and random transform, and then puts the user's generators back."""
     import numpy as np  # not above, since `--help` imports this module
 
     with ExitStack() as restore:
@@ -53,7 +53,7 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 def load_object(reference: str, call: bool = True) -> Any:
-    """A class or a function is called without arguments, and its result is taken."""
+    """Returns what `file.py:name` names. A class or a function is called without arguments."""
     file, _, name = reference.rpartition(":")
     path = as_path(file).resolve()
     if not path.is_file() or not name.isidentifier():

@@ -22,7 +22,7 @@ PARTS = 64  # unless they would be larger than a batch
 def over_parts(
     function: Callable[[Any, Data], Answer], shared: Any, data: Data, scheduler: str | None
 ) -> list[Answer]:
-    """`function(shared, part)` for each part of the data, in order. A part carries its samples."""
+    """Returns `function(shared, part)` for each part of the data, in order."""
     fitting = BATCH_BYTES // data.sample(data.indices[0])[0].nbytes
     size = max(min(-(-len(data) // PARTS), fitting), 1)
     parts = [data.part(data.indices[start : start + size]) for start in range(0, len(data), size)]
@@ -33,7 +33,7 @@ def over_parts(
 def spread_out(
     function: Callable[..., Answer], shared: Any, tasks: Sequence[Any], scheduler: str | None
 ) -> Iterator[tuple[int, Answer]]:
-    """`function(shared, task)` for each task: its index and its result, as each finishes."""
+    """Yields each task's index and `function(shared, task)`, as the tasks finish."""
     if not scheduler:
         yield from ((index, function(shared, task)) for index, task in enumerate(tasks))
         return
@@ -58,7 +58,7 @@ def spread_out(
 
 
 def _results(client: Any, work: bytes, tasks: Sequence[Any]) -> Iterator[tuple[int, Any]]:
-    """Dask's own waits never end if the scheduler hangs, so this asks it at least each second."""
+    """Yields the results. It polls the scheduler, since Dask's waits never end if that hangs."""
 
     async def result(future: Any) -> Any:
         return await future
@@ -80,7 +80,7 @@ def _results(client: Any, work: bytes, tasks: Sequence[Any]) -> Iterator[tuple[i
 
 
 def _threads(client: Any) -> int:
-    """Of all the workers, once there is one."""
+    """Returns the threads of all the workers, once there is a worker."""
     deadline = time.monotonic() + WORKERS_S
     while time.monotonic() < deadline:
         if client.scheduler is None:
@@ -96,7 +96,7 @@ def _threads(client: Any) -> int:
 
 
 def _pickled(value: Any) -> bytes:
-    """With the code of the user's own files, which a worker cannot import."""
+    """Pickles a value with the code of the user's own files, which a worker cannot import."""
     import cloudpickle
 
     for name in USER_MODULES & sys.modules.keys():

@@ -41,7 +41,7 @@ PARTS = np.dtype(
 
 @dataclass(frozen=True)
 class Gap:
-    """Between two models' outputs, in percent."""
+    """The distance between two models' outputs, in percent."""
 
     differences: Array  # of the float output's variation: over time, and in total
     changed: float  # of the samples: those whose largest value is clearly another
@@ -101,7 +101,7 @@ class Yardstick:
         return found, np.array([each.sum(axis=0) for each in (error, error**2, variation)])
 
     def chance(self, parts: Array) -> Array:
-        """In percent: where spikes are few, a handful at the threshold make a large difference."""
+        """Returns the difference in percent that a handful of spikes at the threshold can make."""
         return 100 * np.sqrt(self.spike * max(parts["size"].sum(), self.spike)) / self._units(parts)
 
     def gap(self, parts: Array) -> Gap:
@@ -109,7 +109,8 @@ class Yardstick:
         return Gap(differences, float(100 * parts["changed"].mean()))
 
     def _units(self, parts: Array) -> Array:
-        """Totals may hardly vary where the course does, as with one spike at a varying time."""
+        """Returns the variation by which errors are divided. A total may hardly vary where its
+        course does."""
         course, total = (
             parts["variation"].sum(axis=0) if varies(parts) else [parts["size"].sum()] * 2
         )
@@ -117,7 +118,7 @@ class Yardstick:
 
 
 def varies(parts: Array) -> bool:
-    """Whether the float output differs between samples by more than float rounding."""
+    """Returns whether the float output differs between samples by more than float rounding."""
     return bool(parts["variation"][:, 0].sum() > 1e-6 * parts["size"].sum())
 
 
@@ -141,7 +142,7 @@ class Probe:
         return data.limited(min(PROBE_SAMPLES, max(PROBE_VALUES // (size * steps), 1)))
 
     def run(self, network: Graph, labels: list[Array] | None = None) -> list[tuple[Array, ...]]:
-        """For each output, its batches."""
+        """Returns the batches of each output."""
         found = []
         for x, y in pieces(self.data.batches(), network):
             found.append(simulate(network, x, self.threads))
@@ -150,7 +151,8 @@ class Probe:
         return list(zip(*found, strict=True))
 
     def twin(self, bits: int, seed: int = 0) -> list[tuple[Array, ...]]:
-        """The outputs with the noise of rounding to so many bits. 16 is next to no change."""
+        """Returns the outputs with the noise of rounding to so many bits. 16 is next to no
+        change."""
         if (bits, seed) not in self.twins:
             self.twins[bits, seed] = self.run(jittered(self.program.original, bits, seed))
         return self.twins[bits, seed]
@@ -170,7 +172,7 @@ class Probe:
 
 
 def _view(output: Array, last: bool, smooth: bool) -> Array:
-    """(samples, rows, size): the last step, every step, or sums over windows of steps."""
+    """Returns (samples, rows, size): the last step, every step, or sums over windows of steps."""
     output, steps = output.reshape(*output.shape[:2], -1), output.shape[1]
     if last or smooth:
         return output[:, -1 if last else 0 :].astype(float)
@@ -181,14 +183,14 @@ def _view(output: Array, last: bool, smooth: bool) -> Array:
 
 
 def _is_smooth(network: Graph, name: str) -> bool:
-    """Whether it is a membrane that remembers, and that no spike resets."""
+    """Returns whether a node is a membrane that remembers, and that no spike resets."""
     node = network.by_name[name]
     layer = network.by_name[node.source] if isinstance(node, State) else None
     return isinstance(layer, Population) and not layer.kind.resets and layer.beta.min() > 0
 
 
 def _counts_spikes(network: Graph, name: str) -> bool:
-    """Whether it is spikes, or their sum over time."""
+    """Returns whether a node gives spikes, or their sum over time."""
     node = network.origin(name)
     if isinstance(node, Population):
         return True

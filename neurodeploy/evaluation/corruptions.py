@@ -95,7 +95,8 @@ def _jpeg(pixels: Array, quality: int) -> Array:
 
 
 def relative_drop(clean: float, corrupted: float, higher_is_better: bool = True) -> float | None:
-    """The paper's equation 4, in percent. For an error such as RMSE, its rise counts as a drop."""
+    """Returns the paper's equation 4, in percent. For an error such as RMSE, its rise counts as a
+    drop."""
     return (
         100 * (clean - corrupted) / clean * (1 if higher_is_better else -1) + 0.0 if clean else None
     )

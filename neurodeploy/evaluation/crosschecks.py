@@ -60,7 +60,7 @@ def check_backend(program: Program, x: Array, backend: str) -> BackendCheck:
 def check_source(
     program: Program, few: Data, task: Task | None, source: Any, threads: int | None
 ) -> SourceCheck:
-    """Each output that the program kept, against the tensor of the module that it stands for."""
+    """Compares each output that the program kept with the module's tensor that it stands for."""
     from neurodeploy.frontend.torch.capture import module_outputs
 
     run, network = module_outputs(source, program.input_shape), program.original
@@ -88,7 +88,7 @@ def check_source(
 
 
 def _compare(probe: Probe, index: int, theirs: tuple[Array, ...]) -> tuple[float, bool]:
-    """How far apart they are, and whether float rounding explains that."""
+    """Returns how far an output is from the module's, and whether float rounding explains that."""
     stick, ours = probe.yardsticks[index], probe.outputs[index]
     if not stick.last and theirs[0].shape != ours[0].shape:
         return np.inf, False
@@ -104,7 +104,7 @@ def _score(task: Task, batches: tuple[Array, ...], probe: Probe) -> Any:
 def _before_readout(
     probe: Probe, index: int, theirs: tuple[Array, ...]
 ) -> list[tuple[float, bool]]:
-    """With --readout, the program reads a layer in another way than the module does."""
+    """Compares the layers themselves, where --readout reads one otherwise than the module does."""
     network = probe.program.original
     output, found = network.outputs[index], []
     layer = network.layer_of(output)

@@ -53,7 +53,7 @@ class _Limited(Real):
 
 
 def remedy(cause: str, program: Program) -> str:
-    """Only the steps that this program has not yet taken."""
+    """Returns the remedies for a cause that this program has not yet tried."""
     if cause == "decay rounding":
         one = program.target.arithmetic.decay_one
         return f"Use a decay that is a multiple of 1/{one}, or a longer time step."
@@ -75,7 +75,7 @@ def remedy(cause: str, program: Program) -> str:
 
 
 def diagnose(program: Program, batches: Sequence[Array]) -> list[LayerError]:
-    """Each batch is (samples, steps, ...)."""
+    """Returns each layer's error and its causes, on batches of shape (samples, steps, ...)."""
     x = join_steps(batches)
     is_real = join_steps([np.ones((*each.shape[:2], 1), bool) for each in batches])
     network = program.floats
@@ -159,7 +159,7 @@ class _Layer:
         )
 
     def _weight_errors(self, back: Population) -> tuple[Population, Population]:
-        """Layers whose weights are the errors of rounding, and of clipping."""
+        """Returns two layers, whose weights are the errors of rounding and of clipping."""
         top = 2 ** (self.program.weight_bits - 1)
         rounding, clipping = list[Projection](), list[Projection]()
         for wanted, integer, got in zip(

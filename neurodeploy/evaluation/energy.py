@@ -28,7 +28,7 @@ MERGED = (
 
 @dataclass(frozen=True)
 class LayerEnergy:
-    """Means for one sample, of a weight layer, a pool or a layer of neurons."""
+    """The operations and energy of a weight layer, a pool or a layer of neurons, for one sample."""
 
     name: str
     accumulates: float = 0  # nonzero input times nonzero weight, where the input is spikes
@@ -44,7 +44,7 @@ class LayerEnergy:
 
 @dataclass(frozen=True, repr=False)
 class Energy:
-    """Means for one sample."""
+    """A program's operations and energy, as means for one sample."""
 
     samples: int
     synaptic_ops: float
@@ -80,7 +80,7 @@ def energy(
     threads: int | None = None,
     allow_overflow: bool = False,
 ) -> Energy:
-    """`prices` is "float32", "integer" or "target"; the paper's model always uses its own."""
+    """Estimates a sample's energy. `prices` is "float32", "integer" or "target"."""
     data = data_for(program, x).limited(limit)
     tables = PRICES | ({"target": program.target.energy} if program.target.energy else {})
     check_choice(prices, f"For {program.target.name}, --prices", tables)

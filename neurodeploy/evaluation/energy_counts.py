@@ -1,4 +1,4 @@
-"""Counting what each of the user's layers does while a Program runs."""
+"""Counting what each of the user's layers does while a program runs."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from neurodeploy.passes.quantize import signal_scale
 from neurodeploy.program import Program
 from neurodeploy.support.wording import fresh_name
 
-Signals = dict[str, Array]  # of shape (samples, steps, size), in the Program's integers
+Signals = dict[str, Array]  # of shape (samples, steps, size), in the program's integers
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class _Wiring:
 
 
 class OperationCounts:
-    """Totals over all samples, by row. A row is a layer of the user's, or a node."""
+    """Counts the operations of all samples, by row. A row is a layer of the user's, or a node."""
 
     def __init__(self, program: Program) -> None:
         self.program, self.graph = program, program.integers
@@ -49,12 +49,12 @@ class OperationCounts:
 
     @property
     def values_a_step(self) -> int:
-        """That are held for one sample: every node's, and the largest input worked out here."""
+        """Returns how many values one step of one sample holds while it is counted."""
         largest = max((len(each.fan_out) for each in self.wirings), default=0)
         return sum(node.size for node in self.graph.nodes) + 2 * largest
 
     def rows(self) -> list[str]:
-        """In the order of the model: each node after the layers that feed it."""
+        """Returns the rows' names in the model's order: each node after the layers that feed it."""
         found: list[str] = []
         for node in (*self.network.nodes, *self.graph.nodes):
             found += [name for name, layer in self.layers.items() if node.name in layer.holders]
@@ -78,7 +78,8 @@ class OperationCounts:
             self.counts[name].update(count(signals[source].reshape(samples * steps, -1)))
 
     def spikes_per_neuron(self, row: str) -> float:
-        """The paper's Rs for one sample: of a row's own neurons, or those that its layer feeds."""
+        """Returns the paper's Rs for one sample: of a row's own neurons, or those that its layer
+        feeds."""
         starts = self.layers[row].holders if row in self.layers else ()
         fed = _neurons_fed(self.network, starts) or {row} & self.spikes.keys()
         neurons = sum(self.network.by_name[name].size for name in fed)
@@ -122,7 +123,8 @@ class OperationCounts:
         counts["multiply_accumulates"] += graded
 
     def _given(self, layer: UserLayer, signals: Signals) -> Array:
-        """The input of a merged layer, which the Program never computes, in the model's units."""
+        """Returns the input of a merged layer, which the program never computes, in the model's
+        units."""
         assert layer.fan_out is not None
         samples, steps, _ = signals[self.graph.input.name].shape
         given = np.zeros((samples, steps, len(layer.fan_out)), np.float32) + layer.bias
@@ -135,7 +137,7 @@ class OperationCounts:
         return given
 
     def _one(self, name: str) -> float:
-        """The integer that stands for 1 in a node's signal."""
+        """Returns the integer that stands for 1 in a node's signal."""
         return signal_scale(self.graph.by_name[name], self.program.scales)
 
 
@@ -144,7 +146,7 @@ def _operations(given: Array, meets: Array) -> int:
 
 
 def _neurons_fed(network: Graph, starts: tuple[str, ...]) -> set[str]:
-    """The first spiking populations from there on, past sums, maxima and mere currents."""
+    """Returns the first spiking populations from there on, past sums, maxima and mere currents."""
     fed, seen, waiting = set(), set(), [name for name in starts if name in network.by_name]
     while waiting:
         node = network.by_name[waiting.pop()]
@@ -159,7 +161,8 @@ def _neurons_fed(network: Graph, starts: tuple[str, ...]) -> set[str]:
 
 
 def _still_fits(network: Graph, graph: Graph) -> bool:
-    """Whether the Program has all that the merged layers read. Fine-tuning may move nodes."""
+    """Returns whether the program has all that the merged layers read. Fine-tuning may move
+    nodes."""
     return all(
         each.source in graph.by_name
         for layer in network.layers or ()
@@ -169,7 +172,7 @@ def _still_fits(network: Graph, graph: Graph) -> bool:
 
 
 def _with_guessed_layers(graph: Graph) -> Graph:
-    """Without a record, each projection stands for a layer, unless it is a link or a sum pool."""
+    """Returns the graph with a user's layer for each projection that is no link or sum pool."""
     layers: list[UserLayer] = []
 
     def labelled(node: Sum | Population, projection: Projection) -> Projection:

@@ -16,8 +16,8 @@ MOST_SAMPLES = 10**8
 
 @dataclass(frozen=True)
 class YesOrNo:
-    """Each sample is right or wrong. The interval is Tango's (1998), from the score test, which
-    holds for few samples, and where none of them has changed."""
+    """The paired losses of samples that are each right or wrong. The interval is Tango's (1998),
+    from the score test, which holds for few samples, and where none of them has changed."""
 
     lost: float  # as shares of the samples
     gained: float
@@ -37,7 +37,7 @@ class YesOrNo:
 
 @dataclass(frozen=True)
 class Graded:
-    """Each sample has a score. The interval is Student's t."""
+    """The paired losses of samples that each have a score. The interval is Student's t."""
 
     loss: float
     deviation: float  # of one sample's loss

@@ -211,7 +211,7 @@ class _Judge:
         return f"{self._goes(model)}, past the tolerance of {self.allowed(model):.3g}."
 
     def _lost_lead(self, model: str) -> str | None:
-        """A share of the score means little where the model is weak or the metric has an offset."""
+        """Returns a failure if the lead over guessing is lost, which the score alone may hide."""
         # Of the user's own metric, the lead over guessing is the only scale that is known.
         lead = self.metric.gain(self.guess, self.score[model]) / (4 if self.metric.function else 2)
         if lead <= 0 or not self._loses(model, lead):

@@ -38,8 +38,8 @@ class OutputCheck:
 def judge_output(
     probe: Probe, scores: Scores, index: int, tolerance: float, vouched: bool, found: Findings
 ) -> OutputCheck:
-    """An output may differ by the tolerance, beyond what any rounding to 8 bits brings about.
-    If the labels have `vouched` for its layer, its values may differ by more."""
+    """Judges whether an output differs by more than the tolerance, beyond 8-bit rounding. If the
+    labels have `vouched` for its layer, its values may differ by more."""
     graph, stick, parts = probe.program.integers, probe.yardsticks[index], scores[index]
     gap, chance = stick.gap(parts), stick.chance(parts)
     allowed, noise = tolerance * (MARGIN if vouched else 1) + chance, np.zeros(2)
@@ -92,7 +92,7 @@ def judge_output(
 
 
 def _ruined_class(parts: Array, normal: float) -> str | None:
-    """A rare class can be lost whole while the total hardly moves."""
+    """Returns a failure if a rare class is lost whole, which hardly moves the total."""
     given, lost = (np.bincount(parts["top"], each) for each in (None, parts["changed"]))
     is_ruined = (chance_of_losses(lost, lost, given, normal / 100) < RISK) & (lost >= given / 2)
     if not is_ruined[index := is_ruined.argmax()]:
@@ -104,7 +104,7 @@ def _ruined_class(parts: Array, normal: float) -> str | None:
 
 
 def _ruined_value(probe: Probe, sums: Array, index: int, limit: float) -> str | None:
-    """One value of many can be ruined while their mean hardly moves."""
+    """Returns a failure if one value of many is ruined, which hardly moves their mean."""
 
     def units(variation: Array) -> Array:
         # Spikes share one unit, so a neuron that seldom fires is measured by its layer.
@@ -125,7 +125,7 @@ def _ruined_value(probe: Probe, sums: Array, index: int, limit: float) -> str | 
 def judge_evidence(
     checks: list[OutputCheck], scores: Scores, probe: Probe, found: Findings
 ) -> None:
-    """Without labels: whether the outputs that agree have shown anything."""
+    """Judges, without labels, whether the outputs that agree have shown anything."""
     count = len(scores["steps"])
     if not any(stick.last for stick in probe.yardsticks):
         count = int(np.maximum(scores["steps"] // STRETCH_STEPS, 1).sum())

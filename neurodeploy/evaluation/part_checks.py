@@ -65,8 +65,8 @@ def _classes(task: Task, tally: TaskTally, model: str, allowed: float, usual: fl
 
 
 def _values(task: Task, tally: TaskTally, model: str, allowed: float) -> list[Harm]:
-    """A value's own error is a fine measure where the model is nearly exact, so one value may lose
-    `MARGIN` times the tolerance."""
+    """Returns the harm to each value. A value's own error is a fine measure where the model is
+    nearly exact, so one value may lose `MARGIN` times the tolerance."""
     from scipy.special import stdtrit
 
     count = len(tally["fixed"])

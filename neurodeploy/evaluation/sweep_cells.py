@@ -60,7 +60,7 @@ class Work:
         return data_for(program, self.data, None, self.options).limited(self.limit)
 
     def program_for(self, name: str) -> Program:
-        """A twin gets the first program's data."""
+        """Returns the program whose settings prepare the data. A twin uses the first program's."""
         return self.programs.get(name) or next(iter(self.programs.values()))
 
     def task_for(self, name: str) -> Task:
@@ -96,7 +96,7 @@ def measure(work: Work, cell: Cell) -> SweepRow:
 
 
 def _at_width(work: Work, cell: Cell) -> Program:
-    """The program itself stands for its own width only if it is calibrated, as the others are."""
+    """Returns the program at a cell's width. It is compiled again unless it was calibrated."""
     program = work.programs[cell.program]
     is_ready = cell.weight_bits == program.weight_bits and (program.calibrated or program.is_tuned)
     if work.calibration is None and (cell.weight_bits is None or is_ready):

@@ -55,12 +55,13 @@ def row_of(cell: SweepRow, metric: Metric, values: list[np.ndarray]) -> SweepRow
 
 
 def _margin(change: Graded | YesOrNo, samples: int) -> float | None:
-    """Half the width of its 95% interval."""
+    """Returns half the width of the change's 95% interval."""
     return float(np.ptp(change.interval(samples))) / 2 if samples > 1 else None
 
 
 def compared(rows: list[SweepRow]) -> list[SweepRow]:
-    """Add each cell's drop from its clean one, its corruption's mean drop, and the Pareto front."""
+    """Adds each cell's drop from its clean one, its corruption's mean drop, and the Pareto
+    front."""
 
     def model(row: SweepRow) -> tuple[Any, ...]:
         return row["program"], row["kind"], row["weight_bits"], row["steps"]

@@ -125,7 +125,7 @@ def _cells(grid: Grid, work: Work) -> list[Cell]:
 
 
 def _rehearse(work: Work, cells: list[Cell], output: int | str | None, metric: str | None) -> None:
-    """Choose each program's task, and refuse now what a later cell would."""
+    """Chooses each program's task, and refuse now what a later cell would."""
     for name, program in work.programs.items():
         data = work.open(program)
         with data.locating(program.integers.input):
@@ -151,7 +151,7 @@ def _rehearse(work: Work, cells: list[Cell], output: int | str | None, metric: s
 
 
 def _fingerprint(work: Work, name: str) -> str:
-    """Of all that a cell depends on, so that a changed program or data set is run again."""
+    """Returns a digest of all that a cell depends on, so that a changed one is run again."""
     task = work.task_for(name)
     choices = __version__, COLUMNS, work.seed, task.output, task.metric.name
     with reading(name, "a program or a trained model") as path:

@@ -88,7 +88,8 @@ class Validation(Figures):
 
     @cached_property
     def layers(self) -> list[LayerError]:
-        """On a few samples, and only when asked for: it is the slow part."""
+        """Returns each layer's error on a few samples. It is slow, so it waits until it is
+        asked."""
         graph = self._program.integers
         values = DIAGNOSED_VALUES * graph.input.size // sum(node.size for node in graph.nodes)
         steps = np.clip(values // graph.input.size, *DIAGNOSED_STEPS)
@@ -100,13 +101,13 @@ class Validation(Figures):
         return verdict | to_plain(self) | {"layers": to_plain(self.layers)}
 
     def report(self, path: PathLike) -> None:
-        """Write one self-contained HTML page."""
+        """Writes one self-contained HTML page."""
         from neurodeploy.reporting.html_report import write_report
 
         write_report(self, self._program, self._data, path)
 
     def __bool__(self) -> bool:
-        """So that `assert nd.validate(...)` means what it says."""
+        """Returns whether it passed, so that `assert nd.validate(...)` means what it says."""
         return self.passed
 
     def __repr__(self) -> str:
@@ -135,7 +136,7 @@ def validate(
     threads: int | None = None,
     scheduler: str | None = None,
 ) -> Validation:
-    """Compare float and fixed point on x: an array (samples, steps, ...), a path or a data set.
+    """Compares float and fixed point on x: an array (samples, steps, ...), a path or a data set.
 
     The labels judge every output that they describe, `output` first; the others are compared with
     the float model's. `tolerance` is in points for accuracy, mIoU and R², and else in percent. A
@@ -316,7 +317,7 @@ def _judge_crosschecks(
 def _disagreement(
     task: Task | None, probe: Probe, scores: Scores, checks: list[OutputCheck]
 ) -> tuple[float, float]:
-    """And its noise floor: of the judged output, or else of the worst one that tells anything."""
+    """Returns the judged output's disagreement, or else the worst one's, and its noise floor."""
     if not task:
         worst = max(checks, key=lambda each: (not each.idle, each.difference))
         return worst.difference, worst.noise_floor

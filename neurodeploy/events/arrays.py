@@ -69,7 +69,7 @@ class Events(np.ndarray):
 
 
 def with_sensor(events: Array, sensor: Size | None, in_doubt: bool = False) -> Events:
-    """A view of the events that carries this size."""
+    """Returns a view of the events that carries this size."""
     view = events.view(Events)
     view._sensor, view.in_doubt = sensor, in_doubt
     return view
@@ -92,7 +92,7 @@ class Recording:
     sensor: Size | None = None
 
     def sized(self, sensor: Size | None) -> Recording:
-        """With the size on every chunk. The user's `sensor` overrides the source's."""
+        """Returns the recording with the size on every chunk. `sensor` overrides the source's."""
         sensor = sensor or self.sensor
         return Recording((with_sensor(chunk, sensor) for chunk in self.chunks), sensor)
 
@@ -123,7 +123,7 @@ class ReadOptions:
 
 
 def joined(t: Array, x: Array, y: Array | int, p: Array) -> Array:
-    """Events from columns that cannot be wrong, such as the bits of a camera's words."""
+    """Returns events from columns that cannot be wrong, such as the bits of a camera's words."""
     events = np.empty(len(t), EVENT)
     events["t"], events["x"], events["y"], events["p"] = t, x, y, p
     return events
@@ -184,7 +184,7 @@ class Packer:
         return unit
 
     def _faults(self, found: Columns) -> Iterator[tuple[str, Array, str]]:
-        """For each rule: its column, the events that break it, and its words."""
+        """Yields each rule's column, the events that break the rule, and its words."""
         t, p = found["t"], found["p"]
         most = (MAX_TIME_US if self._stated else MAX_LIKELY_US) / MICROSECONDS[self.unit or "us"]
         yield (
@@ -220,7 +220,8 @@ class Packer:
 
 
 def columns_of(array: Array, place: str) -> tuple[Columns, str | None]:
-    """A structured array's columns, whatever their order and types, and the unit that it names."""
+    """Returns a structured array's columns, whatever their order and types, and the unit that it
+    names."""
     fields = match_fields(array.dtype.names or ())
     if fields is None:
         raise NeurodeployError(
@@ -231,7 +232,7 @@ def columns_of(array: Array, place: str) -> tuple[Columns, str | None]:
 
 
 def as_events(given: Any, place: str = "The events", packer: Packer | None = None) -> Array:
-    """From a structured array, such as tonic's. The chunks of one recording share a `packer`."""
+    """Returns a structured array, such as tonic's, as events. A recording has one `packer`."""
     array = np.asanyarray(given)
     if array.dtype == EVENT and array.ndim == 1:
         return array

@@ -18,7 +18,7 @@ _DVS, _ATIS = 1, 2
 
 
 def read_bin(path: Path, options: ReadOptions) -> Recording:
-    """N-MNIST and N-Caltech101: 8 bits each of x and y, 1 of polarity, and 23 of time."""
+    """Reads N-MNIST and N-Caltech101: 8 bits each of x and y, 1 of polarity, and 23 of time."""
 
     def chunks() -> Iterator[Array]:
         offset = 0

@@ -22,7 +22,7 @@ def cut_off(path: Path, offset: int) -> NeurodeployError:
 
 
 def records(path: Path, start: int, dtype: Any) -> Iterator[Array]:
-    """Fixed-size records. A partial one at the end raises, once the whole ones are delivered."""
+    """Yields records of a fixed size. A partial one at the end raises after the whole ones."""
     size = np.dtype(dtype).itemsize
     with path.open("rb") as file:
         file.seek(start)
@@ -33,7 +33,7 @@ def records(path: Path, start: int, dtype: Any) -> Iterator[Array]:
 
 
 def text_header(path: Path, mark: bytes) -> tuple[str, int]:
-    """The lines that start with `mark`, in lower case, and where the data begins."""
+    """Returns the lines that start with `mark`, in lower case, and where the data begins."""
     lines: list[bytes] = []
     with path.open("rb") as file:
         while not lines or lines[-1].strip().lower() not in _HEADER_ENDS:

@@ -46,7 +46,7 @@ class Binning:
             raise NeurodeployError(f"--sensor is {self.sensor}. Give a size such as 640x480.")
 
     def sensor_of(self, events: Array, given: Size | None = None) -> Size:
-        """The size that the user gives, or else the events' own, or else the program's."""
+        """Returns the size that the user gives, or else the events' own, or else the program's."""
         own = events.sensor if isinstance(events, Events) else None
         if not given and own and getattr(events, "in_doubt", False) and own != self.sensor:
             raise NeurodeployError(
@@ -60,7 +60,7 @@ class Binning:
         return sensor
 
     def steps_of(self, events: Array) -> int:
-        """How many bins of `bin_us` a recording touches."""
+        """Returns how many bins of `bin_us` a recording touches."""
         assert self.bin_us
         if not len(events):
             return 0
@@ -69,7 +69,7 @@ class Binning:
     def frames(
         self, events: Array, steps: int | None = None, sensor: Size | None = None
     ) -> tuple[Array, "Tally"]:
-        """A recording as counts (steps, *frame), and what became of its events."""
+        """Returns a recording as counts (steps, *frame), and what became of its events."""
         if self.bin_us:
             steps = steps or max(self.steps_of(events), 1)
             start, span, parts = _first(events) // self.bin_us * self.bin_us, self.bin_us, 1
@@ -104,7 +104,7 @@ class Binning:
         step: int,
         most: int | None = None,
     ) -> tuple[int, int, int, int]:
-        """Add events to `frames` until one lies past them. Step k is (t - start) * parts // span.
+        """Adds events to `frames` until one lies past them. Step k is (t - start) * parts // span.
 
         Returns how many were taken, the step reached, how many were late, and how many filled a
         counter or met a full one. One of 16 bits is above any program's limit, and is refused
@@ -145,7 +145,7 @@ class Tally:
 
 
 class Framer:
-    """Frames from a stream of events. However it is chunked, they equal `Binning.frames`'."""
+    """Makes frames from a stream of events. However it is chunked, they equal `Binning.frames`'."""
 
     def __init__(self, binning: Binning, block: int, most: int | None = None) -> None:
         """A pixel with over `most` events in one bin has a burst, of which one event is kept.
@@ -186,12 +186,12 @@ class Framer:
             yield from self._finish(len(self.frames) if len(events) else step)
 
     def until(self, t_us: int) -> Iterator[Array]:
-        """Finish the bins that end by `t_us`, though no later event has come."""
+        """Finishes the bins that end by `t_us`, though no later event has come."""
         while self.open_us is not None and (steps := (t_us - self.open_us) // self.bin_us) > 0:
             yield from self._finish(min(steps, len(self.frames)))
 
     def flush(self) -> Iterator[Array]:
-        """Finish the bin of the last event."""
+        """Finishes the bin of the last event."""
         if self.open_us is not None and self.tally.events > self._flushed:
             self._flushed = self.tally.events
             yield from self._finish(1)
@@ -210,7 +210,7 @@ class Framer:
 
 
 def _check_order(events: Array, bin_us: int) -> None:
-    """Jitter moves an event by a bin or two. Unsorted events would all end up in the last bins."""
+    """Refuses unsorted events, which would all end up in the last bins. Jitter is allowed."""
     t = events["t"].astype(float)
     late_us = np.maximum.accumulate(t) - t
     too_late = late_us.mean() > max(MAX_LATE_BINS * bin_us, np.ptp(t) / 10)

@@ -9,7 +9,8 @@ USUAL_ORDERS = ("txyp", "xypt", "xytp", "tpxy")
 
 
 def infer_order(table: Array, place: str, bad_rows: int = 0) -> str:
-    """The first usual order in which time rises and polarity has two values, but for `bad_rows`."""
+    """Returns the first usual order in which time rises and polarity has two values, but for
+    `bad_rows`."""
 
     @np.errstate(invalid="ignore")  # a time of infinity is refused later
     def fits(order: str) -> bool:
@@ -27,5 +28,5 @@ def infer_order(table: Array, place: str, bad_rows: int = 0) -> str:
 
 
 def places_in(order: str) -> dict[str, int]:
-    """Of each column that an order such as "x-ypt" names."""
+    """Returns the place of each column that an order such as "x-ypt" names."""
     return {key: place for place, key in enumerate(order) if key != "-"}

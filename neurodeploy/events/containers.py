@@ -88,7 +88,7 @@ def _datasets(file: Any, path: Path) -> dict[str, Any]:
 
 
 def _load_filters(dataset: Any) -> None:
-    """HDF5 leaves some compression, such as DSEC's Blosc, to plug-ins."""
+    """Loads the plug-ins to which HDF5 leaves some compression, such as DSEC's Blosc."""
     from h5py import h5z
 
     built_in = (*range(h5z.FILTER_RESERVED), h5z.FILTER_LZF)
@@ -140,7 +140,8 @@ def _refuse_columns(options: ReadOptions, path: Path) -> None:
 def _find(
     arrays: Mapping[str, Any], options: ReadOptions, path: Path
 ) -> tuple[str, str, Iterator[Columns]]:
-    """The one recording among arrays named by path: its path, its time's name, its chunks."""
+    """Returns the one recording among arrays named by path: its path, its time's name, its
+    chunks."""
     found = {
         k: each for k, each in arrays.items() if _is_table(each.shape or (), each.dtype, options)
     }
@@ -171,13 +172,13 @@ def _find(
 
 
 def _holders(name: str) -> list[str]:
-    """The path, after those that lead to it. What an inner one states overrides an outer one."""
+    """Returns the paths that lead to a name, and then the name. Later ones override earlier."""
     parts = name.split("/")
     return ["/".join(parts[:count]) for count in range(len(parts) + 1)]
 
 
 def _beside(name: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
-    """The single values and pairs that are stored beside a recording, or above it."""
+    """Returns the single values and pairs that are stored beside a recording, or above it."""
     return {
         key.rpartition("/")[2]: each[()]
         for holder in _holders(name)
@@ -189,7 +190,7 @@ def _beside(name: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
 def _recording(
     chunks: Iterator[Columns], time: str, facts: Mapping[str, Any], options: ReadOptions, path: Path
 ) -> Recording:
-    """With what the file's `facts` state: the size, the unit, and where the clock starts."""
+    """Returns a recording with the size, the unit and the start that the file's `facts` state."""
     texts = {key.lower(): _as_text(value) for key, value in facts.items()}
     units = [
         text

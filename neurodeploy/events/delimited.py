@@ -14,7 +14,7 @@ _GROUPED = re.compile(
 
 
 def separator_of(line: str) -> str | None:
-    """None stands for runs of spaces. Commas come last, because they may be decimal marks."""
+    """Returns the separator, or None for spaces. Commas come last, as they may be decimal marks."""
     bare = re.sub(r'"[^"]*"', "", line.strip(" \r\n"))
     if (
         "," in bare
@@ -49,7 +49,7 @@ def number(cell: str) -> float | None:
 
 
 def number_with(cell: str, decimal: str | None) -> float | None:
-    """In a file with this decimal mark. If that is unknown, 1,234 is no number."""
+    """Returns a cell's number, given the decimal mark. If that is unknown, 1,234 is no number."""
     if cell.isdecimal() and len(cell) < 20:
         return int(cell)
     if is_ambiguous(cell):
@@ -62,7 +62,7 @@ def number_with(cell: str, decimal: str | None) -> float | None:
 
 
 def decimal_mark(cell: str) -> str | None:
-    """The decimal mark of whoever wrote this number, if it shows."""
+    """Returns the decimal mark of whoever wrote this number, if it shows."""
     if is_ambiguous(cell) or number(cell) is None:
         return None
     if (grouped := _GROUPED.fullmatch(cell)) and (mark := grouped[1] or grouped[2]) in ".,":
@@ -71,16 +71,16 @@ def decimal_mark(cell: str) -> str | None:
 
 
 def is_comment(line: str) -> bool:
-    """A spreadsheet's error, such as #N/A or #DIV/0!, begins like a comment but is a broken row."""
+    """Returns whether a line is a comment. A spreadsheet's #N/A or #DIV/0! is a broken row."""
     return bool(re.match(r"\s*(#(?!N/A|[A-Z/0]+[!?]|#+[,;\t]\d)|%|//|```)", line))
 
 
 def is_ambiguous(cell: str) -> bool:
-    """Whether a number such as 1,234 could be thousands as well as a fraction."""
+    """Returns whether a number such as 1,234 could be thousands as well as a fraction."""
     return bool(re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", cell))
 
 
 def as_text(name: str) -> str:
-    """For a cell that we write: one line, which neither a spreadsheet nor a terminal would run."""
+    """Returns a name as one line for a cell, which neither a spreadsheet nor a terminal runs."""
     text = printable(name).replace("\n", "\\n")
     return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -46,7 +46,7 @@ def _chip_called(name: str) -> str | None:
 
 
 def _likely_chip(path: Path, header: str, start: int) -> str | None:
-    """Of a file that names none: from v2e, or from a time when jAER had only the DVS128."""
+    """Returns the chip of a file that names none: one from v2e, or from jAER's first years."""
     address = next(records(path, start, _AEDAT2_RECORD), np.empty(0, _AEDAT2_RECORD))["address"]
     if "v2e" not in header:
         return None if (address >> 16).any() else "dvs128"
@@ -104,7 +104,7 @@ def _decode(address: Array, times: Array, name: str, path: Path) -> Array:
 
 
 def read_aedat3(path: Path, options: ReadOptions) -> Recording:
-    """As libcaer's `common.h` and `polarity.h` define it."""
+    """Reads AEDAT 3, as libcaer's `common.h` and `polarity.h` define it."""
     header, start = text_header(path, b"#")
     if "#!end-header" not in header:
         raise cut_off(path, start)
@@ -129,7 +129,7 @@ def read_aedat3(path: Path, options: ReadOptions) -> Recording:
 
 
 def _polarity_packets(path: Path, start: int) -> Iterator[tuple[int, int, bytes]]:
-    """Each one's source, the high part of its clock, and its events."""
+    """Yields each packet's source, the high part of its clock, and its events."""
     length = path.stat().st_size
     with path.open("rb") as file:
         while start < length:

@@ -33,7 +33,8 @@ class Losses:
         self.seen = self.beyond = 0  # of the FIRST_EVENTS
 
     def add(self, kind: str, count: int, cause: str) -> None:
-        """The first of each kind is logged at once, since a live stream may never end."""
+        """Counts a loss. The first of each kind is logged at once, as a live stream may never
+        end."""
         if count:
             if not (before := getattr(self, kind) or 0):
                 log.warning(
@@ -46,7 +47,7 @@ class Losses:
 
 
 def on_sensor(events: Array, sensor: Size, losses: Losses) -> Array:
-    """Without the events that the sensor cannot have given."""
+    """Returns the events without those that the sensor cannot have given."""
     t, x, y, p = (events[key] for key in "txyp")
     inside = (x.view(np.uint32) < sensor[0]) & (y.view(np.uint32) < sensor[1])
     sound = (p >= -1) & (p <= 1) & (t > -MAX_TIME_US) & (t < MAX_TIME_US)
@@ -83,7 +84,8 @@ class ClockGuard:
         self.held: Array | None = None
 
     def push(self, events: Array) -> Iterator[tuple[Array, bool]]:
-        """The events that are believed, each part with whether the clock restarted before it."""
+        """Yields the events that are believed, each part with whether the clock restarted before
+        it."""
         jumps = np.flatnonzero(np.abs(np.diff(events["t"])) > self.jump_us) + 1
         for run in filter(len, np.split(events, jumps) if len(jumps) else [events]):
             start_us = int(run["t"][0])
@@ -103,7 +105,7 @@ class ClockGuard:
             yield from self._release(held, len(held) == 1 and not 0 <= gap_us <= MAX_LAST_GAP_US)
 
     def breaks(self, before_us: int | None, after_us: int) -> bool:
-        """Whether one clock cannot show these times in this order."""
+        """Returns whether one clock cannot show these times in this order."""
         return (
             before_us is not None and not -self.jump_us <= after_us - before_us <= self.max_gap_us
         )

@@ -33,7 +33,7 @@ _PAIRS = [
 
 
 def _words(name: str) -> list[str]:
-    """Of "Time (ms)", "timeMs" and "timems" alike."""
+    """Returns the words of a name, alike for "Time (ms)", "timeMs" and "timems"."""
     name = re.sub(r"(?<=[a-z]{2})(?=[A-Z])|(?<=\b[txy])(?=[A-Z])", " ", name)
     name = name.casefold().replace("\ufffd", "μ")  # Latin-1's micro sign
     name = re.sub(r"\b(t|ts|time|timestamp)([muμn]s|[mun]?secs?)\b", r"\1 \2", name)
@@ -41,7 +41,7 @@ def _words(name: str) -> list[str]:
 
 
 def field_of(name: str) -> str | None:
-    """Which of t, x, y and p a name means. A remark in brackets counts only as a last resort."""
+    """Returns which of t, x, y and p a name means. A remark in brackets counts last."""
     for part in re.split(r"[(\[]", name)[0], name:
         words = set(_words(part))
         if found := [field for field, names in _FIELD_NAMES.items() if words & set(names)]:
@@ -55,7 +55,7 @@ def unit_of(name: str) -> str | None:
 
 
 def match_fields(names: Iterable[str]) -> dict[str, str] | None:
-    """For t, x, y and p, the one name that means it. A cochlea's events are t, x and p alone."""
+    """Returns the one name that means each of t, x, y and p. A cochlea has no y."""
     names = list(names)
     found = {}
     for field in "txp" if len(names) == 3 else "txyp":
@@ -68,7 +68,8 @@ def match_fields(names: Iterable[str]) -> dict[str, str] | None:
 
 
 def stated_size(text: str) -> tuple[int, int] | None:
-    """The width and height in a header, such as "geometry 320x240" or "width: 320, height: 240"."""
+    """Returns the width and height in a header, such as "geometry 320x240" or "width: 320, height:
+    240"."""
     sides = {side.lower(): int(pixels) for side, pixels in _SIDE.findall(text)}
     if len(sides) == 2:
         return sides["width"], sides["height"]

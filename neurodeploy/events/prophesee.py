@@ -89,14 +89,14 @@ def read_raw(path: Path, options: ReadOptions) -> Recording:
 
 @jit
 def _unwrapped(high: Any, before: int, bits: int, least_fall: int) -> int:
-    """A clock of so many bits has wrapped if it falls that far. Less is an event out of order."""
+    """Returns the clock with its wraps. It has wrapped if it falls by `least_fall` or more."""
     high += max(before, 0) >> bits << bits
     return high + (1 << bits) if before - high >= least_fall else high
 
 
 @jit
 def _evt2(words: Array, state: Array, events: Array) -> int:
-    """A word's top 4 bits give its kind: 0 and 1 are OFF and ON, and 8 is the clock's high part."""
+    """Decodes EVT 2. A word's top 4 bits are 0 or 1 for OFF or ON, and 8 for the clock."""
     high, count = state[0], 0
     for index in range(len(words)):
         word = np.int64(words[index])
@@ -114,7 +114,7 @@ def _evt2(words: Array, state: Array, events: Array) -> int:
 
 @jit
 def _evt3(words: Array, state: Array, events: Array) -> int:
-    """A word's top 4 bits give its kind. Most set a part of the state, which events then share."""
+    """Decodes EVT 3. Most words set a part of the state, which the next events share."""
     high, low, y, next_x, on = state[0], state[1], state[2], state[3], state[4]
     count = 0
     for index in range(len(words)):

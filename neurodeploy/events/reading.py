@@ -61,7 +61,7 @@ def format_of(path: PathLike) -> str:
 
 
 def options_for(paths: Sequence[PathLike], options: ReadOptions) -> list[ReadOptions]:
-    """For each file, the options that its format takes. One that none takes is refused."""
+    """Returns the options that each file's format takes, and refuses one that none takes."""
     if not any(value for key, value in vars(options).items() if key != "sensor"):
         return [options] * len(paths)
     names = [format_of(path) for path in paths]
@@ -73,7 +73,7 @@ def options_for(paths: Sequence[PathLike], options: ReadOptions) -> list[ReadOpt
 
 
 def open_recording(path: PathLike, options: ReadOptions | None = None) -> Recording:
-    """Chunk by chunk. A file that is cut off raises only after its good part."""
+    """Opens a file to be read in chunks. One that is cut off raises after its good part."""
     reader = resolve_name(f"neurodeploy.events.{FORMATS[format_of(path)].reader}")
     (options,) = options_for([path], options or ReadOptions())
     with reading(path, "an event recording") as found:
@@ -101,7 +101,7 @@ def read_recording(path: PathLike, options: ReadOptions | None = None) -> Events
 
 
 def read_events(path: PathLike, **options: Any) -> Events:
-    """A structured array with t (microseconds), x, y and p (0 or 1), in file order.
+    """Returns a structured array with t (microseconds), x, y and p (0 or 1), in file order.
 
     Its `sensor` is the (width, height) that the file states, or None. Where a file is ambiguous,
     the error names the option that settles it, such as `time_unit`.
@@ -110,7 +110,7 @@ def read_events(path: PathLike, **options: Any) -> Events:
 
 
 def iter_events(path: PathLike, **options: Any) -> Iterator[Any]:
-    """The same as `read_events`, in chunks."""
+    """Yields what `read_events` returns, in chunks."""
     return open_recording(path, _read_options(options)).chunks
 
 

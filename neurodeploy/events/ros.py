@@ -43,7 +43,7 @@ def _messages(path: Path, topic: str | None) -> Iterator[bytes]:
 
 
 def _decode(data: bytes, path: Path) -> tuple[Array, Size | None]:
-    """rosbags would make an object of each event, so the message is read here."""
+    """Decodes a message by hand, since rosbags would make an object of each event."""
     start = 16 + struct.unpack_from("<I", data, 12)[0]  # after a number, a time and a name
     height, width, count = struct.unpack_from("<3I", data, start)
     if len(data) != start + 12 + count * _RECORD.itemsize:

@@ -38,7 +38,7 @@ def is_live(source: str) -> bool:
 def open_source(
     source: str, options: ReadOptions, losses: Losses, idle_s: float | None = None
 ) -> Recording:
-    """A live source counts what it drops, and ends once it has been silent for `idle_s`."""
+    """Opens any source. A live one counts what it drops, and ends after `idle_s` of silence."""
     if not is_live(source):
         taken_options({"idle": idle_s}, (), "a file")
         return open_recording(source, options)
@@ -54,7 +54,7 @@ def open_source(
 
 
 def _standard_input(idle_s: float | None) -> Iterator[bytes]:
-    """A thread waits for `idle_s`, since Windows cannot wait on a pipe with a time limit."""
+    """Yields standard input. A thread reads it, since Windows cannot time out on a pipe."""
     file: Any = sys.stdin.buffer
     if not idle_s:
         yield from iter(lambda: file.read1(BLOCK_BYTES), b"")
@@ -125,7 +125,7 @@ def _receive(receiver: socket.socket, losses: Losses, idle_s: float | None) -> I
 
 
 def _has_packet(receiver: socket.socket, wait_s: float | None) -> bool:
-    """It waits in slices, since on Windows Ctrl-C does not end a wait."""
+    """Waits for a packet in slices, since on Windows Ctrl-C does not end a wait."""
     deadline = time.monotonic() + (wait_s or math.inf)
     while not select.select([receiver], [], [], min(wait_s or 1, 0.25))[0]:
         if time.monotonic() >= deadline:
@@ -161,7 +161,7 @@ def _camera(source: str, losses: Losses, idle_s: float | None) -> Recording:
 def capture_chunks(
     capture: Any, idle_s: float | None, losses: Losses | None = None
 ) -> Iterator[Array]:
-    """From any of dv-processing's inputs: a camera, a network reader or a recording."""
+    """Yields the events of any of dv-processing's inputs: a camera, a network or a recording."""
     packer, heard_at = Packer("The camera", "us", drop=(losses or Losses()).drop), time.monotonic()
     while (batch := _next_batch(capture)) is not None or capture.isRunning():
         if batch is not None:

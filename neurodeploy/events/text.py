@@ -30,7 +30,7 @@ def read_text(path: Path, options: ReadOptions) -> Recording:
 def read_lines(
     pieces: Iterator[bytes], place: str, options: ReadOptions, drop: Drop | None = None
 ) -> Recording:
-    """A bad row is refused, or with `drop` left out."""
+    """Reads events from lines of text. A bad row is refused, or with `drop` left out."""
     blocks = _blocks(pieces, place, strict=not drop)
     lines: list[str] = []
     start = None
@@ -61,7 +61,7 @@ def read_lines(
 
 
 def _blocks(pieces: Iterator[bytes], place: str, strict: bool) -> Iterator[list[str]]:
-    """Whole lines, as soon as they have arrived."""
+    """Yields whole lines, as soon as they have arrived."""
     rest = b""
     for data in pieces:
         if strict and (b"\0" in data or len(rest) > BLOCK_BYTES):
@@ -74,7 +74,7 @@ def _blocks(pieces: Iterator[bytes], place: str, strict: bool) -> Iterator[list[
 
 
 def _first_row(lines: list[str], place: str) -> int | None:
-    """A broken first row must not pass for a title, so that it is reported with the rows."""
+    """Returns where the rows begin. A broken first row must not pass for a title."""
     named = False
     for index, line in enumerate(lines[:MAX_PREAMBLE]):
         filled = [number(cell) for cell in cells(line, separator_of(line)) if cell]
@@ -91,14 +91,14 @@ def _first_row(lines: list[str], place: str) -> int | None:
 
 
 def _settled(lines: list[str], start: int, options: ReadOptions) -> bool:
-    """Whether a whole row has come, and the order and the unit are known without more."""
+    """Returns whether a whole row has come, and the order and the unit are known without more."""
     _, width = _layout(lines[start:])
     header = read_header(lines[:start], width, "", needs_names=False)
     return bool(width and (options.columns or header.places) and (options.time_unit or header.unit))
 
 
 def _layout(lines: list[str]) -> tuple[str | None, int]:
-    """The separator and the number of cells of most rows."""
+    """Returns the separator and the number of cells of most rows."""
     found: Counter[tuple[str | None, int]] = Counter()
     for line in lines:
         row = cells(line, separator := separator_of(line))

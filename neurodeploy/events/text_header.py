@@ -28,7 +28,7 @@ def names_columns(line: str) -> bool:
 
 
 def _readings(line: str) -> list[list[str]]:
-    """Ways to take a line as names. A remark in brackets stays with the name before it."""
+    """Returns the ways to take a line as names. A remark stays with the name before it."""
     text = line[:MAX_LINE].lstrip("#%/ ")
     glued = _REMARK.sub(lambda found: re.sub(r"[\s,;|:]", "\0", found[0]), text)
     parts = [glued.rpartition(":")[2], glued, text.rpartition(":")[2], text]
@@ -36,7 +36,7 @@ def _readings(line: str) -> list[list[str]]:
 
 
 def _fields(names: list[str]) -> dict[str, int]:
-    """The places of t, x, y and p, or nothing. Of four names, one may be unknown."""
+    """Returns the places of t, x, y and p, or nothing. Of four names, one may be unknown."""
     known = [field_of(name) for name in names]
     if len(names) == 4 and len(missing := set("txyp") - set(known)) == 1 and None in known:
         names = [
@@ -46,7 +46,7 @@ def _fields(names: list[str]) -> dict[str, int]:
 
 
 def read_header(lines: list[str], width: int, place: str, needs_names: bool) -> Header:
-    """`width` is the number of cells in a row, or 0 if there is none."""
+    """Reads the lines above the rows. `width` is the number of cells in a row, or 0."""
     header, units, unclear = Header(sensor=stated_size("\n".join(lines))), [], None
     for line in lines:
         readings = _readings(line)
@@ -73,7 +73,7 @@ def read_header(lines: list[str], width: int, place: str, needs_names: bool) -> 
 
 
 def _best_names(line: str, readings: list[list[str]], width: int) -> list[str] | None:
-    """One name for each cell, if a reading gives that. A comment may lead up to them with words."""
+    """Returns one name for each cell, if a reading gives that. A comment may have words first."""
     named, is_prose = [names for names in readings if _fields(names)], is_comment(line)
     tails = [names[-width:] for names in named if is_prose and match_fields(names[-width:])]
     if exact := [names for names in named + tails if len(names) == width]:
@@ -88,7 +88,7 @@ def _best_names(line: str, readings: list[list[str]], width: int) -> list[str] |
 
 
 def _take_names(header: Header, names: list[str]) -> None:
-    """jAER gives its names twice, and the marks only the first time."""
+    """Notes the names in the header. jAER gives them twice, with its marks only in the first."""
     header.names, header.places = names, _fields(names)
     header.flipped |= "(flipped)" in names[header.places["p"]]
     marks = (place for place, name in enumerate(names) if name.startswith("special("))
@@ -103,7 +103,7 @@ def _half_named(names: list[str], width: int) -> bool:
 
 
 def _stated_unit(line: str) -> str | None:
-    """As in "times are in ms" or "unit: ms". "Total time (s): 12" is about something else."""
+    """Returns the unit in "times are in ms" or "unit: ms", but not in "Total time (s): 12"."""
     for found in _UNIT.finditer(line):
         is_figure = re.fullmatch(r"\W+[\d.,]+\W*", line[found.end() :])
         if found[1].isalpha() and not is_figure and (unit := unit_of(found[1].lower())):

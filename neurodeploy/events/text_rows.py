@@ -43,7 +43,7 @@ class Rows:
         self.decimal: str | None = None  # the decimal mark, once it is known
 
     def columns(self, lines: list[str]) -> Iterator[Columns]:
-        """Those of the rows before the first bad one, and then the error."""
+        """Yields the columns of the rows before the first bad one, and then raises."""
         used = list(self.places.values()) or list(range(self.width))
         text = "".join(lines)
         marks = {mark for mark in ".," if mark != self.separator and mark in text}
@@ -71,7 +71,7 @@ class Rows:
         return columns
 
     def _decimal_mark(self, lines: list[str], used: list[int]) -> str | None:
-        """What the numbers show, or else what the unit and the separator make likely."""
+        """Returns the mark that the numbers show, or else the one that the file makes likely."""
         rows = (cells(line, self.separator) for line in lines if not is_comment(line))
         marked = set()
         for row in rows:
@@ -93,7 +93,7 @@ class Rows:
         return not any(after < before / 10 for before, after in pairwise(times))
 
     def _at_once(self, lines: list[str], used: list[int], whole: bool) -> list[Array] | None:
-        """NumPy's parser is many times faster, but takes only plain rows."""
+        """Returns the columns by NumPy's parser, which is far faster but takes only plain rows."""
         with suppress(ValueError, OverflowError):
             table = np.loadtxt(lines, "i8" if whole else "f8", None, self.separator, ndmin=2)
             exact = whole or not (np.abs(table) > 2**53).any()

@@ -1,4 +1,4 @@
-"""`finetune`: training a Program through its own integer arithmetic."""
+"""`finetune`: training a program through its own integer arithmetic."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Gradients from a Program's outputs back to its weights, through the buffers of one run.
+"""Gradients from a program's outputs back to its weights, through the buffers of one run.
 
 Every tensor here is (steps * samples, size), in the order that the simulator keeps in memory.
 """
@@ -48,7 +48,8 @@ class Backward:
     def run(
         self, of_outputs: Sequence[Tensor]
     ) -> tuple[dict[Projection, Tensor], dict[str, Tensor]]:
-        """The gradients of the trained weights, and of each population's bias by channel."""
+        """Returns the gradients of the trained weights, and of each population's bias by
+        channel."""
         for output, gradient in zip(self.graph.outputs, of_outputs, strict=True):
             self._reach(output.source, gradient.transpose(0, 1).flatten(0, 1).clone())
         of_weights, of_biases, earlier = {}, {}, set(self.graph.by_name) - {self.graph.input.name}
@@ -75,7 +76,7 @@ class Backward:
         return of_weights, of_biases
 
     def _by_channel(self, name: str, values: Tensor) -> Tensor:
-        """A view (frames, channels, places), which `reshape` turns into PyTorch's order."""
+        """Returns a view (frames, channels, places), which `reshape` turns into PyTorch's order."""
         return values.unflatten(1, (-1, self.channels[name])).transpose(1, 2)
 
     def _frames(self, name: str) -> Array:
@@ -90,7 +91,7 @@ class Backward:
         return by_channel.transpose(1, 2).flatten(1).contiguous()
 
     def _reach(self, name: str, gradient: Tensor, variable: str = "signal") -> None:
-        """It takes over a gradient of the first frames, which is in PyTorch's order."""
+        """Adds a gradient of the first frames, in PyTorch's order, to those that a node has."""
         gradient, key = self._in_memory(name, gradient), (name, variable)
         if key in self.reached:
             self.reached[key][: len(gradient)] += gradient
@@ -153,7 +154,7 @@ class Backward:
 
 
 def _to_source(projection: Projection) -> Callable[[Tensor], Tensor]:
-    """The transposed map."""
+    """Returns the transposed map."""
     synapses = projection.synapses
     weight = torch.from_numpy(synapses.weight.astype(np.float32)).mul_(2.0**projection.exponent)
 
@@ -172,7 +173,8 @@ def _to_source(projection: Projection) -> Callable[[Tensor], Tensor]:
 
 
 def _edges(window: Window, most: Sequence[float]) -> tuple[Shape, list[int]]:
-    """The padding that PyTorch's operator can take itself, or else the edges to pad with first."""
+    """Returns the padding that PyTorch's operator can take itself, or else the edges to pad with
+    first."""
     usual = Window.over(window.image, window.kernel, window.stride, window.padding, window.dilation)
     if usual == window and all(np.less_equal(window.padding, most)):
         return window.padding, [0] * 4
@@ -187,7 +189,7 @@ def _padded(x: Tensor, edges: list[int], fill: float = 0) -> Tensor:
 def _through_convolution(
     conv: Conv, x: Tensor | None, gradient: Tensor, weight: Tensor | None
 ) -> Tensor:
-    """The gradient of whichever is not given, the input or the weights."""
+    """Returns the gradient of whichever is not given, the input or the weights."""
     window, gradient = conv.window, gradient.reshape(-1, *conv.out_image)
     (padding, edges), wanted = _edges(window, [np.inf] * 2), [x is None, weight is None, False]
     x, weight = (

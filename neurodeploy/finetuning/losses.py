@@ -175,7 +175,7 @@ def in_model_units(raw: Tensor, output: Output) -> Tensor:
 
 
 def diou_loss(boxes: Tensor, targets: Tensor) -> Tensor:
-    """1 - IoU, plus the square of the centres' distance over the diagonal of a box around both."""
+    """Returns 1 - IoU, plus the centres' squared distance over the enclosing box's diagonal."""
 
     def area(low: Tensor, high: Tensor) -> Tensor:
         return (high - low).clamp(min=0).prod(-1)

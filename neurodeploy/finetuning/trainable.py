@@ -1,4 +1,4 @@
-"""A Program that can be trained.
+"""A program that can be trained.
 
 Its forward pass is the simulator itself, so what is trained is exactly what is deployed. The way
 back reads the simulator's own buffers: it takes a surrogate for the spike, and passes straight
@@ -52,12 +52,13 @@ class Trainable(nn.Module):
         self._machine: Machine | None = None
 
     def graph(self) -> Graph:
-        """The Program as it stands."""
+        """Returns the integer graph as it stands."""
         verify(graph := self._unverified())
         return graph
 
     def forward(self, x: Array, threads: int = 1) -> list[Tensor]:
-        """The integer outputs for x (samples, steps, ...). Go back before the next call."""
+        """Returns the integer outputs for x (samples, steps, ...). Call backward before the
+        next."""
         graph, x, machine = self._unverified(), x.reshape(*x.shape[:2], -1), self._machine
         shape = len(x), x.shape[1], threads
         if not machine or not machine.packed.renew(graph):

@@ -1,1 +1,1 @@
-"""From the user's model to a Network: NIR files and graphs, PyTorch modules, netx files."""
+"""From the user's model to a float graph: NIR files and graphs, PyTorch modules, netx files."""

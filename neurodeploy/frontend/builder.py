@@ -1,4 +1,4 @@
-"""Builds a Network from a front end's operations, folding the linear ones as they come."""
+"""Builds a network from a front end's operations, folding the linear ones as they come."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ class Signal:
 
 
 def total(signals: Sequence[Signal]) -> Signal:
-    """The sum of signals of one size."""
+    """Returns the sum of signals of one size."""
     if len(signals) == 1:
         return signals[0]
     terms: list[Projection] = []
@@ -94,7 +94,7 @@ class Builder:
         self._log = LayerLog()
 
     def unique(self, name: str) -> str:
-        """Reserve a name for a node."""
+        """Reserves a name for a node."""
         self._names.add(chosen := fresh_name(name, self._names))
         return chosen
 
@@ -107,7 +107,7 @@ class Builder:
         fold: bool = False,
         operations: int | None = None,
     ) -> Signal:
-        """`linear`, for a layer of the user's own, which the Network then lists.
+        """Applies one of the user's own layers as `linear` does, and lists it in the graph.
 
         `operations` is 0 for a pool. Otherwise give it only where `synapses` would overstate them.
         """
@@ -121,7 +121,7 @@ class Builder:
     def linear(
         self, name: str, signal: Signal, synapses: Synapses, shape: Shape, fold: bool = False
     ) -> Signal:
-        """synapses(signal). A sum of spikes in front of it becomes a node, to share the weights.
+        """Returns synapses(signal). A sum of spikes before it becomes a node, to share the weights.
 
         With `fold` it does not: on a cycle, each node would cost Lava a step.
         """
@@ -155,7 +155,7 @@ class Builder:
         )
 
     def delayed(self, signal: Signal, steps: int) -> Signal:
-        """Zero for the first `steps` steps: the bias, too, arrives late."""
+        """Returns the signal `steps` steps later, with zeros before. Its bias arrives late too."""
         if not steps:
             return signal
         terms = signal.terms
@@ -171,7 +171,7 @@ class Builder:
         channels = window.image[0]
 
         def per_channel(values: Array) -> Array | None:
-            """What is the same across a channel passes through the maximum."""
+            """Returns the values for the result, if they are the same across each channel."""
             values = compact(values, window.image)
             return None if len(values) > channels else values.repeat(prod(shape) // len(values))
 
@@ -201,13 +201,13 @@ class Builder:
         return Signal.of(self._states[population, variable], shape)
 
     def integrated(self, name: str, signal: Signal, beta: Array | float = 1.0) -> Signal:
-        """The membrane of neurons that never fire."""
+        """Returns the membrane of neurons that never fire."""
         name = self.unique(name)
         self.population(name, signal, beta=beta)
         return self.state(name, signal.shape)
 
     def current(self, name: str, signal: Signal) -> Signal:
-        """The same values, held by a node."""
+        """Returns the same values, held by a node."""
         return self.integrated(name, signal, beta=0.0)
 
     def output(
@@ -237,7 +237,7 @@ class Builder:
         return node.name
 
     def _count(self, name: str, signal: Signal, delayed: bool = False) -> None:
-        """If the terms are small whole multiples of counts, move them into a Sum, in place."""
+        """Moves terms that are small whole multiples of counts into a Sum, in place."""
         if not signal.terms or not all(self._is_count(term.source) for term in signal.terms):
             return
         if not delayed and any(term.delay for term in signal.terms):
@@ -258,7 +258,7 @@ class Builder:
         signal.layers = {}
 
     def _label(self, term: Projection, synapses: Synapses, name: str) -> str:
-        """Folded layers go by the name of the user's layer with the most weights."""
+        """Returns a label for folded layers: the name of the one with the most weights."""
         if isinstance(synapses, OneToOne):
             return term.label
         if term.label not in self._log:

@@ -42,7 +42,7 @@ class Fields:
         return array.astype(float, copy=False)
 
     def integers(self, key: str, count: int, least: int, default: int | None = None) -> Shape:
-        """A field such as a stride, given once or once for each axis."""
+        """Returns a field such as a stride, given once or once for each axis."""
         values = self.array(key, default).ravel()
         if len(values) not in (1, count) or (values < least).any() or (values % 1).any():
             raise self.error(
@@ -52,7 +52,7 @@ class Fields:
 
 
 def read_tree(path: PathLike, root: str) -> dict[str, Any]:
-    """The group `root` as nested dictionaries."""
+    """Returns the group `root` as nested dictionaries."""
     import h5py
 
     budget = [MAX_BYTES, 30 * MAX_NODES]

@@ -20,7 +20,7 @@ class LayerLog:
         return name in self._holders
 
     def reserve(self, name: str) -> str:
-        """A module that is called twice in a step is two layers, with two names."""
+        """Returns a free name. A module that is called twice in a step is two layers."""
         chosen = fresh_name(name, self._holders)
         self._holders[chosen] = []
         return chosen
@@ -38,14 +38,15 @@ class LayerLog:
         self._layers[name] = UserLayer(name, operations, (), inputs, bias, fan_out(synapses))
 
     def hold(self, node: str, layers: dict[str, bool]) -> None:
-        """These layers have become inputs of a node: each whole, or merged with others."""
+        """Notes that these layers have become inputs of a node, each whole or merged with
+        others."""
         for name, whole in layers.items():
             self._holders[name].append(node)
             if not whole:
                 self._merged.add(name)
 
     def layers(self, network: Graph) -> tuple[UserLayer, ...]:
-        """Those that the network kept. One that is a projection as it stands needs no copy."""
+        """Returns the layers that the graph has kept. One that is a projection needs no copy."""
         labels = Counter(projection.label for _, projection in network.projections())
         kept = []
         for name, layer in self._layers.items():

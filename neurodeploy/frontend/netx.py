@@ -63,7 +63,7 @@ def read_source(
 def import_netx(
     path: PathLike, input_shape: Shape | None, notes: list[str], readout: _Readout | None = None
 ) -> Graph:
-    """1 in the Network is one unit of weight."""
+    """Reads a netx file as a float graph, in which 1 is one unit of weight."""
     with reading(path, "a netx file") as file:
         tree = read_tree(file, "layer")
         layers = [

@@ -12,7 +12,8 @@ Edges = Mapping[str, Sequence[str]]
 
 
 def depth_first(starts: Iterable[str], edges: Edges) -> tuple[list[str], list[tuple[str, str]]]:
-    """Every reachable name, each after all that it leads to; and the edges that close a cycle."""
+    """Returns every reachable name, each after all that it leads to; and the edges that close a
+    cycle."""
     finished: dict[str, None] = {}
     closing = []
     for start in starts:
@@ -31,7 +32,7 @@ def depth_first(starts: Iterable[str], edges: Edges) -> tuple[list[str], list[tu
 
 
 def schedule(nodes: Mapping[str, Node], outputs: Sequence[Output]) -> tuple[Node, ...]:
-    """The nodes that the outputs need, sources first."""
+    """Returns the nodes that the outputs need, sources first."""
     start = next(name for name, node in nodes.items() if isinstance(node, Input))
     reads = {name: [source for source, _ in sources(node)] for name, node in nodes.items()}
     needed, _ = depth_first([start, *(output.source for output in outputs)], reads)
@@ -51,7 +52,7 @@ def schedule(nodes: Mapping[str, Node], outputs: Sequence[Output]) -> tuple[Node
 
 
 def _delay_cycles(nodes: dict[str, Node], start: str) -> dict[str, Node]:
-    """A cycle without a delay gets one step, on the edge that leads back toward the input."""
+    """Gives a cycle without a delay one step, on the edge that leads back toward the input."""
     feeds: dict[str, list[str]] = {name: [] for name in nodes}
     entries = [start]
     for name, node in nodes.items():

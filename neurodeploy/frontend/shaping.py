@@ -9,11 +9,11 @@ from neurodeploy.ir.verify import MAX_NEURONS, MAX_SYNAPSES
 
 
 class Mismatch(Exception):
-    """Completes the sentence "The layer ..."."""
+    """A layer does not fit its input. The message completes the sentence "The layer ..."."""
 
 
 def dense(weight: Array, shape: Shape) -> tuple[Synapses, Shape]:
-    """A matrix on the whole input, or on its last axis; or a stack of them, one for each row."""
+    """Returns the synapses and the shape of a matrix on the input, its last axis, or each row."""
     if weight.ndim < 2:
         raise Mismatch(f"has weights of shape {weight.shape}, which are no matrix")
     *stack, size_out, size_in = weight.shape
@@ -34,7 +34,7 @@ def dense(weight: Array, shape: Shape) -> tuple[Synapses, Shape]:
 def window(
     shape: Shape, kernel: Shape, stride: Shape, padding: Shape | str, dilation: Shape | None = None
 ) -> tuple[Window, Shape]:
-    """A window over one or two axes, and the output's size along them."""
+    """Returns a window over one or two axes, and the output's size along them."""
     axes = len(kernel)
     if len(shape) < axes or prod(shape[: -axes - 1]) != 1:
         raise Mismatch(f"slides over {axes} axes, but its input has shape {shape}")

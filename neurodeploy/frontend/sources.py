@@ -21,7 +21,7 @@ SHIPPED_NAMES = ("regressor", "localizer", "pet-localizer")
 
 @dataclass
 class Source:
-    """A model as a Network, with what its front end learned."""
+    """A model as a network, with what its front end learned."""
 
     network: Graph
     settings: Settings
@@ -29,7 +29,7 @@ class Source:
     likely_steps: int | None = None
     is_integer: bool = False  # already quantized for Loihi, and to be taken as it is
     name: str | None = None
-    checked_steps: int | None = None  # the longest run in which the Network equalled its module
+    checked_steps: int | None = None  # the longest run in which the network equalled its module
     check: Callable[[int], int] | None = None  # at a further length; gives the new checked_steps
     multi_spike: tuple[str, ...] = ()  # layers that in the source may fire several times a step
     layout: str | None = None  # what a module's forward was found to take, in words

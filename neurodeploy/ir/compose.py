@@ -11,7 +11,7 @@ MAX_FOLDED = 2**25  # synapses; a larger product is better left as two layers
 
 
 def compose(outer: Synapses, inner: Synapses) -> Synapses | None:
-    """The map outer(inner(x)), or None where it would be too large."""
+    """Returns the map outer(inner(x)), or None where it would be too large."""
     if isinstance(inner, OneToOne) and (folded := _scale_inputs(outer, inner.weight)):
         return folded
     if isinstance(outer, OneToOne) and (folded := _scale_outputs(inner, outer.weight)):
@@ -31,7 +31,7 @@ def compose(outer: Synapses, inner: Synapses) -> Synapses | None:
 
 
 def add(one: Synapses, other: Synapses) -> Synapses | None:
-    """The map one(x) + other(x), where both have the same wiring."""
+    """Returns the map one(x) + other(x), where both have the same wiring."""
     alike = type(one) is type(other) and one.weight.shape == other.weight.shape
     if not alike or isinstance(one, Sparse):
         return None
@@ -73,7 +73,7 @@ def _scale_outputs(synapses: Synapses, gain: np.ndarray) -> Synapses | None:
 
 
 def _merge(outer: Conv, inner: Conv) -> Conv | None:
-    """One larger kernel. The outer padding must be zeros of the inner input too."""
+    """Returns two convolutions as one, where the outer padding is zeros of the inner input too."""
     first, second = inner.window, outer.window
     tiles = first.span == first.stride and first.padding == first.padding_after == (0, 0)
     unpadded = max(second.padding + second.padding_after) <= 0

@@ -9,12 +9,12 @@ from neurodeploy.ir.synapses import Array, Conv, Dense, OneToOne, Synapses
 
 
 def dense_operations(synapses: Synapses) -> int:
-    """The multiply-accumulates for one frame, with zeros and padding counted."""
+    """Returns the multiply-accumulates for one frame, with zeros and padding counted."""
     return synapses.weight.size * (prod(synapses.window.out) if isinstance(synapses, Conv) else 1)
 
 
 def fan_out(synapses: Synapses) -> Array:
-    """For each input, the nonzero weights that it meets."""
+    """Returns, for each input, the number of nonzero weights that it meets."""
     present = synapses.weight != 0
     if isinstance(synapses, Dense):
         counts = present.sum(axis=0)

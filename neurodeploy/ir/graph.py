@@ -25,12 +25,13 @@ FOLDED = Unit.DECAY, Unit.STATE, Unit.DRIVE, Unit.COUNT  # the parameters that a
 
 
 def spread(values: Array, size: int) -> Array:
-    """One value per neuron, from a parameter stored per layer, per channel or per neuron."""
+    """Returns one value per neuron, from a parameter stored per layer, per channel or per
+    neuron."""
     return np.repeat(values, size // len(values))
 
 
 def compact(values: Array | float, shape: Shape) -> Array:
-    """The shortest array that `spread` turns back into these per-neuron values."""
+    """Returns the shortest array that `spread` turns back into these per-neuron values."""
     flat = np.ravel(values)
     for runs in (1, shape[0] if shape else 1):
         if (
@@ -47,7 +48,7 @@ def _zero() -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Projection:
-    """Gives floor(synapses(source, `delay` steps ago) * 2**exponent). Earlier steps hold zeros."""
+    """Weights that give floor(synapses(source, `delay` steps ago) * 2**exponent), or 0 early on."""
 
     source: str
     synapses: Synapses
@@ -71,7 +72,8 @@ class _Node:
 
 @dataclass(frozen=True, eq=False)
 class Input(_Node):
-    """In integers, it takes counts from 0 to `limit` or, given a scale, round(x * scale)."""
+    """The input. In integers it takes counts from 0 to `limit` or, given a scale, round(x *
+    scale)."""
 
     limit: int = 0
     scale: float | None = None
@@ -79,7 +81,7 @@ class Input(_Node):
 
 @dataclass(frozen=True, eq=False)
 class Sum(_Node):
-    """Its inputs plus `bias`, with no state and no rounding: a residual sum or a sum pool."""
+    """A residual sum or a sum pool: its inputs plus `bias`, with no state and no rounding."""
 
     inputs: tuple[Projection, ...]
     bias: Array = field(default_factory=_zero)
@@ -189,7 +191,7 @@ class Graph:
 
     @property
     def answers_last(self) -> bool:
-        """Whether the model's answer is its output's last step, as an accumulator's is."""
+        """Returns whether the model's answer is its output's last step, as an accumulator's is."""
         return self.outputs[0].answer != "each"
 
     @property
@@ -197,7 +199,7 @@ class Graph:
         return tuple(each.name or f"output{i or ''}" for i, each in enumerate(self.outputs))
 
     def output_index(self, output: int | str, option: str) -> int:
-        """The place of an output that the user names, or numbers from 0."""
+        """Returns the place of an output that the user names, or numbers from 0."""
         names = self.output_names
         if output in names:
             return names.index(str(output))
@@ -216,13 +218,13 @@ class Graph:
         return replace(self, nodes=tuple(nodes))
 
     def projections(self) -> Iterator[tuple[Sum | Population, Projection]]:
-        """Every projection, beside the node that it feeds."""
+        """Yields every projection, beside the node that it feeds."""
         for node in self.nodes:
             if isinstance(node, Sum | Population):
                 yield from ((node, projection) for projection in node.inputs)
 
     def feedback(self) -> list[tuple[Node, Node]]:
-        """The (source, target) pairs that close a cycle."""
+        """Returns the (source, target) pairs that close a cycle."""
         place = {node.name: index for index, node in enumerate(self.nodes)}
         return [
             (self.by_name[projection.source], node)
@@ -234,24 +236,24 @@ class Graph:
         return [node for node in self.nodes if any(source == name for source, _ in sources(node))]
 
     def states(self, name: str) -> list[State]:
-        """The nodes that read a population's states."""
+        """Returns the nodes that read a population's states."""
         return [node for node in self.nodes if isinstance(node, State) and node.source == name]
 
     def is_read(self, name: str, variable: str) -> bool:
         return any(state.variable == variable for state in self.states(name))
 
     def is_heard(self, name: str) -> bool:
-        """Whether a layer or an output takes a population's spikes."""
+        """Returns whether a layer or an output takes a population's spikes."""
         taken = len(self.readers(name)) > len(self.states(name))
         return taken or any(output.source == name for output in self.outputs)
 
     def layer_of(self, output: Output) -> Node:
-        """The node whose signal or state an output reads."""
+        """Returns the node whose signal or state an output reads."""
         node = self.by_name[output.source]
         return self.by_name[node.source] if isinstance(node, State) else node
 
     def upstream(self, *outputs: Output) -> set[str]:
-        """The nodes that these outputs depend on."""
+        """Returns the nodes that these outputs depend on."""
         found, waiting = set(), [each.source for each in outputs]
         while waiting:
             if (name := waiting.pop()) not in found:
@@ -260,13 +262,13 @@ class Graph:
         return found
 
     def origin(self, name: str) -> Node:
-        """The node whose values a chain of maxima passes on."""
+        """Returns the node whose values a chain of maxima passes on."""
         node = self.by_name[name]
         return self.origin(node.source) if isinstance(node, Max) else node
 
 
 def sources(node: Node) -> list[tuple[str, int]]:
-    """The names that a node reads, each with its delay."""
+    """Returns the names that a node reads, each with its delay."""
     if isinstance(node, Sum | Population):
         return [(projection.source, projection.delay) for projection in node.inputs]
     return [] if isinstance(node, Input) else [(node.source, 0)]

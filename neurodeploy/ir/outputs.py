@@ -28,7 +28,7 @@ class Host:
         return self.kind if self.kind.endswith("softmax") else f"the {self.kind} of {span}"
 
     def apply(self, values: Array, kept: Any = None) -> tuple[Array, Any]:
-        """On (samples, steps, ...). Also gives what to pass with the steps that follow."""
+        """Applies it to (samples, steps, ...). Also returns what to pass with the next steps."""
         if self.kind.endswith("softmax"):
             values = values - values.max(axis=-1, keepdims=True)
             values -= np.log(np.exp(values).sum(axis=-1, keepdims=True))
@@ -71,14 +71,15 @@ class Output:
 
     @property
     def factor(self) -> float | list[float]:
-        """What the signal is multiplied by: one number, or one for each of its values."""
+        """Returns what the signal is multiplied by: one number, or one for each of its values."""
         if not self.gains:
             return self.scale
         repeats = prod(self.shape) // len(self.gains)
         return (self.scale * np.repeat(self.gains, repeats)).tolist()
 
     def explained(self, factor: str) -> str:
-        """`in_model_units` in words, for an export's user. `factor` says where to find that."""
+        """Returns `in_model_units` in words, for an export's user, who finds the factor at
+        `factor`."""
         text = f"by {factor} for the model's units"
         text += ", and divide by the steps since the reset." if self.answer == "mean" else "."
         if self.host:
@@ -90,7 +91,7 @@ class Output:
     def in_model_units(
         self, signal: Array, counts: Array | None = None, memory: Memory | None = None
     ) -> Array:
-        """From (samples, steps, size) to (samples, steps, *shape).
+        """Returns a signal (samples, steps, size) as (samples, steps, *shape) in the model's units.
 
         For a part of a longer run, `counts` is each step's t, and `memory` goes from part to part.
         """

@@ -37,7 +37,7 @@ NARROWING = 32  # further steps, which take back what widening has added to a qu
 
 
 def projection_range(projection: Projection, source: Range) -> Range:
-    """Bounds on every partial sum of the projection, before and after its shift."""
+    """Returns bounds on every partial sum of the projection, before and after its shift."""
     synapses = projection.synapses
     weight = synapses.weight
     if weight.dtype.kind == "i":
@@ -137,7 +137,7 @@ class _Ranges:
         return _over(lambda x, synaptic: x + self.arithmetic.unit * synaptic, x, synaptic)
 
     def charge(self, x: Any, synaptic: Any) -> Range:
-        """A current that may wrap can take any value, since it is folded only once."""
+        """Returns any value for a current that may wrap, since it is folded only once."""
         total = self.weigh(x, synaptic)
         return total if total.peak < self.arithmetic.state_max else ANY
 

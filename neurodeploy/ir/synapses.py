@@ -48,7 +48,7 @@ class Window:
         padding: Shape | str = (0, 0),
         dilation: Shape = (1, 1),
     ) -> Window:
-        """The window that PyTorch uses for these arguments."""
+        """Returns the window that PyTorch uses for these arguments."""
         reach = [(k - 1) * d for k, d in zip(kernel, dilation, strict=True)]
         if isinstance(padding, str):
             added = reach if padding == "same" else [0, 0]
@@ -63,14 +63,14 @@ class Window:
 
     @property
     def padding_after(self) -> Shape:
-        """Negative where the last rows or columns are never read."""
+        """Returns the padding behind the image, which is negative where its end is never read."""
         return tuple(
             (self.out[i] - 1) * self.stride[i] + self.span[i] - self.image[1 + i] - self.padding[i]
             for i in (0, 1)
         )
 
     def taps(self, x: Array, fill: float = 0) -> Iterator[tuple[int, int, Array]]:
-        """For each kernel position, what it reads of `x`: (frames, channels, *out)."""
+        """Yields each kernel position, with what it reads of `x`: (frames, channels, *out)."""
         edges = [(p, max(q, 0)) for p, q in zip(self.padding, self.padding_after, strict=True)]
         padded = np.pad(x.reshape(-1, *self.image), [(0, 0), (0, 0), *edges], constant_values=fill)
         for ky, kx in np.ndindex(*self.kernel):
@@ -79,7 +79,8 @@ class Window:
             yield ky, kx, read[:, :, : self.out[0], : self.out[1]]
 
     def places(self) -> Array:
-        """(kernel positions, outputs): the input that each reads. Padding repeats a real one."""
+        """Returns the input that each (kernel position, output) reads. Padding repeats a real
+        one."""
         reads = np.array(
             [read.ravel() for _, _, read in self.taps(np.arange(prod(self.image)), -1)]
         )
@@ -88,7 +89,7 @@ class Window:
 
 @dataclass(frozen=True, eq=False)
 class Dense:
-    """All to all. `weight` is (out, in)."""
+    """Synapses from every input to every output. `weight` is (out, in)."""
 
     weight: Array
 
@@ -170,7 +171,7 @@ class Conv:
         return np.repeat(values.sum(axis=(1, 2, 3)), prod(self.window.out))
 
     def plain(self) -> Conv:
-        """The same map in one group, without dilation."""
+        """Returns the same map in one group, without dilation."""
         channels, per_group = self.weight.shape[:2]
         weight = np.zeros((channels, self.window.image[0], *self.window.span), self.weight.dtype)
         step_y, step_x = self.window.dilation
@@ -180,7 +181,7 @@ class Conv:
         return Conv(weight, replace(self.window, kernel=self.window.span, dilation=(1, 1)))
 
     def symmetric(self) -> Conv:
-        """The same map with equal padding on both sides, for formats that have no other."""
+        """Returns the same map with equal padding on both sides, for formats that have no other."""
         window = self.window
         if window == Window.over(
             window.image, window.kernel, window.stride, window.padding, window.dilation

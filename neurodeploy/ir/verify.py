@@ -40,14 +40,14 @@ def check_size(name: str, shape: Shape) -> None:
 
 
 def verify(graph: Graph) -> None:
-    """Raise on the first rule that the graph breaks."""
+    """Raises on the first rule that the graph breaks."""
     for name, rule, holds in _rules(graph):
         if not holds:
             raise NeurodeployError(f"Layer '{name}' breaks a rule of every program: {rule}.")
 
 
 def _rules(graph: Graph) -> Iterator[tuple[str, str, bool]]:
-    """Lazy, so each rule may rely on those before it."""
+    """Yields each rule and whether it holds. A rule may rely on those before it."""
     inputs = [node for node in graph.nodes if isinstance(node, Input)]
     yield "input", "one input, which comes first", inputs == list(graph.nodes[:1]) != []
     yield "input", f"at most {MAX_NODES:,} layers", len(graph.nodes) <= MAX_NODES
@@ -189,7 +189,7 @@ def _fits(window: Window, size: int) -> bool:
 
 
 def _is_modest(window: Window) -> bool:
-    """Or else a tiny file could take minutes to run."""
+    """Returns whether a window is small enough that a tiny file cannot take minutes to run."""
     return math.prod(window.span) <= max(16 * math.prod(window.image[1:]), MAX_PADDED_WINDOW)
 
 

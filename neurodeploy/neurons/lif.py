@@ -36,7 +36,7 @@ class Integrator(Kind):
 
 @dataclass(frozen=True)
 class Lif(Kind):
-    """The same, but they fire where v > threshold, and then reset by a rule."""
+    """Leaky integrators that fire where v > threshold, and then reset by a rule."""
 
     reset: Reset = Reset.ZERO
 

@@ -1,1 +1,1 @@
-"""From a Network to a Program. Each pass is a function that returns a new graph."""
+"""From floats to integers. Each pass is a function that returns a new graph."""

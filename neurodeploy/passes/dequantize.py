@@ -1,4 +1,4 @@
-"""A Program's integers back in the model's units."""
+"""A program's integers back in the model's units."""
 
 from dataclasses import replace
 
@@ -34,7 +34,7 @@ def dequantize(graph: Graph, scales: dict[str, Array]) -> Graph:
 def weight_step(
     node: Node, projection: Projection, graph: Graph, scales: dict[str, Array]
 ) -> Array:
-    """What 1 in a projection's integer weights is worth, shaped to multiply them."""
+    """Returns what 1 in a projection's integer weights is worth, shaped to multiply them."""
     source = signal_scale(graph.by_name[projection.source], scales)
     return (source * 2.0**projection.exponent / by_output(projection, scales[node.name])).astype(
         np.float32

@@ -1,4 +1,4 @@
-"""A Network as a Program, node by node, each layer checked against the float one.
+"""Turns a float graph into integers, node by node, and checks each layer against its floats.
 
 `quantizer/` has the parts, and docs/arithmetic.md the reasons for each choice.
 """
@@ -53,7 +53,7 @@ class Quantized:
 def quantize(
     network: Graph, options: Request, batches: Sequence[Array] | None = None, threads: int = 1
 ) -> Quantized:
-    """`batches` is calibration data, each of shape (samples, steps, ...)."""
+    """Returns the network in integers. `batches` is calibration data, (samples, steps, ...)."""
     data = None if batches is None else Calibration(network, batches, threads)
     attempt = _Attempt(network, options, data)
     if data and attempt.excess > 1 and data.has_outliers:

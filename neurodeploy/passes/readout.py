@@ -1,4 +1,4 @@
-"""Choosing a Network's outputs, and what they read."""
+"""Choosing a network's outputs, and what they read."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,7 +16,8 @@ READOUTS = ("spikes", "membrane", "accumulate")
 
 
 def keep_outputs(network: Graph, wanted: Sequence[int | str] | int | str) -> Graph:
-    """The network with only these outputs, and without the layers that the others needed."""
+    """Returns the network with only these outputs, and without the layers that the others
+    needed."""
     listed = np.ravel(np.array(wanted, object)).tolist()
     places = [network.output_index(each, "--outputs") for each in listed]
     if not places or len(set(places)) < len(places):
@@ -25,7 +26,7 @@ def keep_outputs(network: Graph, wanted: Sequence[int | str] | int | str) -> Gra
 
 
 def name_outputs(network: Graph, names: Sequence[str] | str) -> Graph:
-    """One name for each output, or else one for each of their values, such as x and y."""
+    """Names the outputs, or else each of their values, such as x and y."""
     names = [names] if isinstance(names, str) else list(names)
     count, values = len(network.outputs), sum(prod(each.shape) for each in network.outputs)
     distinct = {name for name in names if name and isinstance(name, str)}
@@ -45,7 +46,7 @@ def name_outputs(network: Graph, names: Sequence[str] | str) -> Graph:
 
 
 def choose_readout(network: Graph, readout: str) -> Graph:
-    """One output for each layer that the model returns: its spikes, its membrane or their sum."""
+    """Returns the network with one output for each layer: its spikes, membrane or their sum."""
     check_choice(readout, "--readout", READOUTS)
     by_layer: dict[str, list[Output]] = {}
     for index, output in enumerate(network.outputs):
@@ -114,7 +115,7 @@ def _read(network: Graph, output: Output, readout: str) -> tuple[Graph, Output]:
 
 
 def _is_only_a_current(node: Population, network: Graph) -> bool:
-    """Whether its membrane keeps nothing, and nothing but the output reads it."""
+    """Returns whether its membrane keeps nothing, and nothing but the output reads it."""
     taps = network.readers(node.name)
     only_v = len(taps) == 1 and isinstance(taps[0], State) and taps[0].variable == "v"
     return only_v and not node.beta.any() and not network.readers(taps[0].name)

@@ -19,13 +19,13 @@ TRACES = 3  # membranes that are drawn for a layer, unless the user chooses
 
 class _Figure(Figure):
     def _repr_png_(self) -> bytes:
-        """Without this, Jupyter shows a figure only once pyplot has drawn one."""
+        """Returns a PNG. Without it, Jupyter shows a figure only once pyplot has drawn one."""
         self.savefig(file := io.BytesIO(), format="png")
         return file.getvalue()
 
 
 def plot(results: Sequence[Result], sample: int, neurons: Sequence[int] | None) -> Figure:
-    """A row for each layer that all results have recorded. The first is drawn on top."""
+    """Draws a row for each layer that all results have recorded, with the first result on top."""
     names = [name for name in results[0].records if all(name in each.records for each in results)]
     if not names:
         raise NeurodeployError(
@@ -58,7 +58,7 @@ def plot(results: Sequence[Result], sample: int, neurons: Sequence[int] | None) 
 
 
 def _sample(record: Record, sample: int) -> tuple[Array, Array]:
-    """Its spikes and its membrane, as (steps, neurons)."""
+    """Returns one sample's spikes and membranes, as (steps, neurons)."""
     samples, steps = record.membrane.shape[:2]
     if sample not in range(-samples, samples):
         raise NeurodeployError(f"sample is {sample!r}. Choose from 0 to {samples - 1}.")
@@ -69,7 +69,7 @@ def _sample(record: Record, sample: int) -> tuple[Array, Array]:
 
 
 def _chosen(spikes: Array, membrane: Array, neurons: Sequence[int] | None, name: str) -> list[int]:
-    """By default those that fire most, and among equals those whose membrane moves most."""
+    """Returns the neurons to draw: by default those that fire most, or else move most."""
     if neurons is None:
         return sorted(np.lexsort((membrane.std(axis=0), spikes.sum(axis=0)))[-TRACES:].tolist())
     chosen, size = np.ravel(neurons).tolist(), spikes.shape[1]

@@ -13,7 +13,8 @@ from neurodeploy.program import Program
 def describe(
     program: Program, format: str, path: PathLike | None, **options: Any
 ) -> dict[str, Any] | None:
-    """None for a format that is not meant for the chip. `path` is the program's file."""
+    """Returns where an export stands on the chip, or None if it is not meant for one. `path` is the
+    program's file."""
     if not (function := BACKENDS[format].verdict):
         return None
     given = {key: each for key, each in options.items() if each is not None}
@@ -25,6 +26,6 @@ def describe(
 
 
 def naming(lines: list[str], path: PathLike | None) -> list[str]:
-    """With the program's own file in the command that a remedy gives."""
+    """Returns the lines with the program's own file in the command that a remedy gives."""
     name = "NET.ndp" if path is None else shlex.quote(str(path))
     return [line.replace("finetune NET.ndp", f"finetune {name}") for line in lines]

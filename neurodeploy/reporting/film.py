@@ -9,7 +9,7 @@ from neurodeploy.support.progress import progress
 
 
 class Film:
-    """The input, with the predicted point or box, which run from 0 to 1."""
+    """A film of the input with the predicted point or box, which run from 0 to 1."""
 
     PICTURE_US, MAX_PICTURES, SIDE = 40_000, 1500, 352
 

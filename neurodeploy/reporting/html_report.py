@@ -58,7 +58,7 @@ def write_report(result: Validation, program: Program, data: Data, path: PathLik
 
 
 def summary(result: Validation) -> str:
-    """For a notebook."""
+    """Returns a validation as HTML for a notebook."""
     shown = "".join(table.html() for table in reversed(tables.parity(result)))
     return f"<b>{escape(result.summary)}</b>{_list([*result.failures, *result.notes])}{shown}"
 
@@ -109,7 +109,8 @@ def _layers(result: Validation, program: Program, x: Array) -> Iterator[str]:
 
 
 def _flat(record: Record) -> tuple[Array, Array]:
-    """One sample's spikes and membranes, as (steps, neurons). A layer may have no threshold."""
+    """Returns one sample's spikes and membranes, as (steps, neurons). A layer may have no
+    threshold."""
     v = record.membrane.reshape(record.membrane.shape[1], -1)
     return np.zeros(v.shape, bool) if record.spikes is None else record.spikes.reshape(v.shape), v
 

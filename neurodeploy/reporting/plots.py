@@ -55,7 +55,7 @@ def save(made: Figure, path: PathLike) -> None:
 
 
 def plot_sweep(rows: list[SweepRow]) -> Figure:
-    """From the top: the clean scores, what they cost, and the drop under each corruption."""
+    """Draws the clean scores, what they cost, and the drop under each corruption."""
     names, clean = _Names(rows), [row for row in rows if not row["corruption"]]
     scores = {(names.model(row), f"{row['steps']} steps"): row["score"] for row in clean}
     tables = [_Table(f"{rows[0]['metric']} without corruption", scores, "Blues")]
@@ -84,7 +84,7 @@ def plot_sweep(rows: list[SweepRow]) -> Figure:
 
 
 class _Names:
-    """Short, since they say only what differs between the cells."""
+    """Short names for the cells, which say only what differs between them."""
 
     def __init__(self, rows: list[SweepRow]) -> None:
         self.varies = {key: len({row[key] for row in rows}) > 1 for key in ("program", "steps")}
@@ -134,7 +134,7 @@ class _Table:
 
 
 def _draw_costs(axes: Any, rows: list[SweepRow], key: str, names: _Names) -> None:
-    """The front is of the cells that no cheaper one beats. Its names keep clear of one another."""
+    """Draws score against cost, and names the cells that no cheaper one beats."""
     sign = 1 if METRICS[rows[0]["metric"]].higher_is_better else -1
     front: list[SweepRow] = []
     for row in sorted(rows, key=lambda each: (each[key], -sign * each["score"])):

@@ -20,7 +20,7 @@ Facts = dict[str, Any]
 
 
 def describe(program: Program, path: PathLike | None = None) -> Facts:
-    """What `--json` prints."""
+    """Returns what `--json` prints."""
     graph = program.integers
     mapping = program.target.mapping(graph, program.weight_bits)
     refusals = {name: backends.BACKENDS[name].refusals(graph) for name in backends.names("export")}

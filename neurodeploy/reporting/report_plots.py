@@ -13,7 +13,7 @@ from neurodeploy.support.wording import shape_text
 
 
 def plot_graph(graph: Graph) -> Figure:
-    """Layers from top to bottom. Skips bow to the left, and feedback to the right."""
+    """Draws the layers from top to bottom. Skips bow to the left, and feedback to the right."""
     made, (axes,) = figure(1, 1, 9, 0.28 * len(graph.nodes) + 0.4)
     place = {node.name: index for index, node in enumerate(graph.nodes)}
     for index, node in enumerate(graph.nodes):
@@ -44,7 +44,7 @@ def plot_graph(graph: Graph) -> Figure:
 
 
 def plot_activity(layers: Mapping[str, Sequence[Array]]) -> Figure:
-    """For each layer: spikes and membranes (steps, neurons), in float and then in fixed point."""
+    """Draws each layer's spikes and membranes (steps, neurons), in float and in fixed point."""
     made = Figure((10, 1.9 * len(layers)), layout="constrained")
     grid = made.add_gridspec(len(layers), 2)
     for row, (name, (spikes, v, fixed_spikes, fixed_v)) in enumerate(layers.items()):
@@ -74,7 +74,7 @@ def plot_activity(layers: Mapping[str, Sequence[Array]]) -> Figure:
 def plot_predictions(
     pictures: Sequence[Array], answers: Mapping[str, Sequence[Array]], of_events: bool
 ) -> Figure:
-    """Boxes (4,) or tracks (steps, 2), from 0 to 1, over each sample's summed input."""
+    """Draws boxes (4,) or tracks (steps, 2), from 0 to 1, over each sample's summed input."""
     made, axes = figure(len(pictures), 1, 3, 3)
     styles = (FLOAT, "-"), (FIXED, "--"), (TRUTH, ":")
     for index, (each, picture) in enumerate(zip(axes, pictures, strict=True)):

@@ -21,7 +21,7 @@ class Table:
     rows: list[list[str]]
 
     def html(self) -> str:
-        """Without its title."""
+        """Returns the table as HTML, without its title."""
 
         def row(cells: list[str], tag: str) -> str:
             return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"

@@ -15,7 +15,7 @@ AXES = {name: "xy".index(name[0]) for name in POINT + BOX}
 
 
 class ReadoutColumns:
-    """With `in_pixels`, places from 0 to 1 become the sensor's pixels."""
+    """The columns of a readout file. With `in_pixels`, places become the sensor's pixels."""
 
     def __init__(self, program: Program, in_pixels: bool) -> None:
         outputs = list(program.integers.outputs)
@@ -31,7 +31,8 @@ class ReadoutColumns:
         self.in_pixels = in_pixels
 
     def scaled(self, outputs: list[Array], sensor: Size) -> list[Array]:
-        """Each is (readouts, *shape)."""
+        """Returns the outputs, each (readouts, *shape), with places in pixels if they are
+        wanted."""
         if not self.in_pixels:
             return outputs
         factors = ([sensor[AXES[n]] if n in AXES else 1 for n in names] for names in self.values)
@@ -50,7 +51,7 @@ def _not_time(name: str) -> str:
 
 
 def _with_place_names(outputs: list[Output], metric: str | None) -> list[Output]:
-    """The only output that can be a point or a box is taken for one."""
+    """Returns the outputs, with names for the only one that can be a point or a box."""
     by_size = {len(names): names for names in (POINT, BOX)}
     fitting = [each for each in outputs if prod(each.shape) in by_size and not each.value_names]
     if len(fitting) != 1 or metric == "accuracy":

@@ -50,7 +50,7 @@ class Runner:
         stream.on_block = self._note
 
     def run(self, chunks: Iterator[Array]) -> Iterator[Readouts]:
-        """If the source fails, the steps of its good part come first.
+        """Yields the readouts. If the source fails, the steps of its good part come first.
 
         An overflow that changes a file's result is left for the caller to raise.
         """
@@ -92,7 +92,7 @@ class Runner:
         )
 
     def _note_lag(self, busy_s: float, waited_s: float, steps: int) -> None:
-        """Work adds to the lag. The sensor's time takes from it, and so does waiting for events."""
+        """Adds the work to the lag, and takes off the sensor's time and the wait for events."""
         self.lag_s = max(self.lag_s + busy_s - max(steps * self.bin_us / 1e6, waited_s), 0)
         if self.behind_s <= BEHIND_S < self.lag_s:
             log.warning(
@@ -112,7 +112,7 @@ class Runner:
             self.on_frames(frames)
 
     def _pace(self, chunks: Iterator[Array]) -> Iterator[tuple[Array, int | None]]:
-        """Hand over each bin when the wall clock reaches its end."""
+        """Yields each bin when the wall clock reaches its end."""
         end_us, origin_s = None, 0.0
         for chunk in filter(len, chunks):
             clock = np.maximum.accumulate(chunk["t"])

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 class ReadoutFile:
-    """It is opened at the first readout, so that bad input leaves an old file as it was.
+    """A file of readouts. It is opened at the first, so bad input leaves an old file as it was.
 
     Unless the rows are `watched` as they come, only a stream that is complete replaces an old file.
     """
@@ -32,7 +32,7 @@ class ReadoutFile:
     def __init__(
         self, path: Path | None, columns: ReadoutColumns, as_json: bool, watched: bool
     ) -> None:
-        """Without a path, it writes to standard output."""
+        """Opens the file or, without a path, standard output."""
         self.path, self.columns, self.watched = path, columns, watched
         self.as_json = as_json or bool(path and path.suffix in (".jsonl", ".ndjson"))
         self.file: TextIO | None = None
@@ -89,7 +89,7 @@ class ReadoutFile:
         return (form % (t_us, *row) for t_us, row in zip(times, table.tolist(), strict=True))
 
     def _json_lines(self, times: list[int], outputs: list[Array]) -> Iterator[str]:
-        """Each output whole, and then each value that has a name."""
+        """Yields each output whole, and then each value that has a name."""
         found = {"t_us": times}
         outputs = [
             np.where(np.isnan(each), np.array(None), each) for each in outputs

@@ -18,7 +18,7 @@ from neurodeploy.sim.trace import Misfit, Overflows
 
 
 class Stepper:
-    """From flat frames (steps, size) to each output (steps, *shape), in the model's units.
+    """Turns flat frames (steps, size) into each output (steps, *shape), in the model's units.
 
     Every `period` steps it starts from rest. Given `on_overflow`, it outlives an overflow: it gives
     NaN for that step and the rest of its sample, or without samples goes back to rest at once.
@@ -101,7 +101,7 @@ class Stepper:
             raise Overflow(message, result)
 
     def advance(self, frames: Array) -> list[Array]:
-        """The outputs of the steps that have been answered since the last call."""
+        """Returns the outputs of the steps that have been answered since the last call."""
         if self._drained:
             raise NeurodeployError(
                 "This back end's stream ends with flush. Call reset to start another."
@@ -138,7 +138,7 @@ class Stepper:
         )
 
     def drain(self) -> list[Array]:
-        """The outputs that a back end with latency still owes."""
+        """Returns the outputs that a back end with latency still owes."""
         if not (self._session and self._session.latency) or self._drained:
             return self.nothing()
         self._drained = True

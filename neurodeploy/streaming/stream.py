@@ -32,7 +32,7 @@ class Readouts:
 
 
 class Stream:
-    """It starts from rest and is read as `sampling` says.
+    """A program that runs on and on. It starts from rest and is read as `sampling` says.
 
     A `live` stream drops bad events where another refuses them, gives NaN where another raises an
     overflow, and counts both in `losses`. After a silence of over `max_gap_us` it starts from rest.
@@ -64,7 +64,7 @@ class Stream:
         self.reset()
 
     def reset(self) -> None:
-        """Back to rest, and to the start of a recording."""
+        """Goes back to rest, and to the start of a recording."""
         self.stepper.restart()
         self.stepper.steps, self.losses = 0, Losses()
         self.last = Readouts(np.empty(0, np.int64), [])
@@ -74,7 +74,7 @@ class Stream:
         self._now_us: int | None = None  # of the newest event of this sequence
 
     def warm_up(self) -> None:
-        """Load the kernels and start Lava now, so that the first events do not wait for them."""
+        """Loads the kernels and starts Lava now, so that the first events do not wait for them."""
         list(Framer(self.program.binning, 1).push(np.zeros(1, EVENT), (1, 1)))
         self.stepper.warm_up()
 
@@ -105,7 +105,7 @@ class Stream:
         return self._framer.tally if self._framer else Tally()
 
     def step(self, frame: Any) -> Array:
-        """One frame of the input's shape. Returns that step's output."""
+        """Takes one frame of the input's shape. Returns that step's output."""
         if self.stepper.session.latency:
             raise NeurodeployError(
                 "This back end answers some steps late. Use feed or push, and then flush."
@@ -115,21 +115,21 @@ class Stream:
         return output
 
     def feed(self, frames: Any) -> Array:
-        """Frames (steps, *input_shape). Returns the output at every step that has been answered."""
+        """Takes frames (steps, *input_shape). Returns the output at each step that is answered."""
         outputs = self._feed(as_numbers(frames, "The frame"))
         self.stepper.raise_overflow(outputs)
         return outputs
 
     def push(self, events: Any) -> Array:
-        """Events in order of time. Returns the readouts that they complete; see also `last`."""
+        """Takes events in order of time. Returns the readouts that they complete; see `last`."""
         return self._join(self.read(events))
 
     def flush(self) -> Array:
-        """The readouts that are still open, as at the end of a recording."""
+        """Returns the readouts that are still open, as at the end of a recording."""
         return self._join(self.finish())
 
     def read(self, events: Any, until_us: int | None = None) -> Iterator[Readouts]:
-        """`push`, block by block. No later event will be older than `until_us`."""
+        """Yields what `push` returns, block by block. No later event is older than `until_us`."""
         framer = self._framer or self._start()
         if len(events := as_events(events, packer=self._packer)):
             self.sensor_in_use = framer.binning.sensor_of(events, self.sensor)
@@ -143,7 +143,7 @@ class Stream:
             yield from self._readouts(framer.until(until_us))
 
     def finish(self) -> Iterator[Readouts]:
-        """`flush`, block by block."""
+        """Yields what `flush` returns, block by block."""
         if self._framer and self._guard:
             yield from self._read_parts(self._framer, self._guard.flush())
         yield from self._end_sequence()
@@ -216,7 +216,7 @@ class Stream:
             started = time.perf_counter()
 
     def _select(self, outputs: list[Array]) -> Readouts:
-        """Of the steps just answered, those that are read."""
+        """Returns those of the steps just answered that are read."""
         stepper, framer, every = self.stepper, self._framer, self.read_every
         first = stepper.answered - len(outputs[0]) + 1  # counted from 1
         if framer is None or framer.open_us is None:
@@ -238,7 +238,7 @@ class Stream:
 
 
 def _most_events(graph: Graph) -> int:
-    """On one pixel in one bin: what the input takes, unless that alone would wrap a current."""
+    """Returns the most events of a pixel in a bin that the input takes and that wrap no current."""
     node, links = graph.input, (link for each in graph.populations for link in each.inputs)
     weights = (
         np.abs(link.synapses.weight, dtype=np.float32).max(initial=0) * 2.0**link.exponent

@@ -18,7 +18,7 @@ _uncached: set[Callable[..., Any]] = set()
 
 
 def jit(function: Callable[..., Any], **options: Any) -> Any:
-    """A decorator: numba.njit, with the cache and without the GIL."""
+    """Compiles a function with numba.njit, with the cache and without the GIL."""
     compiled: Any = numba.njit(function, nogil=True, **options)
     try:
         compiled._cache = KernelCache(function)

@@ -26,7 +26,8 @@ _NOT_ABOUT_CODE = re.compile("CACHE|THREAD|CUDA|GDB")
 
 
 class KernelCache(FunctionCache):
-    """Numba chooses the folder, and raises RuntimeError if it can write to none."""
+    """The cache of one function. Numba chooses the folder, or raises RuntimeError if it has
+    none."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)

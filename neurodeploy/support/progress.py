@@ -101,7 +101,7 @@ def _is_watched() -> bool:
 
 @contextmanager
 def progress(what: str, total: int | None = None) -> Iterator[Callable[..., None]]:
-    """Around a wait, or as a function's decorator. Yields `advance(count=1)`."""
+    """Shows progress around a wait, or as a function's decorator. Yields `advance(count=1)`."""
     wait = _Wait(what, total)
     if not _is_watched():
         yield wait.advance
@@ -114,7 +114,7 @@ def progress(what: str, total: int | None = None) -> Iterator[Callable[..., None
 
 
 def track(items: Iterable[Item], what: str, total: int | None = None) -> Iterator[Item]:
-    """The items, counted as each is finished."""
+    """Yields the items, counted as each is finished."""
     with progress(what, total or length_hint(items)) as advance:
         for item in items:
             yield item
@@ -122,13 +122,13 @@ def track(items: Iterable[Item], what: str, total: int | None = None) -> Iterato
 
 
 def erase() -> None:
-    """Before other text goes to the terminal. The line comes back below it."""
+    """Erases the progress line before other text is printed. It comes back below that."""
     _line.write("")
 
 
 @contextmanager
 def paused() -> Iterator[None]:
-    """The same, around text that takes a while to print."""
+    """Keeps the progress line away around text that takes a while to print."""
     with _line.lock:
         erase()
         yield

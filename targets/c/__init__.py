@@ -1,1 +1,1 @@
-"""A Program as event-driven C99, for microcontrollers and as a back end."""
+"""A program as event-driven C99, for microcontrollers and as a back end."""

@@ -26,7 +26,7 @@ class CEvents:
     def of(
         cls, graph: Graph, binning: Binning | None, sampling: Sampling, stores_input: bool
     ) -> "CEvents | None":
-        """Only for a program that `stream` can feed with events."""
+        """Returns the stream's part of an export, if the program can be fed with events."""
         node = graph.input
         if not binning or not binning.bin_us or max(binning.frame) > MAX_COORDINATE + 1:
             return None
@@ -37,7 +37,7 @@ class CEvents:
 
     @property
     def read_every(self) -> int:
-        """A readout over time that is left to the host needs every step."""
+        """Returns the steps between readings. A readout over time on the host needs every step."""
         on_host = any(map(needs_every_step, self.graph.outputs))
         return 1 if on_host else self.sampling.read_every
 

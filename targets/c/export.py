@@ -85,7 +85,7 @@ def _check_name(name: str) -> None:
 
 
 def _build_files(folder: Path, name: str) -> dict[str, str]:
-    """They name every network in the folder, so that several can share one."""
+    """Returns the build files, which name every network in the folder, so several can share it."""
     beside = {each.stem for each in folder.glob("*.h") if _ours(each)}
     names = sorted({name} | {each for each in beside if each.isidentifier() and each.isascii()})
     return {

@@ -20,7 +20,7 @@ def header(source: CSource) -> str:
 
 
 def meaning(output: Output, name: str, index: int) -> str:
-    """How the integers become the model's answer."""
+    """Returns in words how the integers become the model's answer."""
     if output.gains:
         return "multiply value i " + output.explained(f"{name}_scales{index or ''}[i]")
     return "multiply " + output.explained(f"{name.upper()}_SCALE{index or ''} ({output.scale:.9g})")

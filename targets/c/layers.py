@@ -18,7 +18,7 @@ WINDOW_KERNELS = {"nd_convolution": "nd_convolve", "nd_channelwise": "nd_depthwi
 
 @dataclass
 class CLayer:
-    """A layer's code works through `rows` equal parts of it, `y` being the part in hand."""
+    """A layer's C code, which works through `rows` equal parts of it. `y` is the part in hand."""
 
     node: Sum | Population | Max
     name: str  # in C
@@ -178,7 +178,7 @@ class CPlan:
 
 
 def _rows(node: Sum | Population) -> int:
-    """An image needs sums for only one row at a time, unless a matrix or a list feeds it."""
+    """Returns the parts in which a layer is summed: an image's rows, unless a matrix feeds it."""
     wiring = [each.synapses for each in node.inputs]
     if not all(isinstance(each, Conv | OneToOne) for each in wiring):
         return 1

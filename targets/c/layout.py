@@ -24,11 +24,11 @@ from neurodeploy.support.wording import fresh_name
 
 
 def lay_out(graph: Graph) -> tuple[Graph, dict[str, int]]:
-    """Each layer's order, and the same network with a copy wherever two orders clash."""
+    """Returns each layer's order, and the same network with a copy wherever two orders clash."""
     orders, nodes = _orders(graph), list[Node]()
 
     def add(node: Node, projection: Projection, channels: int) -> str:
-        """A layer that only holds this projection's result, in the order given."""
+        """Adds a layer that only holds this projection's result, in the order given."""
         name, size = fresh_name(f"{node.name} (reordered)", orders), projection.synapses.size_out
         nodes.append(Sum(name, (size,), (projection,)))
         orders[name] = _order(channels, size)
@@ -67,7 +67,7 @@ def lay_out(graph: Graph) -> tuple[Graph, dict[str, int]]:
 
 
 def _orders(graph: Graph) -> dict[str, int]:
-    """What a layer's own window writes, else its twin's order, else what its readers want."""
+    """Returns each layer's order: what its window writes, or its twin's, or its readers' wish."""
     wanted: dict[str, int] = {}
     for node in reversed(graph.nodes):
         for source, synapses in _links(node):
@@ -89,7 +89,7 @@ def _orders(graph: Graph) -> dict[str, int]:
 
 
 def _links(node: Node) -> list[tuple[str, Conv | OneToOne | Max | State]]:
-    """The inputs that tie a layer's order to their own. A matrix or a list can take any."""
+    """Returns the inputs that tie a layer's order to their own. A matrix or a list can take any."""
     if isinstance(node, Max | State):
         return [(node.source, node)]
     inputs: tuple[Projection, ...] = getattr(node, "inputs", ())

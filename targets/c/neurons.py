@@ -81,7 +81,7 @@ class PrintedNeurons:
         )
 
     def _lines(self, step: Step) -> Iterator[str]:
-        """Most neurons neither fire nor saturate, so one test sends them down a shorter path."""
+        """Yields the step. Most neurons neither fire nor saturate, and take a shorter path."""
         for name in filter(step.reads.__contains__, self.widths):
             yield f"const int32_t {name}_was = nd_load({name}_of, {self.widths[name]}, at);"
         step, spike = self._with_leaks(step), step.source(step.spike)

@@ -31,7 +31,7 @@ def selftest(source: CSource) -> str:
 
 
 def _lively_input(graph: Graph, engine: Engine) -> tuple[Array, list[Array], float]:
-    """Two samples, to test the reset between them, as dense as it takes to vary every output."""
+    """Returns two samples, to test the reset between them, dense enough to vary every output."""
     node, rng = graph.input, np.random.default_rng(0)
     watch = [output.source for output in graph.outputs]
     wanted = STEPS + min(sum(projection.delay for _, projection in graph.projections()), 200)

@@ -27,7 +27,7 @@ _built: WeakKeyDictionary[Graph, dict[tuple[str, ...], ctypes.CDLL]] = WeakKeyDi
 
 
 def find_compiler() -> list[str] | None:
-    """The command in $CC, as for make, or else the system's own."""
+    """Returns the command in $CC, as for make, or else the system's own."""
     chosen = shlex.split(os.environ.get("CC", ""), posix=os.name == "posix")
     commands = [chosen] if chosen else [["cc"], ["gcc"], ["clang"]]
     return next((command for command in commands if shutil.which(command[0])), None)

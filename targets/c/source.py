@@ -52,13 +52,13 @@ class CSource:
 
     @property
     def members(self) -> list[Member]:
-        """The widest first, so that none needs padding."""
+        """Returns the state's members, the widest first, so that none needs padding."""
         own = [member for layer in self.plan.layers for member in layer.members]
         return sorted([*self.shared_members, *own], key=lambda member: -member.width)
 
     @cached_property
     def shared_members(self) -> list[Member]:
-        """The sums, with room for a matrix's last column, and the input."""
+        """Returns the sums, with room for a matrix's last column, and the input."""
         layers, parts = self.plan.layers, [n.count for n in self.plan.layers if n.needs_part]
         members = [Member("uint32_t", "sums", (max(each.count for each in layers) + 3,))]
         members += [Member("uint32_t", "part", (max(parts) + 3,))] if parts else []
@@ -66,7 +66,7 @@ class CSource:
 
     @cached_property
     def queue_lengths(self) -> tuple[int, int]:
-        """No longer than a neuron has synapses of each kind."""
+        """Returns the queues' lengths: no longer than a neuron has synapses of each kind."""
         spikes = graded = 1
         for _, projection in self.plan.graph.projections():
             if isinstance(projection.synapses, Dense | Conv):
@@ -106,7 +106,7 @@ class CSource:
 
     @cached_property
     def functions(self) -> str:
-        """All the generated code."""
+        """Returns all the generated code."""
         return "\n".join([*(layer.code for layer in self.plan.layers), self.step, self.read])
 
     def calls_any(self, kernels: str) -> bool:
@@ -115,7 +115,7 @@ class CSource:
 
     @property
     def factors(self) -> list[Constant]:
-        """For the outputs whose channels differ in their units."""
+        """Returns the factors of the outputs whose channels differ in their units."""
         return [
             Constant("float", f"{self.name}_scales{index or ''}", np.array(output.factor), "")
             for index, output in enumerate(self.graph.outputs)

@@ -21,7 +21,7 @@ class CSignal:
 
     @property
     def width(self) -> int:
-        """The bytes of a value. Spikes need none beside the mask."""
+        """Returns the bytes of a value. Spikes need none beside the mask."""
         if self.bounds.low >= 0 and self.bounds.high < 256:
             return int(self.bounds.high > 1)
         return 2 if self.bounds.peak < 2**15 else 4
@@ -40,7 +40,7 @@ class CSignal:
         return f"state->{self.name}_mask{self._slot(delay)}"
 
     def view(self, delay: int = 0) -> str:
-        """An nd_signal's initializer."""
+        """Returns an nd_signal's initializer."""
         values = f"state->{self.name}_values{self._slot(delay)}" if self.width else "NULL"
         return f"{{{self.mask(delay)}, {values}, {self.width}}}"
 

@@ -30,7 +30,7 @@ class Constants:
         return {"words": words, "bits": bits, "low": low}
 
     def matrix(self, name: str, rows: Array, gain: int) -> StructFields:
-        """`rows` is (inputs, neurons)."""
+        """Adds the weights `rows` (inputs, neurons), and returns the fields of their matrix."""
         low, high = int(rows.min(initial=0)), int(rows.max(initial=0))
         bits = next(bits for bits in (4, 8, 16) if high - low < 2**bits)
         # Modulo 2**16, which every field is below.
@@ -53,7 +53,7 @@ class Constants:
         }
 
     def projection(self, name: str, projection: Projection, source: int, target: int) -> str:
-        """Between layers of these orders. Returns the struct's type."""
+        """Adds a projection between layers of these orders. Returns the struct's type."""
         synapses, weight = projection.synapses, projection.synapses.weight
         gain, weights = 2 ** max(projection.exponent, 0), f"{name}_weights"
         fields: StructFields
@@ -96,7 +96,7 @@ def cell_rows(parameters: list[Array], size: int, channels: int) -> Array:
 
 
 def repeating(parameters: list[Array], size: int, channels: int) -> Array:
-    """(parameters, period): their values in the order of memory, up to where they all repeat."""
+    """Returns (parameters, period): their values in memory order, up to where they all repeat."""
     values = in_memory_order(
         np.array([spread(each, size) for each in parameters], np.int32), channels
     )

@@ -18,7 +18,7 @@ StructFields = dict[str, Any]  # of a struct: 32-bit numbers, pointers by name, 
 
 
 def quoted(name: str) -> str:
-    """A user's name for a comment. No star, backslash or question mark is left to end one."""
+    """Returns a user's name for a comment, with no star, backslash or question mark to end it."""
     safe = re.sub(r"[^A-Za-z0-9 _.,:+'()\[\]-]", lambda m: f"<U+{ord(m[0]):04X}>", name[:80])
     return f"'{safe}'"
 
@@ -33,7 +33,7 @@ def defines(**values: Any) -> str:
 
 
 def slug(name: str) -> str:
-    """The letters and digits of a user's name, to end an identifier."""
+    """Returns the letters and digits of a user's name, to end an identifier."""
     return "".join(f"_{word}" for word in re.findall(r"[A-Za-z0-9]+", name))[:32].rstrip("_")
 
 
@@ -50,13 +50,13 @@ def function(head: str, lines: Iterable[str]) -> str:
 
 
 def renamed(code: str, name: str) -> str:
-    """Code that is written for the prefix `network`, with another."""
+    """Returns code that is written for the prefix `network` with another prefix."""
     prefixes = {"network": name, "NETWORK": name.upper()}
     return re.sub(r"\b(network|NETWORK)(?=_|\.[ch]\b)", lambda found: prefixes[found[0]], code)
 
 
 def filled(path: Path, name: str, **parts: str) -> str:
-    """A file for the network `name`, with each line `/* @part */` replaced by that part."""
+    """Returns a file for the network `name`, with each line `/* @part */` replaced by that part."""
 
     def part(found: re.Match[str]) -> str:
         return textwrap.indent(parts[found[2]], found[1]) + found[3] if parts[found[2]] else ""
@@ -66,7 +66,7 @@ def filled(path: Path, name: str, **parts: str) -> str:
 
 @dataclass(frozen=True)
 class Constant:
-    """In flash. Its text is made only when asked for, since its size alone is often enough."""
+    """A constant in flash. Its text is made only when asked for, as its size is often enough."""
 
     kind: str
     name: str
@@ -113,7 +113,7 @@ def _words(value: Any) -> int:
 
 @dataclass(frozen=True)
 class Member:
-    """In RAM, as a member of a struct."""
+    """A member of a struct in RAM."""
 
     kind: str
     name: str

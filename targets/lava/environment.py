@@ -28,12 +28,12 @@ log = logging.getLogger(__name__)
 
 
 def can_run() -> bool:
-    """The worker needs POSIX's process groups and inherited pipes."""
+    """Returns whether this is POSIX, whose process groups and pipes the worker needs."""
     return sys.platform != "win32"
 
 
 def cache_folder() -> Path:
-    """Named after the pinned versions, so that an upgrade gets a new one."""
+    """Returns a folder that is named after the pinned versions, so an upgrade gets a new one."""
     root = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     digest = hashlib.sha256(REQUIREMENTS.read_bytes()).hexdigest()[:10]
     return Path(root) / "neurodeploy" / f"lava-{digest}"
@@ -44,7 +44,7 @@ def is_ready() -> bool:
 
 
 def lava_python() -> Path:
-    """The user's own interpreter, or the cached one, which the first call creates."""
+    """Returns the user's own interpreter, or the cached one, which the first call creates."""
     if own := os.environ.get(OWN_PYTHON):
         if not (found := shutil.which(own)):
             raise NeurodeployError(
@@ -66,7 +66,7 @@ def lava_python() -> Path:
 
 
 def state() -> str:
-    """For `doctor`. It creates nothing."""
+    """Returns the environment's state for `doctor`. It creates nothing."""
     if not can_run():
         return "needs Linux or macOS; on Windows, use WSL"
     if not os.environ.get(OWN_PYTHON) and not is_ready():

@@ -1,4 +1,4 @@
-"""A folder that runs a Program with only lava-nc and NumPy: the back end's own code, and data."""
+"""A folder that runs a program with only lava-nc and NumPy: the back end's own code, and data."""
 
 import shutil
 from contextlib import ExitStack
@@ -125,7 +125,7 @@ def _verdict(program: Program, lowered: Netlist) -> chip.Standing:
 
 
 def _test_vector(graph: Graph, watch: list[str], steps: int) -> dict[str, Any]:
-    """Two samples, to test the restart between them, or one stream.
+    """Returns two samples, to test the restart between them, or one stream.
 
     Of several densities, it takes the lowest that stirs the layers best, and overflows nowhere.
     """

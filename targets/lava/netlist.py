@@ -32,7 +32,7 @@ def obstacles(graph: Graph) -> list[str]:
 
 
 def save(path: Path, netlists: list[Netlist], outputs: int, **facts: Any) -> None:
-    """For `worker/network.py`: a netlist for samples, one for a stream, or both, the default first.
+    """Saves a netlist for samples, one for a stream, or both, with the default first.
 
     The first `outputs` of their signals are the network's outputs.
     """

@@ -13,14 +13,14 @@ from neurodeploy.targets.loihi.lowering import Netlist
 
 
 def sample_steps(program: Program, given: int | None) -> int:
-    """The steps of a sample, or 0 for a stream."""
+    """Returns the steps of a sample, or 0 for a stream."""
     if steps := program.sampling(given).steps:
         check_count(steps, "--sample-steps", (VTH_MAX + 1) // 2)  # a timer has to count them
     return steps
 
 
 def factor(output: Output, steps: int) -> float | list[float]:
-    """From the integers that the host reads to the model's units."""
+    """Returns the factor from the integers that the host reads to the model's units."""
     count = steps if output.answer == "mean" and steps and is_read_once(output) else 1
     return (np.array(output.factor) / count).tolist()
 

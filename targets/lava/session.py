@@ -71,7 +71,7 @@ class LavaSession(Session):
         self.fed = self.returned = 0
 
     def _prepare(self, watch: Sequence[str], folder: Path) -> tuple[Path, list[dict[str, Any]]]:
-        """Write the worker's file. Returns it, and each output port's size and latency."""
+        """Writes the worker's file. Returns it, and each output port's size and latency."""
         refuse_all(netlist.obstacles(self.graph))
         lowered = lower(self.graph, watch, self.period, "cpu")
         netlist.save(folder / "network.npz", [lowered], len(watch))
@@ -137,7 +137,7 @@ class LavaSession(Session):
         return outputs
 
     def _places(self, start: int, stop: int) -> Array:
-        """Where the steps from `start` to `stop`, both included, lie among Lava's padded ones."""
+        """Returns where the steps from `start` to `stop`, both included, lie among Lava's."""
         steps = np.arange(start, stop + 1)
         places = steps + self.padding * (steps // max(self.period, 1))
         return places - places[0]
@@ -189,7 +189,7 @@ class LavaSession(Session):
 
 
 def _stop(worker: subprocess.Popen[bytes]) -> None:
-    """SIGTERM lets Python's resource tracker free the shared memory; SIGKILL would leak it."""
+    """Stops the worker by SIGTERM, with which Python frees its shared memory. SIGKILL leaks it."""
     for sent, wait_s in (signal.SIGTERM, 5.0), (signal.SIGKILL, 1.0):
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(worker.pid, sent)

@@ -60,7 +60,7 @@ def reset_to_zero(network: Graph, notes: list[str]) -> Graph:
 
 
 def share_parameters(network: Graph, notes: list[str]) -> Graph:
-    """One pair of decays and one threshold, which is not negative, for each population."""
+    """Gives each population one pair of decays, and one threshold that is not negative."""
 
     def shared(node: Population) -> Population:
         for name in "alpha", "beta":
@@ -89,7 +89,7 @@ def share_parameters(network: Graph, notes: list[str]) -> Graph:
 
 
 def pool_after_neurons(network: Graph, notes: list[str]) -> Graph:
-    """currents, maximum, neurons becomes currents, neurons, maximum."""
+    """Moves a maximum of currents from before the neurons to after them."""
     for pool in [node for node in network.nodes if isinstance(node, Max)]:
         if moved := _moved(network, pool):
             nodes = (moved.get(node.name, node) for node in network.nodes)

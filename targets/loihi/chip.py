@@ -104,7 +104,7 @@ def _listed(kind: str, found: dict[str, list[str]]) -> list[str]:
 
 
 def walk(parts: list[Part], input_range: tuple[int, int], stock: bool) -> Standing:
-    """`stock` says that the program is for loihi2-stock, whose runs count sums past 16 bits."""
+    """Returns where the parts stand on the chip's way. A `stock` run counts sums past 16 bits."""
     bounds = _Bounds(parts, input_range)
     problems, untried, conditions = [], [], []
     for part in parts:
@@ -149,14 +149,15 @@ def _by_text(found: list[tuple[str, str]]) -> dict[str, list[str]]:
 
 
 def fan_in(part: Part) -> int:
-    """The most inputs that a connection gives one neuron. A Conv's come as whole images."""
+    """Returns the most inputs that a connection gives one neuron. A Conv's come as whole images."""
     if part.process == "Dense":
         return part.takes[0]
     return int(np.diff(part.arguments["weights"].indptr).max()) if part.process == "Sparse" else 0
 
 
 def holds_weights(weights: Any) -> bool:
-    """Whether a connection holds these values as they are: 8 bits, and even if signs are mixed."""
+    """Returns whether a connection holds these values as they are: 8 bits, and even if signs are
+    mixed."""
     low, high = int(weights.min(initial=0)), int(weights.max(initial=0))
     if low < 0 < high:
         return low >= -WEIGHT_MAX - 1 and high <= WEIGHT_MAX and not (weights & 1).any()
@@ -183,7 +184,7 @@ def _foreign(part: Part, parts: list[Part]) -> Iterator[tuple[str, str, str]]:
 
 
 def _unless_tuned(parts: list[Part]) -> str:
-    """Only a stock neuron can be kept silent at the end of a sample."""
+    """Returns a further remedy, since only a stock neuron can be silenced at a sample's end."""
     odd = any(
         each.model or np.max(each.arguments["dv"]) > DECAY_MAX
         for each in parts

@@ -57,7 +57,7 @@ class CoreMap:
 
 
 def map_cores(graph: Graph, limits: Cores, weight_bits: int) -> CoreMap:
-    """For a Program's graph, as it is exported for samples."""
+    """Returns the cores of an integer graph, as it is exported for samples."""
     parts, layers = lower(graph, [], 1).parts, dict[str, LayerCores]()
     order = list(graph.by_name)
     for part in sorted(parts, key=lambda each: order.index(each.layer)):
@@ -109,7 +109,7 @@ def place(neurons: Part, connections: list[Part], limits: Cores, weight_bits: in
     )
 
     def load(count: int, held: int, cores: int = 0) -> LayerCores:
-        """Of a core with `count` neurons in `held` channels."""
+        """Returns the load of a core with `count` neurons in `held` channels."""
         axons, words = len(kernels), ceil(words_per_channel * held)
         for weights in matrices:
             if isinstance(weights, np.ndarray):

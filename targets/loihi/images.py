@@ -29,13 +29,13 @@ def synapse_count(conv: Conv) -> int:
 
 
 def by_channel(values: Array, image: Shape) -> Array | None:
-    """One value for each channel, unless they differ within one."""
+    """Returns one value for each channel, unless they differ within one."""
     each = compact(spread(values, prod(image)), image)
     return spread(each, image[0]) if len(each) <= image[0] else None
 
 
 def find_images(graph: Graph, pooled: set[str]) -> dict[str, Shape]:
-    """As (channels, height, width). `pooled` names the maxima that convolutions compute."""
+    """Returns each image's (channels, height, width). Convolutions compute the `pooled` maxima."""
     first = graph.input.name
     windows = [n.window for n in graph.readers(first) if isinstance(n, Max)] + [
         p.synapses.window

@@ -1,4 +1,4 @@
-"""A Program as Lava processes: neurons and connections in turn, and Intel's own wherever they do.
+"""A program as Lava processes: neurons and connections in turn, and Intel's own wherever they do.
 
 A connection answers one step late and a neuron at once, so a signal reaches each layer some steps
 late: its latency. Shorter paths wait in relays. Each layer restarts in the step in which a new
@@ -72,12 +72,13 @@ class Netlist:
 
     @property
     def period(self) -> int:
-        """The steps from one sample to the next on a chip, which takes only a power of two."""
+        """Returns the steps from one sample to the next on a chip, which takes only a power of
+        two."""
         return self.steps and 1 << (self.steps + self.padding - 1).bit_length()
 
 
 def lower(graph: Graph, watch: Sequence[str], steps: int, form: str = "conv") -> Netlist:
-    """For samples of `steps` steps, or with 0 for a stream.
+    """Returns the graph as Lava's processes, for samples of `steps` steps or with 0 a stream.
 
     The `form` says what holds a convolution: a "conv" or a "sparse" process. The form "cpu" takes
     whichever Lava's CPU models run faster, and overflows exactly as the simulator does.
@@ -154,7 +155,8 @@ class _Lowering:
         return max(arrivals, default=1)
 
     def _plan_starts(self) -> dict[str, list[Array] | None] | None:
-        """For a stream: each layer's first v, or None if a synapse brings its drive in time."""
+        """Returns each layer's first v in a stream, or None if a synapse brings its drive in
+        time."""
         graph, starts = self.graph, dict[str, list[Array] | None]()
         if any(isinstance(node, State) and graph.readers(node.name) for node in graph.nodes):
             return None
@@ -182,7 +184,7 @@ class _Lowering:
         return part
 
     def _clear(self, index: int, late: int) -> None:
-        """The host empties a connection's buffer before each sample that is `late` steps late."""
+        """Has the host empty a connection's buffer before each sample that is `late` steps late."""
         part = self.netlist.parts[index]
         variable = (index, "a_buf" if part.process == "Conv" else "a_buff")
         self._add(Part("Reset", part.layer, (), (), {}, variable=variable, late=late))
@@ -228,7 +230,8 @@ class _Lowering:
         return self._add(replace(tap, model="TapModel"))
 
     def _always_on(self, layer: str, shape: Shape) -> int:
-        """Neurons that fire at every step; in a stream, only once its input reaches the layer."""
+        """Adds neurons that fire at every step; in a stream, only once its input reaches the
+        layer."""
         part = parts.lif(layer, shape, "bias", bias_mant=STATE_UNIT)
         if self.starts is not None:
             waits = self.late[layer] - 1 + np.arange(ADAPTER_STEPS + 1)
@@ -237,7 +240,7 @@ class _Lowering:
         return self._add(part)
 
     def _timer(self, layer: str, shape: Shape, late: int) -> int:
-        """Neurons that count the steps, and fire in the last before they restart."""
+        """Adds neurons that count the steps, and fire in the last before they restart."""
         part = parts.lif(layer, shape, "timer", bias_mant=STATE_UNIT, vth=self.interval - 1)
         part.arguments["v"] = STATE_UNIT * (-late % self.interval)
         return self._add(self._restart(part, late))
@@ -274,7 +277,8 @@ class _Lowering:
         return Conv(pieces[:, :, None, None], window), window.image[::-1]
 
     def _split(self, node: Sum | Population) -> list[Projection]:
-        """The projections that go through partial sums, as a core cannot take all their inputs."""
+        """Returns the projections that go through partial sums, as a core cannot take all their
+        inputs."""
         if self.form == "cpu":
             return []
 
@@ -322,7 +326,8 @@ class _Lowering:
         ]
 
     def _delayed(self, name: str, own: int, waiting: int, flat: bool) -> int:
-        """A node's signal after the model's `own` delay, and then `waiting` for other paths."""
+        """Returns a node's signal after the model's `own` delay, and then `waiting` for other
+        paths."""
         shape, sender, done = self._shape(name, flat), self.senders[name], 0
         cleared = own * self.host_clears  # those relays reach into the last sample
         for steps in cleared, own + waiting - cleared:
@@ -355,7 +360,8 @@ class _Lowering:
         flat: bool = False,
         image: Shape | None = None,
     ) -> int:
-        """A connection into neurons of the layer's shape, unless they are `flat` or an `image`."""
+        """Adds a connection into neurons of the layer's shape, unless they are `flat` or an
+        `image`."""
         image = None if flat else image or self.images.get(layer)
         if conv := self._as_convolution(synapses, image):
             return self._wire(parts.convolution(layer, conv, exponent, peak), sender)
@@ -383,7 +389,7 @@ class _Lowering:
     # Maxima
 
     def _pool(self, node: Max) -> int:
-        """Of small counts: the number of levels that some input in the window exceeds."""
+        """Adds a maximum of small counts, as the number of levels that some input exceeds."""
         name, window, sender = node.name, node.window, self.senders[node.source]
         flat, shape = name not in self.images, self._shape(name)
         counting = Conv(np.ones((window.image[0], 1, *window.kernel), np.int8), window)

@@ -2,7 +2,7 @@
 
 A Loihi core only sums what reaches a neuron. But with graded spikes, one neuron can pass on a, and
 another the part of b - a that lies above zero. Rounds of such pairs halve each window until one
-value is left. Nothing is rounded, so a Program keeps its Max, and this is how a chip gets it.
+value is left. Nothing is rounded, so a program keeps its Max, and this is how a chip gets it.
 """
 
 from dataclasses import dataclass
@@ -25,12 +25,12 @@ class Round:
 
 
 def in_rounds(graph: Graph, node: Max) -> bool:
-    """Whether it is a maximum of currents. That of spikes only asks whether any has fired."""
+    """Returns whether it is a maximum of currents. One of spikes only asks if any has fired."""
     return isinstance(graph.origin(node.name), State)
 
 
 def rounds(node: Max) -> list[Round]:
-    """Applied in turn to the signal of the node's source, they give the node's own."""
+    """Returns the rounds that turn the signal of the node's source into the node's own."""
     found: list[Round] = []
     places, size = node.window.places(), int(np.prod(node.window.image))
     while len(places) > 1 or not found:

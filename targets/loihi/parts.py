@@ -1,4 +1,4 @@
-"""Neurons and synapses of a Program, in the terms of Lava's processes."""
+"""Neurons and synapses of a program, in the terms of Lava's processes."""
 
 from dataclasses import asdict, replace
 from typing import Any
@@ -22,12 +22,12 @@ def lif(layer: str, shape: Shape, role: str, **arguments: Any) -> Part:
 
 
 def relay(layer: str, shape: Shape, role: str, process: str = "GradedVec") -> Part:
-    """Neurons that pass their summed input on."""
+    """Returns neurons that pass their summed input on."""
     return Part(process, layer, shape, shape, {"shape": shape, "vth": 0}, role=role)
 
 
 def in_lava_order(values: Array, shape: Shape) -> Any:
-    """One number, or one for each neuron."""
+    """Returns one number, or one for each neuron."""
     if not np.ptp(values):
         return int(values[0])
     return spread(values, int(np.prod(shape))).reshape(shape[::-1]).T
@@ -53,7 +53,7 @@ def step(node: Population, shape: Shape) -> dict[str, Any]:
 
 
 def matrix(layer: str, weights: Any, exponent: int, peak: float) -> Part:
-    """A Dense or, from a sparse matrix, a Sparse. `peak` bounds its sums."""
+    """Returns a Dense or, from a sparse matrix, a Sparse. `peak` bounds its sums."""
     is_dense = isinstance(weights, np.ndarray)
     gain, model = _gain(weights if is_dense else weights.data, exponent, peak), None
     if gain is None:
@@ -67,7 +67,7 @@ def matrix(layer: str, weights: Any, exponent: int, peak: float) -> Part:
 
 
 def _gain(values: Array, exponent: int, peak: float) -> int | None:
-    """The bits by which to shift the weights, so that Lava keeps all of theirs."""
+    """Returns the bits by which to shift the weights, so that Lava keeps all of theirs."""
     if peak >= DOUBLED_MAX:
         return None
     largest = max(-int(values.min(initial=0)), int(values.max(initial=0)))
@@ -84,7 +84,8 @@ def weights_of(synapses: Synapses) -> Any:
 
 
 def columns(weights: Any, start: int, stop: int) -> Any:
-    """A sparse matrix of the same shape that keeps only these columns. No port can be sliced."""
+    """Returns a sparse matrix of the same shape that keeps only these columns. No port can be
+    sliced."""
     from scipy.sparse import csr_array
 
     block = weights[:, start:stop]

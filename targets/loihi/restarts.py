@@ -35,7 +35,7 @@ class Silences:
 
 
 def plan_silences(graph: Graph) -> Silences | None:
-    """None where some layer cannot be shown to stay silent."""
+    """Returns how to silence each layer, or None if one cannot be shown to stay silent."""
     if not any(each.delay for _, each in graph.projections()):
         return Silences({}, 0)
     no_input = Input(graph.input.name, graph.input.shape)
@@ -75,7 +75,8 @@ def _inhibition(
     loud: dict[str, ranges.Range],
     quiet: dict[str, ranges.Range],
 ) -> tuple[int, int] | None:
-    """What keeps v from rising, and the steps that u needs to fade from `loud` to `quiet`."""
+    """Returns what keeps v from rising, and the steps that u needs to fade from `loud` to
+    `quiet`."""
     kept = float(node.alpha.max()) / DECAY_ONE
     if node.threshold is None or node.threshold.min() < 0 or not is_stock_neuron(node, graph):
         return None
@@ -93,7 +94,7 @@ def _inhibition(
 
 
 def wound_back(node: Population, graph: Graph, steps: int) -> list[Array]:
-    """Entry n is a v from which the drive alone leads to 0 in n steps, without a spike.
+    """Returns, as entry n, a v from which the drive alone leads to 0 in n steps without a spike.
 
     The list ends early where there is no such v.
     """

@@ -1,4 +1,4 @@
-"""Restating a Program so that Lava's stock LIF and Conv can run it.
+"""Restating a program so that Lava's stock LIF and Conv can run it.
 
 That neuron always clears v when it fires. So for any other rule the membrane moves to u, where
 nothing clears it, and v only compares. A subtraction becomes a synapse onto the neuron itself.
@@ -50,7 +50,7 @@ class HeldInCurrent(Kind):
         return STOCK_LIF.step(neuron)
 
     def membrane(self, state: Array, spikes: Array, parameters: dict[str, Array]) -> Array:
-        """The current holds the membrane from before its reset."""
+        """Returns the membrane after its reset. The current holds it from before."""
         return state - spikes * parameters["threshold"] * (self.written is Reset.SUBTRACT)
 
 
@@ -126,7 +126,7 @@ def restate(graph: Graph, scales: dict[str, Array]) -> tuple[Graph, dict[str, Ar
 
 
 def _with_room_for(doubled: set[str], graph: Graph) -> Graph:
-    """The input's limit is as high as the sums allowed, so it halves where they have doubled."""
+    """Returns the graph with its input's limit halved where the sums have doubled."""
     bounds, halved = ranges.signal_ranges(graph), replace(graph.input, limit=graph.input.limit // 2)
     if halved.limit < USUAL_COUNT or all(
         ranges.input_range(node.inputs, node.bias, bounds).peak <= STATE_MAX
@@ -138,13 +138,13 @@ def _with_room_for(doubled: set[str], graph: Graph) -> Graph:
 
 
 def _without_idle_threshold(graph: Graph, node: Population) -> Population:
-    """Spikes that reset nothing and that nothing reads would only force the membrane into u."""
+    """Drops a threshold whose spikes reset and feed nothing, and would force v into u."""
     is_idle = node.kind == Lif(Reset.NONE) and not graph.is_heard(node.name)
     return replace(node, kind=Integrator()) if is_idle else node
 
 
 def _wants_doubling(node: Population) -> bool:
-    """A Conv's weights are even on the chip, and it has no exponent to halve them again."""
+    """Returns whether a Conv has odd weights, which the chip lacks, and no exponent to use."""
     odd = any(
         isinstance(each.synapses, Conv)
         and not each.exponent

@@ -8,7 +8,7 @@ from neurodeploy.ir import Graph, OneToOne, Projection, Sum
 
 
 def chain_sums(graph: Graph) -> Graph:
-    """a + b + c becomes (a + b) + c, where a + b is a layer already. No signal changes."""
+    """Rewrites a + b + c as (a + b) + c, where a + b is a layer already. No signal changes."""
     nodes, earlier = list(graph.nodes), dict[str, set[str]]()
     for index, node in enumerate(nodes):
         if not isinstance(node, Sum):

@@ -92,7 +92,7 @@ class Loihi(Target):
         yield from super().misfits(integers, weight_bits, settings)
 
     def growth(self, node: Population) -> int:
-        """A stock convolution's weights must be even, so the whole layer may be doubled."""
+        """Returns 2 for a stock convolution, which may be doubled to make its weights even."""
         return 1 + (self.is_stock and any(isinstance(p.synapses, Conv) for p in node.inputs))
 
     def wraps_membrane(self, node: Population) -> bool:
@@ -110,12 +110,13 @@ class Loihi(Target):
         return adapt.replace_resets(floats, [node.name for node in self._lacking(floats)], notes)
 
     def has_spare_current(self, node: Population) -> bool:
-        """A stock neuron has a current anyway. One in a loop would take long to fall silent."""
+        """Returns True for a stock neuron, unless it is in a loop, where a current fades too
+        slowly."""
         is_loop = any(each.source == node.name for each in node.inputs)
         return self.is_stock and not (node.alpha.any() or is_loop)
 
     def exponent_limit(self, to_zero: bool) -> float:
-        """A stock synapse has no exponent, and a doubled layer has 1."""
+        """Returns 1 for a stock synapse, which has no exponent unless its layer is doubled."""
         return 1 if to_zero and self.is_stock else super().exponent_limit(to_zero)
 
     def mapping(self, integers: Graph, weight_bits: int) -> CoreMap | None:

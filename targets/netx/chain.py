@@ -1,4 +1,4 @@
-"""A Program as the chain of stock layers that netx can hold, or the reasons why it is none."""
+"""A program as the chain of stock layers that netx can hold, or the reasons why it is none."""
 
 from dataclasses import dataclass, replace
 
@@ -32,7 +32,7 @@ USE_STOCK = "Compile with --target loihi2-stock."
 
 @dataclass
 class NetxLayer:
-    """Per-neuron arrays, with `threshold` and both biases in units of weight."""
+    """A netx layer as per-neuron arrays, with `threshold` and both biases in units of weight."""
 
     name: str
     synapses: Dense | Conv
@@ -50,7 +50,7 @@ class NetxLayer:
 
 
 def to_chain(graph: Graph) -> tuple[list[NetxLayer], int]:
-    """The layers, and how many constant inputs of 1 must follow the real ones.
+    """Returns the layers, and how many constant inputs of 1 must follow the real ones.
 
     A layer may gain helper neurons, which come after its own.
     """
@@ -165,7 +165,7 @@ def _can_convolve(conv: Conv, before: NetxLayer | None) -> bool:
 
 
 def _from_previous(graph: Graph, inputs: tuple[Projection, ...], previous: str) -> Synapses:
-    """One map from the layer before, with any pooling folded in."""
+    """Returns one map from the layer before, with any pooling folded in."""
     if len(inputs) == 1 and not inputs[0].delay:
         source, synapses = graph.by_name[inputs[0].source], _scaled(inputs[0])
         if source.name == previous:
@@ -191,7 +191,7 @@ def _matrix(synapses: Synapses) -> Array:
 
 
 def _pieces(values: Array, count: int) -> Array:
-    """(values, count): 8-bit parts that add up to each value."""
+    """Returns (values, count): 8-bit parts that add up to each value."""
     return np.sign(values)[:, None] * np.clip(
         np.abs(values)[:, None] - BYTE_MAX * np.arange(count), 0, BYTE_MAX
     )
@@ -202,7 +202,7 @@ def _copies(recurrent: Array) -> int:
 
 
 def _add_neurons(layer: NetxLayer, count: int, always_on: bool) -> int:
-    """Neurons without inputs, that fire always or never. A convolution gains whole channels."""
+    """Adds neurons without inputs, that fire always or never. A convolution gains channels."""
     synapses = layer.synapses.plain() if isinstance(layer.synapses, Conv) else layer.synapses
     plane = synapses.size_out // len(synapses.weight)
     rows = -(-count // plane)
@@ -222,7 +222,7 @@ def _add_neurons(layer: NetxLayer, count: int, always_on: bool) -> int:
 
 
 def _split_self_weights(layer: NetxLayer) -> None:
-    """A subtraction beyond 8 bits is shared among copies of the neuron, which all fire together."""
+    """Shares a subtraction beyond 8 bits among copies of the neuron, which all fire together."""
     if layer.recurrent is None or (copies := _copies(layer.recurrent)) == 1:
         return
     pieces = _pieces(np.diag(layer.recurrent), copies)
@@ -235,7 +235,7 @@ def _split_self_weights(layer: NetxLayer) -> None:
 
 
 def _make_loadable(layer: NetxLayer) -> None:
-    """netx rescales each matrix by its extremes, and corrupts some that have one sign or none.
+    """Mends a matrix that netx would corrupt, since it rescales each by its extremes.
 
     Two neurons that never fire, with the weights 127 and -127, leave it nothing to rescale.
     """

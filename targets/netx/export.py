@@ -93,7 +93,7 @@ def write_netx(program: Program, path: PathLike, sample_steps: int | None = None
 
 
 def _exported(graph: Graph) -> tuple[list[NetxLayer], int]:
-    """A chip has no threshold that never fires; the back end keeps the simulator's."""
+    """Returns the layers for a chip, which has no threshold that never fires."""
     layers, constants = to_chain(graph)
     for layer in layers:
         layer.threshold = np.minimum(layer.threshold, chip.VTH_MAX)
@@ -161,7 +161,7 @@ def _fields(layer: NetxLayer) -> dict[str, Any]:
     shape = synapses.out_image if isinstance(synapses, Conv) else (layer.size,)
 
     def each(values: Array) -> Any:
-        """Per-neuron values reach Lava as they are, so an image's are (width, height, channels)."""
+        """Returns per-neuron values in Lava's order, which is (width, height, channels)."""
         return int(values[0]) if not np.ptp(values) else values.reshape(shape).T.astype(np.int32)
 
     fields = {

@@ -1,4 +1,4 @@
-"""A Network as a NIR graph: standard nodes where they say the same, and metadata for the rest.
+"""A network as a NIR graph: standard nodes where they say the same, and metadata for the rest.
 
 NIR has many ways to say one thing. This takes the one that snnTorch's, Norse's and Sinabs' readers
 all follow: they know few kinds of node, and drop the others or fail on them.
@@ -40,7 +40,7 @@ Ends = list[str]  # NIR nodes of one shape, whose sum is a signal: a node adds u
 
 
 def export_nir(network: Graph, multi_spike: Iterable[str] = ()) -> tuple[nir.NIRGraph, list[str]]:
-    """The graph, and what a reader that ignores its metadata would run differently."""
+    """Returns the graph, and what a reader that ignores its metadata would run differently."""
     exporter = _Exporter(network)
     metadata = {"dt": exporter.dt_s, "writer": OWN}
     for name in exporter.nodes.keys() & set(multi_spike):
@@ -93,7 +93,7 @@ class _Exporter:
         self._outputs()
 
     def _is_current(self, node: Population) -> bool:
-        """Whether it only holds the sum of its inputs, and so needs no node of its own."""
+        """Returns whether a layer only holds the sum of its inputs, and so needs no node."""
         if node.threshold is not None or node.beta.any() or node.alpha.any():
             return False
         read = {getattr(reader, "variable", None) for reader in self.network.readers(node.name)}
@@ -131,7 +131,7 @@ class _Exporter:
         return self._after(ends, f"{ends[0]}.flatten", node, shape)
 
     def _outputs(self) -> None:
-        """A membrane that is returned beside its spikes goes into the metadata of their Output."""
+        """Adds the outputs. A membrane beside its spikes goes into the metadata of their Output."""
         of_spikes: dict[str, dict[str, Any]] = {}
         taps_last = sorted(
             enumerate(self.network.outputs),
@@ -159,7 +159,7 @@ class _Exporter:
             self.caveats.append("snnTorch's reader takes one output. Choose it with --outputs.")
 
     def _sum(self, node: Sum | Population, gain: float, bias: Array) -> Ends:
-        """`gain` times the node's inputs and `bias`."""
+        """Adds the nodes for `gain` times a layer's inputs and `bias`."""
         left: Array | None = bias * gain if bias.any() else None
         feeds: Ends = []
         # The first takes the bias along. Through a loop, readers would bring it a step late.
@@ -208,7 +208,7 @@ class _Exporter:
     def _weights(
         self, ends: Ends, name: str, synapses: Synapses, target: Shape, bias: Array | None
     ) -> tuple[Ends, Array | None]:
-        """The node for these synapses, and the bias if it could not take that along."""
+        """Returns the node for these synapses, and the bias if it could not take that along."""
         made = layers.weights(synapses, self.shapes[ends[0]], target, bias)
         if isinstance(made.node, nir.Scale):
             self.caveats.append(f"The weights '{name}' fit no node that every reader has.")
@@ -217,7 +217,7 @@ class _Exporter:
         return self._after(self._reshaped(ends, made.takes), name, made.node, made.gives), made.bias
 
     def _helper(self, ends: Ends, name: str, node: Any, shape: Shape) -> Ends:
-        """A node that is there for other readers alone."""
+        """Adds a node that is there for other readers alone."""
         node.metadata = {OWN: {"helper": 1, "shape": np.array(shape)}}
         return self._after(ends, name, node, shape)
 
@@ -232,7 +232,8 @@ class _Exporter:
         return self._after([node.source], node.name, scale, node.shape, exact=True)
 
     def _maximum(self, node: Max) -> Ends:
-        """The maximum of counts is the number of levels that some input in the window exceeds."""
+        """Adds a maximum of counts, as the number of levels that some input in the window
+        exceeds."""
         window, bounds, source = node.window, self.bounds[node.source], self._signal(node.source)
         image, pooled = window.image, (window.image[0], *window.out)
         plain = window == Window.over(image, window.kernel, window.stride, window.padding)

@@ -45,7 +45,7 @@ class NirWeights:
 
 
 def step_length(populations: list[Population], dt_s: float | None) -> float:
-    """Any step gives the same model, if the time constants follow. Readers have their own ideas."""
+    """Returns the dt that most readers take rightly. Any gives the same model."""
     if not any(node.alpha.any() for node in populations):
         decays = np.unique(np.concatenate([[1.0], *(node.beta for node in populations)]))
         if len(decays) == 1:
@@ -117,13 +117,13 @@ def _reset_caveats(node: Population) -> list[str]:
 
 
 def comparator(shape: Shape, level: float, dt_s: float) -> Any:
-    """A Threshold, as the LIF that keeps nothing."""
+    """Returns a Threshold, as the LIF that keeps nothing."""
     ones = np.ones(shape)
     return nir.LIF(dt_s * ones, ones, 0 * ones, np.full(shape, level, np.float32))
 
 
 def weights(synapses: Synapses, given: Shape, target: Shape, bias: Array | None) -> NirWeights:
-    """`given` is the shape of its input, and `target` that of the layer which it feeds."""
+    """Returns the node for synapses from the shape `given` into a layer of the shape `target`."""
     if isinstance(synapses, OneToOne):
         return _diagonal(synapses.weight, given, bias)
     if isinstance(synapses, Conv):

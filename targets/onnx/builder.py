@@ -24,7 +24,7 @@ class OnnxValue:
 
 
 class OnnxBuilder:
-    """One graph. One inside another can use the outer one's values."""
+    """Builds one ONNX graph. One inside another can use the outer one's values."""
 
     def __init__(self, numbers: Iterator[int] | None = None) -> None:
         self.numbers = numbers or count()
@@ -43,7 +43,8 @@ class OnnxBuilder:
     def op(
         self, kind: str, *inputs: Any, gives: Any = None, name: str | None = None, **attributes: Any
     ) -> OnnxValue:
-        """A plain number takes the first input's type, as does the result. A list is int64."""
+        """Adds an operator. A number and the result take the first input's type; a list is
+        int64."""
 
         def taken(each: Any) -> OnnxValue:
             if isinstance(each, OnnxValue):
@@ -59,7 +60,7 @@ class OnnxBuilder:
         return result
 
     def cast(self, x: OnnxValue, dtype: Any) -> OnnxValue:
-        """For whole numbers that both types hold. Each type of a value is made only once."""
+        """Casts whole numbers that both types hold. Each type of a value is made only once."""
         forms, dtype = self.casts.setdefault(x, {x.dtype: x}), np.dtype(dtype)
         if dtype not in forms:
             forms[dtype] = self.convert(x, dtype)
@@ -67,18 +68,19 @@ class OnnxBuilder:
         return forms[dtype]
 
     def convert(self, x: OnnxValue, dtype: Any) -> OnnxValue:
-        """To an integer type, it rounds toward zero."""
+        """Converts a value to another type. To an integer, it rounds toward zero."""
         return self.op("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), gives=dtype)
 
     def stored(self, array: Array) -> OnnxValue:
-        """Whole numbers in as few bytes as hold them. Runtimes cast them once, as they load."""
+        """Stores whole numbers in as few bytes as hold them. Runtimes cast them once, as they
+        load."""
         low, high = int(array.min(initial=0)), int(array.max(initial=0))
         return self.constant(array.astype(np.min_scalar_type(min(low, -high - 1))))
 
     def choose(
         self, condition: OnnxValue, *branches: Callable[[OnnxBuilder], OnnxValue]
     ) -> OnnxValue:
-        """The first branch's matrix if the condition holds, and else the second's."""
+        """Returns the first branch's matrix if the condition holds, and else the second's."""
         graphs: dict[str, Any] = {}
         for key, branch in zip(("then_branch", "else_branch"), branches, strict=True):
             result = branch(inner := OnnxBuilder(self.numbers))
@@ -94,7 +96,7 @@ class OnnxBuilder:
         rank: int = 2,
         states: Sequence[tuple[Shape, OnnxValue, OnnxValue]] = (),
     ) -> list[OnnxValue]:
-        """`inner`'s results of this rank, stacked, for each `row` of the matrix `along`.
+        """Returns `inner`'s results of this rank, stacked, for each `row` of the matrix `along`.
 
         A state is its shape for each place in a row, what `inner` reads, and what that gives for
         the next row. It starts at zero. Older runtimes need to be told every rank.

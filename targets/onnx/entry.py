@@ -15,7 +15,7 @@ WIDE = 4096  # inputs. With fewer, finding those that are zero costs more than m
 
 
 def first_layers(graph: Graph, watch: Sequence[str]) -> list[Projection]:
-    """Dense projections, if they are all that reads the input. They need no order of the steps."""
+    """Returns the dense projections, if nothing else reads the input. They can run on all steps."""
     name = graph.input.name
     readers = sum(source == name for node in graph.nodes for source, _ in sources(node))
     dense = [
@@ -29,7 +29,7 @@ def first_layers(graph: Graph, watch: Sequence[str]) -> list[Projection]:
 def enter(
     build: OnnxBuilder, node: Input, bounds: Range, layers: list[Projection], x: OnnxValue
 ) -> Entering:
-    """For float32 frames (frames, size): the products of `layers`, or else the input's signal."""
+    """Returns the products of `layers` with float32 frames, or else the input's signal."""
     columns, fits = None, []
     if layers and node.size >= WIDE and node.scale is None:
         # Most of an event camera's pixels are silent in all of these frames.

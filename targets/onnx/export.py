@@ -1,4 +1,4 @@
-"""A Program in standard ONNX operators, with the same integers: the file, and the back end."""
+"""A program in standard ONNX operators, with the same integers: the file, and the back end."""
 
 import json
 from collections.abc import Sequence
@@ -108,7 +108,7 @@ def to_onnx(
 def _one_step(
     build: OnnxBuilder, graph: Graph, watch: list[str], frames: OnnxValue, period: int
 ) -> tuple[list[OnnxValue], list[Any], list[Any]]:
-    """The watched signals, and the ports that take and give the state."""
+    """Returns the watched signals, and the ports that take and give the state."""
     bounds, shapes, node = ranges.signal_ranges(graph), state_shapes(graph), graph.input
     ports = {key: build.value(np.int64, f"state{index}") for index, key in enumerate(shapes)}
     entering = enter(build, node, bounds[node.name], first_layers(graph, watch), frames)
@@ -136,7 +136,7 @@ def _one_step(
 def _all_steps(
     build: OnnxBuilder, graph: Graph, watch: list[str], x: OnnxValue, frames: OnnxValue
 ) -> list[OnnxValue]:
-    """A Scan over groups of samples, and within it one over their steps."""
+    """Adds a Scan over groups of samples, and within it one over their steps."""
     bounds, shapes, node = ranges.signal_ranges(graph), state_shapes(graph), graph.input
     layers = first_layers(graph, watch)
     samples, steps = (
@@ -181,7 +181,7 @@ def _all_steps(
 
 
 def _groups(build: OnnxBuilder, count: OnnxValue, most: int) -> OnnxValue:
-    """0 to count - 1, in equal rows of up to `most`. The last number repeats to fill them."""
+    """Returns 0 to count - 1 in equal rows of up to `most`. The last number repeats as filling."""
     last = build.op("Sub", count, 1)
     rows = build.op("Add", build.op("Div", last, most), 1)
     size = build.op("Add", build.op("Div", last, rows), 1)

@@ -18,7 +18,7 @@ EXACT = 2**24
 
 
 def each_neuron(build: OnnxBuilder, values: Array, size: int, dtype: type = np.int32) -> OnnxValue:
-    """A parameter that is stored for the layer, for each channel or for each neuron."""
+    """Returns a parameter that is stored for the layer, for each channel or for each neuron."""
     stored = build.cast(build.stored(values[:, None]), dtype)
     if 1 < len(values) < size:
         stored = build.op("Expand", stored, [len(values), size // len(values)])
@@ -32,7 +32,7 @@ def product(
     bounds: Range,
     columns: OnnxValue | None = None,
 ) -> OnnxValue:
-    """From (frames, inputs) to (frames, outputs). For a Dense, x may hold only some `columns`."""
+    """Maps (frames, inputs) to (frames, outputs). For a Dense, x may hold only some `columns`."""
     if isinstance(synapses, OneToOne):
         if (synapses.weight == 1).all():
             return x
@@ -69,7 +69,7 @@ def product(
 
 
 def weighted_sum(build: OnnxBuilder, parts: list[tuple[OnnxValue, int]]) -> OnnxValue:
-    """In int32, where a sum that fits is right even if its terms wrap."""
+    """Returns a sum in int32, which is right if it fits, even where its terms wrap."""
     total = None
     for x, gain in parts:
         x = build.cast(x, np.int32)
@@ -84,7 +84,7 @@ def padding(window: Window) -> list[int]:
 
 
 def flattened(build: OnnxBuilder, image: OnnxValue, window: Window) -> OnnxValue:
-    """Without the rows and columns that a window can give beyond its `out`."""
+    """Returns an image flat, without the rows and columns that a window gives beyond its `out`."""
     if any(
         after + step <= 0 for after, step in zip(window.padding_after, window.stride, strict=True)
     ):
@@ -112,7 +112,7 @@ def _apply(
 
 
 def _listed(build: OnnxBuilder, synapses: Sparse, x: OnnxValue) -> OnnxValue:
-    """As the same number of synapses for each output."""
+    """Applies listed synapses, padded to the same number for each output."""
     listed = synapses.matrix()
     lengths = np.diff(listed.indptr)
     used = np.arange(max(lengths.max(), 1)) < lengths[:, None]
@@ -136,7 +136,8 @@ def _digits(
 
 
 def _weight_digits(synapses: Dense | Conv) -> Iterator[tuple[Array, int]]:
-    """The weights as digits, each with its place, so that no output's digits sum past 2**23."""
+    """Yields the weights as digits, each with its place, so that no output's digits sum past
+    2**23."""
     weight = synapses.weight.astype(np.int32)
     if synapses.totals(np.abs(weight)).max() <= EXACT // 2:
         yield weight, 1

@@ -23,7 +23,8 @@ Entering = Mapping[str | Projection, OnnxValue]  # the input's signal, or the pr
 
 
 def state_shapes(graph: Graph) -> dict[Key, Shape]:
-    """What one sample keeps from step to step. A signal's past has its newest step first."""
+    """Returns what one sample keeps from step to step. A signal's past has its newest step
+    first."""
     shapes = dict[Key, Shape]()
     for _, each in graph.projections():
         if each.delay > shapes.get((each.source, "past"), (0,))[0]:
@@ -35,7 +36,7 @@ def state_shapes(graph: Graph) -> dict[Key, Shape]:
 
 
 class GraphStep:
-    """From the states `before` and what enters, to each node's `signals` and the states `after`."""
+    """One step in ONNX: from the states `before` and the input, to `signals` and states `after`."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""A NIR graph as a Network. Shapes flow from the input; the ones that nodes declare are ignored."""
+"""A NIR graph as a network. Shapes flow from the input; the ones that nodes declare are ignored."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -31,7 +31,7 @@ _INPUT_AXES = {"Affine": 1, "Linear": 1, "Conv1d": 2, "Conv2d": 3}
 
 
 def read_source(model: Any, input_shape: Shape | None = None, **options: Any) -> Source:
-    """From a file, a `nir.NIRGraph`, or what the reader has made of either."""
+    """Reads a file, a `nir.NIRGraph`, or what the reader has made of either."""
     said, notes = Options(**options), list[str]()
     if not isinstance(model, NirGraph):
         model = read_nir(model) if isinstance(model, str | Path) else from_object(model)
@@ -100,7 +100,8 @@ class _Importer:
         return inputs[0]
 
     def _declared_shape(self) -> Shape:
-        """Of one step. PyTorch's exporters leave their example's batch or time axis before it."""
+        """Returns one step's shape, without the batch or time axis that exporters leave before it.
+        PyTorch's exporters leave their example's batch or time axis before it."""
         shape = _ints(self.start.array("shape"))
         check_size(self.start.name, shape)
         first = self.graph.nodes[self.feeds[self.start.name][0]]
@@ -128,7 +129,7 @@ class _Importer:
         return self.builder.finish(ordered, self.dt_s)
 
     def _outputs(self, node: Fields) -> Iterator[tuple[int, Output]]:
-        """Each with its place. Our export may list a neuron's states beside its spikes."""
+        """Yields each output with its place. Our export may list states beside the spikes."""
         integrates = all(self.graph.nodes[name].kind == "I" for name in self.reads[node.name])
         for own in _own(node), *_own(node).get("beside", {}).values():
             signal = self._state(node, own) if "state" in own else self.signals[node.name]
@@ -242,7 +243,7 @@ class _Importer:
         return self.builder.state(source, self.shapes[source], own["state"])
 
     def _evaluate_own(self, node: Fields) -> Signal:
-        """Our export restates these in standard nodes where it can; this is the short way back."""
+        """Returns what our export has restated in standard nodes, straight from its metadata."""
         own = _own(node)
         if "helper" in own:
             return Signal(_ints(own["shape"]))
@@ -278,7 +279,7 @@ def _own(node: Fields) -> dict[str, Any]:
 
 
 def _listed(metadata: Mapping[str, Any], key: str) -> list[Any]:
-    """HDF5 holds no list of records or of text, so our export numbers their items."""
+    """Returns a list that our export has numbered, since HDF5 holds no list of records."""
     items = metadata.get(key, {})
     return [items[place] for place in sorted(items, key=lambda place: (len(place), place))]
 
@@ -288,7 +289,7 @@ def _ints(values: Any) -> Shape:
 
 
 def _neuron_shape(incoming: Shape, declared: Shape) -> Shape:
-    """NIR has no reshape, so neurons behind a Linear may declare the image that they form."""
+    """Returns the neurons' shape. NIR has no reshape, so they may declare an image."""
     declared = declared[-3:] if prod(declared[:-3]) == 1 else declared
     return (
         declared

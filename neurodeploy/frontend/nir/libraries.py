@@ -28,7 +28,8 @@ Get = Callable[..., Array]  # a field of the node, or a value that the file has 
 
 @dataclass(frozen=True)
 class Recurrence:
-    """u = alpha * u + gain * input, then v = beta * v + u + drive, with v measured from rest."""
+    """The step u = alpha * u + gain * input, v = beta * v + u + drive, with v measured from
+    rest."""
 
     gain: Array | float
     beta: Array | float = 1.0
@@ -54,10 +55,10 @@ def membrane_tau(node: Fields) -> str:
 
 
 def _euler(node: Fields, get: Get, dt_s: float) -> Recurrence:
-    """NIR's own equations."""
+    """Returns NIR's own equations, stepped by forward Euler."""
 
     def share(tau_key: str, gain_key: str) -> tuple[Array, Array]:
-        """dt / tau, and the gain that goes with it. snnTorch writes inf / inf for beta = 1."""
+        """Returns dt / tau and the gain. For beta = 1, snnTorch writes inf / inf."""
         tau, gain = np.broadcast_arrays(get(tau_key, infinite=True), get(gain_key, 1, True))
         if (np.isinf(gain) & np.isfinite(tau)).any():
             raise node.error(f"has an infinite '{gain_key}'. Export the model again.")
@@ -76,7 +77,7 @@ def _euler(node: Fields, get: Get, dt_s: float) -> Recurrence:
 
 
 def _snntorch(node: Fields, get: Get, dt_s: float) -> Recurrence:
-    """Its Synaptic adds the input whole. Files from before CubaLIF had a w_in cannot say so."""
+    """Returns snnTorch's step. Its Synaptic adds the input whole, which early files cannot say."""
     step = _euler(node, get, dt_s)
     if not node.kind.startswith("Cuba") or "w_in" in node.fields:
         return step
@@ -85,7 +86,7 @@ def _snntorch(node: Fields, get: Get, dt_s: float) -> Recurrence:
 
 
 def _leak(node: Fields, key: str, tau: Array, dt_s: float) -> Array:
-    """What a step of forward Euler takes away."""
+    """Returns what a step of forward Euler takes away."""
     if tau.min() < dt_s * (1 - SLACK):
         raise node.error(
             f"has {key} = {tau.min():g}; that is below dt = {dt_s:g}, so the decay would "
@@ -95,7 +96,7 @@ def _leak(node: Fields, key: str, tau: Array, dt_s: float) -> Array:
 
 
 def _norse(node: Fields, get: Get, dt_s: float) -> Recurrence:
-    """It writes each time constant times the dt that `to_nir` is given."""
+    """Returns Norse's step. It writes each time constant times the dt that `to_nir` is given."""
 
     def leak(key: str) -> Array:
         return _leak(node, key, get(key, infinite=True) / get("export_dt"), dt_s)
@@ -122,7 +123,7 @@ def _export_dt(graph: NirGraph, dt_s: float) -> float | str:
 
 
 def _sinabs(node: Fields, get: Get, dt_s: float) -> Recurrence:
-    """Its time constants count steps."""
+    """Returns Sinabs' step. Its time constants count steps."""
     beta = np.exp(-1 / get("tau", infinite=True)) if node.kind in LEAKY else np.ones(1)
     gain = np.where(get("norm_input", 0), 1 - beta, 1)
     tau_syn = get("tau_syn", 0)
@@ -131,7 +132,7 @@ def _sinabs(node: Fields, get: Get, dt_s: float) -> Recurrence:
 
 
 def _rockpool(node: Fields, get: Get, dt_s: float) -> Recurrence:
-    """Its synapses decay after they take their input."""
+    """Returns Rockpool's step. Its synapses decay after they take their input."""
     beta = np.exp(-dt_s / get(membrane_tau(node)))
     if node.kind == "LI":
         return Recurrence(beta, beta)
@@ -163,13 +164,14 @@ def _taus(graph: NirGraph) -> Array:
 
 
 def _from_torch(graph: NirGraph) -> bool:
-    """PyTorch's exporters write float32, where a graph made by hand has NumPy's float64."""
+    """Returns whether it is in float32, as PyTorch writes it. A graph by hand is in float64."""
     neurons = graph.of_kind("IF", *LEAKY)
     return all(np.asarray(node.fields.get("r")).dtype == np.float32 for node in neurons)
 
 
 def _like_norse(graph: NirGraph, dt_s: float | None) -> bool:
-    """Its tau is a number of steps times dt squared. Some users give that square as their dt."""
+    """Returns whether tau is a number of steps times dt squared, as Norse writes it. Some users
+    give that square as their dt."""
     taus, step = _taus(graph), dt_s if dt_s and dt_s > 1e-5 else NORSE_DT_S
     if not taus.size or not _all(graph, "r", 1) or not _all(graph, "w_in", 1):
         return False
@@ -185,7 +187,7 @@ def _like_sinabs(graph: NirGraph, dt_s: float | None) -> bool:
 
 
 def _rockpool_dt(graph: NirGraph) -> float | None:
-    """It writes r = exp(-x) / x with x = dt / tau, so x is Lambert's W of 1 / r."""
+    """Returns dt. Rockpool writes r = exp(-x) / x with x = dt / tau, so x is W(1 / r)."""
     from scipy.special import lambertw
 
     found = [np.zeros(0)]
@@ -200,7 +202,7 @@ def _rockpool_dt(graph: NirGraph) -> float | None:
 
 
 def _like_rockpool(graph: NirGraph, dt_s: float | None) -> bool:
-    """Any one r and tau imply some dt. So it must be the user's, or else a round number."""
+    """Returns whether r and tau imply the user's dt or a round one, as Rockpool's would."""
     if not _all(graph, "v_leak", 0) or not _all(graph, "w_in", 1):
         return False
     own = _rockpool_dt(graph)
@@ -208,7 +210,7 @@ def _like_rockpool(graph: NirGraph, dt_s: float | None) -> bool:
 
 
 def _like_snntorch(graph: NirGraph, dt_s: float | None) -> bool:
-    """It writes r = tau / 1e-4 for every neuron."""
+    """Returns whether r = tau / 1e-4 for every neuron, as snnTorch writes it."""
 
     def marked(node: Fields) -> bool:
         tau, r = (node.array(key, infinite=True).ravel() for key in (membrane_tau(node), "r"))

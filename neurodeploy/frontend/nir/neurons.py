@@ -22,7 +22,7 @@ class Discretized:
 
 
 def per_neuron(node: Fields, key: str, values: Array, shape: Shape) -> Array:
-    """A parameter as one value, or one for each neuron."""
+    """Returns a parameter as one value, or one for each neuron."""
     if values.size in (1, np.prod(shape)):
         return values.ravel()
     while values.ndim > len(shape) and len(values) == 1:

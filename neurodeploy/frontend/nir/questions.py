@@ -76,7 +76,7 @@ class Options:
                     )
 
     def said(self, node: Fields, key: str) -> Any:
-        """The user's answer for this node, or None."""
+        """Returns the user's answer for this node, or None."""
         answer = without_tensor(self.lost.get(f"{node.name}.{key}", self.lost.get(key)))
         if key != "reset" or answer is not None:
             return answer
@@ -92,7 +92,8 @@ class Settled:
     is_own: bool  # our export, whose neurons start from zero whatever their v_leak
 
     def lost(self, node: Fields) -> dict[str, Any]:
-        """The values that the file has lost of this node: the user's, or else the defaults."""
+        """Returns the values that the file has lost of this node: the user's, or else the
+        defaults."""
         values, defaults = {}, self.library.lost.get(node.kind, {})
         if "multi_spike" in node.metadata.get(OWN, {}):  # Our export hands the doubt on.
             defaults = SEVERAL_SPIKES
@@ -103,7 +104,7 @@ class Settled:
 
     @property
     def multi_spike(self) -> tuple[str, ...]:
-        """The neurons that, in the user's model, may fire several spikes in a step."""
+        """Returns the neurons that, in the user's model, may fire several spikes in a step."""
         lost = {node.name: self.lost(node) for node in self.graph.of_kind(*SPIKING)}
         return tuple(
             name
@@ -122,7 +123,7 @@ def _fires_once(lost: Mapping[str, Any]) -> bool:
 
 
 def parse_lost(texts: Sequence[str]) -> dict[str, Any]:
-    """From the command line's NAME=VALUE, where several values are separated by commas."""
+    """Parses the command line's NAME=VALUE, where several values are separated by commas."""
     lost: dict[str, Any] = {}
     for text in texts:
         key, equals, value = (part.strip() for part in text.partition("="))
@@ -221,7 +222,7 @@ def _unphysical(node: Fields) -> Iterator[str]:
 
 
 def _misfits(graph: NirGraph, settled: Settled) -> Iterator[str]:
-    """What shows that the file is not that library's, and answers to questions that it has not."""
+    """Yields what shows that the file is not that library's, and answers that nothing asks for."""
     library, known = settled.library, set[str]()
     for node in graph.of_kind("I", "IF", *LEAKY):
         if library.kinds and node.kind not in library.kinds:

@@ -17,7 +17,7 @@ from neurodeploy.ir.verify import MAX_NODES
 
 @dataclass
 class NirGraph:
-    """Nested graphs are spliced in: their nodes get a prefix, and their ports become 'Wire's."""
+    """A NIR graph in which nested graphs are spliced in, with prefixed nodes and 'Wire' ports."""
 
     nodes: dict[str, Fields] = field(default_factory=dict)
     edges: list[tuple[str, str]] = field(default_factory=list)
@@ -33,7 +33,7 @@ def read_nir(path: PathLike) -> NirGraph:
 
 
 def from_object(graph: Any) -> NirGraph:
-    """The same table for a `nir.NIRGraph` in memory."""
+    """Returns the same table for a `nir.NIRGraph` in memory."""
 
     def describe(node: Any) -> dict[str, Any]:
         fields = {key: without_tensor(value) for key, value in vars(node).items()}

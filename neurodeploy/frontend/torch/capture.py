@@ -1,4 +1,4 @@
-"""From a module and an example of its input to a Network that is shown to be that module."""
+"""From a module and an example of its input to a network that is shown to be that module."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -34,7 +34,7 @@ class Refused(Exception):
 
 
 class Capture:
-    """Give an example of what forward takes, or the shape of one step of one sample."""
+    """A module as a checked graph. It takes an example for forward, or one step's shape."""
 
     def __init__(
         self,
@@ -56,7 +56,7 @@ class Capture:
 
     @property
     def fixed_steps(self) -> int | None:
-        """The number of steps that the model runs, whatever it is given."""
+        """Returns the number of steps that the model runs, whatever it is given."""
         return self._first.steps if self.attempt.fixed or self.is_static else None
 
     @property
@@ -122,7 +122,7 @@ class Capture:
         return self.attempt.probe(self._rng, samples, steps)
 
     def _check_batches(self) -> None:
-        """A model may refuse another batch size. If it takes one, that must change nothing."""
+        """Checks that another batch size changes nothing, if the model takes one."""
         attempt = self.attempt
         if attempt.call.layout.batch is None:
             return
@@ -133,7 +133,7 @@ class Capture:
 
     @property
     def _affordable_steps(self) -> int:
-        """Of one sample, in a check that nothing asks for."""
+        """Returns how many steps of one sample a check may take that nothing has asked for."""
         weights = sum(each.numel() for each in self.model.parameters())
         return NEURON_STEPS // (sum(node.size for node in self.network.nodes) + weights // 200)
 
@@ -170,7 +170,8 @@ class Capture:
         return self._check(samples, steps, least, may_recapture)
 
     def _check(self, samples: int, steps: int, least: int, may_recapture: bool = False) -> None:
-        """Quickly, by the outputs alone. Only a trace can tell a difference from a float tie.
+        """Compares the outputs, and then a trace if they differ, since a float tie may be the
+        cause.
 
         Deep networks meet such ties soon, and trace slowly. So a trace may end after `least` steps,
         once it is past the first difference.
@@ -184,7 +185,8 @@ class Capture:
         self.checked_steps = max(self.checked_steps, self._first.steps if self.is_static else steps)
 
     def _doubted_steps(self, x: Array) -> int | None:
-        """The steps up to the first difference in the outputs; 0 if silence shows nothing."""
+        """Returns the steps up to the first difference in the outputs; 0 if silence shows
+        nothing."""
         first, found = self._first, _outputs(self.model, self._first, x)
         if found is None:
             return x.shape[1]
@@ -234,7 +236,7 @@ class Capture:
         return run
 
     def _check_escapes(self) -> None:
-        """A value that leaves PyTorch is only logged, if the model is the same whatever it is."""
+        """Checks that the model is the same, whatever a value is that leaves PyTorch."""
         first = self._first
         for line, place in first.tracer.escapes.items():
             for lie in LIES:
@@ -249,7 +251,8 @@ class Capture:
 
 
 def _outputs(model: nn.Module, like: Run, x: Array) -> list[Array] | None:
-    """The module's own outputs, each as (samples, steps, size), if they are arranged as before."""
+    """Returns the module's own outputs, each as (samples, steps, size), if they are arranged as
+    before."""
 
     def keep(result: Any) -> list[Array] | None:
         try:
@@ -267,7 +270,8 @@ def _outputs(model: nn.Module, like: Run, x: Array) -> list[Array] | None:
 
 
 def module_outputs(model: Any, input_shape: Shape) -> Callable[[Array], dict[str, Array]]:
-    """A function from x (samples, steps, *input_shape) to all that the module itself returns.
+    """Returns a function from x (samples, steps, *input_shape) to all that the module itself
+    returns.
 
     Each output is (samples, steps, ...), with one step where the module answers once. They go by
     the names that `compile` gives them.

@@ -1,4 +1,4 @@
-"""Is the Network the user's model? Both run, and are compared layer by layer.
+"""Is the network the user's model? Both run, and are compared layer by layer.
 
 Each layer starts every step from the module's own spikes and state. So a tie with the threshold,
 which float rounding may decide either way, cannot grow into a false alarm.
@@ -24,7 +24,7 @@ REMEDY = (
 
 
 def check(network: Graph, order: Mapping[str, int], run: Run) -> set[str]:
-    """Refuse any difference. Gives the populations that fired.
+    """Refuses any difference between the graph and the run. Returns the layers that fired.
 
     `order` gives each traced population's place among the run's.
     """
@@ -78,7 +78,7 @@ def check(network: Graph, order: Mapping[str, int], run: Run) -> set[str]:
 
 
 def outputs_of(network: Graph, x: Array, follow: reference.Follow | None = None) -> Sequence[Array]:
-    """Each as (samples, steps, size)."""
+    """Returns the graph's outputs, each as (samples, steps, size)."""
     x = x.reshape(*x.shape[:2], -1)
     trace = reference.run(network, x, [output.source for output in network.outputs], follow)
     pairs = zip(network.outputs, trace.signals, strict=True)
@@ -86,7 +86,7 @@ def outputs_of(network: Graph, x: Array, follow: reference.Follow | None = None)
 
 
 def differences(ours: Array, theirs: Array, each_step: bool) -> Array:
-    """For each step that the module returns, whether the two differ in it."""
+    """Returns, for each step that the module returns, whether the two differ in it."""
     ours = ours[:, -theirs.shape[1] :] if each_step else ours[:, -1:]
     slack = 5 * TOLERANCE * max(float(np.abs(ours).max()), 1e-3)
     if ours.shape != theirs.shape:

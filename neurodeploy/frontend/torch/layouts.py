@@ -123,7 +123,7 @@ def _attempts(model: nn.Module, example: Any, input_shape: Shape | None) -> list
 
 
 def _readings(model: nn.Module, full: Shape, further: tuple[Any, ...]) -> Iterator[Attempt]:
-    """Each way to read an example's shape."""
+    """Yields each way to read an example's shape."""
     for layout in LAYOUTS:
         lengths, axes = full, (layout.time is not None) + (layout.batch is not None)
         if layout.merged:
@@ -143,19 +143,19 @@ def _readings(model: nn.Module, full: Shape, further: tuple[Any, ...]) -> Iterat
 
 
 def _short(shape: Shape, example_steps: int | None) -> int:
-    """Another length than the example's tells a division by T from one by a constant."""
+    """Returns a short length, but not the example's, to tell a division by T from a constant."""
     steps = TRACED_STEPS if prod(shape) <= LARGE else TRACED_STEPS_OF_LARGE
     return steps + (steps == example_steps)
 
 
 def built_in(model: nn.Module, name: str) -> int | None:
-    """A size that the model's layers hold. Sinabs writes -1 for the one that is free."""
+    """Returns a size that the model's layers hold. Sinabs writes -1 for the one that is free."""
     sizes = [size for each in model.modules() if type(size := getattr(each, name, None)) is int]
     return max(sizes) if sizes and (max(sizes) > 0 or name == "num_timesteps") else None
 
 
 def _held_batch(model: nn.Module) -> list[int]:
-    """The batch size of the states that the model keeps, which may be its last input's."""
+    """Returns the batch size of the states that the model keeps, which may be its last input's."""
     saved = model.state_dict().keys()
     held = [len(t) for name, t in kept_tensors(model) if t.ndim > 1 and name not in saved]
     return [mode(held)] if held and mode(held) > 1 else []
@@ -169,7 +169,7 @@ class _Search:
         self.mixing: set[tuple[int | None, bool]] = set()
 
     def within(self, attempt: Attempt) -> tuple[Attempt, Run] | None:
-        """Two samples first; then batch sizes that the model may have built in."""
+        """Tries a layout with two samples, and then with batch sizes that may be built in."""
         layout, declared = attempt.call.layout, built_in(self.model, "batch_size")
         sizes = [2, attempt.example_samples, declared, attempt.example_samples is None and 1]
         sizes += _held_batch(self.model)
@@ -184,7 +184,7 @@ class _Search:
         return None
 
     def _at_any_length(self, attempt: Attempt) -> tuple[tuple[Attempt, Run] | None, bool]:
-        """A short run first; then built-in lengths. Also gives whether the model only raised."""
+        """Tries a short run, then built-in lengths. Also returns whether the model only raised."""
         layout, lengths, tried = attempt.call.layout, [attempt.steps], set[int]()
         if layout.time is not None:
             lengths += [attempt.example_steps or 0, built_in(self.model, "num_timesteps") or 0]
@@ -248,7 +248,7 @@ class _Search:
         return replace(attempt, call=call), run
 
     def _takes_more(self, attempt: Attempt, call: Call) -> bool:
-        """Whether the supposed batch axis may have any length, as a real one does."""
+        """Returns whether the supposed batch axis may have any length, as a real one does."""
         try:
             x = attempt.probe(self.rng, attempt.samples + 1, attempt.steps)
             run_plainly(self.model, call, x, lambda result: None)
@@ -258,7 +258,7 @@ class _Search:
 
 
 def describe(error: Exception) -> str:
-    """An exception from the user's code, at the innermost line of it."""
+    """Returns an exception from the user's code, at the innermost line of it."""
     lines = [
         f"{frame.f_code.co_filename}:{line}: "
         for frame, line in traceback.walk_tb(error.__traceback__)

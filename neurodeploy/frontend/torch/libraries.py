@@ -115,7 +115,7 @@ def _is(module: nn.Module, *names: str) -> bool:
 
 @contextmanager
 def scripts_as_python() -> Iterator[None]:
-    """Run the functions under `torch.jit.script` from their source, which a trace can see into."""
+    """Runs the functions under `torch.jit.script` from their source, which a trace can see into."""
     scripted: Any = torch.jit.ScriptFunction.__call__
 
     def call(function: Any, *args: Any, **named: Any) -> Any:

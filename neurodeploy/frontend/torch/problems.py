@@ -42,7 +42,7 @@ class Unsupported(Exception):
 
 
 class Foreign(Unsupported):
-    """One that is unsupported wherever the time and batch axes lie."""
+    """An operation that is unsupported wherever the time and batch axes lie."""
 
 
 class Mixed(Unsupported):

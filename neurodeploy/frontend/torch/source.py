@@ -40,7 +40,7 @@ def read_module(
 
 
 def load_module(model: Any, weights: PathLike | None) -> Any:
-    """A module, or `file.py:name`; given weights, a copy of it that holds them."""
+    """Returns a module or `file.py:name`. Given weights, it returns a copy that holds them."""
     return _loaded(model, weights)[0]
 
 

@@ -83,7 +83,7 @@ def load_weights(model: nn.Module, path: PathLike) -> list[str]:
 
 
 def _load(file: Path) -> Any:
-    """PyTorch's restricted unpickler, with an empty stand-in for every class that it lacks."""
+    """Loads with PyTorch's restricted unpickler, and an empty stand-in for each other class."""
     stand_ins: list[Any] = [(_stand_in(name), name) for name in _named_in(file)]
     try:
         with torch.serialization.safe_globals(stand_ins):
@@ -96,7 +96,7 @@ def _load(file: Path) -> Any:
 
 
 def _named_in(file: Path) -> set[str]:
-    """The classes and functions that the file asks for, read without unpickling it."""
+    """Returns the classes and functions that the file asks for, read without unpickling it."""
     with ExitStack() as stack:
         streams: list[IO[bytes]]
         if zipfile.is_zipfile(file):
@@ -147,7 +147,8 @@ def _state_dicts(saved: Any, place: str, seen: set[int]) -> Iterator[tuple[str, 
 
 
 def _prefixes(tensors: Tensors, own: Tensors) -> set[str]:
-    """What DataParallel, torch.compile or a Lightning module may have put before the names."""
+    """Returns what DataParallel, torch.compile or a Lightning module may have put before the
+    names."""
     # Up to the underscore, so that weight_orig and weight_g start like weight.
     starts = {key.split(".")[0].split("_")[0] for key in own}
     found = {""}
@@ -173,7 +174,7 @@ def _match(place: str, tensors: Tensors, prefix: str, own: Tensors, needed: set[
 
 
 def _in_own_form(saved: Tensors, own: Tensors) -> Tensors:
-    """Pruning and weight norm each store a weight as two tensors. The model may differ in that."""
+    """Returns the weights in the model's form. Pruning and weight norm store two tensors."""
     saved = dict(saved)
     plain = {
         key.replace("parametrizations.", "").removesuffix(ending)

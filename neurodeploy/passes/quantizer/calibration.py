@@ -1,4 +1,4 @@
-"""What the quantizer learns from running the Network on calibration data."""
+"""What the quantizer learns from running the network on calibration data."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ RARE = 1e-3  # of the input's values
 
 
 class Calibration:
-    """`batches` are (samples, steps, ...), each of its own length."""
+    """Runs a float graph on `batches` (samples, steps, ...), each of its own length."""
 
     def __init__(self, network: Graph, batches: Sequence[Array], threads: int = 1) -> None:
         self.network, self.batches, self.threads = network, batches, threads
@@ -30,7 +30,8 @@ class Calibration:
 
     @cached_property
     def has_outliers(self) -> bool:
-        """Large values that most samples have many of are no outliers, but a part of the data."""
+        """Returns whether rare values stand far above the rest. Common ones are part of the
+        data."""
         if self.ordinary_peak == self.peak:
             return False
         samples = [sample for x in self.batches for sample in x]
@@ -39,7 +40,7 @@ class Calibration:
         return bool(rare or np.count_nonzero(odd) <= len(samples) / 2)
 
     def ordinary(self, x: Array) -> Array:
-        """With the outliers cut down to the size of the rest."""
+        """Returns the input with its outliers cut down to the size of the rest."""
         if not self.has_outliers:
             return x
         low = -self.ordinary_peak if self.is_signed else 0
@@ -47,7 +48,7 @@ class Calibration:
 
     @cached_property
     def excerpts(self) -> dict[str, excerpts.Excerpt]:
-        """For each population, on samples from all over the data. Outliers would hide errors."""
+        """Returns an excerpt of each population, without the outliers, which would hide errors."""
         network, samples = self.network, [sample for x in self.batches for sample in x]
         watch = list({p.source: 0 for node in network.populations for p in node.inputs})
         width = sum(network.by_name[name].size for name in {*watch, network.input.name})
@@ -63,7 +64,7 @@ class Calibration:
 
     @cached_property
     def neuron_reach(self) -> dict[str, Reach]:
-        """Closer than `reach`, which takes all of v for its swing; but it costs another run."""
+        """Returns each neuron's own reach, which is closer than `reach` but costs another run."""
         nodes = self.network.populations
         taps = [State(f"{n.name}\0{each}", n.shape, n.name, each) for n in nodes for each in "uv"]
         engine = Engine(replace(self.network, nodes=(*self.network.nodes, *taps)))
@@ -76,7 +77,7 @@ class Calibration:
         return {name: Reach(*values) for name, values in found.items()}
 
     def _parts(self, width: int) -> Iterator[Array]:
-        """Small enough to record so many values at each step."""
+        """Yields parts of the data that are small enough to record `width` values at each step."""
         for x in self.batches:
             yield from np.array_split(
                 x, min(len(x), len(x) * x.shape[1] * width // PART_VALUES + 1)

@@ -36,7 +36,7 @@ class Excerpt:
         return self.signals[projection.source, projection.delay][1]
 
     def weights(self, projection: Projection) -> Array:
-        """As a matrix (neurons, inputs)."""
+        """Returns a projection's weights as a matrix (neurons, inputs)."""
         columns, _ = self.signals[projection.source, projection.delay]
         synapses = projection.synapses
         if isinstance(synapses, Dense):
@@ -48,12 +48,12 @@ class Excerpt:
         return matrix
 
     def pick(self, values: Array, size: int) -> Array:
-        """A parameter of a layer of this size, for each neuron here."""
+        """Returns a parameter of a layer of this size, for each neuron here."""
         return values[self.neurons // (size // len(values))]
 
 
 def recorded(node: Population, signals: dict[str, Array], within: Array) -> Excerpt:
-    """From the float network's signals (samples, steps, size)."""
+    """Returns a layer's excerpt, with the float network's signals (samples, steps, size)."""
     rng, steps = np.random.default_rng(0), within.shape[1]
     fan_in = sum(p.synapses.weight[0].size for p in node.inputs if len(p.synapses.weight))
     most = min(max(MAX_STATES // within.size, 16), max(MAX_WEIGHTS // max(fan_in, 1), 16), 256)
@@ -70,7 +70,7 @@ def recorded(node: Population, signals: dict[str, Array], within: Array) -> Exce
 
 
 def probed(layer: FloatLayer, steps: int | None, states: dict[str, Array]) -> Excerpt:
-    """With random spikes of several strengths, as kinds 0 (the strongest) to STRENGTHS - 1.
+    """Returns a layer's excerpt, with random spikes of several strengths, the strongest first.
 
     Where some weights are outliers, as many kinds follow in which their inputs are silent.
     `states` has what each State gave under the probes of its own population.
@@ -98,14 +98,14 @@ def probed(layer: FloatLayer, steps: int | None, states: dict[str, Array]) -> Ex
 
 
 def _spikes(rates: Array, steps: int, inputs: int, rng: np.random.Generator) -> Array:
-    """Real input has patterns, and they change: half the inputs are active, then another half."""
+    """Returns spikes with a pattern that changes: half the inputs are active, then another half."""
     active = rng.random((len(rates), 2, inputs)) < 0.5
     chances = (active * rates[:, None, None]).astype(np.float32)[:, np.arange(steps) * 2 // steps]
     return (rng.random(chances.shape, np.float32) < chances).astype(np.float32)
 
 
 def _repeated(states: Array, kinds: Array, steps: int, inputs: int) -> Array:
-    """Other probes' states (kinds, samples, steps, neurons), repeated to fill these."""
+    """Returns other probes' states (kinds, samples, steps, neurons), repeated to fill these."""
     samples = states[kinds % STRENGTHS, np.arange(len(kinds)) % states.shape[1]]
     return samples.take(range(steps), 1, mode="wrap").take(range(inputs), 2, mode="wrap")
 
@@ -120,7 +120,7 @@ def _some(values: Array, most: int, rng: np.random.Generator) -> Array:
 
 
 def _some_neurons(node: Population, most: int, places: int, rng: np.random.Generator) -> Array:
-    """In a convolution, the channels at a few places: they share their inputs."""
+    """Returns a few neurons. In a convolution they lie at a few places, to share their inputs."""
     for synapses in (projection.synapses for projection in node.inputs):
         if isinstance(synapses, Conv):
             (height, width), area = synapses.window.out, prod(synapses.window.out)
@@ -134,7 +134,8 @@ def _some_neurons(node: Population, most: int, places: int, rng: np.random.Gener
 def _inputs(
     node: Population, neurons: Array, most: int, rng: np.random.Generator
 ) -> dict[tuple[str, int], Array]:
-    """What these neurons read of each source, with at most so many inputs for a projection."""
+    """Returns what these neurons read of each source, with at most so many inputs for a
+    projection."""
     found: dict[tuple[str, int], Array] = {}
     for projection in node.inputs:
         synapses, key = projection.synapses, (projection.source, projection.delay)
@@ -147,7 +148,8 @@ def _inputs(
 
 
 def _listed(synapses: Synapses, neurons: Array) -> tuple[Array, Array, Array]:
-    """The synapses onto these neurons: each one's place in `neurons`, its input and its weight."""
+    """Returns the synapses onto these neurons: each one's place in `neurons`, its input and its
+    weight."""
     if isinstance(synapses, OneToOne):
         return np.arange(len(neurons)), neurons, synapses.weight[neurons]
     if not isinstance(synapses, Conv):

@@ -44,7 +44,7 @@ def exact(layer: FloatLayer, scale: Array, exponent: int) -> Fit:
 
 
 def as_is(layer: FloatLayer) -> Fit:
-    """Loihi's own integers. Its mixed-sign weights are even, and fit a byte once halved."""
+    """Returns a layer of Loihi's own integers. Its mixed-sign weights fit a byte once halved."""
     wide = any(feed.peak > BYTE_MAX for feed in layer.feeds)
     return exact(
         layer, np.ones(1), int(wide and not any((f.weight % 2).any() for f in layer.feeds))
@@ -52,8 +52,9 @@ def as_is(layer: FloatLayer) -> Fit:
 
 
 def rounded(layer: FloatLayer, scale: Array, clips: Sequence[Array], floors: bool = True) -> Fit:
-    """Where the scale is too coarse for the weights, they keep their bits and their sum is
-    floored. Without `floors`, counts meet coarser weights instead, whose errors have no bias."""
+    """Returns the layer with its weights rounded at a scale. Where the scale is too coarse for the
+    weights, they keep their bits and their sum is floored. Without `floors`, counts meet coarser
+    weights instead, whose errors have no bias."""
     inputs = []
     for feed, clip in zip(layer.feeds, clips, strict=True):
         units = float((largest(clip, len(scale)) * scale).max())
@@ -65,7 +66,7 @@ def rounded(layer: FloatLayer, scale: Array, clips: Sequence[Array], floors: boo
 
 
 def clips(layer: FloatLayer, channels: int) -> list[Array]:
-    """For each projection, the magnitude that is to fill the range: in the layer, or a channel."""
+    """Returns, for each projection, the magnitude that is to fill a layer's or channel's range."""
     return [
         largest(rounding.search_clip(f.weight, f.evidence, f.top, channels > 1), channels)
         if f.evidence
@@ -96,8 +97,8 @@ def _rounded(feed: Feed, scale: Array, exponent: int) -> Array:
 
 
 def _floored_away(layer: FloatLayer, inputs: list[Projection]) -> Array:
-    """What each neuron loses in a step from sums of centred input, in units of weight. No change
-    of the weights can give that back, so the bias does."""
+    """Returns what each neuron loses in a step from sums of centred input, in units of weight. No
+    change of the weights can give that back, so the bias does."""
     lost = np.zeros(layer.node.size)
     centred = {f.projection.source for f in layer.feeds if f.evidence and f.evidence.is_centred}
     for each in inputs:

@@ -17,14 +17,14 @@ TRAINED = 16  # fewer weights than these may lie on a grid by chance
 
 
 def find_steps(layer: FloatLayer) -> Array | None:
-    """The layer's step, or each channel's, if the weights then fit their width."""
+    """Returns the layer's step, or each channel's, if the weights then fit their width."""
     top = min((feed.top for feed in layer.feeds), default=BYTE_MAX)
     steps = _steps(layer, top + 1)
     return steps if steps is not None and multiples(layer, steps) >= 1 else None
 
 
 def multiples(layer: FloatLayer, steps: Array) -> int:
-    """How many times the weights, counted in steps, would fit their width."""
+    """Returns how many times the weights, counted in steps, would fit their width."""
     fitting = []
     for feed in layer.feeds:
         counts = _counts(feed, steps)
@@ -34,7 +34,8 @@ def multiples(layer: FloatLayer, steps: Array) -> int:
 
 
 def spilled(layer: FloatLayer) -> FloatLayer | None:
-    """The same function, if a grid has as many levels as the width, but lies off its middle.
+    """Returns the same function, if a grid has as many levels as the width, but lies off its
+    middle.
 
     A zero point does that, and so does a negative gain, which turns -128 into 128. What passes
     the range moves to a second projection.
@@ -57,7 +58,7 @@ def spilled(layer: FloatLayer) -> FloatLayer | None:
 
 
 def is_trained(layer: FloatLayer) -> bool:
-    """Whether the weights of each projection lie on some grid, and not by chance."""
+    """Returns whether the weights of each projection lie on some grid, and not by chance."""
     free = unrestricted(layer)
     alone = (find_steps(free.with_feeds([feed])) for feed in layer.feeds)
     varied = any(len(np.unique(feed.weight.flat[:TRAINED])) > 1 for feed in layer.feeds)
@@ -65,7 +66,7 @@ def is_trained(layer: FloatLayer) -> bool:
 
 
 def unrestricted(layer: FloatLayer) -> FloatLayer:
-    """As if each channel could have its own scale."""
+    """Returns the layer as if each channel could have its own scale."""
     return replace(
         layer, arithmetic=replace(layer.arithmetic, channel_scales=True), passes_state=False
     )
@@ -99,7 +100,7 @@ def _steps(layer: FloatLayer, most: int) -> Array | None:
 
 
 def _rows(feed: Feed, values: Array, channels: int) -> Sequence[Array] | Array:
-    """Values shaped like the weights, for each channel."""
+    """Returns each channel's part of some values that are shaped like the weights."""
     synapses = feed.projection.synapses
     if not isinstance(synapses, Sparse):
         return values.reshape(channels, -1)
@@ -110,7 +111,8 @@ def _rows(feed: Feed, values: Array, channels: int) -> Sequence[Array] | Array:
 
 
 def _step(weights: Sequence[Array], most: int) -> float | None:
-    """The largest step of which each weight is a multiple, up to `most` times. 0 if all are 0."""
+    """Returns the largest step of which each weight is a multiple, up to `most` times. 0 if all are
+    0."""
     largest = max((float(np.abs(w).max(initial=0)) for w in weights), default=0)
     if not largest:
         return 0.0

@@ -28,13 +28,13 @@ class ScaleLimits:
     last: Array  # it holds only what is sure to come
 
     def giving_up(self, factor: float) -> ScaleLimits:
-        """With a margin that is so many times smaller, and nothing else held back."""
+        """Returns the limits with a margin that is `factor` times smaller, and no other reserve."""
         most = np.minimum(self.usual * factor, self.last)
         return ScaleLimits(most, most, np.maximum(most, self.tight), self.last)
 
 
 def may_fire(node: Population, estimate: Reach, reach: Reach) -> bool:
-    """People write "never" as a huge threshold; all resolution would go to reaching it."""
+    """Returns False for a threshold so huge that it means "never", and is not worth any range."""
     within = 1024 * estimate.u.max() + 16 * max(estimate.v.max(), MEASURED_MARGIN * reach.v.max())
     return node.threshold is not None and bool(node.threshold.min() <= within)
 
@@ -42,7 +42,7 @@ def may_fire(node: Population, estimate: Reach, reach: Reach) -> bool:
 def scale_limits(
     layer: FloatLayer, estimate: Reach, reach: Reach, measured: bool, channels: int = 1
 ) -> ScaleLimits:
-    """`reach` was `measured` on calibration data, or else is the best guess."""
+    """Returns the limits for a `reach` that was `measured` on data, or else is the best guess."""
     node, margin = layer.node, MEASURED_MARGIN if measured else 1
     u, v, swing = (largest(each, channels) for each in (reach.u, reach.v, reach.swing))
     threshold = np.zeros(1)
@@ -86,7 +86,7 @@ def scale_limits(
 
 
 def _ceiling(layer: FloatLayer, channels: int) -> Array:
-    """Where the worst sum leaves 32 bits, or the drive its own."""
+    """Returns the scale at which the worst sum leaves 32 bits, or the drive its own."""
     worst = np.zeros(channels)
     for feed in layer.feeds:
         totals = feed.projection.synapses.totals(np.abs(feed.weight))
@@ -99,5 +99,5 @@ def _ceiling(layer: FloatLayer, channels: int) -> Array:
 
 
 def _most(*sizes: Array) -> Array:
-    """Never zero, so that it can divide."""
+    """Returns the elementwise maximum, but never zero, so that it can divide."""
     return np.max(np.broadcast_arrays(*sizes, 1e-30), axis=0)

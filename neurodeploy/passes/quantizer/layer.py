@@ -40,7 +40,7 @@ class Feed:
 
     @cached_property
     def weight(self) -> Array:
-        """For each unit of the integer signal."""
+        """Returns the float weights for each unit of the integer signal."""
         weight = self.projection.synapses.weight
         return weight if self.source_scale == 1 else weight / np.float32(self.source_scale)
 
@@ -54,7 +54,7 @@ class Feed:
 
     @property
     def takes_counts(self) -> bool:
-        """Whether its signal is a few spikes or events, and not a finely scaled value."""
+        """Returns whether its signal is a few spikes or events, and not a finely scaled value."""
         return not isinstance(self.origin, State) and self.source_scale == 1
 
     @property
@@ -62,15 +62,15 @@ class Feed:
         return isinstance(self.origin, Population)
 
     def peaks(self, channels: int) -> Array:
-        """The largest weight into each channel."""
+        """Returns the largest weight into each channel."""
         return channel_peaks(self.projection.synapses, np.abs(self.weight), channels)
 
     def with_weight(self, weight: Array) -> Feed:
-        """Given in the model's units."""
+        """Returns the feed with other weights, which are in the model's units."""
         return replace(self, projection=self.projection.with_weight(weight.astype(np.float32)))
 
     def extra(self, weight: Array) -> Feed:
-        """A second projection beside this one, for a few weights."""
+        """Returns a second projection beside this one, for a few weights."""
         projection = self.with_weight(weight).projection
         if isinstance(projection.synapses, Dense):
             projection = replace(projection, synapses=Sparse.of(projection.synapses.matrix()))
@@ -94,7 +94,7 @@ class FloatLayer:
 
     @cached_property
     def channels(self) -> int:
-        """How many groups of its neurons could each have a scale."""
+        """Returns how many groups of its neurons could each have a scale."""
         synapses = [feed.projection.synapses for feed in self.feeds]
         rows = [len(each.weight) for each in synapses if isinstance(each, Dense | Conv)]
         return gcd(*rows) or (self.node.shape[0] if len(self.node.shape) == 3 else self.node.size)
@@ -112,7 +112,7 @@ class FloatLayer:
 
     @cached_property
     def fires_on_ties(self) -> bool:
-        """Front ends write `v >= 1` as `v > 0.99999994`, the float just below a short number."""
+        """Returns whether the threshold lies just below a short number, as `v >= 1` is written."""
         if self.node.threshold is None:
             return False
         above = np.nextafter(np.unique(self.node.threshold).astype(np.float32), np.inf)
@@ -127,7 +127,8 @@ class FloatLayer:
         return replace(self, node=node, feeds=tuple(feeds))
 
     def outliers_apart(self) -> FloatLayer:
-        """The same function, with the outliers in projections that have their own exponents."""
+        """Returns the same function, with the outliers in projections that have their own
+        exponents."""
         kept, extra = [], []
         for feed in self.feeds:
             weight = feed.projection.synapses.weight
@@ -147,13 +148,14 @@ def channel_peaks(synapses: Synapses, sizes: Array, channels: int) -> Array:
 
 
 def largest(values: Array, channels: int) -> Array:
-    """The largest magnitude in each channel, of a value for the layer, channel or neuron."""
+    """Returns the largest magnitude in each channel, of a value for the layer, channel or
+    neuron."""
     each = spread(np.abs(values), int(np.lcm(len(values), channels)))
     return each.reshape(channels, -1).max(axis=1).astype(float)
 
 
 def by_output(projection: Projection, values: Array) -> Array:
-    """Values for a layer's neurons or channels, arranged to multiply a projection's weights."""
+    """Returns values for a layer's neurons or channels, arranged to multiply the weights."""
     synapses = projection.synapses
     if isinstance(synapses, Dense | Conv):
         rows = spread(values, len(synapses.weight))

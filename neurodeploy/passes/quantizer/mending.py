@@ -38,7 +38,7 @@ class Trial:
 def first_fit(
     layer: FloatLayer, steps: Array | None, limits: ScaleLimits, limits_for: Limits, live: Array
 ) -> Fit:
-    """`steps` is the weights' grid, if they have one. The `live` channels can reach an output."""
+    """Returns the first choice. `steps` is the weights' grid; `live` channels reach an output."""
     if steps is not None:
         cramped = len(steps) > 1 and (limits.ample * steps).min() < 1
         if fit := _on_grid(layer, steps, 1, limits_for(len(steps)) if cramped else limits):
@@ -57,7 +57,8 @@ def first_fit(
 
 
 def mend(first: Fit, steps: Array | None, limits_for: Limits, comparison: Comparison) -> Trial:
-    """The first fit that is good, or else the best. Exact weights come before rounded ones."""
+    """Returns the first fit that is good, or else the best. Exact weights come before rounded
+    ones."""
     layer, best = first.layer, Trial(first, comparison.score(first))
     if not best.is_good and steps is not None:
         ways = [partial(_on_grid, layer, steps, np.inf)]
@@ -88,7 +89,7 @@ def _ways(layer: FloatLayer, channels: int) -> list[Way]:
 
 
 def _descend(ways: Sequence[Way], limits: ScaleLimits, comparison: Comparison) -> Iterator[Trial]:
-    """The best of the ways, with ever less headroom, until the state would not fit."""
+    """Yields the best of the ways, with ever less headroom, until the state would not fit."""
     factor, before = 1.0, list[Array]()
     while True:
         fits = [fit for way in ways if (fit := way(limits.giving_up(factor)))]
@@ -106,7 +107,7 @@ def _descend(ways: Sequence[Way], limits: ScaleLimits, comparison: Comparison) -
 
 
 def _choose(best: Trial, trials: Iterable[Trial]) -> Trial:
-    """Coarse weights can pass by luck, so finer ones are taken for as long as they cost little."""
+    """Returns the trial to keep. Coarse weights pass by luck, so cheap finer ones are preferred."""
     for trial in trials:
         if best.is_good and (
             trial.is_tight or trial.score.overflowed > max(best.score.overflowed, 1)
@@ -124,7 +125,7 @@ def _badness(trial: Trial, share: float = 1) -> tuple[bool, float]:
 
 
 def _is_coarse(fit: Fit) -> bool:
-    """Whether the ordinary weights of a usual channel have lost more than a bit."""
+    """Returns whether the ordinary weights of a usual channel have lost more than a bit."""
     feeds = [f for f in fit.layer.feeds if f.takes_counts and f.peak and not f.is_extra]
     return any(f.ordinary_peak * np.median(fit.scale) < min(f.top, BYTE_MAX) / 2 for f in feeds)
 

@@ -15,7 +15,7 @@ CHUNK = 2**22
 
 
 def ordinary_peak(arrays: Sequence[Array]) -> float:
-    """The largest magnitude that is no outlier."""
+    """Returns the largest magnitude that is no outlier."""
     stride = sum(np.count_nonzero(each) for each in arrays) // SAMPLED + 1
     some = np.sort(np.concatenate([sizes[::stride] for sizes in _sizes(arrays)]))
     if not len(some):
@@ -35,7 +35,7 @@ def peak(arrays: Sequence[Array]) -> float:
 
 
 def bands(weight: Array, ordinary: float) -> Iterator[Array]:
-    """Masks that divide the outliers into groups of like size."""
+    """Yields masks that divide the outliers into groups of like size."""
     sizes = np.abs(weight)
     left = sizes > ordinary
     while left.any():
@@ -45,7 +45,7 @@ def bands(weight: Array, ordinary: float) -> Iterator[Array]:
 
 
 def _sizes(arrays: Sequence[Array]) -> Iterator[Array]:
-    """The magnitudes that are not zero, a chunk at a time."""
+    """Yields the magnitudes that are not zero, a chunk at a time."""
     for values in arrays:
         for chunk in np.array_split(values, max(min(values.size // CHUNK, len(values)), 1)):
             yield np.abs(chunk[chunk != 0].astype(np.float32))

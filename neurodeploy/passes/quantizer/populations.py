@@ -28,7 +28,7 @@ class Outcome:
 
 
 class Populations:
-    """Takes the layers of one network, in its order."""
+    """Quantizes the populations of one network, in its order."""
 
     def __init__(self, network: Graph, steps: int | None, data: Calibration | None) -> None:
         self.network, self.steps, self.data = network, steps, data
@@ -97,7 +97,8 @@ class Populations:
         return Reach(u, estimate.v, ratio * estimate.u)
 
     def _closer(self, layer: FloatLayer, channels: int) -> Reach | None:
-        """A channel that the data left quiet gets the room that its weights take in the others."""
+        """Returns each channel's measured reach. A quiet one gets as much as the others'
+        weights."""
         if not self.data:
             return None
         peaks = np.max([np.zeros(channels), *(f.peaks(channels) for f in layer.feeds)], axis=0)
@@ -113,7 +114,7 @@ class Populations:
     def _is_worth_a_closer_look(
         self, layer: FloatLayer, reach: Reach, limits: headroom.ScaleLimits
     ) -> bool:
-        """Whether v drifts so far that holding all of it would cost precision."""
+        """Returns whether v drifts so far that holding all of it would cost precision."""
         if not self.data or layer.needs_all_of_v or reach.v.max() <= 4 * reach.u.max():
             return False
         units = [
@@ -122,7 +123,7 @@ class Populations:
         return bool(limits.ample[0] == limits.usual[0] or min(units, default=np.inf) < BYTE_MAX)
 
     def _modest(self, layer: FloatLayer, limits: headroom.ScaleLimits) -> FloatLayer:
-        """Without calibration, the bits past the eighth come only out of plentiful headroom."""
+        """Returns the layer with bits past the eighth only where headroom is plentiful."""
         feeds = []
         for feed in layer.feeds:
             spare = limits.usual[0] / (4 if feed.takes_spikes else STRONG)

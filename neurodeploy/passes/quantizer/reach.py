@@ -13,7 +13,7 @@ DEFAULT_STEPS = 256
 
 @dataclass(frozen=True)
 class Reach:
-    """In the model's units, for the layer, each channel or each neuron.
+    """How large states get, in the model's units: for the layer, each channel or each neuron.
 
     `swing` is the range that v needs for its spikes: how far it goes out and comes back. A
     membrane that only ever sinks, or only rises, can saturate without changing one.
@@ -25,7 +25,7 @@ class Reach:
 
     @classmethod
     def of(cls, u: Array, v: Array) -> Reach:
-        """For each sample and neuron, from the states (samples, steps, neurons) of a run."""
+        """Returns the reach of each sample and neuron, from states (samples, steps, neurons)."""
         highest, lowest, swing = v[:, -1].copy(), v[:, -1].copy(), np.zeros_like(v[:, -1])
         for step in reversed(range(v.shape[1])):
             now = v[:, step]
@@ -37,12 +37,13 @@ class Reach:
 
 
 def gain(kept: Array, steps: int | None) -> Array:
-    """What a decay makes of a steady input of 1."""
+    """Returns what a decay makes of a steady input of 1."""
     return np.minimum(1 / np.maximum(1 - kept, 1e-9), steps or DEFAULT_STEPS)
 
 
 def estimate_reach(network: Graph, steps: int | None, input_level: float = 1) -> dict[str, Reach]:
-    """What the weights allow if half the inputs are active at random; at most the worst case."""
+    """Returns what the weights allow if half the inputs are active at random; at most the worst
+    case."""
     level = {node.name: 1.0 for node in network.populations}
     reach: dict[str, Reach] = {}
     for node in network.nodes:

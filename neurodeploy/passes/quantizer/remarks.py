@@ -29,7 +29,7 @@ class Note:
 
 
 def shortened(notes: Iterable[Note]) -> list[str]:
-    """One line for each kind, however many layers have it."""
+    """Returns one line for each kind, however many layers have it."""
     by_kind, lines = defaultdict(list), []
     for note in notes:
         by_kind[note.kind].append(note)
@@ -70,7 +70,7 @@ def on_parameters(fit: Fit, may_fire: bool) -> Iterator[Note]:
 
 
 def on_grid(layer: FloatLayer, fit: Fit) -> Iterator[Note]:
-    """Whoever trained for quantization expects exact weights."""
+    """Yields a note where weights that were trained for quantization did not stay exact."""
     if fit.is_exact or not grids.is_trained(layer):
         return
     if grids.find_steps(layer) is not None:

@@ -33,7 +33,7 @@ class Evidence:
 
     @cached_property
     def is_centred(self) -> bool:
-        """Whether the inputs take both signs, so that they have little mean."""
+        """Returns whether the inputs take both signs, so that they have little mean."""
         return bool(np.abs(self.rows.sum(axis=0)).sum() < np.abs(self.rows).sum() / 2)
 
 
@@ -43,7 +43,7 @@ def window_steps(node: Population) -> int:
 
 
 def summed(signal: Array, window: int) -> Array:
-    """A signal (samples, steps, size) as sums over windows of steps: (frames, size)."""
+    """Returns a signal (samples, steps, size) as sums over windows of steps: (frames, size)."""
     starts = np.arange(0, signal.shape[1], window)
     return np.add.reduceat(signal, starts, axis=1, dtype=np.float32).reshape(-1, signal.shape[2])
 
@@ -57,7 +57,7 @@ def row_budget(projection: Projection) -> int:
 def weight_inputs(
     projection: Projection, frames: Array, count: int, rng: np.random.Generator
 ) -> Array:
-    """At most `count` of the input vectors that the weight rows meet in these frames."""
+    """Returns at most `count` of the input vectors that the weight rows meet in these frames."""
     synapses = projection.synapses
     if isinstance(synapses, Dense):
         return frames[np.sort(rng.permutation(len(frames))[:count]), None]
@@ -71,7 +71,7 @@ def weight_inputs(
 
 
 def search_clip(weight: Array, evidence: Evidence, top: int, per_channel: bool) -> Array:
-    """For each output channel, the magnitude that is to become the integer `top`."""
+    """Returns, for each output channel, the magnitude that is to become the integer `top`."""
     rows = weight.reshape(len(weight), -1)
     power = np.repeat(evidence.power, len(rows) // len(evidence.power), axis=0)
     sizes = np.abs(rows)
@@ -91,7 +91,7 @@ def search_clip(weight: Array, evidence: Evidence, top: int, per_channel: bool) 
 
 
 def offset_floor(weight: Array, evidence: Evidence, source_scale: float, exponent: int) -> Array:
-    """A negative exponent floors each step's sum, which loses half a unit if any input came.
+    """Returns weights that give back the half unit which flooring takes from a step's sum.
 
     Over a long integration that adds up. A bias would put it back on silent steps too, so the
     weights do: each gains in proportion to its input's mean.
@@ -106,7 +106,7 @@ def offset_floor(weight: Array, evidence: Evidence, source_scale: float, exponen
 
 
 def round_balanced(weight: Array) -> Array:
-    """Without data: keep each neuron's and each kernel's total (SQuant: Guo et al., 2022).
+    """Rounds so that each neuron and each kernel keeps its total (SQuant: Guo et al., 2022).
 
     Spikes are never negative, so an error in those totals would act as a bias.
     """
@@ -117,7 +117,7 @@ def round_balanced(weight: Array) -> Array:
 
 
 def _round_to(values: Array, totals: Array) -> Array:
-    """Round to these totals over the last axis; the values nearest a tie go the other way."""
+    """Rounds to these totals over the last axis. The values nearest a tie go the other way."""
     rounded = np.rint(values)
     missing = (totals - rounded.sum(axis=-1, dtype=float))[..., None]
     order = np.argsort((rounded - values) * np.sign(missing))
@@ -142,7 +142,7 @@ def round_compensated(weight: Array, evidence: Evidence, top: int, kept: Array) 
 
 
 def _blocks(power: Array) -> Iterator[Array]:
-    """Neighbouring inputs that were seen, the strongest first."""
+    """Yields blocks of neighbouring inputs that were seen, the strongest first."""
     seen = np.flatnonzero(power)
     for block in np.array_split(seen, -(-len(seen) // MAX_BLOCK)) if len(seen) else ():
         yield block[np.argsort(-power[block], kind="stable")]

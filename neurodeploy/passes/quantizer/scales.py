@@ -19,7 +19,7 @@ CHANNEL_FINENESS = 16  # on its own grid a channel's threshold is never whole, s
 def layer_grid_scale(
     layer: FloatLayer, step: float, limits: ScaleLimits, fineness: float
 ) -> tuple[Array, int] | None:
-    """A scale and an exponent at which weights on one grid stay exact."""
+    """Returns a scale and an exponent at which weights on one grid stay exact."""
     node, limit = layer.node, float(limits.usual.min()) * step
     most = min(grids.multiples(layer, np.array([step])), int(limit))
     most = most or int(limits.tight.min() * step >= 1)
@@ -49,7 +49,7 @@ def layer_grid_scale(
 def channel_grid_scale(
     layer: FloatLayer, steps: Array, limits: ScaleLimits, fineness: float
 ) -> tuple[Array, int]:
-    """The same for a grid in each channel. One whose step is lost in its state gives that up."""
+    """Returns the same for a grid in each channel. One too fine for its state is given up."""
     spare = limits.tight * steps
     if (usual := np.median(spare)) < 1:
         exponent = max(int(np.floor(np.log2(spare[spare > usual / 8].min()))), -31)
@@ -60,7 +60,7 @@ def channel_grid_scale(
 
 
 def first_scale(layer: FloatLayer, clips: Sequence[Array], limits: ScaleLimits) -> Array:
-    """For the layer, or each channel: the largest clip fills its range, if the state has room."""
+    """Returns the scale at which the largest clip fills its range, if the state has room."""
     full, most, ample = _filling(layer, clips), float(limits.usual.min()), float(limits.ample.min())
     base = float(full.min())
     if base <= most:
@@ -77,7 +77,7 @@ def first_scale(layer: FloatLayer, clips: Sequence[Array], limits: ScaleLimits) 
 
 
 def finest_scale(layer: FloatLayer, clips: Sequence[Array], limits: ScaleLimits) -> Array:
-    """As fine as the room allows, and as an exponent can make use of."""
+    """Returns the finest scale that the limits allow, and that an exponent can make use of."""
     full = _filling(layer, clips)
     spare = np.floor(np.log2(limits.usual.min() / full.min()))
     exponent = np.clip(spare, 0, layer.arithmetic.max_exponent)
@@ -88,7 +88,7 @@ def finest_scale(layer: FloatLayer, clips: Sequence[Array], limits: ScaleLimits)
 
 
 def _filling(layer: FloatLayer, clips: Sequence[Array]) -> Array:
-    """The scale at which the ordinary weights fill their range with no exponent."""
+    """Returns the scale at which the ordinary weights fill their range with no exponent."""
     steps = [c / feed.top for c, feed in zip(clips, layer.feeds, strict=True) if not feed.is_extra]
     coarsest = np.max(np.broadcast_arrays(*steps, np.zeros(1)), axis=0)
     return 1 / np.maximum(np.where(coarsest > 1e-30, coarsest, coarsest.max()), 1e-30)
@@ -103,7 +103,7 @@ def _with_whole_thresholds(layer: FloatLayer, scale: Array) -> Array:
 
 
 def _with_whole_biases(layer: FloatLayer, scale: Array, limit: Array) -> Array:
-    """A slow current adds up what rounding leaves of its bias, and no drive can make up for it."""
+    """Returns a scale at which the bias is whole, since a slow current adds up its error."""
     units = scale * largest(layer.node.bias, len(scale))
     up, down = (scale * each(units) / np.maximum(units, 1e-30) for each in (np.ceil, np.floor))
     rises = (units % 1 > 0.5) & (up <= limit)
@@ -117,7 +117,7 @@ def _refinement(
     limits: ScaleLimits,
     fineness: float = 1,
 ) -> int:
-    """Extra bits for a coarse threshold, small weights, or a state that will drop its low bits."""
+    """Returns extra bits for a coarse threshold, small weights, or a state that drops low bits."""
     threshold, coarsest = layer.node.threshold, float(scale.min())
     wanted = [1.0, *(FINE_WEIGHT / (coarsest * size) for size in peaks if size)]
     wanted += [2**shift / layer.arithmetic.unit for shift in layer.read.values()]

@@ -30,7 +30,7 @@ Activity = dict[str, Array]  # "spikes" as counts (samples, 1, neurons); each st
 
 @dataclass(frozen=True, order=True)
 class Score:
-    """Of the output and the kind of input on which a layer does worst."""
+    """A layer's error, for the output and the kind of input on which it does worst."""
 
     excess: float  # its error, over what is GOOD
     tolerable: bool = True
@@ -80,7 +80,8 @@ class Comparison:
         return replace(worst, excess=max(scores).excess, overflowed=ordinary)
 
     def _fits(self, scale: Array) -> Array:
-        """Where a probe overflows, a run would say so. That is no reason to blur weaker input."""
+        """Returns where the probes do not overflow. A run reports that, so it blurs no weak
+        input."""
         reach = self.reach
         state = np.maximum(reach.u, reach.v if self.layer.needs_all_of_v else reach.swing)
         return (state * scale < 0.9 * self.layer.headroom) | (not self.probes)
@@ -89,7 +90,7 @@ class Comparison:
         return np.abs(run[output] - self.exact[output]).sum(axis=1)
 
     def _float_runs(self, on_grid: bool) -> list[Activity]:
-        """The layer itself, and three yardsticks: with its weights rounded, and moved each way."""
+        """Runs the layer itself, and three yardsticks: with weights rounded, and moved each way."""
         layer, node, excerpt = self.layer, self.layer.node, self.excerpt
         # Without exponents, the bias and the threshold are as coarse as the weights.
         units = (
@@ -124,14 +125,14 @@ class Comparison:
         return np.dstack([exact, _sums(signal, np.concatenate(rounded, dtype=np.float32))])
 
     def _signal_step(self, feed: Feed) -> float:
-        """What its bits make of the last place of a signal's ordinary values."""
+        """Returns the size of the last bit of a signal's ordinary values."""
         if feed.takes_counts:
             return 1.0
         peak = outliers.ordinary_peak([self.excerpt.signal(feed.projection)]) or 1.0
         return peak / 2 ** (self.layer.arithmetic.input_bits - 1)
 
     def _weight_steps(self, feed: Feed, weight: Array, top: int) -> Array:
-        """What the bits make of each weight's last place. An outlier has as many as the rest."""
+        """Returns the size of each weight's last bit. An outlier has as many bits as the rest."""
         peak = np.full((len(weight), 1), feed.ordinary_peak * feed.source_scale)
         if self.layer.may_scale_channels and top == BYTE_MAX:
             own = self.excerpt.pick(feed.peaks(self.layer.channels), self.layer.node.size)

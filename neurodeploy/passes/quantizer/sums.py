@@ -14,7 +14,7 @@ USUAL_COUNT = 255  # room for counts this large comes before weights wider than 
 
 
 def scaled_input(network: Graph, data: Calibration | None, arithmetic: Arithmetic) -> Input:
-    """Its limit is provisional: the least that the weights must leave room for."""
+    """Returns the input with its scale, and the least limit that the weights must allow."""
     node = network.input
     room, peak = min(_largest_signal(network, node.name), MAX_INPUT), data.peak if data else 1
     scale, wanted = node.scale, max(USUAL_COUNT, 4 * peak)
@@ -31,19 +31,19 @@ def scaled_input(network: Graph, data: Calibration | None, arithmetic: Arithmeti
 
 
 def state_shift(network: Graph, node: State, arithmetic: Arithmetic) -> int:
-    """The low bits that a state must drop before other layers can sum it."""
+    """Returns the low bits that a state must drop before other layers can sum it."""
     if not network.readers(node.name):
         return 0
     return max(int(np.ceil(np.log2(arithmetic.never / _largest_signal(network, node.name)))), 0)
 
 
 def largest_weight(fan_in: float, source_peak: float, top: int) -> int:
-    """As the width allows, if the sum then fits."""
+    """Returns the largest integer weight that the width allows and whose sum fits."""
     return int(np.clip(SUM_BUDGET / max(fan_in * source_peak, 1) - 1, 1, top))
 
 
 def with_widest_input(graph: Graph) -> Graph:
-    """Accept inputs as large as no sum can overflow."""
+    """Returns the graph with the largest input limit at which no sum can overflow."""
     provisional = ranges.signal_ranges(graph)
     for limit in (2**bits - 1 for bits in range(15, 0, -1)):
         if limit <= graph.input.limit:
@@ -75,7 +75,7 @@ def _largest_signal(network: Graph, name: str) -> float:
 
 
 def _copies(network: Graph, name: str) -> float:
-    """The most copies of a signal that one neuron adds up, counting those through sums."""
+    """Returns the most copies of a signal that one neuron adds up, counting those through sums."""
     most = [_copies(network, n.name) for n in network.readers(name) if isinstance(n, Max)]
     for node, projection in network.projections():
         if projection.source == name:

@@ -59,7 +59,7 @@ def record(port: Any, models: dict[Any, type], file: int, **when: int) -> None:
 
 
 def tap(variable: Any, models: dict[Any, type], shift: int) -> Any:
-    """A port that sends the variable at every step, one step late. For the CPU."""
+    """Returns a port for the CPU that sends the variable at every step, one step late."""
     process = custom.Tap(variable=variable, shift=shift)
     models[process] = custom.TapModel
     return process.s_out

@@ -43,7 +43,7 @@ PROCESSES = {
 
 
 def load(path: str | Path) -> dict[str, Any]:
-    """JSON in which {"array": key} stands for an array of the same file."""
+    """Loads JSON in which {"array": key} stands for an array of the same file."""
 
     def restore(item: dict[str, Any]) -> Any:
         if "sparse" in item:
@@ -58,7 +58,7 @@ def load(path: str | Path) -> dict[str, Any]:
 
 
 def connect(source: Any, target: Any) -> None:
-    """Join two ports, each flat in PyTorch's order or an image in Lava's."""
+    """Joins two ports, each flat in PyTorch's order or an image in Lava's."""
     if source.shape != target.shape and len(source.shape) > 1:
         source = source.transpose(tuple(range(len(source.shape)))[::-1]).flatten()
     if source.shape != target.shape:
@@ -131,7 +131,7 @@ class Network(AbstractProcess):
         self.latencies = [each["latency"] for each in outputs]
 
     def frames(self, x: np.ndarray) -> np.ndarray:
-        """Integer samples (samples, steps, ...) back to back, with time last, for a RingBuffer."""
+        """Returns integer samples (samples, steps, ...) back to back, with time last."""
         if self.steps and x.shape[1] != self.steps:
             raise ValueError(
                 f"A sample has {x.shape[1]} steps, and the network takes {self.steps}."
@@ -178,7 +178,7 @@ class NetworkModel(AbstractSubProcessModel):
 
 
 def run_config(network: Any, config: type = Loihi2SimCfg, models: Any = None) -> Any:
-    """Naming models by instance also keeps Lava from running every file beside this one."""
+    """Returns a configuration that names models by instance, so Lava runs no file beside this."""
     if sys.platform != "win32":  # each process takes a dozen descriptors
         import resource
 

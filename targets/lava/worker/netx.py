@@ -12,7 +12,7 @@ from lava.proc.io.reset import Reset
 
 
 def import_loader() -> Any:
-    """netx imports SLAYER, and with it PyTorch, for neuron types that are not used here."""
+    """Imports netx's loader without SLAYER and PyTorch, which only unused neurons need."""
     for name in "slayer", "slayer.neuron", "slayer.neuron.rf", "netx.sequential_modules":
         module: Any = types.ModuleType(f"lava.lib.dl.{name}")
         module.__file__, module.neuron_params = __file__, None

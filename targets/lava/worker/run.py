@@ -42,7 +42,7 @@ class Reading:
     found: Any = None
 
     def differences(self, period: int, lag: int) -> np.ndarray:
-        """The places (sample, step, neuron) that differ, of the steps that were read."""
+        """Returns the places (sample, step, neuron) that differ, of the steps that were read."""
         samples, steps = np.indices(self.expected.shape[:2])
         since = self.signal["latency"] + samples * period + steps - self.offset
         message, between = np.divmod(since, self.interval)
@@ -70,7 +70,7 @@ def plan_runs(network: Network, on_chip: bool, layers: bool) -> list[list[int]]:
 
 
 def plan_readings(network: Network, vector: Any, every: int, indices: list[int]) -> list[Reading]:
-    """A sample's answer is read once, after its last step, and a membrane `every` so many steps."""
+    """Plans to read a sample's answer after its last step, and a membrane `every` so many steps."""
     readings, outputs = [], network.facts["outputs"]
     for index in indices:
         signal = network.signals[index]
@@ -182,13 +182,13 @@ def compare(readings: list[Reading], period: int, tried: Any) -> tuple[dict[bool
 
 
 def first_difference(results: list[Any]) -> tuple[int, Any, Any] | None:
-    """The earliest layer that differs; every later one may only follow it."""
+    """Returns the earliest layer that differs; every later one may only follow it."""
     wrong = [(each.signal["latency"], each, places) for each, places in results if len(places)]
     return min(wrong, key=lambda each: each[0], default=None)
 
 
 def check(config: type, eio: Any = None, every: int = 1, layers: bool = True) -> int:
-    """`eio` is lava.proc.embedded_io, for a chip."""
+    """Runs the test vector and returns the exit status. For a chip, `eio` is Lava's embedded_io."""
     vector = dict(np.load(Path(__file__).with_name("test_vector.npz")))
     network, attempts = Network(), []
     runs = plan_runs(network, bool(eio), layers)

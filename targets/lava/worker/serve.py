@@ -21,13 +21,13 @@ from lava.magma.core.run_conditions import RunSteps
 
 
 def stop_with_host() -> None:
-    """The host holds standard input open for as long as it lives."""
+    """Stops when standard input closes, which the host holds open for as long as it lives."""
     os.read(0, 1)
     os.killpg(0, signal.SIGTERM)
 
 
 def report_first_failure(runtime: Any) -> None:
-    """Lava itself waits forever, and says nothing, when one of its processes dies."""
+    """Reports a process that dies, for which Lava itself would wait forever."""
     actors = runtime._messaging_infrastructure.actors
     while all(actor.is_alive() for actor in actors):
         time.sleep(0.05)

@@ -11,7 +11,7 @@ VARIABLES = "du dv vth bias_mant bias_exp v weight weights groups stride padding
 
 
 def walk(parts: list[Any], models: dict[Any, type], input_range: Any, stock: bool) -> chip.Standing:
-    """`parts` are the processes of a network, each with the name of its `layer`."""
+    """Returns where a network's processes, each with its `layer`, stand on the chip's way."""
     place = {process: index for index, process in enumerate(parts)}
     described = []
     for process in parts:
@@ -35,7 +35,7 @@ def walk(parts: list[Any], models: dict[Any, type], input_range: Any, stock: boo
 
 
 def walk_to_chip(network: Any, config: Any) -> chip.Standing:
-    """The same, and what lies around a network that is about to run on a chip."""
+    """Does the same, with what lies around a network that is about to run on a chip."""
     verdict = walk(network.parts, network.models, network.input_range, network.facts["stock"])
     found, inside = list(verdict.obstacles), {network, *network.parts}
     for process in network.parts:

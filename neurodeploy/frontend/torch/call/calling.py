@@ -40,7 +40,7 @@ class Layout:
         return tuple(length for axis, length in enumerate(shape) if axis not in taken)
 
     def arrange(self, x: Array) -> Array:
-        """From (samples, steps, ...) to what one call takes."""
+        """Returns x (samples, steps, ...) as one call takes it."""
         x = x[:, 0] if self.time is None else x
         x = x[0] if self.batch is None else x
         axes = [axis for axis in (self.batch, self.time) if axis is not None]
@@ -80,7 +80,8 @@ class Call:
     def each(
         self, model: nn.Module, x: Array, invoke: Callable[[list[int], Tensor, list[Any]], Any]
     ) -> Iterator[Any]:
-        """What each call on x (samples, steps, ...) returns, without the state that it hands on."""
+        """Yields what each call on x (samples, steps, ...) returns, without the state that it hands
+        on."""
         # Other random numbers on each input, so that none can pass for a constant.
         torch.default_generator.manual_seed(zlib.crc32(x[0, 0].tobytes()) + len(x))
         if self.cleared:
@@ -95,7 +96,7 @@ class Call:
             yield self._without_state(result)
 
     def _clear(self, model: nn.Module) -> None:
-        """Zeros, unless the module that holds the state has its own way to bring it to rest."""
+        """Sets the module's states to zero, and calls any method of its own that resets them."""
         for name, tensor in kept_tensors(model):
             if name in self.cleared:
                 tensor.detach().zero_()
@@ -128,7 +129,7 @@ def _is_spikes(name: str) -> bool:
 
 
 def run_plainly(model: nn.Module, call: Call, x: Array, keep: Callable[[Any], Any]) -> list[Any]:
-    """What `keep` makes of each call's result, with nothing traced."""
+    """Returns what `keep` makes of each call's result, with nothing traced."""
     with private_copy(model) as copied, torch.no_grad():
 
         def invoke(steps: list[int], tensor: Tensor, further: list[Any]) -> Any:
@@ -156,13 +157,13 @@ def compared_numbers(model: nn.Module) -> Iterator[int]:
 
 
 def further_parameters(model: nn.Module) -> list[inspect.Parameter]:
-    """Those of forward after the input."""
+    """Returns the parameters of forward after the input."""
     parameters = list(inspect.signature(model.forward).parameters.values())
     return [each for each in parameters[1:] if each.kind <= each.POSITIONAL_OR_KEYWORD]
 
 
 def study(model: nn.Module, call: Call, x: Array, any_name: bool = False) -> Call:
-    """Call the model once, to see which of its arguments and tensors hold a state.
+    """Calls the model once, to see which of its arguments and tensors hold a state.
 
     With `any_name`, every argument whose default is None counts as one.
     """
@@ -203,7 +204,7 @@ def study(model: nn.Module, call: Call, x: Array, any_name: bool = False) -> Cal
 def _first_call(
     model: nn.Module, call: Call, x: Array
 ) -> tuple[Any, dict[str, Any], frozenset[str]]:
-    """The result; forward's variables as it returns; and what an earlier input left on `self`."""
+    """Returns the result, forward's variables, and what an earlier input has left on `self`."""
     finder = _FrameFinder(getattr(inspect.unwrap(model.forward), "__code__", None))
     with private_copy(model) as copied, torch.no_grad():
         # A state at rest is the same everywhere, and is kept: it may be a resting potential.

@@ -46,7 +46,7 @@ def kept_tensors(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
 
 @contextmanager
 def private_copy(model: nn.Module) -> Iterator[nn.Module]:
-    """The model at rest, in eval mode and on the CPU. Its code cannot disturb the original."""
+    """Yields a copy of the model at rest, in eval mode and on the CPU."""
     # Modules are copied field by field: a __deepcopy__ of their own may rebuild or lose things.
     modules = [each for each in model.modules() if not isinstance(each, torch.jit.ScriptModule)]
     memo: dict[int, Any] = {id(module): object.__new__(type(module)) for module in modules}

@@ -38,7 +38,7 @@ class ReadNeuron:
 
 class Equations(Expander):
     def neuron(self, neurons: Threshold) -> ReadNeuron:
-        """excess = beta * last excess + input + constant + (what the last spike changes)."""
+        """Reads: excess = beta * last excess + input + constant + what the last spike changes."""
         step, excess = len(neurons.inputs) - 1, neurons.inputs[-1]
         views = {k: v for k, v in self.membranes.items() if v[0] != Membrane(neurons, step)}
         views |= views_of(neurons, step - 1) if neurons.remembers else {}
@@ -108,7 +108,7 @@ class Equations(Expander):
         return True
 
     def _level(self, neurons: Threshold, form: Form, beta: Array, constant: Array) -> Array:
-        """The threshold, measured from where the membrane starts, which is our zero."""
+        """Returns the threshold, measured from where the membrane starts, which is our zero."""
         written = split(neurons.inputs[-1])[1]
         step = neurons.inputs[-1].step
         late = any(
@@ -127,7 +127,7 @@ class Equations(Expander):
         )
 
     def _fed(self, form: Form, neurons: Threshold) -> list[Summand]:
-        """The terms that feed the neurons, directly or through a synaptic current."""
+        """Returns the terms that feed the neurons, directly or through a synaptic current."""
         found: list[Summand] = []
         for term in form.terms:
             if isinstance(term, Value) and self.is_state(term):
@@ -137,7 +137,7 @@ class Equations(Expander):
         return found
 
     def synaptic_current(self, form: Form) -> tuple[Form, dict[str, Array]]:
-        """If all the input passes through one filter: what enters that, and its parameters."""
+        """Returns what enters the filter that all the input passes, if any, and its parameters."""
         inputs = [term for term in form.terms if term != 0]
         state = inputs[0] if len(inputs) == 1 and not form.under else None
         if not isinstance(state, Value) or not self.is_state(state):

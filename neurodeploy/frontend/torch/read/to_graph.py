@@ -1,4 +1,4 @@
-"""A traced run as a Network: the last step's computation, with earlier steps as delays.
+"""A traced run as a network: the last step's computation, with earlier steps as delays.
 
 Nothing here shows that the earlier steps did the same. `check` does.
 """
@@ -34,7 +34,7 @@ class _Rolled:
 
 
 def roll(run: Run) -> tuple[Graph, dict[str, int]]:
-    """The Network; and for its traced populations, their places among the run's."""
+    """Returns the float graph, and each traced population's place among the run's."""
     roller = _Roller(run)
     outputs = [roller.output(index, each) for index, each in enumerate(run.outputs.values())]
     roller.populate()
@@ -73,7 +73,7 @@ class _Roller:
         return replace(output, host=host, name=reading.name, position=position)
 
     def populate(self) -> None:
-        """Only when all is read is it known in which form each membrane must be kept."""
+        """Adds the populations last, when it is known in which form each membrane is read."""
         signals = {neurons: self._input_of(neurons) for neurons in reversed(self.names)}
         for neurons, signal in signals.items():
             described: Any = self.neurons[neurons] if isinstance(neurons, Threshold) else neurons
@@ -92,7 +92,7 @@ class _Roller:
         )
 
     def read(self, value: Value) -> _Rolled:
-        """A value as seen from the last step."""
+        """Returns a value as seen from the last step."""
         last = self.ledger.latest.get(value.key, value)
         if last.key not in self.done:
             if last.stateful and any(
@@ -147,7 +147,7 @@ class _Roller:
         return _Rolled(rolled.signal, (*rolled.host, readout))
 
     def _filtered(self, state: Value) -> _Rolled:
-        """Its own input may read it, so it is named before that is built."""
+        """Returns a state as an integrator. It is named first, since its own input may read it."""
         found, shape = self.equations.filter(state), state.shape or (1,)
         sums = (found.beta == 1).all()
         name = self.builder.unique("accumulator" if sums else state.place.layer or "integrator")
@@ -162,7 +162,7 @@ class _Roller:
         return self.done[state.key]
 
     def _summand(self, value: Value) -> Form | None:
-        """What it is the sum of, over all steps."""
+        """Returns what a value is the sum of, over all steps, if it is one."""
         if value.operation == "readout" and value.detail == SUM:
             return self.equations.expand(value.args[0], ends=self._is_whole)
         if self.equations.is_state(value) and not self.ledger.lag(value):
@@ -171,7 +171,7 @@ class _Roller:
         return None
 
     def _averaged(self, value: Value) -> Form | None:
-        """What it is the mean of: a sum over time divided by the steps, in either order."""
+        """Returns what a value is the mean of, if it is a sum over time divided by the steps."""
         steps = self.run.steps
         if value.operation == "scale" and np.allclose(value.detail * steps, 1, 1e-6):
             return self._summand(value.args[0])
@@ -187,7 +187,7 @@ class _Roller:
         return self._read_out(self._sum(form, value), MEAN, value) if form else None
 
     def _is_whole(self, value: Value) -> bool:
-        """Whether it is read as one thing, and not multiplied out."""
+        """Returns whether a value is read as one thing, and not multiplied out."""
         is_mean = value.operation == "scale" and self._averaged(value) is not None
         return is_mean or self.equations.is_state(value)
 
@@ -200,7 +200,8 @@ class _Roller:
         return rolled.signal
 
     def _common_host(self, parts: list[_Rolled], value: Value, shifts: bool) -> tuple[Host, ...]:
-        """A linear layer after a mean or a sum over time can as well come before it."""
+        """Returns the host readouts that a linear layer may come before, such as a mean over
+        time."""
         hosts = {part.host for part in parts}
         commuting = ("mean",) if shifts else ("mean", "sum")
         if len(hosts) == 1 and all(each.kind in commuting for each in parts[0].host):
@@ -212,7 +213,8 @@ class _Roller:
     # Equations.
 
     def _sum(self, form: Form, value: Value, late: int = 0) -> _Rolled:
-        """`late` delays a static input, which has no steps of its own to show that."""
+        """Returns a form as a signal. `late` delays a static input, which has no steps to show
+        it."""
         builder, shape, name = self.builder, value.shape or (1,), value.place.layer or "scale"
         form = Form(dict(form.terms), dict(form.under), form.delay)
         membranes = {
@@ -244,7 +246,7 @@ class _Roller:
         return NeurodeployError(f"{place}: {TWO_TESTS}." if place else f"{value.place}: {PRODUCT}.")
 
     def _membrane(self, form: Form, membrane: Membrane, value: Value) -> Signal:
-        """Take a membrane out of the form, in terms of what its population keeps."""
+        """Takes a membrane out of the form, in terms of what its population keeps."""
         neurons, spikes = membrane.neurons, membrane.spikes
         neuron, shape = self.neurons[neurons], value.shape or (1,)
         change = form.under.pop(spikes, Form())
@@ -316,7 +318,8 @@ class _Roller:
 
 
 def _name_of(neurons: Neurons) -> str:
-    """The module in which the membrane is computed: the comparison may have one of its own."""
+    """Returns the module in which the membrane is computed: the comparison may have one of its
+    own."""
     if isinstance(neurons, Threshold):
         place = neurons.inputs[-1].root.place if neurons.remembers else neurons.place
         return place.layer or f"{_layer_before(neurons.inputs[-1])}.neurons".lstrip(".")
@@ -324,14 +327,14 @@ def _name_of(neurons: Neurons) -> str:
 
 
 def _layer_before(excess: Value) -> str:
-    """Neurons that forward computes itself go by the first layer that feeds them."""
+    """Returns the first layer that feeds neurons which forward computes itself."""
     feeding = sorted(excess.ancestors(excess.step - 1), key=lambda v: (-v.step, v.first))
     layers = (v.place.layer for v in feeding if not isinstance(v.detail, Neurons))
     return next(filter(None, layers), "")
 
 
 def _selection(size: int, shape: Shape, targets: Array, sources: Array) -> Synapses:
-    """Whole channels moved about make a 1x1 convolution, which shares its weights."""
+    """Returns a selection's synapses. One of whole channels is a 1x1 convolution."""
     plane = prod(shape[1:])
     if len(shape) in (2, 3) and plane > 1 and not (size % plane or len(targets) % plane):
         to, of = targets.reshape(-1, plane), sources.reshape(-1, plane)

@@ -61,7 +61,7 @@ class Form:
 
 @dataclass
 class Filter:
-    """state = beta * state + input."""
+    """A leaky integrator: state = beta * state + input."""
 
     beta: Array
     input: Form
@@ -80,7 +80,7 @@ class Expander:
     def expand(
         self, value: Value, views: Views | None = None, ends: Callable[[Value], bool] | None = None
     ) -> Form:
-        """Multiply out, down to the layers, the states, and the membranes in `views`."""
+        """Multiplies a value out, down to the layers, the states, and the membranes in `views`."""
         views = self.membranes if views is None else views
         ends = ends or self.is_state
         form, waiting = Form(), [(-value.first, value)]
@@ -117,7 +117,7 @@ class Expander:
         return form
 
     def is_state(self, value: Value) -> bool:
-        """Whether it is a sum that holds its own last value."""
+        """Returns whether a value is a sum that holds its own last value."""
         if value.operation != "add" or not value.stateful or value in self.membranes:
             return False
         if value.key not in self._recurs:
@@ -164,7 +164,7 @@ def can_exceed(membrane: Membrane, form: Form, at_equal: bool) -> bool:
 
 
 def views_of(neurons: Threshold, step: int) -> Views:
-    """The Values that are a step's excess but for a gain and an offset."""
+    """Returns the Values that are a step's excess but for a gain and an offset."""
     return {
         value: (Membrane(neurons, step), gain, offset)
         for value, gain, offset in neurons.inputs[step].lineage()
@@ -192,5 +192,5 @@ def is_same(one: Array, other: Array) -> Array:
 
 
 def is_near(one: Array, other: Array | float, scale: Array) -> Array:
-    """Equal but for the rounding of float32 constants."""
+    """Returns where two values are equal but for the rounding of float32 constants."""
     return np.abs(one - other) <= 3e-7 * np.abs(scale)

@@ -38,7 +38,8 @@ class Neurons:
 
 @dataclass(eq=False)
 class Described(Neurons):
-    """Those of an snnTorch module, whose parameters are read and whose inside is not traced."""
+    """The neurons of an snnTorch module, whose parameters are read and whose inside is not
+    traced."""
 
     module: nn.Module
     parameters: dict[str, Any]

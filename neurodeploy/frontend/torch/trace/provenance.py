@@ -59,7 +59,7 @@ class Ledger:
         step: int | None = None,
         identity: Any = None,
     ) -> Value:
-        """`identity` stands in for the key's usual parts: the line, the detail and the inputs."""
+        """Adds a Value. `identity` stands in for its key's line, detail and inputs."""
         step = max((arg.step for arg in args), default=TIMELESS) if step is None else step
         value = Value(operation, tuple(args), detail, shape, step, self.place(), first=self._next)
         if operation in ELEMENTWISE:
@@ -84,7 +84,7 @@ class Ledger:
         return value
 
     def relabel(self, value: Value, step: int, identity: Any) -> None:
-        """Say what a Value turned out to be."""
+        """Notes the step and the identity that a Value has turned out to have."""
         if self.latest.get(value.key) is value:
             del self.latest[value.key]
         value.step, value.stateful = step, True
@@ -97,7 +97,7 @@ class Ledger:
             self.latest[value.key] = value
 
     def lag(self, value: Value) -> int:
-        """How many steps before the last one it was computed."""
+        """Returns how many steps before the last one a value was computed."""
         return 0 if value.step == TIMELESS else self.latest.get(value.key, value).step - value.step
 
     def scaled(self, value: Value, gain: Array, offset: Array | None = None) -> Value:
@@ -120,12 +120,12 @@ class Ledger:
         return self.twins[tensor]
 
     def held(self, tensor: Tensor) -> Value | Array:
-        """What `mark` takes, to make another tensor the same."""
+        """Returns the tensor's numbers, which `mark` takes to make another tensor the same."""
         found = self.twins.get(tensor)
         return found if isinstance(found, Value) else self.twin(tensor).numpy()
 
     def mark(self, tensor: Tensor, numbers: Value | Array) -> None:
-        """In place where the tensor has a twin already, so that its views see the change too."""
+        """Gives a tensor its numbers, in place if it has a twin, so that its views see them too."""
         twin = self.twins.get(tensor)
         if not isinstance(twin, Tensor):
             if isinstance(numbers, Value):
@@ -139,7 +139,8 @@ class Ledger:
             twin.copy_(torch.as_tensor(numbers).reshape(tensor.shape))
 
     def depends(self, tensor: Any) -> bool:
-        """Whether it depends on the input. A part of a tensor that does, may not."""
+        """Returns whether a tensor depends on the input. A part of one that does, may not. A part
+        of a tensor that does, may not."""
         found = self.twins.get(tensor) if isinstance(tensor, Tensor) else None
         if isinstance(found, Tensor):
             numbers = found.numpy()
@@ -147,7 +148,7 @@ class Ledger:
         return found is not None
 
     def whole(self, tensor: Tensor) -> Value | None:
-        """The Value that the tensor is, if it is just one, in order."""
+        """Returns the Value that the tensor is, if it is just one, in order."""
         found = self.twins.get(tensor)
         if not isinstance(found, Tensor):
             return found
@@ -161,7 +162,7 @@ class Ledger:
         return value if fits and (numbers.ravel() == self.numbers(value).ravel()).all() else None
 
     def origins(self, tensors: Sequence[Tensor]) -> list[Value]:
-        """Every Value that the tensors hold elements of."""
+        """Returns every Value that the tensors hold elements of."""
         found: set[Value] = set()
         for tensor in tensors:
             if value := self.whole(tensor):
@@ -175,7 +176,8 @@ class Ledger:
     def fail(
         self, results: Sequence[Tensor], inputs: Sequence[Tensor], problem: Unsupported | None
     ) -> Value:
-        """Tracing goes on, to find every problem. Only those that reach an output count."""
+        """Marks results as unsupported. Tracing goes on, and only those that reach an output
+        count."""
         detail = problem and problem.with_traceback(None)  # which would keep the operands alive
         value = self.add("problem", self.origins(inputs), detail, (1,), identity=len(self.values))
         for result in results:
@@ -183,11 +185,11 @@ class Ledger:
         return value
 
     def has_failed(self, tensors: Sequence[Tensor]) -> bool:
-        """Whether any of them holds the result of an unsupported operation."""
+        """Returns whether any of the tensors holds the result of an unsupported operation."""
         return self._has_problems and any(v.operation == "problem" for v in self.origins(tensors))
 
     def along(self, tensor: Tensor, axis: int) -> tuple[Array, Array]:
-        """The latest step, and the last sample, in each slice along an axis."""
+        """Returns the latest step, and the last sample, in each slice along an axis."""
         slices = self.twin(tensor).movedim(axis, 0).reshape(tensor.shape[axis], -1).numpy()
         steps, samples = self.locate(slices)
         return steps.max(axis=1), samples.max(axis=1)
@@ -199,7 +201,7 @@ class Ledger:
         compute: Callable[[Frame], Value],
         constants: Sequence[Array] = (),
     ) -> Value | Array:
-        """Apply an operation on rows of `width` elements, step by step; give the result's numbers.
+        """Applies an operation to rows of `width` elements, step by step. Returns its numbers.
 
         The tensors, and the constants that `compute` picks from, all have one shape.
         """
@@ -224,7 +226,8 @@ class Ledger:
         constants: Sequence[Array] = (),
         one_step: bool = False,
     ) -> tuple[list[Frame], Array]:
-        """The tensors' frames in order of step; and for each row, the row that stands for it."""
+        """Returns the tensors' frames in order of step; and for each row, the row that stands for
+        it."""
         shape = np.broadcast_shapes(*(t.shape for t in tensors), *(c.shape for c in constants))
         values = [value for t in tensors if t.shape == shape and (value := self.whole(t))]
         if len(values) == len(tensors) and not values[0].size % width:
@@ -274,7 +277,7 @@ class Ledger:
         return frames, copies
 
     def frame_shape(self, shape: Shape) -> Shape:
-        """One sample's part of a tensor that is a single step."""
+        """Returns one sample's part of a tensor that is a single step."""
         if self.samples == 1:
             return shape[shape[:1] == (1,) and len(shape) > 1 :]
         size = prod(shape) // self.samples
@@ -284,13 +287,14 @@ class Ledger:
         return np.searchsorted(self._table[: len(self.values), 0], numbers, "right") - 1
 
     def locate(self, numbers: Array) -> tuple[Array, Array]:
-        """Each element's step and sample; -1 for a constant."""
+        """Returns each element's step and sample; -1 for a constant."""
         owners, constant = self._owners(numbers), numbers < 0
         sample = (numbers - self._table[owners, 0]) // np.maximum(self._table[owners, 1], 1)
         return np.where(constant, TIMELESS, self._table[owners, 2]), np.where(constant, -1, sample)
 
     def _whole_width(self, twins: list[Array], width: int) -> int | None:
-        """The size of the Values, if the tensors are just whole Values one after another."""
+        """Returns the size of the Values, if the tensors are just whole Values one after
+        another."""
         if twins[0][0] < 0:
             return None
         size = self.values[self._owners(twins[0][:1])[0]].size
@@ -307,7 +311,8 @@ class Ledger:
         return size
 
     def gather(self, frame: Frame, twin: Array, tensor: Tensor) -> Value:
-        """The Value that a frame of one tensor is: an old one, or a selection from old ones."""
+        """Returns the Value that a frame of one tensor is: an old one, or a selection from old
+        ones."""
         numbers = frame.pick(twin, slice(None))
         if numbers[0, 0] >= 0:
             value = self.values[self._owners(numbers[0, :1])[0]]
@@ -327,7 +332,8 @@ class Ledger:
 
 
 def _as_input(value: Value, step: int) -> Any:
-    """What a Value adds to its reader's key. A state's own key would hold its whole history."""
+    """Returns what a Value adds to its reader's key. A state's own key would hold its whole
+    history."""
     if value.step == TIMELESS:
         return value.key
     if value.step < step and value.operation in ELEMENTWISE:
@@ -345,7 +351,7 @@ def _digest(detail: Any) -> Any:
 
 
 def _spread_labels(labels: Array) -> Array:
-    """Give constants the label of their neighbours, along the axes on which no label changes."""
+    """Gives constants the label of their neighbours, along the axes on which no label changes."""
     for axis in reversed(range(labels.ndim)):
         if labels.min() >= 0:
             break
@@ -363,7 +369,7 @@ def _first_equal_rows(parts: Sequence[Array]) -> Array:
 
 
 def shape_within(labels: Array, size: int, samples: int) -> Shape:
-    """The axes along which neither step nor sample changes."""
+    """Returns the axes along which neither step nor sample changes."""
     shape = [
         length
         for axis, length in enumerate(labels.shape)

@@ -89,7 +89,8 @@ class Recorder:
         return None
 
     def _frame(self, current: Tensor) -> Frame:
-        """A constant input has no numbers to show its batch axis, which is taken as the first."""
+        """Returns the input's frame. A constant cannot show its batch axis, so that is the
+        first."""
         ledger = self.ledger
         if ledger.depends(current):
             return ledger.frames([current], 1, one_step=True)[0][0]
@@ -103,7 +104,7 @@ class Recorder:
         return frame
 
     def _forgetful(self, module: Any, frame: Frame) -> Described | None:
-        """The population that started from rest at every step so far, as it does now."""
+        """Returns the population that started from rest at every step so far, as it does now."""
         step = frame.values[0].step
         for each in self.thresholds.populations:
             if isinstance(each, Described) and each.module is module and len(each.inputs) == step:
@@ -115,7 +116,8 @@ class Recorder:
     def _continued(
         self, module: Any, states: dict[str, Tensor], frame: Frame, shape: Sequence[int]
     ) -> Described:
-        """The population whose state this call carries on, or a new one if it starts at rest."""
+        """Returns the population whose state this call carries on, or a new one if it starts at
+        rest."""
         ledger, found = self.ledger, set[Any]()
         for name, variable in ("mem", "v"), ("syn", "u"):
             state = states.get(name)

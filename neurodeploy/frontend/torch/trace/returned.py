@@ -32,7 +32,7 @@ class OutputReader:
         return ".".join(map(str, self.path)) if named else None
 
     def arrange(self, flat: Array, samples: int) -> Array:
-        """(samples, steps, size), with one step if the tensor has no time axis."""
+        """Returns (samples, steps, size), with one step if the tensor has no time axis."""
         lengths = [{"samples": samples, "steps": -1}.get(str(axis), axis) for axis in self.axes]
         order = [self.axes.index("samples"), self.axes.index("steps")]
         moved = np.moveaxis(flat.reshape(lengths), order, (0, 1))  # type: ignore[arg-type]
@@ -48,7 +48,7 @@ class OutputReader:
 def leaves(
     result: Any, is_sequence: Callable[[list[Tensor]], bool], path: Path = ()
 ) -> Iterator[tuple[Path, list[Tensor]]]:
-    """Each output. A list with one tensor for each step counts as one."""
+    """Yields each output. A list with one tensor for each step counts as one."""
     items = _items(result)
     if isinstance(result, Tensor):
         yield path, [result]
@@ -72,7 +72,7 @@ def _items(result: Any) -> dict[Any, Any]:
 def find(
     ledger: Ledger, path: Path, tensor: Tensor, steps: int, position: int
 ) -> tuple[OutputReader, Value]:
-    """How a traced tensor is arranged, and the Value of its last step."""
+    """Returns how a traced tensor is arranged, and the Value of its last step."""
     numbers, samples = ledger.twin(tensor).numpy().ravel(), ledger.samples
     step, sample = ledger.locate(numbers)
     last = step.max()

@@ -63,7 +63,7 @@ class Run:
         return self.call.layout.is_one_step or output.seen[0].shape[1] > 1
 
     def equals(self, other: "Run") -> bool:
-        """Whether the two computed the same, on the way to the same outputs."""
+        """Returns whether two runs computed the same, on the way to the same outputs."""
 
         def facts(run: Run) -> list[Any]:
             seen = [each.seen for each in run.outputs.values()]
@@ -74,7 +74,7 @@ class Run:
 
     @property
     def is_foreign(self) -> bool:
-        """Whether the first problem would be one in any layout."""
+        """Returns whether the first problem would be one in any layout."""
         return bool(self.faults) and isinstance(self.faults[0].detail, Foreign)
 
     @property
@@ -83,7 +83,7 @@ class Run:
 
     @property
     def problems(self) -> list[str]:
-        """One for each line: what follows there is mostly a consequence."""
+        """Returns the first problem of each line, since the others there mostly follow from it."""
         first: dict[tuple[str, str], Value] = {}
         if self.mixes and self.tracer.random:  # which gives each sample other constants
             return [f"{self.tracer.random}: {RANDOM}"]
@@ -107,7 +107,7 @@ class WrongLength(WrongLayout):
 
 
 def run(model: nn.Module, call: Call, x: Array, lies: Mapping[str, float] | None = None) -> Run:
-    """Trace x (samples, steps, *shape)."""
+    """Traces x (samples, steps, *shape)."""
     layout = call.layout
     with private_copy(model) as copied, torch.no_grad():
         tracer = Tracer(copied, len(x), lies or {})
@@ -140,7 +140,7 @@ def run(model: nn.Module, call: Call, x: Array, lies: Mapping[str, float] | None
 
 
 def _read(traced: Run, result: Any) -> list[Value]:
-    """Note what one call returned. Gives the Values that it holds."""
+    """Notes what one call returned. Returns the Values that it holds."""
     ledger, ends = traced.tracer.ledger, list[Value]()
     steps = 1 if traced.call.layout.is_one_step else traced.steps
 
@@ -183,14 +183,15 @@ def _read(traced: Run, result: Any) -> list[Value]:
 
 
 def _is_pooled(failed: list[Value]) -> bool:
-    """Whether a sum over the batch is the last thing that went wrong on the way to these."""
+    """Returns whether a sum over the batch is the last thing that went wrong on the way to
+    these."""
     while failed and failed[-1].detail is None:
         failed = [arg for arg in failed[-1].args if arg.operation == "problem"]
     return bool(failed) and isinstance(failed[-1].detail, Pooled)
 
 
 def _review(traced: Run, ends: list[Value]) -> None:
-    """Find the problems that reach an output, and see that every neuron ran every step."""
+    """Finds the problems that reach an output, and checks that every neuron ran every step."""
     layout, steps = traced.call.layout, traced.steps
     needed = behind(ends or traced.statistics)  # which are dropped only beside a real output
     traced.faults = [value for value in needed if isinstance(value.detail, Unsupported)]

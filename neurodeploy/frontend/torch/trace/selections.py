@@ -18,14 +18,14 @@ ARITHMETIC |= {"iadd", "isub", "imul", "idiv", "itruediv"}  # in place
 
 
 class Selections:
-    """`traced(function, *args)` makes a call as if the model had made it."""
+    """Follows selections by a mask. `traced(function, *args)` calls as if the model had."""
 
     def __init__(self, ledger: Ledger, traced: Callable[..., Any]) -> None:
         self.ledger, self.traced = ledger, traced
         self._wholes = WeakIdKeyDictionary()  # for each selection, its mask and its stand-in
 
     def follow(self, name: str, func: Any, args: Any, named: Any, result: Any) -> None:
-        """After any call: note a selection that it has made, or has computed from others."""
+        """Notes a selection that a call has made, or has computed from others."""
         if name == "__getitem__" and self._is_mask(args[1], args[0]):
             self._wholes[result] = args[1], self.traced(Tensor.clone, args[0])
             return
@@ -39,7 +39,7 @@ class Selections:
             self._wholes.pop(result, None)
 
     def write_back(self, target: Tensor, mask: Any, values: Any) -> bool:
-        """In place of `target[mask] = values`. Says whether the values were that selection's."""
+        """Does `target[mask] = values` if the values are that selection's, and returns whether."""
         if not (self._is_selection(values) and self._is_mask(mask, target)):
             return False
         if (whole := self._whole(values, mask)) is None:
@@ -55,7 +55,8 @@ class Selections:
         return isinstance(value, Tensor) and value in self._wholes
 
     def _whole(self, value: Any, mask: Tensor) -> Any:
-        """What stands for an operand at every neuron, if it is a number or that mask's choice."""
+        """Returns what stands for an operand at every neuron, if it is a number or that mask's
+        choice."""
         if self._is_selection(value):
             own, whole = self._wholes[value]
             is_same = self.ledger.whole(own) is self.ledger.whole(mask) and torch.equal(own, mask)

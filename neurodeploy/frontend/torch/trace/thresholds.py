@@ -22,7 +22,7 @@ LATE = (
 
 @dataclass(eq=False)
 class Threshold(Neurons):
-    """Its `inputs` are the excess of the membrane over the threshold, at each step."""
+    """Neurons found by a comparison. Their `inputs` are each step's excess over the threshold."""
 
     at_equal: bool  # it fires at v >= threshold
     idle: int  # comparisons on that line before the input reached it
@@ -33,7 +33,7 @@ class Threshold(Neurons):
 
 
 def split(excess: Value) -> tuple[Value, Array]:
-    """The membrane and the threshold, as the model wrote them."""
+    """Returns the membrane and the threshold, as the model wrote them."""
     threshold = np.zeros(1)
     while excess.operation == "shift" and not threshold.any():
         excess, threshold = excess.args[0], -excess.detail
@@ -51,7 +51,7 @@ class Thresholds:
         self._by_membrane: dict[Value, tuple[Value, Array]] = {}
 
     def fire(self, excess: Value, at_equal: bool, seen: Array, shape: Shape) -> Value:
-        """The spikes of `excess > 0`, where `seen` (samples, size) holds its values."""
+        """Returns the spikes of `excess > 0`, where `seen` (samples, size) holds its values."""
         ledger, place = self.ledger, self.ledger.place()
         membrane, threshold = split(excess)
         if known := self._by_membrane.get(membrane):  # a reset may compare again
@@ -93,7 +93,7 @@ class Thresholds:
         return value
 
     def steps_of(self, neurons: Neurons) -> int:
-        """How many steps they ran, with those before the input reached them."""
+        """Returns how many steps the neurons ran, with those before the input reached them."""
         if not isinstance(neurons, Threshold) or not neurons.idle:
             return len(neurons.inputs)
         alike = self._by_place[neurons.place]
@@ -107,7 +107,8 @@ class Thresholds:
             )
 
     def _continued(self, excess: Value, place: Place) -> Threshold | None:
-        """One line may serve many layers. Each carries on from its own membrane, if it has one."""
+        """Returns the neurons that this comparison carries on, as one line may serve many
+        layers."""
         alike = [n for n in self._by_place.get(place, []) if n.inputs[-1].size == excess.size]
         behind = excess.ancestors(excess.step - 1) if alike else set()
         ranks = {}
@@ -122,7 +123,7 @@ class Thresholds:
         return best
 
     def _claim(self, excess: Value, neurons: Threshold, step: int) -> None:
-        """The membrane belongs to this step, even if a static input alone has charged it."""
+        """Labels the membrane with this step, even if a static input alone has charged it."""
         membrane = split(excess)[0]
         for depth, (value, _, _) in enumerate(excess.lineage()):
             inside = neurons.place.layer.startswith(value.place.layer)

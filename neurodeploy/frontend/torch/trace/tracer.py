@@ -37,7 +37,7 @@ _SIGNS = {"add": 1, "iadd": 1, "radd": 1, "sub": -1, "isub": -1}
 
 
 class Tracer(TorchFunctionMode):
-    """Its hooks stay on the model, which must therefore be a private copy.
+    """Sees every call of a model. Its hooks stay on the model, which must be a private copy.
 
     `lies` gives lines at which a value that leaves PyTorch is replaced, to see if that matters.
     """
@@ -76,7 +76,7 @@ class Tracer(TorchFunctionMode):
             return self.model(*args)
 
     def locate(self) -> Place:
-        """The innermost module, and the innermost line of the model's own code."""
+        """Returns the innermost module, and the innermost line of the model's own code."""
         frame: FrameType | None = sys._getframe(1)
         line = site = ""
         while frame and frame.f_code is not Tracer.call.__code__ and not line:
@@ -90,7 +90,7 @@ class Tracer(TorchFunctionMode):
         return self._place
 
     def leave(self) -> Place:
-        """The place of what concerns the whole model, once it has returned."""
+        """Returns the place for what concerns the whole model, once it has returned."""
         self._place = self._entry
         return self._place
 
@@ -149,7 +149,8 @@ class Tracer(TorchFunctionMode):
             return func(*args, **named)
 
     def _kept(self, name: str, operand: Any) -> Tensor | None:
-        """A copy of what an operation in place overwrites, where its values are still needed."""
+        """Returns a copy of what an operation in place overwrites, where its values are still
+        needed."""
         if not (name.startswith("__i") or (name.endswith("_") and not name.endswith("__"))):
             return None
         if not self.ledger.depends(operand):
@@ -175,7 +176,7 @@ class Tracer(TorchFunctionMode):
         func(twin, *rest[:-1], self.ledger.twin(torch.as_tensor(rest[-1])))
 
     def _move(self, name: str, func: Any, args: Any, named: Any, results: list[Tensor]) -> bool:
-        """Follow a function that computes nothing. Gives False for any other."""
+        """Follows a function that computes nothing. Returns False for any other."""
         ledger = self.ledger
         subject = _tensors(args[0] if args else next(iter(named.values())))
         if name in ("__getitem__", "index_select") and any(map(ledger.depends, _tensors(args[1:]))):
@@ -242,7 +243,7 @@ class Tracer(TorchFunctionMode):
     def _carry_on(
         self, name: str, known: bool, args: Any, tracked: list[Tensor], results: list[Tensor]
     ) -> None:
-        """An operation on what is already failed. It is reported only if it is itself at fault."""
+        """Follows an operation on an unsupported result. It is reported only if itself at fault."""
         ledger, terms = self.ledger, None
         if name in _SIGNS and len(tracked) == len(args) == 2:
             terms = self._uncancelled(args[0], args[1], _SIGNS[name])
@@ -270,7 +271,7 @@ class Tracer(TorchFunctionMode):
             self._sums[value] = terms
 
     def _uncancelled(self, one: Tensor, other: Tensor, sign: int) -> list[tuple[Any, int]]:
-        """A surrogate gradient may be written `spikes - soft.detach() + soft`."""
+        """Returns the terms of a sum that do not cancel, as in `spikes - soft.detach() + soft`."""
         found: dict[int, tuple[Any, int]] = {}
         for tensor, outer in (one, 1), (other, sign):
             whole = self.ledger.whole(tensor)
@@ -311,7 +312,7 @@ class Tracer(TorchFunctionMode):
 
 
 def behind(values: Sequence[Value]) -> list[Value]:
-    """All that the values depend on, in the order in which it ran."""
+    """Returns all that the values depend on, in the order in which it ran."""
     seen: set[Any] = set()
     waiting, found = list(values), []
     while waiting:

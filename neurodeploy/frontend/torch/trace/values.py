@@ -78,7 +78,8 @@ class Value:
         return prod(self.shape)
 
     def lineage(self) -> list[tuple[Value, Array, Array]]:
-        """Each Value that this one is `gain * that + offset` of, from itself to their root."""
+        """Returns each Value that this one is `gain * that + offset` of, from itself to their
+        root."""
         found = [(self, np.ones(1), np.zeros(1))]
         while (value := found[-1][0]).operation in ("scale", "shift"):
             gain, offset = found[-1][1:]
@@ -93,7 +94,7 @@ class Value:
         return self.args[0].root if self.operation in ("scale", "shift") else self
 
     def ancestors(self, since: int) -> set[Value]:
-        """What it is computed from elementwise, back to a step."""
+        """Returns what the value is computed from elementwise, back to a step."""
         found, waiting = {self}, [self]
         while waiting:
             value = waiting.pop()
@@ -113,7 +114,7 @@ class Frame:
     shape: Shape
 
     def pick(self, array: Array, sample: int | slice = 0) -> Array:
-        """This frame's elements of an array that is shaped like the tensors."""
+        """Returns this frame's elements of an array that is shaped like the tensors."""
         picked = array.reshape(-1, self.width)[self.rows[sample]]
         return picked.reshape(*picked.shape[:-2], -1)
 

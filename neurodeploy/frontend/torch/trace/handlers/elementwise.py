@@ -41,7 +41,7 @@ def add(call: TorchCall, input: Any, other: Any, *, alpha: float = 1) -> Numbers
     biases = call.picker(input)
 
     def compute(frame: Frame) -> Value:
-        """Even adding zeros makes a Value of its own: it may be a neuron's first step."""
+        """Makes a Value even for adding zeros, which may be a neuron's first step."""
         now = ledger.scaled(frame.values[0], gain)
         value = ledger.add("shift", [now], biases(frame), frame.shape)
         if now.step == TIMELESS:
@@ -89,7 +89,7 @@ def multiply(call: TorchCall, input: Any, other: Any) -> Numbers:
 
 
 def _gated(call: TorchCall, frame: Frame) -> Value:
-    """A product with a neuron's spikes, as in its reset. `equations` sees if it is one."""
+    """Returns a product with a neuron's spikes, which may turn out to be its reset."""
     for signal, gate in frame.values, frame.values[::-1]:
         if isinstance(gate.root.detail, Threshold) and signal.root.operation != "spikes":
             spikes, gain, offset = gate.lineage()[-1]
@@ -124,7 +124,7 @@ def _product(call: TorchCall, one: Any, other: Any) -> Any:
 
 
 def _rest(call: TorchCall, share: Any) -> Any:
-    """1 - share."""
+    """Returns 1 - share."""
     if call.is_signal(share):
         return call.stand_in(affine(call, share, -1.0, 1.0))
     return 1 - as_array(share)
@@ -156,7 +156,7 @@ def addcmul(
 def compare(
     call: TorchCall, input: Any, other: Any = 0.0, *, at_equal: bool = False, below: bool = False
 ) -> Numbers:
-    """A comparison is a neuron's threshold."""
+    """Handles a comparison, which is a neuron's threshold."""
     if not call.is_signal(input):
         input, other, below = other, input, not below
     excess = call.stand_in(subtract(call, input, other))
@@ -188,7 +188,7 @@ def heaviside(call: TorchCall, input: Tensor, values: Tensor) -> Numbers:
 
 
 def of_spikes(call: TorchCall, function: Callable[[Tensor], Tensor], input: Tensor) -> Numbers:
-    """Any function of a signal with two values: try it on both."""
+    """Handles any function of a signal that has two values, by trying it on both."""
 
     def compute(frame: Frame) -> Value:
         spikes, gain, offset = frame.values[0].lineage()[-1]
@@ -204,7 +204,7 @@ def _is_negative(one: Value, other: Value) -> bool:
 
 
 def is_binary(value: Value) -> bool:
-    """Whether each of its elements is 0 or 1."""
+    """Returns whether each element of a value is 0 or 1."""
     if value.operation == "gather" and not np.isin(value.detail.constants, (0, 1)).all():
         return False
     passes_on = value.operation in ("maximum", "gather")

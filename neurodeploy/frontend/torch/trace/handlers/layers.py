@@ -50,7 +50,7 @@ def linear(
     bias: Tensor | None = None,
     work: int | None = None,
 ) -> Numbers:
-    """`work` counts the multiply-accumulates of a step, where the weights overstate them."""
+    """Handles a linear layer. `work` counts its operations, where the weights overstate them."""
     call.require_constant(weight, bias)
     weight = weight[None] if weight.ndim == 1 else weight
 
@@ -151,7 +151,8 @@ def conv3d(
 
 
 def planes(call: TorchCall, input: Tensor, kernel: Any, *geometry: Any) -> tuple[int, list[Any]]:
-    """The one of three axes that a window leaves alone, and its sizes along the other two."""
+    """Returns the one of three axes that a window leaves alone, and its sizes along the other
+    two."""
     axes = [
         axis
         for axis, length in zip((-3, -2, -1), per_axis(kernel, 3), strict=True)
@@ -177,7 +178,7 @@ def _transposed_convolution(
     groups: int = 1,
     dilation: Any = 1,
 ) -> Numbers:
-    """A convolution, with its kernel mirrored, of the input spread out between zeros."""
+    """Handles it as a convolution, with the kernel mirrored, of the input spread between zeros."""
     call.require_constant(weight, bias)
     axes, numbers = weight.ndim - 2, call.ledger.twin(input).numpy()
     for axis in range(-axes, 0):

@@ -241,7 +241,7 @@ def largest(call: TorchCall, input: Tensor, dim: Any = None, *rest: Any, **named
 
 
 def maximum(call: TorchCall, input: Tensor, other: Tensor) -> Numbers:
-    """Only `peak = maximum(peak, now)`, from the first step or from minus infinity."""
+    """Handles `peak = maximum(peak, now)`, from the first step or from minus infinity."""
     signals = [each for each in (input, other) if call.ledger.depends(each)]
     if len(signals) == 1:
         if not torch.isneginf(other if signals[0] is input else input).all():

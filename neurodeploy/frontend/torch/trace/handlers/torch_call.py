@@ -19,7 +19,7 @@ Numbers = Value | Array  # They say which Value's element each element of a tens
 
 @dataclass
 class TorchCall:
-    """The call has already run, so its result is known."""
+    """One call of a PyTorch function. It has already run, so its result is known."""
 
     ledger: Ledger
     thresholds: Thresholds
@@ -33,13 +33,13 @@ class TorchCall:
             raise Unsupported(PRODUCT)
 
     def stand_in(self, numbers: Numbers, like: Tensor | None = None) -> Tensor:
-        """A tensor that stands for a handler's result, to give to another handler."""
+        """Returns a tensor that stands for a handler's result, to give to another handler."""
         tensor = torch.zeros_like(self.result if like is None else like)
         self.ledger.mark(tensor, numbers)
         return tensor
 
     def picker(self, constant: Any) -> Callable[[Frame], Array]:
-        """A constant's values in a frame, which must be the same in every sample."""
+        """Returns a constant's values in a frame, which must be the same in every sample."""
         values = as_array(constant)
         if not np.isfinite(values).all():
             raise Unsupported("uses NaN or infinity. Check that training converged")
@@ -62,7 +62,7 @@ class TorchCall:
     def moved(
         self, input: Tensor, axis: int, to: int, handle: Callable[[Self, Tensor], Numbers]
     ) -> Numbers:
-        """Handle the call with one axis of its input and of its result in another place."""
+        """Handles the call with one axis of its input and of its result in another place."""
         ops = replace(self, result=self.result.movedim(axis, to))
         result = ops.stand_in(handle(ops, self.view(input, "movedim", axis, to)))
         return self.ledger.held(self.view(result, "movedim", to, axis))
@@ -73,7 +73,7 @@ class TorchCall:
         return view
 
     def time_span(self, input: Tensor, axis: int) -> int | None:
-        """If the axis is time: how many of the last steps it holds, or 0 for all."""
+        """Returns None unless the axis is time; then how many last steps it holds, or 0 for all."""
         if input.shape[axis] == 1 or (self.ledger.samples == 1 and self.ledger.whole(input)):
             return None
         steps, samples = self.ledger.along(input, axis)
