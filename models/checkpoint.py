@@ -10,7 +10,6 @@ import torch
 from torch import nn
 
 from neurodeploy.errors import NeurodeployError
-from neurodeploy.evaluation.sweep_cells import Twin
 from neurodeploy.files import PathLike, as_path, reading, writing
 from neurodeploy.frontend.sources import SHIPPED_NAMES, Source
 from neurodeploy.frontend.torch.source import read_module
@@ -21,6 +20,7 @@ from neurodeploy.models.recipe import Recipe
 from neurodeploy.models.regressor import Regressor
 from neurodeploy.passes.readout import name_outputs
 from neurodeploy.serialization import from_plain, to_plain
+from neurodeploy.studies.sweep_cells import Twin
 
 SHIPPED = Path(__file__).with_name("checkpoints")
 

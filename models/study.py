@@ -12,10 +12,7 @@ import numpy as np
 from neurodeploy.compiler import compile
 from neurodeploy.data.codings import CODINGS
 from neurodeploy.errors import missing_extra
-from neurodeploy.evaluation.corruptions import EVENT_LEVELS, IMAGE_LEVELS
 from neurodeploy.evaluation.energy import energy
-from neurodeploy.evaluation.sweep_table import SweepRow, write_table
-from neurodeploy.evaluation.sweeps import Grid, sweep
 from neurodeploy.files import PathLike, filling
 from neurodeploy.models.checkpoint import load_twin
 from neurodeploy.models.datasets import load_samples
@@ -25,6 +22,9 @@ from neurodeploy.models.samples import Samples
 from neurodeploy.models.training import train
 from neurodeploy.program import load
 from neurodeploy.reporting import plots
+from neurodeploy.studies.corruptions import EVENT_LEVELS, IMAGE_LEVELS
+from neurodeploy.studies.sweep_table import SweepRow, write_table
+from neurodeploy.studies.sweeps import Grid, sweep
 
 TABLES = "1", "2", "2_margins", "3", "3_margins", "5"
 FILES = [*(f"table{each}.csv" for each in TABLES), *(f"figure{each}.png" for each in range(4, 8))]

@@ -1,6 +1,7 @@
 """Every back end and export. The code of each is imported only when it is needed."""
 
 from dataclasses import dataclass
+from functools import cache
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ from neurodeploy.errors import NeurodeployError, check_choice
 if TYPE_CHECKING:  # The command line reads this table, and must not wait for Numba.
     from neurodeploy.sim.session import Session
 
+_imported = cache(resolve_name)  # Looking a name up takes a tenth of the shortest run.
 SIMULATOR = "neurodeploy.sim.session:Simulator"
 
 
@@ -79,4 +81,4 @@ def choose(name: str, job: str) -> Backend:
 
 
 def session_of(name: str, job: str = "run") -> "type[Session]":
-    return resolve_name(choose(name, job).session)
+    return _imported(choose(name, job).session)

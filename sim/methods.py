@@ -15,7 +15,6 @@ from neurodeploy.ir import Array, Window
 from neurodeploy.sim import dots, event_kernels, product_kernels
 from neurodeploy.sim.event_kernels import COPIED, EVENTS_AT_ONCE
 from neurodeploy.sim.geometry import Image, Tile
-from neurodeploy.sim.lanes import FEATURES
 from neurodeploy.sim.memory import aligned, buffer
 from neurodeploy.sim.product_kernels import ENTRY_UNIT, GROUP, WINDOWS_AT_ONCE
 from neurodeploy.sim.script import KernelCall, call
@@ -222,8 +221,8 @@ class Tables(Method):
     takes = 0, 1
 
     def fits(self, windows: int, size: int) -> bool:
-        """Returns False on Intel's AVX-512, which does as many dot products in a cycle as loads."""
-        return dots.LANES < 16 or "+sse4a" in FEATURES  # which only AMD has
+        """Returns False on AVX-512, whose dot products are quicker."""
+        return dots.LANES < 16
 
     @property
     def table_spots(self) -> int:

@@ -216,8 +216,10 @@ def _printed(kind: Kind, step: Step, arithmetic: Arithmetic | None, quick: bool)
         f"{names} = states",
         taking,
         *computed(QUICK if quick else CAREFUL if arithmetic else REAL),
+        f"if {_risk(step, arithmetic) if quick and arithmetic else False}:",
+        f"    return states, {fired}, True",
         *_shown(step, arithmetic),
-        f"return ({after}), {fired}, {_risk(step, arithmetic) if quick and arithmetic else False}",
+        f"return ({after}), {fired}, False",
     )
     head = "_shadow(seen, constants, n_synaptic, state, at, stride)"
     if quick or not arithmetic:

@@ -1,6 +1,7 @@
 import json
 import logging
 import signal
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +9,9 @@ import numpy as np
 import pytest
 import snntorch as snn
 import torch
+from filelock import FileLock
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.dispatcher import Dispatcher
 from snn_models import build_classifier, counts, leaky, lively
 from torch import nn
 
@@ -17,6 +21,21 @@ from neurodeploy.cli import main
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 
 torch.set_num_threads(1)  # the models are small, and Lava's processes need the other cores
+
+
+@pytest.fixture(scope="session", autouse=True)
+def kernels_compiled_once(tmp_path_factory):
+    """A worker waits for a kernel that another is compiling, and then finds it in the cache."""
+    folder, compile_alone = tmp_path_factory.getbasetemp().parent, Dispatcher.compile
+
+    def compile_in_turn(kernel, signature):
+        lock = FileLock(folder / f"{kernel.py_func.__name__}.lock", is_singleton=True)
+        with global_compiler_lock, lock if kernel._cache.cache_path else nullcontext():
+            return compile_alone(kernel, signature)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Dispatcher, "compile", compile_in_turn)
+        yield
 
 
 @pytest.fixture(autouse=True)

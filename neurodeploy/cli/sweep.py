@@ -53,7 +53,7 @@ def sweep(
     options: Any = None,
 ) -> None:
     """Score a grid of programs, weight widths, step counts and corruptions. It resumes."""
-    from neurodeploy.evaluation import sweeps
+    from neurodeploy.studies import sweeps
 
     if len(inputs) < 2:
         raise NeurodeployError("sweep needs at least one program, and then the data.")

@@ -58,7 +58,7 @@ def validate(
     from neurodeploy.data.usercode import is_reference, load_object
     from neurodeploy.evaluation import validation
     from neurodeploy.program import data_for, load
-    from neurodeploy.reporting import tables
+    from neurodeploy.reporting import validation_tables
 
     check_output(report, net, data, source, weights, metric)
     if weights and not source:
@@ -87,6 +87,6 @@ def validate(
     if report:
         result.report(report)
     verdict = result.headline.split()[-1].upper()
-    shown = [tables.layer_errors(result), *tables.parity(result)]
+    shown = [validation_tables.layer_errors(result), *validation_tables.parity(result)]
     show(json, result.to_dict(), shown, [*result.notes, *result.failures, result.summary, verdict])
     raise typer.Exit(int(not result.passed))

@@ -149,4 +149,5 @@ def _over(function: Callable[[Any, Any], Any], *operands: Range | int) -> Range:
     """Returns the range of a function that is monotonic in each operand. Past 32 bits it wraps."""
     ends = [(each.low, each.high) if isinstance(each, Range) else (each,) for each in operands]
     values = [function(*corner) for corner in product(*ends)]
-    return Range(min(values), max(values)) if max(map(abs, values)) <= INT32_MAX else ANY
+    low, high = min(values), max(values)
+    return Range(low, high) if ANY.low <= low and high <= ANY.high else ANY

@@ -49,11 +49,11 @@ class Lif(Kind):
         where, threshold = neuron.where, neuron.threshold
         u = neuron.charge(neuron.leak(neuron.u, neuron.alpha))
         was_above = neuron.v > threshold  # snnTorch resets on this, and not on the last spike.
-        owed, v = where(was_above, threshold, 0), neuron.v
+        owed, given = where(was_above, threshold, 0), u + neuron.drive
+        v = neuron.leak(neuron.v, neuron.beta) + given
         if self.reset is Reset.ZERO_DELAYED:
-            v = where(was_above, 0, v)
-        v = neuron.leak(v, neuron.beta) + (u + neuron.drive)
-        if self.reset is Reset.ZERO_REFRACTORY:
+            v = where(was_above, given, v)
+        elif self.reset is Reset.ZERO_REFRACTORY:
             v = where(was_above, 0, v)
         elif self.reset in (Reset.SUBTRACT_DELAYED, Reset.SUBTRACT_GUARDED):
             v = v - owed

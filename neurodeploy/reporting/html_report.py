@@ -19,7 +19,7 @@ from neurodeploy.files import PathLike, writing
 from neurodeploy.ir import Array
 from neurodeploy.layers import Record
 from neurodeploy.program import Program
-from neurodeploy.reporting import energy_tables, report_plots, tables
+from neurodeploy.reporting import energy_tables, report_plots, tables, validation_tables
 from neurodeploy.support.progress import progress
 from neurodeploy.targets.loihi import cores
 
@@ -59,7 +59,7 @@ def write_report(result: Validation, program: Program, data: Data, path: PathLik
 
 def summary(result: Validation) -> str:
     """Returns a validation as HTML for a notebook."""
-    shown = "".join(table.html() for table in reversed(tables.parity(result)))
+    shown = "".join(table.html() for table in reversed(validation_tables.parity(result)))
     return f"<b>{escape(result.summary)}</b>{_list([*result.failures, *result.notes])}{shown}"
 
 
@@ -67,7 +67,7 @@ def _sections(result: Validation, program: Program, data: Data) -> Iterator[str]
     yield f'<h1 class="{result.verdict}">{result.headline}</h1>'
     yield f"<p>{escape(result.summary)}</p>" + _list(result.failures)
     yield _table(tables.facts("What was validated", result.about))
-    yield from map(_table, reversed(tables.parity(result)))
+    yield from map(_table, reversed(validation_tables.parity(result)))
     if notes := [*result.notes, *program.notes]:
         yield "<h2>Notes</h2>" + _list(notes)
     yield "<h2>The network</h2>" + _image(
@@ -93,7 +93,7 @@ def _sections(result: Validation, program: Program, data: Data) -> Iterator[str]
 
 def _layers(result: Validation, program: Program, x: Array) -> Iterator[str]:
     layers = result.layers
-    yield _table(tables.layer_errors(result))
+    yield _table(validation_tables.layer_errors(result))
     parts = {cause: [100 * each.error * each.shares[cause] for each in layers] for cause in CAUSES}
     if parts := {cause: values for cause, values in parts.items() if any(values)}:
         bars = report_plots.plot_bars([each.name for each in layers], parts, "error (%)")

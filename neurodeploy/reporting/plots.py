@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from neurodeploy.data.tasks import METRICS
-from neurodeploy.evaluation.sweep_table import SweepRow
 from neurodeploy.files import PathLike, writing
 from neurodeploy.reporting.tables import joules
+from neurodeploy.studies.sweep_table import SweepRow
 
 FLOAT, FIXED, TRUTH = "#0072b2", "#d55e00", "#009e73"
 Lines = Mapping[str, Sequence[tuple[float, float]]]

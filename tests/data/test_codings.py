@@ -11,9 +11,9 @@ from snn_models import lively
 import neurodeploy as nd
 from neurodeploy.data.codings import CODINGS, encode_image
 from neurodeploy.data.scenes import scene
-from neurodeploy.evaluation.corruptions import Corruption, relative_drop
 from neurodeploy.evaluation.validation import check_backend
 from neurodeploy.models.localizer import Localizer
+from neurodeploy.studies.corruptions import Corruption, relative_drop
 
 RAMP = np.float32(np.arange(256).reshape(1, 16, 16) / 255)
 GREY = np.full((1, 200, 200), 0.5, np.float32)

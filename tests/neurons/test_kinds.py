@@ -10,7 +10,7 @@ from torch import nn
 import neurodeploy as nd
 from neurodeploy import backends
 from neurodeploy.finetuning.trainable import Trainable
-from neurodeploy.ir import Dense, Graph, Input, Output, Population, Projection, State
+from neurodeploy.ir import Dense, Graph, Input, Output, Population, Projection, State, ranges
 from neurodeploy.ir.verify import verify
 from neurodeploy.neurons import kind as kinds
 from neurodeploy.neurons.kind import Kind, Unit, record
@@ -206,3 +206,11 @@ def test_a_step_cannot_branch():
 
     with pytest.raises(TypeError, match=r"neuron\.where"):
         record(Branching(), LOIHI)
+
+
+def test_a_saturated_state_is_bounded_though_its_current_may_wrap():
+    """Or else the C would take its slow leak, for 32 bits."""
+    weights = Projection("input", Dense(np.full((1, 1), 127, np.int8)))
+    node = Population("n", (1,), (weights,), Lif(Reset.SUBTRACT), {"beta": np.array([4000])})
+    _, bounds = ranges.bounded_step(node, {"input": ranges.Range(0, 2**15)}, LOIHI)
+    assert bounds["u"] == ranges.ANY and bounds["v"].peak == LOIHI.state_max

@@ -71,7 +71,8 @@ def sending(process: Any) -> Any:
 
 
 class Network(AbstractProcess):
-    """
+    """An exported network as Lava processes.
+
     steps:  of a sample, or 0 for a stream that never restarts. By default, as it was exported.
     period: by default the first power of two that holds a sample and its padding.
     delay:  the steps by which the input arrives late, through a chip's adapter.

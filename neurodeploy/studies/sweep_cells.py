@@ -11,15 +11,15 @@ from neurodeploy.data.batches import Data
 from neurodeploy.data.settings import Settings
 from neurodeploy.data.tasks import Task, last_step_scores, pieces
 from neurodeploy.errors import NeurodeployError
-from neurodeploy.evaluation.corruptions import IMAGE_LEVELS, Corruption
 from neurodeploy.evaluation.energy import energy
-from neurodeploy.evaluation.sweep_table import SweepRow, row_of
 from neurodeploy.events.arrays import ReadOptions
 from neurodeploy.files import PathLike
 from neurodeploy.frontend.sources import Source
 from neurodeploy.ir import Array, Shape
 from neurodeploy.program import Program, data_for
 from neurodeploy.sim.trace import Overflows
+from neurodeploy.studies.corruptions import IMAGE_LEVELS, Corruption
+from neurodeploy.studies.sweep_table import SweepRow, row_of
 
 
 @dataclass(frozen=True)

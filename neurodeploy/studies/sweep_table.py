@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from neurodeploy.data.tasks import Metric
-from neurodeploy.evaluation.corruptions import relative_drop
 from neurodeploy.evaluation.intervals import Graded, YesOrNo, paired
 from neurodeploy.events.delimited import as_text
 from neurodeploy.files import writing
+from neurodeploy.studies.corruptions import relative_drop
 
 SweepRow = dict[str, Any]
 COLUMNS = [

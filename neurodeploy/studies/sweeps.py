@@ -17,13 +17,13 @@ from neurodeploy import __version__
 from neurodeploy.compiler import checked_bits
 from neurodeploy.errors import NeurodeployError, Overflow
 from neurodeploy.evaluation.cluster import spread_out
-from neurodeploy.evaluation.corruptions import Corruption
 from neurodeploy.evaluation.metrics import tasks_for
-from neurodeploy.evaluation.sweep_cells import Cell, Twin, Work, data_of, measure
-from neurodeploy.evaluation.sweep_table import COLUMNS, SweepRow, compared, write_results
 from neurodeploy.events.arrays import ReadOptions
 from neurodeploy.files import PathLike, as_path, make_folder, reading, writing
 from neurodeploy.program import data_for, load
+from neurodeploy.studies.corruptions import Corruption
+from neurodeploy.studies.sweep_cells import Cell, Twin, Work, data_of, measure
+from neurodeploy.studies.sweep_table import COLUMNS, SweepRow, compared, write_results
 from neurodeploy.support.progress import progress, track
 
 log = logging.getLogger(__name__)

@@ -17,9 +17,9 @@ from toy_models import UNTRAINED, X, Y, hidden_first, linear, net, ruined, sound
 
 import neurodeploy as nd
 from neurodeploy.data.tasks import MIOU
-from neurodeploy.evaluation import sweeps
-from neurodeploy.evaluation.sweep_table import compared, row_of
 from neurodeploy.reporting import plots
+from neurodeploy.studies import sweeps
+from neurodeploy.studies.sweep_table import compared, row_of
 
 GRID = "sweep net.ndp data.npz --weight-bits 8,3 --steps 10,30 --corrupt hot-pixels --float --json"
 

@@ -1,0 +1,1 @@
+"""Sweeps over widths, steps and corruptions, which compare programs."""
