@@ -60,8 +60,7 @@ class Layer:
 
 
 class Layers(dict[str, Layer]):
-    """A program's layers by name. For any other name, it says where to look. For any other name, it
-    says where to look."""
+    """A program's layers by name. For any other name, it says where to look."""
 
     def __init__(self, nodes: Sequence[Population]) -> None:
         self._nodes = nodes

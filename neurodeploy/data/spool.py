@@ -13,8 +13,7 @@ from neurodeploy.ir import Array, Shape
 
 
 class _Sparse(NamedTuple):
-    """An array without its zeros, which is many times faster to make than a compressed one. This
-    leaves them out many times faster than a compressor would."""
+    """An array without its zeros, which is many times faster to make than a compressed one."""
 
     shape: Shape
     nonzero: Array  # one bit for each value

@@ -100,8 +100,7 @@ class _Importer:
         return inputs[0]
 
     def _declared_shape(self) -> Shape:
-        """Returns one step's shape, without the batch or time axis that exporters leave before it.
-        PyTorch's exporters leave their example's batch or time axis before it."""
+        """Returns one step's shape, without the batch or time axis that exporters leave before it."""
         shape = _ints(self.start.array("shape"))
         check_size(self.start.name, shape)
         first = self.graph.nodes[self.feeds[self.start.name][0]]

@@ -139,8 +139,7 @@ class Ledger:
             twin.copy_(torch.as_tensor(numbers).reshape(tensor.shape))
 
     def depends(self, tensor: Any) -> bool:
-        """Returns whether a tensor depends on the input. A part of one that does, may not. A part
-        of a tensor that does, may not."""
+        """Returns whether a tensor depends on the input. A part of one that does, may not."""
         found = self.twins.get(tensor) if isinstance(tensor, Tensor) else None
         if isinstance(found, Tensor):
             numbers = found.numpy()
