@@ -55,6 +55,7 @@ def compile(
     weights: PathLike | None = None,
     input_shape: Shape | None = None,
     layout: str | None = None,
+    from_rest: bool = False,
     bin: str | int | None = None,
     sensor: Size | str | None = None,
     frame: Size | str | None = None,
@@ -80,12 +81,15 @@ def compile(
         weights=weights,
         input_shape=input_shape,
         layout=layout,
+        from_rest=from_rest,
         dt=dt,
         reset=reset,
         reset_delay=reset_delay,
         exporter=exporter,
         lost=lost,
     )
+    if source.single_spike and device.refusals(source.network):
+        source = replace(source.single_spike(), name=source.name)
     network = source.network if outputs is None else keep_outputs(source.network, outputs)
     network = choose_readout(network, readout) if readout else network
     network = network if output_names is None else name_outputs(network, output_names)

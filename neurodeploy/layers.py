@@ -30,6 +30,7 @@ class LayerWeights:
     values: Array  # integers, in PyTorch's layout; a SciPy matrix (out, in) if they are listed
     exponent: int  # their sum is multiplied by 2**exponent
     input_scale: Array  # so many units of what they read stand for 1; for spikes and counts, 1
+    delays: Array  # in steps: one for all, or else an array that broadcasts against the values
 
     def __repr__(self) -> str:
         values = f"{shape_text(self.values.shape)}, {span(self.values)}"
@@ -47,6 +48,7 @@ class Layer:
     threshold: Array | None  # in units of weight
     decay: Array  # what leaks from the membrane in a step; for Loihi, in 4096ths
     current_decay: Array  # the same for the current
+    parameters: dict[str, Array]  # all that its step uses, in the units of its kind
 
     def __repr__(self) -> str:
         fires = "no threshold"
@@ -95,9 +97,12 @@ def _misnamed(name: Any, nodes: Sequence[Population]) -> str:
 
 def layers_of(graph: Graph, scales: dict[str, Array]) -> Layers:
     def weights(p: Projection) -> LayerWeights:
-        values = p.synapses.matrix() if isinstance(p.synapses, Sparse) else p.synapses.weight
+        values, delays = p.synapses.weight, p.steps
+        if isinstance(p.synapses, Sparse):
+            values = p.synapses.matrix()
+            delays = replace(p.synapses, weight=delays).matrix() if delays.ndim else delays
         scale = np.ones(1) if isinstance(graph.origin(p.source), Population) else scales[p.source]
-        return LayerWeights(p.label or p.source, values.copy(), p.exponent, scale.copy())
+        return LayerWeights(p.label or p.source, values.copy(), p.exponent, scale.copy(), delays)
 
     assert graph.arithmetic
     layers, one = Layers(graph.populations), graph.arithmetic.decay_one
@@ -108,8 +113,9 @@ def layers_of(graph: Graph, scales: dict[str, Array]) -> Layers:
             tuple(map(weights, node.inputs)),
             scales[node.name].copy(),
             None if node.threshold is None else node.threshold // graph.arithmetic.unit,
-            one - node.beta,
+            one - node.beta * one // node.kind.parameters["beta"].one(graph.arithmetic),
             one - node.alpha,
+            {name: each.copy() for name, each in node.parameters.items()},
         )
     return layers
 
@@ -130,7 +136,11 @@ def record_layers(
         if graph.arithmetic:
             membrane = membrane / (graph.arithmetic.unit * spread(scales[node.name], node.size))
         records[node.name] = Record(
-            None if node.threshold is None else spikes.astype("u1").reshape(shape),
+            None if node.threshold is None else _narrow(spikes).reshape(shape),
             membrane.astype("f4").reshape(shape),
         )
     return records
+
+
+def _narrow(spikes: Array) -> Array:
+    return spikes.astype(np.min_scalar_type(int(spikes.max(initial=0))))

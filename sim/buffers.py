@@ -28,7 +28,9 @@ class Buffers:
         self.samples, self.threads = samples, threads
         self.history = dict.fromkeys(graph.by_name, 0)  # the steps that are kept for delays
         for _, projection in graph.projections():
-            self.history[projection.source] = max(self.history[projection.source], projection.delay)
+            self.history[projection.source] = max(
+                self.history[projection.source], projection.longest
+            )
         self.signals = {
             node.name: buffer(
                 (self.history[node.name] + steps, samples, padded(node.size)),
@@ -46,7 +48,7 @@ class Buffers:
             self.notes[node.name] = notes
             bits = {
                 name: bit
-                for name, bit in trace_bits(step).items()
+                for name, bit in trace_bits(node.kind, step, graph.arithmetic).items()
                 if (graph.is_read(node.name, name) if name in step.after else for_gradients)
             }
             values = buffer((len(bits), steps * prod(frame)), packed.sum_type)

@@ -248,6 +248,17 @@ def like(_: Any, model: Any, value: Any) -> Any:
 
 
 @intrinsic
+def as_type(_: Any, vector: Any, scalar: Any) -> Any:
+    """Returns a vector in the type of a scalar. Floats become integers by rounding toward zero."""
+    lanes = Lanes(scalar, vector.count)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return as_lanes(context, builder, args[0], vector, lanes)
+
+    return lanes(vector, scalar), generate
+
+
+@intrinsic
 def where(_: Any, mask: Any, yes: Any, no: Any) -> Any:
     """Returns `yes` in the lanes of the mask, and `no` in the others. `yes` may be a scalar."""
 
@@ -324,7 +335,9 @@ def _comparison(symbol: str) -> Callable[..., Any]:
     def emit(builder: Any, dtype: Any, left: Any, right: Any) -> Any:
         if isinstance(dtype, types.Float):
             return builder.fcmp_unordered(symbol, left, right)  # so that NaN != 0
-        return (builder.icmp_signed if dtype.signed else builder.icmp_unsigned)(symbol, left, right)
+        return (builder.icmp_signed if getattr(dtype, "signed", False) else builder.icmp_unsigned)(
+            symbol, left, right
+        )
 
     return emit
 

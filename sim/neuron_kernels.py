@@ -9,12 +9,24 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from neurodeploy.ir import Array
-from neurodeploy.neurons.arithmetic import WIDE_MAX, Arithmetic
-from neurodeploy.neurons.kind import Kind
+from neurodeploy.neurons.arithmetic import GAIN_BITS, MOST_SPIKES, WIDE_MAX, Arithmetic
+from neurodeploy.neurons.kind import Kind, record
 from neurodeploy.neurons.step import Operand, Step
 from neurodeploy.sim.jit import PRINTED, function, helper, specialized
-from neurodeploy.sim.lanes import REGISTER_BYTES, bits, count_bits, excess, like, load, store, where  # noqa: F401
+from neurodeploy.sim.lanes import (  # noqa: F401
+    REGISTER_BYTES,
+    as_type,
+    bits,
+    count_bits,
+    excess,
+    like,
+    load,
+    store,
+    where,
+)
 
 COUNTS = ("wraps", "changes", "saturations", "wide_sums")  # The notes of integers begin with these.
 WRAPS, CHANGES, SATURATIONS, WIDE_SUMS = range(4)
@@ -31,12 +43,16 @@ REAL = {
     "greatest": "where({0} > {1}, {0}, {1})",
     "shift": "{0} * 0.5**{last}",
     "leak": "{0} * {1}",
+    "scale": "{0} * {1}",
+    "count": "_count({0}, {1}, {2})",
     "charge": "_noted({0} + {1}, notes, 0)",
     "saturate": "_noted({0}, notes, 2 * LANES)",
 }
 QUICK = REAL | {
     "shift": "{0} >> {1}",
     "leak": "_leak({0}, {1}, {a.decay_bits}, {a.rounds_down})",
+    "scale": "_scale({0}, {1})",
+    "count": "_whole_count({0}, {1}, {2}, {a.state_bits} <= 24)",
     "weigh": "{0} + {1} * {a.unit}",
     "charge": "{0} + {1} * {a.unit}",
     "saturate": "{0}",
@@ -44,10 +60,12 @@ QUICK = REAL | {
 COUNTED = "{0} + _counted({1}, {a.sum_max}, notes) * {a.unit}"
 CAREFUL = QUICK | {
     "weigh": COUNTED,
+    "count": f"_saturate({QUICK['count']}, {MOST_SPIKES}, notes)",
     "charge": f"_wrap({COUNTED}, {{1}}, {{a.state_max}}, notes)",
     "saturate": "_saturate({0}, {a.state_max}, notes)",
 }
 WIDE = QUICK | {
+    "count": "_whole_count({0}, {1}, {2}, False)",
     "charge": "_fold({0} + {1} * {a.unit}, {a.state_max})",
     "saturate": f"_clip({{0}}, {WIDE_MAX})",
 }
@@ -64,6 +82,30 @@ def _leak(x: Any, kept: Any, shift: int, rounds_down: bool) -> Any:
     low = (1 << shift) - 1
     rest = (x & low) * kept if rounds_down else (x & low) * kept + ((x >> 31) & low)
     return (x >> shift) * kept + (rest >> shift)
+
+
+@helper
+def _scale(x: Any, gain: Any) -> Any:
+    rest = (x & ((1 << GAIN_BITS) - 1)) * gain + (1 << (GAIN_BITS - 1))
+    return (x >> GAIN_BITS) * gain + (rest >> GAIN_BITS)
+
+
+@helper
+def _count(x: Any, threshold: Any, most: Any) -> Any:
+    # The lanes that pad a frame have no threshold.
+    quotient = where(x > 0, x / threshold, like(x, 0))
+    return like(x, as_type(where(quotient < most, quotient, most), np.int32(0)))
+
+
+@helper
+def _whole_count(x: Any, threshold: Any, most: Any, is_narrow: bool) -> Any:
+    # Vectors cannot divide integers. In floats that hold x, no quotient rounds up to a whole one.
+    threshold = where(threshold < 1, 1, threshold)
+    if is_narrow:
+        narrow = as_type(x, np.float32(0))
+        return like(x, _count(narrow, threshold, like(narrow, most)))
+    wide = as_type(x, np.float64(0))
+    return like(x, _count(wide, threshold, like(wide, most)))
 
 
 @helper
@@ -176,11 +218,14 @@ def advance_kernel(kind: Kind, step: Step, arithmetic: Arithmetic | None, quick:
     return specialized(_advance, source)
 
 
-def trace_bits(step: Step) -> dict[str, int]:
-    """Returns a bit for each value that can be traced: the states, and then the margins."""
-    places = {each.result: len(step.after) + int(each.result[1:]) for each in step.margins}
-    states = {state: place for place, state in enumerate(step.after)}
-    return {name: 1 << place for name, place in (states | places).items()}
+def trace_bits(kind: Kind, step: Step, arithmetic: Arithmetic | None) -> dict[str, int]:
+    """Returns a bit for each value that can be traced: the states, and then the margins.
+
+    A value has the same bit in every form of a kind's step.
+    """
+    names = [*kind.states, *(each.result for each in record(kind, arithmetic).margins)]
+    present = {*kind.states, *(each.result for each in step.margins)}
+    return {name: 1 << place for place, name in enumerate(names) if name in present}
 
 
 def variable(operand: Operand) -> str:
@@ -193,7 +238,7 @@ def _printed(kind: Kind, step: Step, arithmetic: Arithmetic | None, quick: bool)
     rows, names = list(enumerate(kind.states)), ", ".join(map(variable, kind.states))
     after = ", ".join(variable(each) for each in step.after.values())
     taking = f"{', '.join(map(variable, kind.parameters))} = constants"
-    fired = variable(step.spike) if step.spike else "n_synaptic != n_synaptic"
+    fired = variable(step.spike) if step.spike else "(n_synaptic != n_synaptic)"
     lost = [f"state, at + {len(rows) + row} * stride" for row, _ in rows]
 
     def computed(table: dict[str, str]) -> Iterator[str]:
@@ -218,7 +263,7 @@ def _printed(kind: Kind, step: Step, arithmetic: Arithmetic | None, quick: bool)
         *computed(QUICK if quick else CAREFUL if arithmetic else REAL),
         f"if {_risk(step, arithmetic) if quick and arithmetic else False}:",
         f"    return states, {fired}, True",
-        *_shown(step, arithmetic),
+        *_shown(kind, step, arithmetic),
         f"return ({after}), {fired}, False",
     )
     head = "_shadow(seen, constants, n_synaptic, state, at, stride)"
@@ -232,23 +277,23 @@ def _printed(kind: Kind, step: Step, arithmetic: Arithmetic | None, quick: bool)
         *(f"{variable(name)} = before[{k}] + load({lost[k]}, LANES)" for k, name in rows),
         taking,
         *computed(WIDE),
-        f"wide, changed = ({after}), (bits({fired}) ^ bits(fired)) & {can_fire}",
+        f"wide, changed = ({after}), bits({fired} != fired) & {can_fire}",
         *(f"store({lost[k]}, wide[{k}] - narrow[{k}])" for k, _ in rows),
         *(f"changed |= bits(wide[{k}] != narrow[{k}]) * (traced >> {k} & 1)" for k, _ in rows),
         "return count_bits(changed)",
     )
 
 
-def _shown(step: Step, arithmetic: Arithmetic | None) -> Iterator[str]:
+def _shown(kind: Kind, step: Step, arithmetic: Arithmetic | None) -> Iterator[str]:
     """Yields the lines that store the spikes and the traces."""
     cut = f"_clip({{}}, {arithmetic.state_max})" if arithmetic else "{}"
     values = {k: cut.format(variable(v)) for k, v in step.after.items()}
-    values |= {each.result: " - ".join(map(variable, each.operands)) for each in step.margins}
+    values |= {each.result: " - ".join(map(variable, each.operands[:2])) for each in step.margins}
     yield "spikes, at, traces, traced, start = shown"
     if step.spike:
         yield f"store(spikes, at, {variable(step.spike)})"
     yield "if traced:"
-    for name, bit in trace_bits(step).items():
+    for name, bit in trace_bits(kind, step, arithmetic).items():
         yield f"    if traced & {bit}:"
         yield f"        store(traces, start + at, {values[name]})"
         yield "        start += traces.shape[1]"
@@ -263,4 +308,6 @@ def _risk(step: Step, arithmetic: Arithmetic) -> str:
             tests.append(f"excess({variable(operands[1])}, {quiet})")
         if name == "saturate" or (name == "charge" and operands[0] != 0):
             tests.append(f"excess({variable(result)}, {most})")
+        if name == "count":
+            tests.append(f"excess({variable(result)}, {MOST_SPIKES})")
     return f"_any({' | '.join(tests)})"

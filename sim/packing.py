@@ -1,6 +1,6 @@
 """A graph's weights and parameters, laid out as the kernels read them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import lcm, prod
 from typing import Any
 
@@ -24,6 +24,7 @@ from neurodeploy.ir import (
 )
 from neurodeploy.ir.ranges import signal_ranges
 from neurodeploy.neurons.kind import Unit
+from neurodeploy.sim.delays import DelayedSynapses
 from neurodeploy.sim.memory import buffer, by_source, dense_in_memory, in_memory_order
 from neurodeploy.sim.methods import PackedWeights
 from neurodeploy.sim.signal_kernels import WORD, padded
@@ -35,7 +36,7 @@ SLIDE_LANES = 16
 class Link:
     """A projection or a maximum, ready for the kernel that `kind` names."""
 
-    kind: str  # "weights", "slide", "maximum", "one-to-one" or "scatter"
+    kind: str  # "weights", "slide", "maximum", "one-to-one", "scatter" or "delayed"
     source: str
     source_channels: int  # the layouts that the kernel reads and writes
     channels: int
@@ -44,6 +45,8 @@ class Link:
     delay: int = 0
     exponent: int = 0
     weights: PackedWeights | None = None  # dense or convolution ones, in place of `arrays`
+    # For the kind "delayed", its synapses. For any other, a line that delays each input first.
+    delayed: DelayedSynapses | None = None
 
     def overruns(self, size: int) -> bool:
         """Returns whether the kernel's last vector reaches past the end of a frame."""
@@ -93,13 +96,15 @@ class Packed:
                 arrays += zip(link.arrays, new.arrays, strict=True)
                 if link.weights and new.weights and not link.weights.renew(new.weights):
                     return False
+                if link.delayed and new.delayed and not link.delayed.renew(new.delayed):
+                    return False
             for ours, theirs in arrays:
                 ours[...] = theirs
         return True
 
     def _signal_types(self) -> dict[str, Any]:
         if not self.graph.arithmetic:
-            spikes = {node.name: np.uint8 for node in self.graph.populations}
+            spikes = {n.name: np.uint8 for n in self.graph.populations if n.most_spikes < 2**8}
             return dict.fromkeys(self.graph.by_name, np.float32) | spikes
         types: dict[str, Any] = {}
         for name, bounds in signal_ranges(self.graph).items():
@@ -123,6 +128,13 @@ class Packed:
     def _link(self, node: Node, projection: Projection) -> Link:
         synapses, source = projection.synapses, projection.source
         have, want = self.channels[source], self.channels[node.name]
+        if split := projection.as_line():
+            line = DelayedSynapses.of(split[0], have, have, self.signal_types[source])
+            return replace(self._link(node, split[1]), delay=projection.delay, delayed=line)
+        if projection.delays is not None:
+            delayed = DelayedSynapses.of(projection, have, want, self.sum_type)
+            timing = projection.delay, projection.exponent
+            return Link("delayed", source, have, want, (), None, *timing, delayed=delayed)
         gain = 2 ** max(projection.exponent, 0)
         arrays: tuple[Array, ...] = ()
         window, weights, fixed = None, None, bool(self.graph.arithmetic)

@@ -15,6 +15,7 @@ from neurodeploy.ir import Array, Max, Node, Population, State, Sum
 from neurodeploy.neurons.kind import record
 from neurodeploy.sim import signal_kernels
 from neurodeploy.sim.buffers import Buffers
+from neurodeploy.sim.delay_kernels import clear
 from neurodeploy.sim.geometry import Image, Tile
 from neurodeploy.sim.memory import memory_places, same_layout
 from neurodeploy.sim.neuron_kernels import LANES, advance_kernel
@@ -114,6 +115,7 @@ class _Planner:
         return all(
             link.kind == "one-to-one"
             and link.exponent == 0
+            and not link.delayed
             and (projection.synapses.weight == 1).all()
             and (types[link.source], channels[link.source])
             == (types[node.name], channels[node.name])
@@ -159,17 +161,16 @@ class _Planner:
         sources = [self._source(link, 0, self.steps, prepare) for link in links]
         work = len(currents) * (node.size + sum(source.shape[1] for source in sources) // 16)
         # A vector that runs past one thread's last frame would race with the next thread's first.
-        if any(link.overruns(node.size) for link in links):
+        # And delayed synapses read the frames before their own.
+        if any(link.overruns(node.size) or link.kind == "delayed" for link in links):
             work = 0
         threads = self.threads if work >= SHARED_WORK else 1
         stage: Stage = []
         for thread, (start, stop) in enumerate(shares(len(currents), threads)):
             stage.append([])
             for link, source in zip(links, sources, strict=True):
-                calls = self._add(
-                    node, link, source[start:stop], currents[start:stop], thread, 0, node.size
-                )
-                stage[-1] += calls
+                own = source[start : stop + len(source) - len(currents)], currents[start:stop]
+                stage[-1] += self._add(node, link, *own, thread, 0, node.size)
         return [[prepare], stage]
 
     def _tiles(self, node: Node) -> list[tuple[int, int]]:
@@ -177,7 +178,7 @@ class _Planner:
         channels = self.packed.channels[node.name]
         unit, reused = WORD, [0]
         for link in self.packed.links[node.name]:
-            if link.kind == "scatter" or link.channels != channels:
+            if link.kind in ("scatter", "delayed") or link.channels != channels:
                 return [(0, node.size)]
             if link.window:
                 row = node.size // link.window.out[0]
@@ -196,8 +197,14 @@ class _Planner:
         return self.buffers.currents(key, shape, self.packed.sum_type)
 
     def _source(self, link: Link, start: int, stop: int, calls: list[KernelCall]) -> Array:
-        """Returns a link's input frames, with a call to reorder them if it reads another layout."""
-        frames = self.buffers.frames(link.source, start - link.delay, stop - link.delay)
+        """Returns a link's input frames, with the calls that delay or reorder them first."""
+        earliest = start - link.delay - (link.delayed.longest if link.delayed else 0)
+        frames = self.buffers.frames(link.source, earliest, stop - link.delay)
+        if link.delayed and link.kind != "delayed":
+            shape = (stop - start) * self.samples, frames.shape[1]
+            late = self.buffers.scratch(("line", id(link)), shape, frames.dtype)
+            calls += call(clear, late), link.delayed.sent_ahead(frames, self.samples, late)
+            frames = late
         have, size = self.packed.channels[link.source], self.graph.by_name[link.source].size
         if same_layout(have, link.source_channels, size):
             return frames
@@ -240,13 +247,15 @@ class _Planner:
         first: int,
         last: int,
     ) -> list[KernelCall]:
+        def scratch(name: str, shape: tuple[int, ...], dtype: Any) -> Array:
+            return self.buffers.scratch((name, thread), shape, dtype)
+
+        if link.delayed and link.kind == "delayed":
+            return link.delayed.calls(source, self.samples, currents, scratch)
         if link.kind == "one-to-one":
             return [call(signal_kernels.add_scaled, source, first, *link.arrays, currents)]
         if link.window is None:
             return [call(signal_kernels.scatter, source, *link.arrays, currents)]
-
-        def scratch(name: str, shape: tuple[int, ...], dtype: Any) -> Array:
-            return self.buffers.scratch((name, thread), shape, dtype)
 
         window, row = link.window, node.size // link.window.out[0]
         tile = Tile(

@@ -76,11 +76,13 @@ class _Shadow:
 def synaptic_input(node: Sum | Population, math: Real, read: Read) -> Array:
     total = spread(node.bias, node.size).astype(math.dtype)[None]
     for projection in node.inputs:
-        x = read(projection.source, projection.delay)
+        steps = range(projection.delay, projection.longest + 1)
+        x = np.hstack([read(projection.source, delay) for delay in steps])
+        synapses = projection.synapses if projection.delays is None else projection.over_past
         if isinstance(math, Fixed):  # float64 holds these sums exactly, and has BLAS
-            part = np.floor(projection.synapses.apply(x.astype(float)) * 2.0**projection.exponent)
+            part = np.floor(synapses.apply(x.astype(float)) * 2.0**projection.exponent)
         else:
-            part = projection.synapses.apply(x)
+            part = synapses.apply(x)
         total = total + part.astype(math.dtype)
     return total
 
@@ -101,7 +103,7 @@ def run(graph: Graph, x: Array, watch: Sequence[str], follow: Follow | None = No
     rest = {node.name: np.zeros((samples, node.size), math.dtype) for node in graph.nodes}
     layers = {node.name: Interpreter(node, table_of(graph)) for node in graph.populations}
     states = {name: layer.rest(samples) for name, layer in layers.items()}
-    longest = max((projection.delay for _, projection in graph.projections()), default=0)
+    longest = max((projection.longest for _, projection in graph.projections()), default=0)
     past, shadows = deque([rest] * longest, maxlen=longest + 1), dict[str, _Shadow]()
     trace = Trace([np.empty((samples, steps, rest[name].shape[1]), math.dtype) for name in watch])
 

@@ -21,7 +21,10 @@ from neurodeploy.ir import (
     Sum,
     Window,
 )
+from neurodeploy.ir.delays import with_delays
 from neurodeploy.ir.verify import verify
+from neurodeploy.neurons.coupled import SWITCHES, TERMS, VARIABLES, Coupled
+from neurodeploy.neurons.kind import Unit
 from neurodeploy.neurons.lif import Integrator, Lif, Reset
 from neurodeploy.targets.loihi.widths import LOIHI
 
@@ -86,7 +89,37 @@ def random_population(rng, name, shape, inputs, peak):
     return Population(name, shape, inputs, kind, {"alpha": alpha, "beta": beta, **levels}, bias)
 
 
-def random_graph(rng, layers, wide, long_cycles):
+def coupled(rng, node, peak):
+    """The same layer with a random choice of the general neuron's terms."""
+    names = VARIABLES[: pick(rng, 1, 2, 2, 3)]
+    usable = [k for k in TERMS if not (set(VARIABLES) - set(names)) & set(k.split("_"))]
+    terms = {k for k in usable if rng.random() < 0.4} | {f"{s}_from_{s}" for s in names[1:]}
+    terms |= {"v_input", *(each for each in SWITCHES if rng.random() < 0.4)}
+    terms |= {"refractory"} if terms & {"silent", "deaf", "held"} else set()
+    kind = Coupled(tuple(sorted(terms)))
+    choices = {
+        Unit.GAIN: (0, 16384, 15000, 8191, 300, -700, -9000, pick(rng, 12000, -32768, 32767)),
+        Unit.STATE: (0, -64 * peak, 64 * peak, 5, -3000, 200 * peak),
+        Unit.COUNT: (0, 1, 2, 3, pick(rng, 4, 2**16)),
+    }
+    values = {
+        name: rng.choice(choices[unit], pick(rng, 1, node.shape[0], node.size)).astype(np.int32)
+        for name, unit in kind.parameters.items()
+        if unit in choices
+    }
+    return replace(node, kind=kind, parameters=node.parameters | values)
+
+
+def with_own_delays(rng, projection):
+    shape = projection.synapses.weight.shape
+    if len(shape) == 4 or rng.random() < 0.4:
+        return projection
+    shape = pick(rng, shape, (1, shape[1]), (shape[0], 1)) if len(shape) == 2 else shape
+    steps = projection.delay + rng.integers(pick(rng, 2, 5, 12), size=shape)
+    return with_delays(projection, steps)
+
+
+def random_graph(rng, layers, wide, long_cycles, modern):
     image = (pick(rng, 1, 2, 3), int(rng.integers(3, 4 + wide // 2)), int(rng.integers(3, 9)))
     shape = pick(rng, image, image, (int(rng.integers(1, 9 * wide)),))
     nodes = [Input("input", shape, limit=pick(rng, 255, 1023), scale=pick(rng, None, None, 1.0))]
@@ -105,15 +138,19 @@ def random_graph(rng, layers, wide, long_cycles):
             synapses, shape = random_synapses(rng, each, shape, peak, wide)
             exponent = 0 if kind is Sum else pick(rng, 0, 0, 0, 0, -3, 2, 9)
             inputs.append(Projection(each.name, synapses, pick(rng, 0, 0, 0, 1, 3), exponent))
+        inputs = [with_own_delays(rng, each) for each in inputs] if modern else inputs
         if kind is Sum:
             nodes.append(Sum(name, shape, tuple(inputs), np.array([pick(rng, 0, 0, 1)], np.int32)))
             readable.append(nodes[-1])
             continue
         node = random_population(rng, name, shape, tuple(inputs), peak)
+        if modern and node.threshold is not None and rng.random() < 0.7:
+            node = coupled(rng, node, peak)
         if node.threshold is not None and rng.random() < 0.35:
             loop = Projection(
                 name, random_synapses(rng, node, shape, peak, wide)[0], pick(rng, 1, 1, 2)
             )
+            loop = with_own_delays(rng, loop) if modern else loop
             node = replace(node, inputs=(*node.inputs, loop))
         nodes.append(node)
         if node.threshold is None or rng.random() < 0.4:
@@ -135,11 +172,14 @@ def random_graph(rng, layers, wide, long_cycles):
     )
 
 
-def random_program(seed, layers=4, wide=20, long_cycles=True):
-    """A legal graph that outputs every signal, and an input (samples, steps, size) for it."""
+def random_program(seed, layers=4, wide=20, long_cycles=True, modern=False):
+    """A legal graph that outputs every signal, and an input (samples, steps, size) for it.
+
+    A `modern` one also has coupled neurons, and synapses with delays of their own.
+    """
     rng = np.random.default_rng(seed)
     while True:
-        graph = random_graph(rng, layers, wide, long_cycles)
+        graph = random_graph(rng, layers, wide, long_cycles, modern)
         try:
             verify(graph)
             break

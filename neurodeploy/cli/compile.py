@@ -47,6 +47,9 @@ def compile(
     layout: Annotated[
         str | None, Option(help="time-first, batch-first, time-last, one-step or static.")
     ] = None,
+    from_rest: Annotated[
+        bool, Option("--from-rest", help="Start from zeros where forward draws a random state.")
+    ] = False,
     bin: Annotated[
         str | None, Option(help="The time that one frame of events covers, such as 1ms.")
     ] = None,

@@ -69,7 +69,7 @@ class Sampling:
 
 def needs_every_step(output: Output) -> bool:
     """Returns whether the host has to add up or compare a device's steps to get the answer."""
-    return any(not each.kind.endswith("softmax") for each in output.host)
+    return any(each.is_over_time for each in output.host)
 
 
 def is_read_once(output: Output) -> bool:

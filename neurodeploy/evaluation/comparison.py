@@ -71,8 +71,8 @@ class Yardstick:
         alike = len({each.shape[1] for each in views}) == 1 and len(answers) >= FEW_SAMPLES
         centre = np.concatenate(views).mean(axis=0) if alike else rows.mean(axis=0, keepdims=True)
         spike, weights = 0.0, np.ones(rows.shape[1])
-        if _counts_spikes(network, output.source) and not any(
-            each.kind.endswith("softmax") for each in output.host
+        if _counts_spikes(network, output.source) and all(
+            each.is_over_time for each in output.host
         ):
             spike = float(np.abs(rows[rows != 0]).min(initial=abs(output.scale)))
         elif len(weights) <= FEW_VALUES:

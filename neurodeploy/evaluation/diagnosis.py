@@ -9,7 +9,7 @@ import numpy as np
 from neurodeploy.data.batches import join_steps
 from neurodeploy.ir import Array, Conv, Dense, Graph, Population, Projection, spread
 from neurodeploy.neurons.arithmetic import Arithmetic, Fixed, Real
-from neurodeploy.neurons.kind import Unit
+from neurodeploy.neurons.kind import FACTORS, Unit
 from neurodeploy.passes.dequantize import in_floats, weight_step
 from neurodeploy.passes.quantize import signal_scale
 from neurodeploy.passes.quantizer import outliers
@@ -131,7 +131,7 @@ class _Layer:
             alone = {
                 "weight rounding": (node, real, synaptic + rounded),
                 "clipping": (node, real, synaptic + clipped),
-                "decay rounding": (node.having(**back.named(Unit.DECAY)), real, synaptic),
+                "decay rounding": (node.having(**back.named(*FACTORS)), real, synaptic),
                 "bias": (node.having(**levels), real, shifted),
                 "saturation": (node, _Limited(self.arithmetic, self.unit), synaptic),
             }
@@ -145,13 +145,13 @@ class _Layer:
         total = sum(causes.values())
         cause = max(causes, key=causes.__getitem__) if total else None
         ours, theirs = found["spikes"], exact["spikes"]
-        fires, either = node.threshold is not None, np.count_nonzero(ours | theirs)
+        fires, either = node.threshold is not None, float(np.maximum(ours, theirs).sum())
         return LayerError(
             node.name,
             [projection.label for projection in node.inputs if projection.label],
             float(theirs.mean(where=self.is_real)) if fires else None,
             float(ours.mean(where=self.is_real)) if fires else None,
-            np.count_nonzero(ours & theirs) / either if either else None,
+            float(np.minimum(ours, theirs).sum()) / either if either else None,
             error,
             {key: each / total if total else 0.0 for key, each in causes.items()},
             cause,
@@ -203,7 +203,6 @@ class _Layer:
 
     def _run(self, node: Population, math: Real, synaptic: Array) -> dict[str, Array]:
         run = reference.Interpreter(node, math).over_time(synaptic, ["spikes", self.judged])
-        run["spikes"] = run["spikes"] != 0
         return {key: each * self.is_real for key, each in run.items()}
 
     def _distance(self, one: dict[str, Array], other: dict[str, Array]) -> float:

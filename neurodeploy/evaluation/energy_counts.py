@@ -72,7 +72,7 @@ class OperationCounts:
             self.counts[node.name]["neuron_updates"] += node.size * samples * steps
         for node in self.network.populations:
             if node.threshold is not None and node.name in signals:
-                self.spikes[node.name] += int(np.count_nonzero(signals[node.name]))
+                self.spikes[node.name] += int(signals[node.name].sum(dtype=np.int64))
         for name, count in self.counters.items():
             source = self.graph.by_name[name].source  # type: ignore[union-attr]
             self.counts[name].update(count(signals[source].reshape(samples * steps, -1)))
@@ -94,9 +94,11 @@ class OperationCounts:
         for node, projection in self.graph.projections():
             layer = self.layers.get(projection.label)
             if layer is None or layer.fan_out is None:
-                reads = projection.source, projection.delay
                 row, weighted = (layer.name, layer.operations > 0) if layer else (node.name, False)
-                found.append(_Wiring(row, fan_out(projection.synapses), reads, weighted))
+                found += [
+                    _Wiring(row, fan_out(part.synapses), (part.source, part.delay), weighted)
+                    for part in projection.by_delay()
+                ]
         for each in self.graph.nodes:
             if isinstance(each, Max) and each.name not in self.counters:
                 meets = fan_out(Conv.sum_pool(each.window))
@@ -128,7 +130,7 @@ class OperationCounts:
         assert layer.fan_out is not None
         samples, steps, _ = signals[self.graph.input.name].shape
         given = np.zeros((samples, steps, len(layer.fan_out)), np.float32) + layer.bias
-        for each in layer.inputs:
+        for each in (part for own in layer.inputs for part in own.by_delay()):
             arrived = signals[each.source][:, : -each.delay or None]
             frames = arrived.reshape(-1, arrived.shape[2]).astype(np.float32)
             if len(frames):

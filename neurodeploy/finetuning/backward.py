@@ -52,7 +52,8 @@ class Backward:
         channel."""
         for output, gradient in zip(self.graph.outputs, of_outputs, strict=True):
             self._reach(output.source, gradient.transpose(0, 1).flatten(0, 1).clone())
-        of_weights, of_biases, earlier = {}, {}, set(self.graph.by_name) - {self.graph.input.name}
+        of_weights: dict[Projection, Tensor] = {}
+        of_biases, earlier = {}, set(self.graph.by_name) - {self.graph.input.name}
         for node in reversed(self.graph.nodes[1:]):
             earlier.remove(node.name)  # what feeds back from a later node passes no gradient
             if not any(name == node.name for name, _ in self.reached):
@@ -68,11 +69,16 @@ class Backward:
             elif isinstance(node, Sum | Population):
                 of_biases[node.name] = gradient.sum(0).reshape(node.shape[0], -1).sum(1)
                 for projection in node.inputs:
-                    late = gradient[projection.delay * self.samples :]
-                    if len(late) and projection in self.trained:
-                        of_weights[projection] = self._to_weights(projection, late)
-                    if len(late) and projection.source in earlier:
-                        self._reach(projection.source, _to_source(projection)(late))
+                    for part in projection.by_delay():
+                        late = gradient[part.delay * self.samples :]
+                        if len(late) and projection in self.trained:
+                            own = self._to_weights(part, late)
+                            if part is not projection:
+                                own *= torch.from_numpy(projection.steps == part.delay)
+                                own += of_weights.get(projection, 0)
+                            of_weights[projection] = own
+                        if len(late) and projection.source in earlier:
+                            self._reach(projection.source, _to_source(part)(late))
         return of_weights, of_biases
 
     def _by_channel(self, name: str, values: Tensor) -> Tensor:
@@ -125,7 +131,12 @@ class Backward:
             whole.numpy(),
         )
         gradient = whole[:, : node.size]
-        loops = [(p.delay, _to_source(p)) for p in node.inputs if p.source == node.name]
+        loops = [
+            (p.delay, _to_source(p))
+            for own in node.inputs
+            if own.source == node.name
+            for p in own.by_delay()
+        ]
         if not loops:
             through_neurons(0, self.machine.steps, *arguments)
         by_step = gradient.unflatten(0, (-1, self.samples))

@@ -104,7 +104,7 @@ class Loss:
 
     def _answers(self, task: Task, raw: Tensor, output: Output) -> Tensor:
         """Returns a task's answers, such that 0 parts yes from no."""
-        if task.kind == "classes" and output.host and "soft" in output.host[-1].kind:
+        if task.kind == "classes" and output.host and output.host[-1].kind.endswith("softmax"):
             output = replace(output, host=output.host[:-1])  # The loss has a softmax of its own.
         answers = task.answers(in_model_units(raw, output))
         node = self.teacher.original.by_name[self.watched[task.output].source]
@@ -168,9 +168,12 @@ def in_model_units(raw: Tensor, output: Output) -> Tensor:
     for host in output.host:
         if host.kind.endswith("softmax"):
             values = getattr(values, host.kind)(-1)
+        elif not host.is_over_time:
+            values = getattr(torch.nn.functional, host.kind)(values)
         else:
             over_time = getattr(torch, "amax" if host.kind == "max" else host.kind)
-            values = over_time(values[:, -host.steps :], 1, keepdim=True).expand_as(values)
+            taken = values[:, host.skip or -host.steps :]
+            values = over_time(taken, 1, keepdim=True).expand_as(values)
     return values
 
 

@@ -10,7 +10,7 @@ from math import pi
 from typing import Any
 
 from neurodeploy.ir import Array
-from neurodeploy.neurons.arithmetic import Arithmetic
+from neurodeploy.neurons.arithmetic import GAIN_BITS, Arithmetic
 from neurodeploy.neurons.kind import Kind
 from neurodeploy.neurons.step import Step
 from neurodeploy.sim.jit import PRINTED, function, helper, specialized
@@ -24,6 +24,9 @@ PARTS = {
     "multiply": ("{g} * {1}", "{g} * {0}"),
     "shift": ("{g} * 0.5**{last}",),
     "leak": ("{g} * {1} * 0.5**{a.decay_bits}",),
+    "scale": (f"{{g}} * {{1}} * 0.5**{GAIN_BITS}",),
+    # Past the first spike, the count rises by one for each threshold.
+    "count": ("{g} * _surrogate(where({m} > 0, zero, {m}), n_threshold, {a.unit})",),
     "weigh": ("{g}", "{g} * {a.unit}"),
     "charge": ("{g}", "{g} * {a.unit}"),
     "saturate": ("{g}",),
@@ -81,7 +84,8 @@ def _printed(kind: Kind, step: Step, arithmetic: Arithmetic, traced: int) -> Ite
     for row, name in enumerate(kind.parameters, 1):
         yield f"n_{name} = like(zero, load(parameters, {row} * parameters.shape[1] + phase, LANES))"
     terms = {step.spike: ["of_spikes"]}  # The gradient of each value is the sum of its terms.
-    for row, name in enumerate(name for name, bit in trace_bits(step).items() if traced & bit):
+    shown = [name for name, bit in trace_bits(kind, step, arithmetic).items() if traced & bit]
+    for row, name in enumerate(shown):
         place = f"{row} * gradient.size + at, LANES"
         if name in step.after:
             terms.setdefault(step.after[name], []).append(f"load(of_states, {place})")

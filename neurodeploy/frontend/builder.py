@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any, Literal
@@ -13,6 +13,7 @@ from neurodeploy.frontend.layer_log import LayerLog
 from neurodeploy.frontend.schedule import schedule
 from neurodeploy.ir import (
     Array,
+    Conv,
     Dense,
     Graph,
     Input,
@@ -31,6 +32,7 @@ from neurodeploy.ir import (
     compact,
     compose,
 )
+from neurodeploy.ir.delays import packed, with_delays
 from neurodeploy.ir.verify import check_size, verify
 from neurodeploy.neurons.kind import Kind
 from neurodeploy.neurons.lif import Integrator
@@ -73,9 +75,9 @@ def total(signals: Sequence[Signal]) -> Signal:
     layers = {name: whole for signal in signals for name, whole in signal.layers.items()}
     for term in (term for signal in signals for term in signal.terms):
         for index, other in enumerate(terms):
-            if (other.source, other.delay) == (term.source, term.delay) and (
-                both := compose.add(other.synapses, term.synapses)
-            ):
+            alike = {(each.source, each.delay, each.longest) for each in (other, term)}
+            is_same = alike == {(term.source, term.delay, term.delay)}
+            if is_same and (both := compose.add(other.synapses, term.synapses)):
                 terms[index] = replace(other, synapses=both, label=other.label or term.label)
                 layers |= dict.fromkeys(layers.keys() & {other.label, term.label}, False)
                 break
@@ -126,16 +128,21 @@ class Builder:
         With `fold` it does not: on a cycle, each node would cost Lava a step.
         """
         check_size(name, shape)
+        if len(joined := packed(signal.terms)) < len(signal.terms):
+            signal.terms, signal.layers = joined, dict.fromkeys(signal.layers, False)
+        if isinstance(synapses, Conv) and any(term.delays is not None for term in signal.terms):
+            self._count(name, signal, delayed=True)
         listed = all(isinstance(term.synapses, Sparse) for term in signal.terms)
         fold |= isinstance(synapses, OneToOne) or (isinstance(synapses, Dense) and listed)
         if not (fold or _is_plain(signal)):
             self._count(name, signal)
-        folded = [compose.compose(synapses, term.synapses) for term in signal.terms]
+        inner = [part for term in signal.terms for part in _before(synapses, term)]
+        folded = [compose.compose(synapses, term.synapses) for term in inner]
         if None in folded:
             return self.linear(name, self.current(f"{name}.input", signal), synapses, shape)
         terms = tuple(
             replace(term, synapses=each, label=self._label(term, synapses, name))
-            for term, each in zip(signal.terms, folded, strict=True)
+            for term, each in zip(inner, folded, strict=True)
             if each is not None
         )
         scales = isinstance(synapses, OneToOne)
@@ -154,17 +161,32 @@ class Builder:
             else self.linear(name, signal, OneToOne(gains), signal.shape)
         )
 
-    def delayed(self, signal: Signal, steps: int) -> Signal:
-        """Returns the signal `steps` steps later, with zeros before. Its bias arrives late too."""
-        if not steps:
+    def delayed(self, signal: Signal, steps: Array | int) -> Signal:
+        """Returns the signal some steps later, with zeros before. Its bias arrives late too.
+
+        `steps` is one number, or one for each value.
+        """
+        if not np.any(steps):
             return signal
         terms = signal.terms
         if signal.bias.any():
             one = self._add(Sum(self.unique("one"), (1,), (), np.ones(1, np.float32)))
             weight = np.broadcast_to(signal.bias, signal.size)[:, None]
             terms = (*terms, Projection(one, Dense(weight)))
-        terms = tuple(replace(term, delay=term.delay + steps) for term in terms)
+        each = compact(np.asarray(steps, np.int32), ())
+        terms = tuple(part for term in terms for part in _later(term, each))
         return Signal(signal.shape, terms, layers=signal.layers)
+
+    def taps(self, name: str, signal: Signal, taps: dict[int, Synapses], shape: Shape) -> Signal:
+        """Returns a user's layer that has synapses for each of several delays."""
+        name = self._log.reserve(name)
+        parts = [
+            self.delayed(self.linear(name, signal, synapses, shape), delay)
+            for delay, synapses in taps.items()
+        ]
+        self._log.add_taps(name, [*taps.values()])
+        joined = _packed(total(parts or [Signal(shape)]))
+        return replace(joined, layers=joined.layers | {name: True})
 
     def maximum(self, name: str, signal: Signal, window: Window, shape: Shape) -> Signal:
         check_size(name, shape)
@@ -176,7 +198,7 @@ class Builder:
             return None if len(values) > channels else values.repeat(prod(shape) // len(values))
 
         if not _is_plain(signal):
-            self._count(name, signal)
+            self._count(name, signal, any(term.delays is not None for term in signal.terms))
         gain = per_channel(signal.terms[0].synapses.weight) if _is_plain(signal) else None
         bias = per_channel(signal.bias)
         if gain is None or bias is None or (gain < 0).any():
@@ -187,6 +209,7 @@ class Builder:
 
     def population(self, name: str, signal: Signal, kind: Kind = SILENT, **parameters: Any) -> None:
         """Adds neurons that `signal` feeds. A parameter has one value, or one for each neuron."""
+        signal = _packed(signal)
         given = parameters | {"bias": signal.bias}
         values = {k: compact(np.asarray(v, np.float32), signal.shape) for k, v in given.items()}
         self._add(
@@ -240,7 +263,7 @@ class Builder:
         """Moves terms that are small whole multiples of counts into a Sum, in place."""
         if not signal.terms or not all(self._is_count(term.source) for term in signal.terms):
             return
-        if not delayed and any(term.delay for term in signal.terms):
+        if not delayed and any(term.longest for term in signal.terms):
             return
         sizes = [np.abs(term.synapses.weight) for term in signal.terms]
         unit = min(size.min(initial=np.inf, where=size > 0) for size in sizes)
@@ -272,7 +295,42 @@ class Builder:
 
 
 def _is_plain(signal: Signal) -> bool:
-    return len(signal.terms) == 1 and isinstance(signal.terms[0].synapses, OneToOne)
+    terms = signal.terms
+    return len(terms) == 1 and isinstance(terms[0].synapses, OneToOne) and terms[0].delays is None
+
+
+def _packed(signal: Signal) -> Signal:
+    """Returns the signal with the terms joined that differ only in their synapses' delays."""
+    terms = packed(signal.terms)
+    labels = {term.label for term in signal.terms if term not in terms}
+    merged = labels & signal.layers.keys() if len(labels) > 1 else ()
+    return replace(signal, terms=terms, layers=signal.layers | dict.fromkeys(merged, False))
+
+
+def _later(term: Projection, steps: Array) -> Iterator[Projection]:
+    """Yields a term whose outputs are later, by one number of steps or one for each."""
+    synapses = term.synapses
+    if len(steps) == 1:
+        yield replace(term, delay=term.delay + int(steps[0]))
+    elif isinstance(synapses, Conv):  # It has one delay, so it takes a copy for each.
+        for each in np.unique(steps):
+            part = compose.compose(OneToOne(1.0 * (steps == each)), synapses)
+            listed = part or Sparse.of(synapses.matrix() * (steps == each)[:, None])
+            yield replace(term, synapses=listed, delay=term.delay + int(each))
+    else:
+        each = steps[synapses.rows] if isinstance(synapses, Sparse) else steps
+        yield with_delays(term, term.steps + each.reshape(-1, *[1] * (synapses.weight.ndim - 1)))
+
+
+def _before(outer: Synapses, term: Projection) -> Iterator[Projection]:
+    """Yields a term in parts whose delays will fit their product with `outer`."""
+    if term.delays is None or isinstance(outer, OneToOne):
+        yield term
+    elif isinstance(term.synapses, OneToOne) and not isinstance(outer, Conv):
+        columns = outer.columns if isinstance(outer, Sparse) else None
+        yield replace(term, delays=term.delays[columns])
+    else:
+        yield from term.by_delay()
 
 
 def _as_float32(terms: Iterable[Projection]) -> tuple[Projection, ...]:

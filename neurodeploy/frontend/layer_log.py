@@ -37,6 +37,10 @@ class LayerLog:
         bias = compact(bias.astype(np.float32), ())
         self._layers[name] = UserLayer(name, operations, (), inputs, bias, fan_out(synapses))
 
+    def add_taps(self, name: str, taps: list[Synapses]) -> None:
+        """Notes a layer that reads several steps, which only its own projections can count."""
+        self._layers[name] = UserLayer(name, sum(map(dense_operations, taps)), ())
+
     def hold(self, node: str, layers: dict[str, bool]) -> None:
         """Notes that these layers have become inputs of a node, each whole or merged with
         others."""

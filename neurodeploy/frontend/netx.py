@@ -137,13 +137,7 @@ def _layer(builder: Builder, layer: Fields, signal: Signal, notes: list[str]) ->
             builder.layer(name, signal, conv, shape, True, 0 if layer.kind == "pool" else None),
             layer.array("bias", 0),
         )
-        delays: Array = spread(layer.array("delay", 0).ravel(), spikes.size)
-        return total(
-            [
-                builder.delayed(builder.scaled(name, spikes, delays == d), int(d))
-                for d in np.unique(delays)
-            ]
-        )
+        return builder.delayed(spikes, spread(layer.array("delay", 0).ravel(), spikes.size))
     size = int(prod(layer.array("shape")))
     if layer.kind == "average":  # of equal groups of neurons
         window, _ = shaping.window((size, signal.size // size), (signal.size // size,), (1,), (0,))
@@ -166,13 +160,15 @@ def _layer(builder: Builder, layer: Fields, signal: Signal, notes: list[str]) ->
     parts = []
     for source, weight in feeds:
         shaping.dense(weight, (source.size,))
-        distinct = np.unique(delays)
-        for delay in distinct:
-            synapses: Synapses = Dense(weight * (delays == delay))
-            synapses = Sparse.of(synapses.matrix()) if len(distinct) > 4 else synapses
-            late, share = builder.delayed(source, int(delay)), weight.size // len(distinct)
-            share += weight.size % len(distinct) * (delay == distinct[0])
-            parts.append(builder.layer(name, late, synapses, (size,), True, share))
+        taps: dict[int, Synapses] = {
+            int(delay): Sparse.of(Dense(weight * (delays == delay)).matrix())
+            for delay in np.unique(delays)
+        }
+        if len(taps) > 1:
+            parts.append(builder.taps(name, source, taps, (size,)))
+        else:
+            late = builder.delayed(source, int(delays.flat[0]))
+            parts.append(builder.layer(name, late, Dense(weight), (size,), True))
     return _neurons(builder, layer, total(parts), layer.array("bias", 0))
 
 

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.ir import Input, Node, Output, Population, State, Sum
+from neurodeploy.ir.delays import with_delays
 from neurodeploy.ir.graph import sources
-from neurodeploy.neurons.lif import Integrator
+from neurodeploy.neurons.lif import COMPARATOR, Integrator
 
 Edges = Mapping[str, Sequence[str]]
 
@@ -46,7 +47,7 @@ def schedule(nodes: Mapping[str, Node], outputs: Sequence[Output]) -> tuple[Node
     heard = {output.source for output in outputs}
     heard.update(s for n in kept.values() if not isinstance(n, State) for s, _ in sources(n))
     for name, node in kept.items():
-        if isinstance(node, Population) and not node.kind.resets and name not in heard:
+        if isinstance(node, Population) and node.kind == COMPARATOR and name not in heard:
             kept[name] = replace(node, kind=Integrator())
     return tuple(kept[name] for name in order)
 
@@ -68,7 +69,9 @@ def _delay_cycles(nodes: dict[str, Node], start: str) -> dict[str, Node]:
             )
         if isinstance(node, Sum | Population):
             inputs = [
-                replace(each, delay=1) if each.source == source and not each.delay else each
+                with_delays(each, each.steps.clip(1))
+                if each.source == source and not each.delay
+                else each
                 for each in node.inputs
             ]
             nodes[target] = replace(node, inputs=tuple(inputs))

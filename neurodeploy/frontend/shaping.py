@@ -3,8 +3,9 @@
 from math import prod
 
 import numpy as np
+from scipy.linalg import block_diag
 
-from neurodeploy.ir import Array, Conv, Dense, Shape, Sparse, Synapses, Window
+from neurodeploy.ir import Array, Conv, Dense, OneToOne, Shape, Sparse, Synapses, Window
 from neurodeploy.ir.verify import MAX_NEURONS, MAX_SYNAPSES
 
 
@@ -64,3 +65,17 @@ def convolution(
             f"{shape}"
         )
     return Conv(weight.reshape(*weight.shape[:2], *found.kernel), found), (len(weight), *out)
+
+
+def taps(weight: Array, size: int, dilation: int, groups: int) -> dict[int, Synapses]:
+    """Returns the synapses for each delay of a convolution along time, over `size` inputs."""
+    outputs, inputs, length = len(weight), weight.shape[1] * groups, weight.shape[2]
+    found: dict[int, Synapses] = {}
+    for tap in map(int, np.flatnonzero(weight.any(axis=(0, 1)))):
+        if groups == outputs == inputs:
+            synapses: Synapses = OneToOne(np.tile(weight[:, 0, tap], size // inputs))
+        else:
+            matrix = block_diag(*np.split(weight[..., tap], groups))
+            synapses = dense(matrix, (size // inputs, inputs))[0]
+        found[(length - 1 - tap) * dilation] = synapses
+    return found

@@ -32,6 +32,7 @@ class Source:
     checked_steps: int | None = None  # the longest run in which the network equalled its module
     check: Callable[[int], int] | None = None  # at a further length; gives the new checked_steps
     multi_spike: tuple[str, ...] = ()  # layers that in the source may fire several times a step
+    single_spike: Callable[[], Source] | None = None  # reads it for a target that fires only once
     layout: str | None = None  # what a module's forward was found to take, in words
 
     def checked_at(self, *lengths: int) -> Source:
@@ -76,7 +77,7 @@ SOURCES = (  # the first that recognises a model reads it
         "a module (file.py:name)",
         lambda model: True,
         "neurodeploy.frontend.torch.source:read_module",
-        ("example", "input_shape", "weights", "layout"),
+        ("example", "input_shape", "weights", "layout", "from_rest"),
     ),
 )
 

@@ -16,12 +16,12 @@ import numpy as np
 
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.ir.outputs import Output
-from neurodeploy.ir.synapses import Array, Shape, Synapses, Window
+from neurodeploy.ir.synapses import Array, OneToOne, Shape, Sparse, Synapses, Window
 from neurodeploy.neurons.arithmetic import Arithmetic
-from neurodeploy.neurons.kind import Kind, Unit, record
+from neurodeploy.neurons.kind import FACTORS, Kind, Unit, record
 from neurodeploy.neurons.step import Step
 
-FOLDED = Unit.DECAY, Unit.STATE, Unit.DRIVE, Unit.COUNT  # the parameters that are often zero
+FOLDED = Unit.DECAY, Unit.STATE, Unit.DRIVE  # the parameters that are often zero
 
 
 def spread(values: Array, size: int) -> Array:
@@ -48,16 +48,68 @@ def _zero() -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Projection:
-    """Weights that give floor(synapses(source, `delay` steps ago) * 2**exponent), or 0 early on."""
+    """Weights that give floor(synapses(source, `delay` steps ago) * 2**exponent).
+
+    Before its first step, the source holds zeros. Except in a convolution, each synapse may wait
+    for some further steps. Those `delays` broadcast against the weights, so a matrix can have one
+    for each input or each output.
+    """
 
     source: str
     synapses: Synapses
     delay: int = 0
     exponent: int = 0
     label: str = ""  # the user's name for the layer that holds these weights
+    delays: Array | None = None
 
     def with_weight(self, weight: Array) -> Projection:
         return replace(self, synapses=replace(self.synapses, weight=weight))
+
+    @property
+    def steps(self) -> Array:
+        """Returns the whole delay of each synapse, which broadcasts against the weights."""
+        return np.asarray(0 if self.delays is None else self.delays, np.int32) + self.delay
+
+    @property
+    def longest(self) -> int:
+        return int(self.steps.max(initial=self.delay))
+
+    def by_delay(self) -> Iterator[Projection]:
+        """Yields a projection for each delay, with zeros for the other synapses."""
+        for steps in () if self.delays is None else np.unique(self.steps):
+            part = self.with_weight(self.synapses.weight * (self.steps == steps))
+            yield replace(part, delay=int(steps), delays=None)
+        if self.delays is None:
+            yield self
+
+    def listed(self, zeros: bool = False) -> tuple[Array, Array, Array, Array]:
+        """Returns each synapse's weight, target, input and delay. It takes no convolution."""
+        synapses, weight = self.synapses, self.synapses.weight
+        places = np.nonzero((weight != 0) | zeros)
+        rows, columns = places[0], places[-1]
+        if isinstance(synapses, Sparse):
+            rows, columns = synapses.rows[rows], synapses.columns[rows]
+        return weight[places], rows, columns, np.broadcast_to(self.steps, weight.shape)[places]
+
+    @cached_property
+    def over_past(self) -> Sparse:
+        """Returns the same map on the source's frames from `delay` to `longest` steps ago, which
+        are joined with the newest first."""
+        (weight, rows, columns, steps), size = self.listed(), self.synapses.size_in
+        joined = size * (self.longest - self.delay + 1)
+        return Sparse(
+            weight, rows, (steps - self.delay) * size + columns, joined, self.synapses.size_out
+        )
+
+    def as_line(self) -> tuple[Projection, Projection] | None:
+        """Where each input has one delay: returns the line that only delays, and what follows."""
+        size = self.synapses.size_in
+        if self.delays is None or isinstance(self.synapses, Sparse):
+            return None
+        if self.delays.shape not in ((size,), (1, size)):
+            return None
+        line = Projection(self.source, OneToOne(np.ones(size, np.int8)), self.delay)
+        return replace(line, delays=self.delays.ravel()), replace(self, delay=0, delays=None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,6 +172,11 @@ class Population(_Node):
     def threshold(self) -> Array | None:
         return self.parameters.get("threshold")
 
+    @property
+    def most_spikes(self) -> int:
+        """Returns how many spikes a neuron of the model may fire in one step."""
+        return int(np.max(self.parameters.get("most", 1)))
+
     def having(self, **parameters: Array) -> Population:
         return replace(self, parameters=self.parameters | parameters)
 
@@ -129,9 +186,11 @@ class Population(_Node):
 
     def step(self, arithmetic: Arithmetic | None, fixed: Collection[Unit] = FOLDED) -> Step:
         """Returns the kind's step, without the work that parameters of the `fixed` units spare."""
-        one = arithmetic.decay_one if arithmetic else 1
         known = {name: 0 for name, values in self.named(*fixed).items() if not values.any()}
-        known |= {name: 1 for name, kept in self.named(Unit.DECAY).items() if kept.min() == one}
+        for unit in FACTORS:
+            known |= {
+                k: 1 for k, v in self.named(unit).items() if (v == unit.one(arithmetic)).all()
+            }
         return record(self.kind, arithmetic, *known.items())
 
 
@@ -268,7 +327,7 @@ class Graph:
 
 
 def sources(node: Node) -> list[tuple[str, int]]:
-    """Returns the names that a node reads, each with its delay."""
+    """Returns the names that a node reads, each with its least delay."""
     if isinstance(node, Sum | Population):
         return [(projection.source, projection.delay) for projection in node.inputs]
     return [] if isinstance(node, Input) else [(node.source, 0)]

@@ -10,33 +10,49 @@ from neurodeploy.ir.synapses import Array, Shape
 
 Memory = dict[int, Any]  # what the readouts over time keep of earlier steps
 POINT, BOX = ("x", "y"), ("xmin", "ymin", "xmax", "ymax")  # names of values
+FUNCTIONS: dict[str, Any] = {
+    "tanh": np.tanh,
+    "sigmoid": lambda x: np.exp(-np.logaddexp(0, -x)),
+    "softplus": lambda x: np.logaddexp(0, x),
+}
 
 
 @dataclass(frozen=True)
 class Host:
     """A readout that the host applies to the device's values.
 
-    A softmax is over the last axis. The others are over time, and give a running value: of the
-    last `steps` steps, or with 0 of all so far.
+    A softmax is over the last axis, and a function takes each value alone. The others are over
+    time, and give a running value: of the last `steps` steps, or with 0 of all after the first
+    `skip`.
     """
 
-    kind: Literal["softmax", "log_softmax", "max", "sum", "mean"]
+    kind: Literal["softmax", "log_softmax", "tanh", "sigmoid", "softplus", "max", "sum", "mean"]
     steps: int = 0
+    skip: int = 0
+
+    @property
+    def is_over_time(self) -> bool:
+        return self.kind in ("max", "sum", "mean")
 
     def __str__(self) -> str:
         span = f"the last {self.steps} steps" if self.steps else "all steps"
-        return self.kind if self.kind.endswith("softmax") else f"the {self.kind} of {span}"
+        span += f" after the first {self.skip}" if self.skip else ""
+        return f"the {self.kind} of {span}" if self.is_over_time else self.kind
 
     def apply(self, values: Array, kept: Any = None) -> tuple[Array, Any]:
         """Applies it to (samples, steps, ...). Also returns what to pass with the next steps."""
-        if self.kind.endswith("softmax"):
+        if self.kind in FUNCTIONS:
+            return FUNCTIONS[self.kind](values), None
+        if not self.is_over_time:
             values = values - values.max(axis=-1, keepdims=True)
             values -= np.log(np.exp(values).sum(axis=-1, keepdims=True))
             return np.exp(values) if self.kind == "softmax" else values, None
         past, seen = kept or (values[:, :0], 0)
         joined = np.concatenate([past, values], axis=1, dtype=np.float64)
         combine, counts = np.maximum if self.kind == "max" else np.add, np.arange(values.shape[1])
-        counts += seen + 1
+        counts += seen + 1 - self.skip
+        skipped = slice(past.shape[1], past.shape[1] + np.count_nonzero(counts < 1))
+        joined[:, skipped] = -np.inf if self.kind == "max" else 0
         if self.steps:
             running = joined.copy()
             for back in range(1, min(self.steps, joined.shape[1])):
@@ -45,9 +61,10 @@ class Host:
         else:
             running = combine.accumulate(joined, axis=1)
             kept = running[:, -1:]
-        running = running[:, past.shape[1] :]
+        running = running[:, past.shape[1] :].copy()
+        running[:, counts < 1] = 0
         if self.kind == "mean":
-            running = running / counts.reshape(-1, *[1] * (values.ndim - 2))
+            running = running / counts.clip(1).reshape(-1, *[1] * (values.ndim - 2))
         return running.astype(np.float32), (kept, seen + values.shape[1])
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from neurodeploy.ir.graph import Graph, Input, Max, Node, Population, Projection, State
 from neurodeploy.ir.synapses import Array
 from neurodeploy.ir.widths import INT32_MAX
-from neurodeploy.neurons.arithmetic import Arithmetic, evaluate
+from neurodeploy.neurons.arithmetic import GAIN_BITS, MOST_SPIKES, Arithmetic, evaluate
 from neurodeploy.neurons.step import Step
 
 
@@ -65,7 +65,7 @@ def signal_range(node: Node, known: dict[str, Range], arithmetic: Arithmetic | N
     if isinstance(node, Input):
         return limits_of(node) if arithmetic else ANY
     if isinstance(node, Population):
-        return SPIKES
+        return Range(0, min(node.most_spikes, MOST_SPIKES if arithmetic else INT32_MAX))
     if isinstance(node, State):
         most = arithmetic.never >> node.shift if arithmetic else INT32_MAX
         return Range(-most, most)
@@ -76,7 +76,7 @@ def signal_range(node: Node, known: dict[str, Range], arithmetic: Arithmetic | N
 
 def signal_ranges(graph: Graph) -> dict[str, Range]:
     """Returns bounds on every node's signal. Each range holds zero."""
-    known = {node.name: SPIKES for node in graph.populations}
+    known = {node.name: signal_range(node, {}, graph.arithmetic) for node in graph.populations}
     for node in graph.nodes:
         known[node.name] = signal_range(node, known, graph.arithmetic)
     return known
@@ -132,6 +132,12 @@ class _Ranges:
 
     def leak(self, x: Any, kept: Any) -> Range:
         return _over(lambda x, kept: x * kept // self.arithmetic.decay_one, x, kept)
+
+    def scale(self, x: Any, gain: Any) -> Range:
+        return _over(lambda x, gain: (x * gain + 2 ** (GAIN_BITS - 1)) // 2**GAIN_BITS, x, gain)
+
+    def count(self, x: Any, threshold: Any, most: Any) -> Range:
+        return Range(0, self.least(most, MOST_SPIKES).high)
 
     def weigh(self, x: Any, synaptic: Any) -> Range:
         return _over(lambda x, synaptic: x + self.arithmetic.unit * synaptic, x, synaptic)

@@ -75,7 +75,7 @@ def _rules(graph: Graph) -> Iterator[tuple[str, str, bool]]:
         yield output.source, "a finite gain for each channel", fits
         named = len(output.value_names) in (0, math.prod(output.shape))
         yield output.source, "a name for each value, or for none", named
-        spans = [each.steps for each in output.host]
+        spans = [min(each.steps, each.skip) for each in output.host]
         yield output.source, "readouts over 0 steps or more", min(spans, default=0) >= 0
     yield "output", "outputs of distinct names", len(set(graph.output_names)) == len(graph.outputs)
     for layer in graph.layers or ():
@@ -136,6 +136,10 @@ def _holds(arithmetic: Arithmetic, unit: Unit, values: Array) -> bool:
     match unit:
         case Unit.DECAY:
             return _within(values, 0, arithmetic.decay_one, True)
+        case Unit.GAIN:
+            return _within(values, -MAX_WEIGHT - 1, MAX_WEIGHT, True)
+        case Unit.COUNT:
+            return _within(values, 0, most, True)
         case Unit.DRIVE:
             return bool((replace(arithmetic, drive_step=1).nearest_drive(values) == values).all())
         case Unit.THRESHOLD:
@@ -151,6 +155,11 @@ def _projection_rules(
     yield f"weights with {rank} axes", weight.ndim == rank
     yield "weights are finite and in range", _within(weight, -MAX_WEIGHT - 1, MAX_WEIGHT, fixed)
     yield "an exponent from -31 to 24", -31 * fixed <= projection.exponent <= 24 * fixed
+    if (delays := projection.delays) is not None:
+        fits = delays.ndim == rank < 4 and _within(delays, 0, MAX_DELAY - projection.delay, True)
+        fits &= all(n in (1, m) for n, m in zip(delays.shape, weight.shape, strict=False))
+        fits &= rank == 2 or delays.shape == weight.shape
+        yield f"a delay of at most {MAX_DELAY:,} steps for each synapse", fits
     if isinstance(synapses, Conv):
         window = synapses.window
         yield "a window that fits its source", _fits(window, source.size)

@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 
 WIDE_MAX = 2**30  # A state with this much room shows what saturation has changed.
+GAIN_BITS = 14  # after the point, so that a gain from -2 to 2 has 16 bits
+MOST_SPIKES = 127  # of a neuron in a step. More count as a saturation.
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ class Real:
     arithmetic: Any = None
     add = weigh = charge = np.add
     subtract, greater, least, greatest = np.subtract, np.greater, np.minimum, np.maximum
-    multiply = leak = np.multiply
+    multiply = leak = scale = np.multiply
 
     def where(self, condition: Any, yes: Any, no: Any) -> Any:
         return np.where(condition, yes, no).astype(self.dtype, copy=False)
@@ -96,6 +98,9 @@ class Real:
 
     def saturate(self, x: Any) -> Any:
         return x
+
+    def count(self, x: Any, threshold: Any, most: Any) -> Any:
+        return np.clip(np.floor(x / threshold), 0, most)
 
 
 class Fixed(Real):
@@ -115,6 +120,17 @@ class Fixed(Real):
         if not self.arithmetic.rounds_down:
             product += (product < 0) * (2**bits - 1)
         return (product >> bits).astype(np.int32)
+
+    def scale(self, x: Any, gain: Any) -> Any:  # type: ignore[override]
+        product = np.multiply(x, gain, dtype=np.int64) + 2 ** (GAIN_BITS - 1)
+        return (product >> GAIN_BITS).astype(np.int32)
+
+    def count(self, x: Any, threshold: Any, most: Any) -> Any:
+        spikes = np.clip(x // np.maximum(threshold, 1), 0, most)
+        if self.limit == WIDE_MAX:
+            return spikes
+        self.counts["saturations"] += int(np.count_nonzero(spikes > MOST_SPIKES))
+        return np.minimum(spikes, MOST_SPIKES)
 
     def weigh(self, x: Any, synaptic: Any) -> Any:  # type: ignore[override]
         """Adds the summed input to a state, in the state's units."""

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cache
 from pkgutil import resolve_name
 from typing import Any, ClassVar
 
-from neurodeploy.neurons.arithmetic import Arithmetic
+from neurodeploy.neurons.arithmetic import GAIN_BITS, Arithmetic
 from neurodeploy.neurons.step import Neuron, Step, Term
 
 KINDS = [  # Capture gives a neuron's equation to the first kind that matches it.
     "neurodeploy.neurons.lif:Lif",
     "neurodeploy.neurons.lif:Integrator",
+    "neurodeploy.neurons.coupled:Coupled",
     "neurodeploy.targets.loihi.stock:HeldInCurrent",
 ]
 
@@ -23,17 +25,27 @@ class Unit(Enum):
     """What a parameter measures, which says how it is quantized."""
 
     DECAY = auto()  # the share of a state that a step keeps, from 0 to 1
+    GAIN = auto()  # a finer factor of either sign, between -2 and 2
     STATE = auto()  # a level or a change of a state, which grows with the layer's scale
     THRESHOLD = auto()  # the same, in whole units of weight
     DRIVE = auto()  # the same, as a mantissa with an exponent
     COUNT = auto()  # a whole number, such as of steps, which no scale changes
+
+    def one(self, arithmetic: Arithmetic | None) -> int:
+        """Returns the integer that stands for 1 in a decay, a gain or a count."""
+        if not arithmetic or self is Unit.COUNT:
+            return 1
+        return arithmetic.decay_one if self is Unit.DECAY else 2**GAIN_BITS
+
+
+FACTORS = Unit.DECAY, Unit.GAIN
 
 
 @dataclass(frozen=True)
 class Equation:
     """What capture has read of a neuron that was written in PyTorch, before its comparison:
 
-        v = beta * v + input + the adaptations + what the last step's spike changes
+        v = beta * v + input + what the last step's spike changes
 
     Each array has one value for the layer, or one for each neuron.
     """
@@ -44,9 +56,8 @@ class Equation:
     jump: Any  # what a spike adds to the next membrane
     drops_input: bool  # whether the step after a spike takes no input
     tests_again: bool  # whether what a subtraction leaves above the threshold is subtracted too
-    # The decay and the gain of each state that only the neuron's own spikes charge:
-    # adaptation = decay * adaptation + gain * (the last step's spike).
-    adaptations: tuple[tuple[Any, Any], ...] = ()
+    # All that goes beyond that, such as a second state, under the names of `coupled.TERMS`.
+    further: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -56,7 +67,6 @@ class Match:
     kind: Kind
     parameters: dict[str, Any]
     self_weight: Any = 0.0  # of a synapse onto the neuron itself, for what the kind leaves over
-    adapts: bool = False  # Otherwise each adaptation becomes a layer of its own.
 
 
 class Kind(ABC):
@@ -64,7 +74,8 @@ class Kind(ABC):
 
     The same things have the same names in every kind. There is a current u with the decay alpha,
     and a membrane v with the decay beta and the constant input drive. A kind that fires has a
-    threshold. The passes estimate a layer from these, and measure it by running its step.
+    threshold, and one that fires several spikes in a step has their `most`. The passes estimate a
+    layer from these, and measure it by running its step.
     """
 
     states: ClassVar[tuple[str, ...]] = ("u", "v")
@@ -76,13 +87,23 @@ class Kind(ABC):
         return {"alpha": Unit.DECAY, "beta": Unit.DECAY, "drive": Unit.DRIVE}
 
     @property
+    def further_states(self) -> tuple[str, ...]:
+        """Returns the states beside u and v that saturate, and so need headroom."""
+        return self.states[2:]
+
+    @property
+    def peculiarity(self) -> str:
+        """Returns what sets it apart, to complete the sentence "The layer ..."."""
+        return f"resets by the rule '{self.reset}'"
+
+    @property
     def resets(self) -> bool:
         """Returns whether a spike changes any state."""
         return self.reset != Kind.reset
 
     @abstractmethod
     def step(self, neuron: Neuron) -> tuple[Term | None, dict[str, Term]]:
-        """Returns whether the neuron fires, and each state at the end of the step."""
+        """Returns the neuron's spikes, and each state at the end of the step."""
 
     @classmethod
     def match(cls, equation: Equation) -> Match | None:

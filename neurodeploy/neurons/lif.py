@@ -75,6 +75,8 @@ class Lif(Kind):
             """Allows for the rounding of float32 constants."""
             return np.abs(one - other) <= 3e-7 * (np.abs(level) + np.abs(jump))
 
+        if equation.further or not 0 <= beta.min() <= beta.max() <= 1:
+            return None
         if equation.tests_again:
             rest = np.where(near(jump, -beta * level), 0, jump + beta * level)
             return Match(cls(Reset.SUBTRACT_GUARDED), {}, rest)

@@ -3,6 +3,8 @@
 add, subtract, multiply    as in Python. One factor is a number or a parameter
 shift(x, bits)             x / 2**bits, rounded down
 leak(x, kept)              x times a decay
+scale(x, gain)             x times a gain, rounded to the nearest
+count(x, threshold, most)  how many times x holds the threshold, from 0 to `most`
 weigh(x, synaptic)         x plus the summed input, in units of state
 charge(x, synaptic)        the same, wrapped to the state's width
 saturate(x)                x, held within the state's width
@@ -30,7 +32,7 @@ class Operation(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Step:
     operations: tuple[Operation, ...]
-    spike: Operand  # the result of a comparison, or 0 for neurons that never fire
+    spike: Operand  # the result of a comparison or a count, or 0 for neurons that never fire
     after: Mapping[str, Operand]  # each state at the end of the step
 
     @cached_property
@@ -66,7 +68,7 @@ class Step:
     def given(self, known: Mapping[str, Operand], inside: Collection[Operand] = ()) -> Step:
         """Returns the step without the work that some knowledge makes needless.
 
-        `known` gives values or other names for operands; a decay that keeps all is 1. `inside`
+        `known` gives values or other names for operands; a factor that keeps all is 1. `inside`
         names the values that cannot overflow.
         """
         values: dict[Operand, Operand] = {**known}  # type: ignore[dict-item]
@@ -93,9 +95,13 @@ class Step:
 def _folded(name: str, operands: tuple[Operand, ...]) -> Operand | None:
     """Returns the result of an operation that its numbers settle, or else None."""
     match name, *operands:
-        case ("add" | "subtract", x, 0) | ("add", 0, x) | ("multiply" | "leak", x, 1):
+        case ("add" | "subtract", x, 0) | ("add", 0, x) | ("multiply" | "leak" | "scale", x, 1):
             return x
-        case ("multiply" | "leak", _, 0) | ("multiply" | "leak" | "shift", 0, _):
+        case ("multiply" | "leak" | "scale", _, 0) | (
+            "multiply" | "leak" | "scale" | "shift",
+            0,
+            _,
+        ):
             return 0
         case "where", condition, yes, no if condition == 0 or yes == no:
             return no
@@ -136,7 +142,8 @@ class Neuron:
 
     leak, saturate = partialmethod(apply, "leak"), partialmethod(apply, "saturate")
     least, greatest = partialmethod(apply, "least"), partialmethod(apply, "greatest")
-    where = partialmethod(apply, "where")
+    where, scale = partialmethod(apply, "where"), partialmethod(apply, "scale")
+    count = partialmethod(apply, "count")
 
     def charge(self, x: Term) -> Term:
         """Adds the summed input to a current, which overflows as the arithmetic says."""

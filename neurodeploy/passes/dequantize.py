@@ -16,7 +16,7 @@ from neurodeploy.ir import (
     compact,
     spread,
 )
-from neurodeploy.neurons.kind import Unit
+from neurodeploy.neurons.kind import FACTORS, Unit
 from neurodeploy.passes.quantize import signal_scale
 from neurodeploy.passes.quantizer.layer import by_output
 
@@ -63,7 +63,7 @@ def in_floats(node: Node, graph: Graph, scales: dict[str, Array]) -> Node:
     node = replace(node, inputs=tuple(inputs), bias=unscaled(node.bias, 1))
     if isinstance(node, Sum):
         return node
-    decays = {name: kept / arithmetic.decay_one for name, kept in node.named(Unit.DECAY).items()}
+    decays = {k: v / unit.one(arithmetic) for unit in FACTORS for k, v in node.named(unit).items()}
     levels = node.named(Unit.STATE, Unit.THRESHOLD, Unit.DRIVE)
     parameters = node.parameters | decays | {name: unscaled(each) for name, each in levels.items()}
     return node.having(**{name: each.astype(np.float32) for name, each in parameters.items()})

@@ -82,7 +82,10 @@ class _Attempt:
         self.arithmetic = options.target.arithmetic
         self.populations = Populations(network, options.steps, data)
         self.scales: dict[str, Array] = {}
-        self.bounds = {node.name: ranges.SPIKES for node in network.populations}
+        self.bounds = {
+            node.name: ranges.signal_range(node, {}, self.arithmetic)
+            for node in network.populations
+        }
         self.outcomes: dict[str, Outcome] = {}
         self.nodes = tuple(map(self._node, track(network.nodes, "layer")))
         self.notes = remarks.shortened(n for each in self.outcomes.values() for n in each.notes)

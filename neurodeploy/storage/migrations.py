@@ -13,15 +13,20 @@ ADDED_IN_2: dict[str, dict[str, Any]] = {
     "Settings": {"fixed_steps": False, "time_first": None},
     "Profile": {"board": None},
 }
+ADDED_IN_4: dict[str, dict[str, Any]] = {"Projection": {"delays": None}, "Host": {"skip": 0}}
 
 
-def _from_1(value: Any) -> Any:
+def _with_keys(added: dict[str, dict[str, Any]], value: Any) -> Any:
     if isinstance(value, list):
-        return [_from_1(each) for each in value]
+        return [_with_keys(added, each) for each in value]
     if not isinstance(value, dict):
         return value
-    inner = {key: _from_1(each) for key, each in value.items()}
-    return inner | ADDED_IN_2.get(value.get("type", ""), {})
+    inner = {key: _with_keys(added, each) for key, each in value.items()}
+    return inner | added.get(value.get("type", ""), {})
+
+
+def _from_1(program: Any) -> Any:
+    return _with_keys(ADDED_IN_2, program)
 
 
 def _from_2(program: Any) -> Any:
@@ -52,7 +57,7 @@ def _from_3(program: Any) -> Any:
 
     for graph in filter(None, map(program.get, ("network", "tuned", "graph"))):
         graph |= {"nodes": [*map(with_kind, graph["nodes"])], "arithmetic": None}
-    return program | {"target": program["target"] | {"type": "Loihi"}}
+    return _with_keys(ADDED_IN_4, program) | {"target": program["target"] | {"type": "Loihi"}}
 
 
 MIGRATIONS: tuple[Callable[[Any], Any], ...] = (_from_1, _from_2, _from_3)  # Each goes up by one.

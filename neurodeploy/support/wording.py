@@ -1,6 +1,6 @@
 """Small pieces of messages and names."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 
@@ -9,6 +9,11 @@ def first_few(names: Iterable[str], most: int = 3) -> str:
     listed = list(names)
     rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + rest
+
+
+def listed(items: Sequence[str]) -> str:
+    """Returns a whole list, such as "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
 def count_of(count: int, noun: str) -> str:

@@ -26,11 +26,20 @@ KERNELS = {
     "max_of_events": 532,
     "one_to_one": 206,
     "sparse": 324,
+    "delay_line": 212,
+    "send_ahead": 660,
 }
 MATRIX = {4: 836, 8: 774}  # by the bits of a field; a program with both shares some of it
 SHARED_MATRIX, HIGH_BYTES = 96, 64
 # A printed step: its loop, and each line, each rare test and each leak within it.
-NEURONS = {r"^": 6, r"nd_charge": 50, r"nd_saturate": 24, r"nd_leak": 14}
+NEURONS = {
+    r"^": 6,
+    r"nd_charge": 50,
+    r"nd_saturate": 24,
+    r"nd_leak": 14,
+    r"nd_times": 30,
+    r"nd_spikes_in": 30,
+}
 NEURON_LOOP = 100
 INTERFACE, WIDE_INPUT, EVENTS, EVENT_COUNTS = 210, 40, 1226, 130
 # The generated functions are short. These are fitted to what each piece of their text adds.

@@ -11,7 +11,7 @@ from neurodeploy.targets.c.layout import lay_out
 from neurodeploy.targets.c.neurons import NeuronKernel, PrintedNeurons
 from neurodeploy.targets.c.state import CSignal
 from neurodeploy.targets.c.tables import Constants, cell_rows, repeating, window_fields
-from neurodeploy.targets.c.text import TYPES, Member, block, function, quoted, slug
+from neurodeploy.targets.c.text import TYPES, Constant, Member, block, function, quoted, slug
 
 WINDOW_KERNELS = {"nd_convolution": "nd_convolve", "nd_channelwise": "nd_depthwise"}
 
@@ -73,6 +73,9 @@ class CPlan:
         for node in graph.nodes:
             for source, delay in sources(node):
                 delays[source].append(delay)
+        for _, projection in graph.projections():
+            if isinstance(projection.synapses, OneToOne):  # A line reads the source's own ring.
+                delays[projection.source] += [projection.longest] * (projection.delays is not None)
         self.signals = {
             node.name: CSignal(
                 f"layer{index}{slug(node.name)}" if index else "input",
@@ -88,8 +91,10 @@ class CPlan:
             each
             for each in getattr(graph.nodes[1], "inputs", ())
             if each.source == graph.input.name and isinstance(each.synapses, Dense)
+            if not each.longest
         ]
         self.kernels: dict[NeuronKernel, str] = {}  # with their names
+        self.most_arrays = 1  # that a kernel is given
         self.queued = direct[0] if direct and delays[graph.input.name] == [0] else None
         self.layers = [
             self._maxima(node) if isinstance(node, Max) else self._sums(node)
@@ -129,6 +134,9 @@ class CPlan:
     def _project(self, layer: CLayer, index: int, projection: Projection, sums: str) -> None:
         name, synapses = f"{layer.name}_in{index}", projection.synapses
         orders = self.orders[projection.source], self.orders[layer.node.name]
+        if projection.delays is not None:
+            self._delay(layer, index, projection, sums)
+            return
         kind = layer.tables.projection(name, projection, *orders)
         if projection is self.queued:
             layer.body.append(f"nd_flush(&state->queue, &{name}, {sums});")
@@ -148,6 +156,20 @@ class CPlan:
             kernel = "nd_dense" if queue else "nd_sparse"
             layer.body.append(f"{kernel}(&{name}, {source}, {synapses.size_in}, {queue}{sums});")
 
+    def _delay(self, layer: CLayer, index: int, projection: Projection, sums: str) -> None:
+        name, signal = f"{layer.name}_in{index}", self.signals[projection.source]
+        orders = self.orders[projection.source], self.orders[layer.node.name]
+        if isinstance(projection.synapses, OneToOne):
+            layer.tables.line(name, projection, orders[0], signal.slots)
+            layer.views.append(f"const nd_signal in{index} = {signal.ring()};")
+            now = f"state->{signal.name}_now"
+            layer.body.append(f"nd_delay_line(&{name}, &in{index}, {now}, {layer.span}, {sums});")
+            return
+        slots = layer.tables.delayed(name, projection, *orders)
+        layer.members.append(Member("uint32_t", f"{name}_ring", (1 + slots * layer.node.size,)))
+        source = layer.view(f"in{index}", signal, projection.delay)
+        layer.body.append(f"nd_send_ahead(&{name}, {source}, state->{name}_ring, {sums});")
+
     def _emit(self, layer: CLayer) -> CLayer:
         signal = self.signals[layer.node.name]
         layer.owns(signal)
@@ -160,11 +182,14 @@ class CPlan:
         printed, cells = PrintedNeurons(self.graph, node, self.bounds), f"{layer.name}_cells"
         kernel = self.kernels.setdefault(printed.kernel, f"nd_neurons_{len(self.kernels)}")
         rows = cell_rows([*printed.cells.values()], node.size, self.orders[node.name])
-        layer.tables.add(f"{kernel}_cell", cells, rows)
+        layer.tables.constants.append(
+            Constant(f"{kernel}_cell", cells, rows, row_bytes=printed.cell_bytes)
+        )
         kept = {variable: f"state->{layer.name}_{variable}" for variable in printed.widths}
         for variable, width in printed.widths.items():
             layer.members.append(Member(TYPES[width], f"{layer.name}_{variable}", (node.size,)))
-        states = f"{{{', '.join(kept.values()) or 'NULL'}}}"
+        arrays = [*kept.values(), *[spikes.values()] * printed.counts] or ["NULL"]
+        states, self.most_arrays = f"{{{', '.join(arrays)}}}", max(self.most_arrays, len(arrays))
         memory = f"state->sums, {spikes.mask()}, &state->faults,\n    {states}"
         layer.views.append(f"const nd_memory memory = {{{memory}}};")
         layer.body.append(f"{kernel}({cells}, {len(rows)}, &memory, {layer.span});")

@@ -24,12 +24,15 @@ from neurodeploy.support.wording import fresh_name
 
 
 def lay_out(graph: Graph) -> tuple[Graph, dict[str, int]]:
-    """Returns each layer's order, and the same network with a copy wherever two orders clash."""
+    """Returns each layer's order, and the same network with a copy wherever two orders clash.
+
+    A line that delays each input by its own steps becomes a layer too.
+    """
     orders, nodes = _orders(graph), list[Node]()
 
-    def add(node: Node, projection: Projection, channels: int) -> str:
+    def add(node: Node, projection: Projection, channels: int, role: str = "reordered") -> str:
         """Adds a layer that only holds this projection's result, in the order given."""
-        name, size = fresh_name(f"{node.name} (reordered)", orders), projection.synapses.size_out
+        name, size = fresh_name(f"{node.name} ({role})", orders), projection.synapses.size_out
         nodes.append(Sum(name, (size,), (projection,)))
         orders[name] = _order(channels, size)
         return name
@@ -41,6 +44,9 @@ def lay_out(graph: Graph) -> tuple[Graph, dict[str, int]]:
         return add(node, Projection(source, _copy(size), delay), channels), 0
 
     def mended(node: Node, projection: Projection) -> Projection:
+        if split := projection.as_line():
+            source = add(node, split[0], orders[projection.source], "delayed")
+            projection = replace(split[1], source=source)
         synapses = projection.synapses
         if isinstance(synapses, OneToOne) and orders[projection.source] != orders[node.name]:
             return replace(projection, synapses=replace(_copy(node.size), weight=synapses.weight))

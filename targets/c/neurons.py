@@ -7,6 +7,7 @@ import numpy as np
 
 from neurodeploy.ir import Array, Graph, Population
 from neurodeploy.ir.ranges import Range, bounded_step
+from neurodeploy.neurons.arithmetic import GAIN_BITS, MOST_SPIKES
 from neurodeploy.neurons.kind import Unit
 from neurodeploy.neurons.step import Operand, Operation, Step
 from neurodeploy.targets.c.text import RUNTIME, defines, filled, indented
@@ -19,6 +20,8 @@ OPERATIONS = {
     "leak": "nd_leak({0}, {1}, 0)",
     "leak and add": "nd_leak({0}, {1}, {2})",
     "wide leak": "nd_leak_any({0}, {1})",
+    "scale": "nd_times({0}, {1})",
+    "count": "nd_spikes_in({0}, {1}, {2}, memory)",
     "weigh": "nd_weigh({0}, {1})",
     "charge": "nd_charge({0}, {1}, memory, {has_first:d})",
     "saturate": "nd_saturate({0}, memory)",
@@ -41,13 +44,16 @@ class NeuronKernel:
         return filled(RUNTIME / "population.c", "network", **vars(self)).replace("nd_kind", name)
 
 
-def arithmetic_defines(graph: Graph) -> str:
+def arithmetic_defines(graph: Graph, arrays: int) -> str:
+    """`arrays` is the most that a layer keeps beside its sums and its mask."""
     assert graph.arithmetic
     return defines(
         ND_STATE_MAX=f"INT32_C({graph.arithmetic.state_max:#x})",
         ND_UNIT=graph.arithmetic.unit,
         ND_ROUNDS_DOWN=graph.arithmetic.rounds_down,
-        ND_STATES=max((len(node.kind.states) for node in graph.populations), default=1),
+        ND_GAIN_BITS=GAIN_BITS,
+        ND_MOST_SPIKES=MOST_SPIKES,
+        ND_STATES=arrays,
     )
 
 
@@ -74,18 +80,24 @@ class PrintedNeurons:
             k: v << 30 - graph.arithmetic.decay_bits for k, v in node.named(Unit.DECAY).items()
         }
         used = {name: values for name, values in stored.items() if name in step.reads}
-        self.cells: dict[str, Array] = used or {"drive": node.drive}  # C has no empty struct.
-        pointers = (f"void *const {k}_of = memory->states[{i}];" for i, k in enumerate(self.widths))
-        self.kernel = NeuronKernel(
-            f"int32_t {', '.join(self.cells)};", "\n".join(pointers), "\n".join(self._lines(step))
-        )
+        used = used or {"drive": node.drive}  # C has no empty struct.
+        short = {name: values for name, values in node.named(Unit.GAIN).items() if name in used}
+        self.cells: dict[str, Array] = {k: v for k, v in used.items() if k not in short} | short
+        self.cell_bytes = 4 * (len(used) - len(short) // 2)
+        types = {"int32_t": [name for name in used if name not in short], "int16_t": [*short]}
+        members = (f"{kind} {', '.join(names)};" for kind, names in types.items() if names)
+        self.counts = node.most_spikes > 1
+        arrays = enumerate([*self.widths, *["spikes"] * self.counts])
+        pointers = (f"void *const {name}_of = memory->states[{index}];" for index, name in arrays)
+        parts = members, pointers, self._lines(step)
+        self.kernel = NeuronKernel(*("\n".join(lines) for lines in parts))
 
     def _lines(self, step: Step) -> Iterator[str]:
         """Yields the step. Most neurons neither fire nor saturate, and take a shorter path."""
         for name in filter(step.reads.__contains__, self.widths):
             yield f"const int32_t {name}_was = nd_load({name}_of, {self.widths[name]}, at);"
         step, spike = self._with_leaks(step), step.source(step.spike)
-        if not spike or spike.operands[1] != "threshold":
+        if not spike or spike.operands[1:] != ("threshold",):
             yield from self._to_the_end(step)
             return
         limit = step.source(spike.operands[0])
@@ -120,6 +132,8 @@ class PrintedNeurons:
                 yield f"*sum = (uint32_t){self._text(value)};"
             elif value not in self.used:  # The compiler would warn.
                 yield f"(void){self._text(value)};"
+        if self.counts:
+            yield f"nd_store(spikes_of, 1, at, {step.spike});"
         if step.spike:
             yield from (f"if ({step.spike})", "    nd_mark(memory->spikes, at);")
 

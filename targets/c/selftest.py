@@ -34,7 +34,7 @@ def _lively_input(graph: Graph, engine: Engine) -> tuple[Array, list[Array], flo
     """Returns two samples, to test the reset between them, dense enough to vary every output."""
     node, rng = graph.input, np.random.default_rng(0)
     watch = [output.source for output in graph.outputs]
-    wanted = STEPS + min(sum(projection.delay for _, projection in graph.projections()), 200)
+    wanted = STEPS + min(sum(projection.longest for _, projection in graph.projections()), 200)
     unit = max(node.limit // 16, 1) if node.scale else 1
     for density, level in (0.02, 1), (0.1, 2), (0.3, 4), (0.5, 15):
         values = max(node.size * density, sum(graph.by_name[name].size for name in watch))

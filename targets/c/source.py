@@ -23,6 +23,7 @@ FILES = {
     "windows.c": "depthwise max max_of_events convolve",
     "convolution.c": "convolve",
     "wiring.c": "one_to_one sparse",
+    "delays.c": "delay_line send_ahead",
     "neurons.c": "neurons",
 }
 SPIKE_ROWS = 256  # at most 257, which a 16-bit lane can sum
@@ -126,6 +127,7 @@ class CSource:
         self._check_size()
         plan, bits = self.plan, self.matrix_bits
         files = [file for file, calls in FILES.items() if self.calls_any(calls)]
+        arithmetic = arithmetic_defines(self.graph, plan.most_arrays)
         widths = {"NIBBLES": {4}, "BYTES": {8, 16}, "HIGH_BYTES": {16}}
         parts = [
             comment(
@@ -134,10 +136,7 @@ class CSource:
             ),
             f'#include "{self.name}.h"',
             "\n".join(f"#define ND_HAS_{k} {int(bool(bits & v))}" for k, v in widths.items()),
-            *(
-                filled(RUNTIME / file, self.name, arithmetic=arithmetic_defines(self.graph))
-                for file in files
-            ),
+            *(filled(RUNTIME / file, self.name, arithmetic=arithmetic) for file in files),
             *(kernel.code(name) for kernel, name in plan.kernels.items()),
         ]
         for layer in plan.layers:

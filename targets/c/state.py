@@ -39,10 +39,17 @@ class CSignal:
     def mask(self, delay: int = 0) -> str:
         return f"state->{self.name}_mask{self._slot(delay)}"
 
+    def values(self, delay: int = 0) -> str:
+        return f"state->{self.name}_values{self._slot(delay)}" if self.width else "NULL"
+
     def view(self, delay: int = 0) -> str:
         """Returns an nd_signal's initializer."""
-        values = f"state->{self.name}_values{self._slot(delay)}" if self.width else "NULL"
-        return f"{{{self.mask(delay)}, {values}, {self.width}}}"
+        return f"{{{self.mask(delay)}, {self.values(delay)}, {self.width}}}"
+
+    def ring(self) -> str:
+        """Returns the initializer of an nd_signal that spans all the slots."""
+        values = f"(void *)state->{self.name}_values" if self.width else "NULL"
+        return f"{{(uint32_t *)state->{self.name}_mask, {values}, {self.width}}}"
 
     def turn(self) -> list[str]:
         """Moves on to the slot of the next step."""

@@ -1,10 +1,10 @@
 """Weights and parameters, packed as the runtime's structs describe them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from neurodeploy.ir import Array, Conv, Dense, OneToOne, Projection, Window, spread
+from neurodeploy.ir import Array, Conv, Dense, OneToOne, Projection, Sparse, Window, spread
 from neurodeploy.sim.memory import by_source, dense_in_memory, in_memory_order
 from neurodeploy.targets.c.text import Constant, StructFields
 
@@ -87,6 +87,47 @@ class Constants:
             }
         self.add(kind, name, fields)
         return kind
+
+    def delays(self, name: str, steps: Array) -> StructFields:
+        """Adds a table whose fields may lie in two words, and so has a spare word at its end."""
+        low, flat = int(steps.min()), steps.ravel()
+        bits = max(int(flat.max() - low).bit_length(), 1)
+        digits = ((flat - low)[:, None] >> np.arange(bits) & 1).astype(np.uint8).ravel()
+        octets = np.packbits(np.pad(digits, (0, -len(digits) % 32 + 32)), bitorder="little")
+        words = self.add("uint32_t", name, octets.view("<u4").astype(np.uint32))
+        return {"words": words, "bits": bits, "low": low}
+
+    def line(self, name: str, projection: Projection, order: int, slots: int) -> None:
+        """Adds a line that delays each value of a signal, whose ring has so many slots."""
+        delays = self.delays(f"{name}_delays", in_memory_order(projection.steps, order))
+        self.add("nd_line", name, {"delays": delays, "size": len(projection.steps), "slots": slots})
+
+    def delayed(self, name: str, projection: Projection, source: int, target: int) -> int:
+        """Adds synapses with delays of their own. Returns how many steps' sums they keep."""
+        synapses, steps = projection.synapses, projection.steps - projection.delay
+        timing, is_dense = replace(synapses, weight=steps), isinstance(synapses, Dense)
+        shares = is_dense and steps.shape[1] == 1
+        starts = targets = np.zeros(0, np.int32)
+        if isinstance(synapses, Dense):
+            weights = dense_in_memory(synapses, source, target).T
+            steps = dense_in_memory(Dense(steps), 1 if shares else source, target).T
+        else:
+            assert isinstance(synapses, Sparse) and isinstance(timing, Sparse)
+            starts, targets, weights = by_source(synapses, source, target)
+            steps = by_source(timing, source, target)[2]
+        tables = {"starts": starts, "targets": targets, "weights": weights}
+        fields: StructFields = {k: self.table(f"{name}_{k}", v) for k, v in tables.items()}
+        fields |= {
+            "delays": self.delays(f"{name}_delays", steps),
+            "is_dense": int(is_dense),
+            "shares_delays": int(shares),
+            "inputs": synapses.size_in,
+            "outputs": synapses.size_out,
+            "slots": int(steps.max()) + 1,
+            "gain": 2 ** max(projection.exponent, 0),
+        }
+        self.add("nd_delayed", name, fields)
+        return fields["slots"]
 
 
 def cell_rows(parameters: list[Array], size: int, channels: int) -> Array:

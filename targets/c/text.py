@@ -72,10 +72,11 @@ class Constant:
     name: str
     value: Array | StructFields  # 32-bit words, rows of 32-bit numbers, or a struct
     linkage: str = "static "
+    row_bytes: int = 0  # of a row that is a struct with shorter members too
 
     @property
     def bytes(self) -> int:
-        return 4 * _words(self.value)
+        return self.row_bytes * len(self.value) or 4 * _words(self.value)
 
     def __str__(self) -> str:
         start = f"{self.linkage}const {self.kind} {self.name}"

@@ -18,7 +18,7 @@ from neurodeploy.ir import (
     compose,
     spread,
 )
-from neurodeploy.neurons.lif import Integrator
+from neurodeploy.neurons.lif import COMPARATOR, Integrator
 from neurodeploy.passes.changes import COPY, UNPOOLED
 from neurodeploy.targets.loihi.stock import STOCK_LIF, is_stock_kind
 
@@ -30,8 +30,9 @@ def replace_resets(network: Graph, names: list[str], notes: list[str]) -> Graph:
     read moves to a copy that never fires, whose weights are then trained apart.
     """
     for node in [each for each in network.populations if each.name in names]:
-        name, never = node.name, replace(node, kind=Integrator())
-        nodes = [replace(node, kind=STOCK_LIF).having(v_reset=np.zeros(1, np.float32))]
+        plain = node.having(beta=node.beta.clip(0, 1))  # Other kinds take any gain.
+        name, never = node.name, replace(plain, kind=Integrator())
+        nodes = [replace(plain, kind=STOCK_LIF).having(v_reset=np.zeros(1, np.float32))]
         does = "resets to zero at once"
         if network.is_read(name, "v") and network.is_heard(name):
             # Projections are told apart by identity.
@@ -39,7 +40,7 @@ def replace_resets(network: Graph, names: list[str], notes: list[str]) -> Graph:
             notes.append(f"The membrane of '{name}' is now read from a copy that never fires.")
         elif network.is_read(name, "v"):
             nodes, does = [never], "never fires"
-        notes.append(f"'{name}' now {does}, in place of '{node.kind.reset}'.")
+        notes.append(f"'{name}' now {does}, where your model's {node.kind.peculiarity}.")
         changed = list[Node]()
         for each in network.nodes:
             if isinstance(each, State) and (each.source, each.variable) == (name, "v"):
@@ -54,7 +55,7 @@ def reset_to_zero(network: Graph, notes: list[str]) -> Graph:
     names = [
         node.name
         for node in network.populations
-        if not is_stock_kind(node) and (node.kind.resets or network.is_heard(node.name))
+        if not is_stock_kind(node) and (node.kind != COMPARATOR or network.is_heard(node.name))
     ]
     return replace_resets(network, names, notes)
 
@@ -123,7 +124,7 @@ def _moved(network: Graph, pool: Max) -> dict[str, Node | None] | None:
     if (
         needed
         or len(neurons.inputs) > 1
-        or link.delay
+        or link.longest
         or not isinstance(link.synapses, OneToOne)
         or any(channels % len(each) for each in values)
         or (values[0] < 0).any()

@@ -14,7 +14,7 @@ import numpy as np
 
 LIFS = ("LIF", "LIFReset")
 NEURONS = (*LIFS, "GradedVec")
-CONNECTIONS = ("Dense", "Sparse", "Conv")
+CONNECTIONS = ("Dense", "Sparse", "DelayDense", "DelaySparse", "Conv")
 INPUT = -1  # stands for the network's input among the indices of its parts
 
 # The widths are the `precision` fields in lava.proc.
@@ -22,6 +22,7 @@ DECAY_MAX = 2**12 - 1
 VTH_MAX = 2**17 - 1
 SUM_MAX = 2**15 - 1  # into a LIF, and of a graded spike into a Conv
 WEIGHT_MAX = 255
+DELAY_MAX = 62  # netx's limit, within the 6 bits that lava.proc.sparse.models states
 EXPONENTS = (0, -1)  # what netx gives 8-bit weights
 FAN_IN = 12_000  # a core's words of synapse memory; each input takes at least one
 # From lava/magma/compiler/subcompilers/constants.py. An adapter runs on an embedded core.
@@ -59,6 +60,11 @@ class Part:
     starts: Any = None  # its v before the first step, for each latency of the input adapter
     cores: int = 0  # that its neurons take, by our estimate
     read: tuple[str, ...] = ()  # "spikes" or a variable, for each output that it gives
+    most_spikes: int = 1  # of a LIF in a step
+
+    @property
+    def is_binary(self) -> bool:
+        return self.process in LIFS and self.most_spikes == 1
 
 
 @dataclass(frozen=True)
@@ -150,9 +156,10 @@ def _by_text(found: list[tuple[str, str]]) -> dict[str, list[str]]:
 
 def fan_in(part: Part) -> int:
     """Returns the most inputs that a connection gives one neuron. A Conv's come as whole images."""
-    if part.process == "Dense":
+    if part.process.endswith("Dense"):
         return part.takes[0]
-    return int(np.diff(part.arguments["weights"].indptr).max()) if part.process == "Sparse" else 0
+    is_sparse = part.process.endswith("Sparse")
+    return int(np.diff(part.arguments["weights"].indptr).max()) if is_sparse else 0
 
 
 def holds_weights(weights: Any) -> bool:
@@ -173,12 +180,10 @@ def _foreign(part: Part, parts: list[Part]) -> Iterator[tuple[str, str, str]]:
         yield "a Python process passes its membrane on", SHOWN, remedy
     elif part.process == "GradedReluVec":
         yield "its maximum needs a programmable neuron", INFERRED, FINETUNE
-    elif part.process == "DelaySparse":
-        yield "it waits in a DelaySparse, which no example runs", INFERRED, "Shorten the delay."
     elif part.process not in NEURONS + CONNECTIONS:
         yield f"{part.process} runs only on the CPU", SHOWN, AS_LAVA
     elif part.model and part.process in LIFS:
-        yield "the stock neuron lacks its reset rule", SHOWN, FINETUNE
+        yield "the stock neuron lacks its step", SHOWN, FINETUNE
     elif part.model:
         yield "its weights or their sum need a Python model", SHOWN, COMPILE
 
@@ -196,7 +201,7 @@ def _unless_tuned(parts: list[Part]) -> str:
 
 def _wiring(part: Part, sources: list[Part]) -> Iterator[tuple[str, str, str]]:
     def connects(each: Part) -> bool:
-        return each.process.endswith(CONNECTIONS)
+        return each.process in CONNECTIONS
 
     for source in sources:
         if connects(source) and connects(part):
@@ -205,7 +210,7 @@ def _wiring(part: Part, sources: list[Part]) -> Iterator[tuple[str, str, str]]:
             yield "neurons feed neurons with no connection between", INFERRED, AS_LAVA
         if source.gives != part.takes and (len(part.takes) > 1 or source.process == "Conv"):
             yield "an image is reshaped on its way to or from neurons", INFERRED, AS_SPARSE
-        if source.process in LIFS and part.arguments.get("num_message_bits"):
+        if source.is_binary and part.arguments.get("num_message_bits"):
             yield "binary spikes are read as graded ones", INFERRED, AS_LAVA
 
 
@@ -228,7 +233,7 @@ def _neurons(part: Part) -> Iterator[tuple[str, str, str]]:
 def _weights(part: Part) -> Iterator[tuple[str, str, str]]:
     arguments = part.arguments
     weights = arguments["weight" if part.process == "Conv" else "weights"]
-    values = weights.data if part.process == "Sparse" else weights
+    values = weights.data if part.process.endswith("Sparse") else weights
     if not holds_weights(values):
         if values.min() < -WEIGHT_MAX - 1 or values.max() > WEIGHT_MAX:
             yield "its weights do not fit 8 bits", SHOWN, COMPILE
@@ -264,6 +269,8 @@ def _untried(part: Part, sources: list[Part]) -> Iterator[str]:
             yield "no example has this kernel, stride or padding (--convolutions sparse avoids it)"
         if part.takes[0] > 255:
             yield "Intel's compiler warns that images this wide may lose spikes"
+    if part.process.startswith("Delay"):
+        yield "Lava's sources give the chip delayed synapses, but no example runs them"
     if np.any(part.arguments.get("v", 0)):
         yield "no example starts a neuron from a v other than 0"
     if (interval := part.arguments.get("reset_interval", 16)) not in (16, 32):
@@ -298,7 +305,7 @@ class _Bounds:
 
     def _given(self, part: Part) -> Any:
         if part.process in LIFS:
-            return np.array([0.0, 1.0])
+            return np.array([0.0, part.most_spikes])
         if part.process == "Tap":
             return np.array([-1.0, 1.0]) * 2**23
         low, high = self._taken(part)

@@ -17,13 +17,15 @@ from neurodeploy.targets.loihi.lowering import lower
 WORD_BYTES = 8
 WEIGHTS_PER_WORD = 4  # of a matrix, however few their bits
 NEURON_BYTES = 10  # u, v, a bias and the summed input
+SUM_BYTES = 2  # for each further step that delayed synapses look ahead
 ASSUMPTIONS = (
     "Each group of neurons in the Lava export has cores of its own: layers, sums, relays, partial "
     "sums, and the sources of biases and of silent steps.",
     "Each input of a core takes an axon, and a word of synapse memory for every four weights.",
     "An image is cut into strips whose width is a power of two, and a core stores the kernels of "
     "its channels once, without their zeros.",
-    "A word has 8 bytes, and a neuron takes 10. Routing tables are left out.",
+    "A word has 8 bytes, and a neuron takes 10, and 2 for each step of its longest delay. "
+    "Routing tables are left out.",
 )
 
 
@@ -103,6 +105,7 @@ def place(neurons: Part, connections: list[Part], limits: Cores, weight_bits: in
     size = prod(neurons.gives)
     kernels = [each.arguments["weight"] for each in connections if each.process == "Conv"]
     matrices = [each.arguments["weights"] for each in connections if each.process != "Conv"]
+    longest = max((each.arguments.get("max_delay", 0) for each in connections), default=0)
     channels = len(kernels[0]) if kernels else 1
     words_per_channel = (
         sum(map(np.count_nonzero, kernels)) / channels * weight_bits / WORD_BYTES / 8
@@ -120,7 +123,7 @@ def place(neurons: Part, connections: list[Part], limits: Cores, weight_bits: in
                 targets = np.bincount(block)
             axons += int(np.count_nonzero(targets))
             words += int((-(-targets // WEIGHTS_PER_WORD)).sum())
-        memory = words * WORD_BYTES + count * NEURON_BYTES
+        memory = words * WORD_BYTES + count * (NEURON_BYTES + SUM_BYTES * longest)
         use = {
             "neurons": count / limits.neurons,
             "axons": axons / limits.axons,

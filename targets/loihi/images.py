@@ -68,6 +68,8 @@ def find_images(graph: Graph, pooled: set[str]) -> dict[str, Shape]:
 
 def _image_of(projection: Projection, images: dict[str, Shape]) -> Shape | None:
     synapses, image = projection.synapses, images.get(projection.source)
+    if projection.delays is not None:  # A Conv has no delays.
+        return None
     if isinstance(synapses, Conv):
         stays = image == synapses.window.image or synapse_count(synapses) > MAX_UNROLLED
         return synapses.out_image if stays else None

@@ -1,8 +1,8 @@
 """A program as Lava processes: neurons and connections in turn, and Intel's own wherever they do.
 
 A connection answers one step late and a neuron at once, so a signal reaches each layer some steps
-late: its latency. Shorter paths wait in relays. Each layer restarts in the step in which a new
-sample reaches it, so samples follow back to back.
+late: its latency. Shorter paths wait in delayed synapses or, between images, in relays. Each layer
+restarts in the step in which a new sample reaches it, so samples follow back to back.
 """
 
 from collections.abc import Sequence
@@ -37,7 +37,6 @@ from neurodeploy.targets.loihi.images import MAX_UNROLLED, by_channel, find_imag
 from neurodeploy.targets.loihi.limits import (
     ADAPTER_STEPS,
     CONV_MESSAGE_BITS,
-    MAX_LINE,
     MESSAGE_BITS,
     NEVER_RESET,
     has_few_levels,
@@ -183,11 +182,11 @@ class _Lowering:
         part.arguments |= {"reset_interval": self.interval, "reset_offset": late + 1}
         return part
 
-    def _clear(self, index: int, late: int) -> None:
+    def _clear(self, index: int, late: int, model: str | None = None) -> None:
         """Has the host empty a connection's buffer before each sample that is `late` steps late."""
         part = self.netlist.parts[index]
         variable = (index, "a_buf" if part.process == "Conv" else "a_buff")
-        self._add(Part("Reset", part.layer, (), (), {}, variable=variable, late=late))
+        self._add(Part("Reset", part.layer, (), (), {}, variable=variable, late=late, model=model))
 
     # Neurons
 
@@ -213,6 +212,7 @@ class _Lowering:
         part = parts.population(node, shape, chip.VTH_MAX + (self.form == "cpu"))
         if not is_stock:
             part.model, part.arguments["step"] = "StepModel", parts.step(node, shape)
+            part.most_spikes = int(self.bounds[node.name].high)
         if is_stock and not node.alpha.any() and not node.beta.any():  # dv cannot hold 4096
             part.process = "LIFReset"
             part.arguments |= {"dv": 0, "reset_interval": 1}
@@ -261,6 +261,12 @@ class _Lowering:
                 feeding.append(self._connect(name, synapses, self._always_on(name, shape)))
         if silence := self.silences and self.silences.layers.get(name):
             synapses, shape = self._constant(name, np.full(node.size, -silence.inhibition))
+            if isinstance(synapses, Dense):  # One timer serves all the steps, through delays.
+                steps = np.arange(silence.steps).repeat(shape[0])[None]
+                timer = self._timer(name, (steps.size,), self.late[name] - silence.steps)
+                synapses = Dense(np.tile(synapses.weight, silence.steps))
+                feeding.append(self._connect(name, synapses, timer, steps=steps))
+                return
             for step in range(silence.steps):
                 timer = self._timer(name, shape, self.late[name] - 1 - step)
                 feeding.append(self._connect(name, synapses, timer))
@@ -291,22 +297,35 @@ class _Lowering:
         counts = {each: fan_in(each.synapses) for each in node.inputs}
         if sum(counts.values()) <= chip.FAN_IN - 2 * chip.WEIGHT_MAX:  # a bias takes some too
             return []
-        return [each for each, count in counts.items() if count > 1 and each.source != node.name]
+        return [
+            each
+            for each, count in counts.items()
+            if count > 1 and each.source != node.name and each.delays is None
+        ]
 
     def _projection(self, node: Sum | Population, projection: Projection, split: bool) -> list[int]:
         name, source, loop = node.name, projection.source, projection.source == node.name
         own = projection.delay - loop
         waiting = 0 if loop else max(self.late[name] - self.late[source] - 1 - split, 0)
-        sender = self._delayed(source, own, waiting, flat=name not in self.images)
-        synapses, exponent = projection.synapses, projection.exponent
+        synapses, exponent, flat = projection.synapses, projection.exponent, name not in self.images
         peak = 0.0  # long before a sum is too wide for Lava, the current wraps and a run fails
         if self.form == "cpu" or isinstance(node, Sum):
             peak = ranges.projection_range(projection, self.bounds[source]).peak
+        steps = projection.steps - projection.delay
+        # The synapses hold what they can. The host may clear only a model's own delays.
+        is_matrix = not (split or self._as_convolution(synapses, self.images.get(name)))
+        room, reaches_back = (
+            max(chip.DELAY_MAX - int(steps.max()), 0) * is_matrix,
+            own > 0 or steps.any(),
+        )
+        held = min(own, room)
+        waited = 0 if self.host_clears and reaches_back else min(waiting, room - held)
+        sender = self._delayed(source, own - held, waiting - waited, flat)
         if split:
             return self._partial_sums(name, synapses, sender, exponent, peak)
-        index = self._connect(name, synapses, sender, exponent, peak)
-        if loop and self.host_clears:
-            self._clear(index, self.late[name])
+        index = self._connect(name, synapses, sender, exponent, peak, steps=steps + held + waited)
+        if self.host_clears and (loop or held or steps.any()):
+            self._clear(index, self.late[source] + waiting, None if loop else "DelayedResetModel")
         return [index]
 
     def _partial_sums(
@@ -331,7 +350,7 @@ class _Lowering:
         shape, sender, done = self._shape(name, flat), self.senders[name], 0
         cleared = own * self.host_clears  # those relays reach into the last sample
         for steps in cleared, own + waiting - cleared:
-            for start in range(0, steps, hop := MAX_LINE if steps > MAX_LINE else 1):
+            for start in range(0, steps, hop := chip.DELAY_MAX + 1 if len(shape) == 1 else 1):
                 done += (length := min(hop, steps - start))
                 key = (name, shape, min(cleared, done), done)
                 if key not in self.senders:
@@ -344,11 +363,7 @@ class _Lowering:
 
     def _line(self, name: str, shape: Shape, sender: int, steps: int) -> int:
         same, peak = OneToOne(np.ones(prod(shape), np.int8)), self.bounds[name].peak
-        if steps == 1:
-            return self._connect(name, same, sender, 0, peak, flat=len(shape) == 1)
-        part = parts.matrix(name, parts.weights_of(same), 0, 0)
-        part.arguments["delays"] = part.arguments["weights"] * (steps - 1)
-        return self._wire(replace(part, process="DelaySparse"), sender)
+        return self._connect(name, same, sender, 0, peak, len(shape) == 1, steps=steps - 1)
 
     def _connect(
         self,
@@ -359,13 +374,15 @@ class _Lowering:
         peak: float = 0,
         flat: bool = False,
         image: Shape | None = None,
+        steps: Array | int = 0,
     ) -> int:
         """Adds a connection into neurons of the layer's shape, unless they are `flat` or an
         `image`."""
         image = None if flat else image or self.images.get(layer)
         if conv := self._as_convolution(synapses, image):
             return self._wire(parts.convolution(layer, conv, exponent, peak), sender)
-        return self._wire(parts.matrix(layer, parts.weights_of(synapses), exponent, peak), sender)
+        matrix = parts.matrix(layer, parts.weights_of(synapses), exponent, peak)
+        return self._wire(parts.delayed(matrix, synapses, steps, exponent), sender)
 
     def _as_convolution(self, synapses: Synapses, image: Shape | None) -> Conv | None:
         if image and isinstance(synapses, OneToOne):
@@ -381,7 +398,7 @@ class _Lowering:
         return synapses.plain() if image or not (is_small or is_wiring) else None
 
     def _wire(self, part: Part, *senders: int) -> int:
-        binary = senders[0] != INPUT and self.netlist.parts[senders[0]].process in chip.LIFS
+        binary = senders[0] != INPUT and self.netlist.parts[senders[0]].is_binary
         graded = CONV_MESSAGE_BITS if part.process == "Conv" else MESSAGE_BITS
         part.arguments["num_message_bits"] = 0 if binary else graded
         return self._add(part, *senders)

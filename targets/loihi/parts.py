@@ -7,7 +7,8 @@ import numpy as np
 
 from neurodeploy.ir import Array, Conv, Dense, Population, Shape, Synapses, spread
 from neurodeploy.ir.widths import fits_a_byte
-from neurodeploy.targets.loihi.chip import DECAY_MAX, EXPONENTS, Part, holds_weights
+from neurodeploy.neurons.kind import Unit
+from neurodeploy.targets.loihi.chip import DECAY_MAX, DELAY_MAX, EXPONENTS, Part, holds_weights
 from neurodeploy.targets.loihi.limits import MAX_GEOMETRY
 from neurodeploy.targets.loihi.widths import DECAY_ONE, LOIHI, NEVER, STATE_MAX, STATE_UNIT
 
@@ -38,7 +39,7 @@ def population(node: Population, shape: Shape, highest_vth: int) -> Part:
     exponent = LOIHI.drive_exponent(node.drive)
     fields = {
         "du": DECAY_ONE - 1 - node.alpha,  # Lava adds 1 to du
-        "dv": DECAY_ONE - node.beta,
+        "dv": DECAY_ONE - node.named(Unit.DECAY).get("beta", np.array([DECAY_ONE])),
         "vth": np.minimum(threshold // STATE_UNIT, highest_vth),
         "bias_mant": node.drive >> exponent,
         "bias_exp": exponent,
@@ -64,6 +65,22 @@ def matrix(layer: str, weights: Any, exponent: int, peak: float) -> Part:
     }
     takes, gives = (weights.shape[1],), (weights.shape[0],)
     return Part("Dense" if is_dense else "Sparse", layer, takes, gives, arguments, model=model)
+
+
+def delayed(part: Part, synapses: Synapses, steps: Array | int, exponent: int) -> Part:
+    """Returns a Dense or a Sparse with these delays, which broadcast against the synapses."""
+    if not np.any(steps):
+        return part
+    process, longest = f"Delay{part.process}", int(np.max(steps))
+    if isinstance(synapses, Conv):
+        delays = (part.arguments["weights"] != 0) * longest
+    else:
+        delays = weights_of(replace(synapses, weight=np.broadcast_to(steps, synapses.weight.shape)))
+    # Lava floors the sum of each delay by itself, where a program floors only their total.
+    is_odd = part.model or (exponent < 0 and np.ptp(steps)) or longest > DELAY_MAX
+    model = f"Wide{process}Model" if is_odd else None
+    arguments = part.arguments | {"delays": delays, "max_delay": longest}
+    return replace(part, process=process, arguments=arguments, model=model)
 
 
 def _gain(values: Array, exponent: int, peak: float) -> int | None:

@@ -36,19 +36,19 @@ class Silences:
 
 def plan_silences(graph: Graph) -> Silences | None:
     """Returns how to silence each layer, or None if one cannot be shown to stay silent."""
-    if not any(each.delay for _, each in graph.projections()):
+    if not any(each.longest for _, each in graph.projections()):
         return Silences({}, 0)
     no_input = Input(graph.input.name, graph.input.shape)
     loud = ranges.signal_ranges(graph)
     quiet = ranges.signal_ranges(replace(graph, nodes=(no_input, *graph.nodes[1:])))
     relayed = sum(  # the steps for which the input may go on in sums
-        each.delay
+        each.longest
         for _, each in graph.projections()
         if not isinstance(graph.by_name[each.source], Population)
     )
     silent = dict.fromkeys(graph.by_name, 0)  # each node's steps without a signal
     for _, each in graph.projections():
-        silent[each.source] = max(silent[each.source], each.delay)
+        silent[each.source] = max(silent[each.source], each.longest)
     layers, padding = {}, 0
     for node in reversed(graph.nodes):
         steps = upstream = silent[node.name]
@@ -62,7 +62,8 @@ def plan_silences(graph: Graph) -> Silences | None:
                 return None
             layers[node.name], upstream = Silence(steps, held[0]), 0 if found else steps + held[1]
             padding = max(padding, relayed + held[1] + steps)
-        for source, delay in sources(node):
+        reads = [(each.source, each.longest) for each in getattr(node, "inputs", ())]
+        for source, delay in reads or sources(node):
             if upstream and source != node.name:
                 silent[source] = max(silent[source], upstream + delay)
     return Silences(layers, max(padding, silent[graph.input.name]))

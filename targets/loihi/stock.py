@@ -72,11 +72,11 @@ def is_stock_neuron(node: Population, graph: Graph) -> bool:
 
 
 def can_hold_in_u(node: Population, graph: Graph) -> bool:
-    if node.threshold is None or node.alpha.any() or graph.is_read(node.name, "u"):
+    if not isinstance(node.kind, Lif) or node.alpha.any() or graph.is_read(node.name, "u"):
         return False
     if node.kind == Lif(Reset.SUBTRACT):  # u holds the membrane from before its reset.
         return not graph.is_read(node.name, "v")
-    delayed = node.kind == Lif(Reset.SUBTRACT_DELAYED) and node.threshold.min() >= 0
+    delayed = node.kind == Lif(Reset.SUBTRACT_DELAYED) and node.parameters["threshold"].min() >= 0
     return bool(delayed) or node.kind == Lif(Reset.NONE)
 
 

@@ -28,4 +28,4 @@ def chain_sums(graph: Graph) -> Graph:
 def _is_plain(projection: Projection) -> bool:
     synapses = projection.synapses
     is_copy = isinstance(synapses, OneToOne) and bool((synapses.weight == 1).all())
-    return is_copy and not projection.delay and not projection.exponent
+    return is_copy and not projection.longest and not projection.exponent

@@ -65,9 +65,9 @@ class Loihi(Target):
                     "time. Feed a layer back to itself only, or use --target cpu."
                 )
         for node, projection in floats.projections():
-            if projection.delay > self.max_delay:
+            if projection.longest > self.max_delay:
                 yield (
-                    f"Layer '{node.name}' has an input delayed by {projection.delay} steps; "
+                    f"Layer '{node.name}' has an input delayed by {projection.longest} steps; "
                     f"{target} allows {self.max_delay}. Use a longer time step, or --target cpu."
                 )
             origin = floats.by_name[projection.source]
@@ -78,9 +78,9 @@ class Loihi(Target):
                 )
         for node in self._lacking(floats):
             yield (
-                f"Layer '{node.name}' resets by the rule '{node.kind.reset}', which the stock "
-                f"neuron of {target} cannot follow here. Use --target loihi2; neurodeploy finetune "
-                f"--target {target} can then replace the rule."
+                f"Layer '{node.name}' {node.kind.peculiarity}, which the stock neuron of {target} "
+                f"cannot follow here. Use --target loihi2; neurodeploy finetune --target {target} "
+                "can then replace it."
             )
 
     def lowered(self, integers: Graph, scales: Scales) -> tuple[Graph, Scales]:

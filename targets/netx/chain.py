@@ -107,13 +107,11 @@ def _layer(
         node, unit = replace(node, inputs=inputs, bias=node.bias // 2), 2
     loops = [each for each in node.inputs if each.source == node.name]
     forward = tuple(each for each in node.inputs if each not in loops)
-    if any(each.delay != 1 for each in loops):
+    if any(each.longest != 1 for each in loops):
         raise NeurodeployError(f"feeds back with a delay of more than one step. {USE_LAVA}")
     synapses = _from_previous(graph, forward, previous)
     if not is_stock_neuron(node, graph):
-        raise NeurodeployError(
-            f"resets by the rule '{node.kind.reset}', which netx lacks. {USE_STOCK}"
-        )
+        raise NeurodeployError(f"{node.kind.peculiarity}, which netx lacks. {USE_STOCK}")
     if (node.drive % STATE_UNIT).any() or any(each.exponent < 0 for each in node.inputs):
         raise NeurodeployError(f"has a bias or weights finer than netx stores. {USE_STOCK}")
     if (
@@ -166,7 +164,7 @@ def _can_convolve(conv: Conv, before: NetxLayer | None) -> bool:
 
 def _from_previous(graph: Graph, inputs: tuple[Projection, ...], previous: str) -> Synapses:
     """Returns one map from the layer before, with any pooling folded in."""
-    if len(inputs) == 1 and not inputs[0].delay:
+    if len(inputs) == 1 and not inputs[0].longest:
         source, synapses = graph.by_name[inputs[0].source], _scaled(inputs[0])
         if source.name == previous:
             return synapses

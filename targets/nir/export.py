@@ -163,7 +163,9 @@ class _Exporter:
         left: Array | None = bias * gain if bias.any() else None
         feeds: Ends = []
         # The first takes the bias along. Through a loop, readers would bring it a step late.
-        for projection in sorted(node.inputs, key=lambda each: each.source == node.name):
+        # A Delay holds one delay for each input, so other delays take a layer for each.
+        parts = [p for each in node.inputs for p in ([each] if each.as_line() else each.by_delay())]
+        for projection in sorted(parts, key=lambda each: each.source == node.name):
             ends, synapses = self._delayed(node, projection), projection.synapses
             if gain != 1:  # in 64 bits, so that dividing by it gives the same 32 again
                 synapses = projection.with_weight(synapses.weight.astype(float) * gain).synapses
@@ -198,10 +200,10 @@ class _Exporter:
 
     def _delayed(self, node: Sum | Population, projection: Projection) -> Ends:
         ends = self._signal(projection.source)
-        if not projection.delay or (projection.source, projection.delay) == (node.name, 1):
+        if not projection.longest or (projection.source, projection.longest) == (node.name, 1):
             return ends
         shape = self.shapes[ends[0]]
-        delay = nir.Delay(np.full(shape, projection.delay * self.dt_s))
+        delay = nir.Delay(np.resize(projection.steps, shape) * self.dt_s)
         self.caveats.append(f"'{node.name}' has a Delay before it, which some readers lack.")
         return self._after(ends, f"{ends[0]}.delay", delay, shape)
 

@@ -1,12 +1,12 @@
 """Neurons and weights as the NIR nodes that most readers take, and take rightly."""
 
+import json
 from dataclasses import dataclass, replace
 from typing import Any
 
 import nir
 import numpy as np
 
-from neurodeploy.errors import NeurodeployError
 from neurodeploy.ir import (
     Array,
     Conv,
@@ -47,7 +47,7 @@ class NirWeights:
 def step_length(populations: list[Population], dt_s: float | None) -> float:
     """Returns the dt that most readers take rightly. Any gives the same model."""
     if not any(node.alpha.any() for node in populations):
-        decays = np.unique(np.concatenate([[1.0], *(node.beta for node in populations)]))
+        decays = np.unique(np.concatenate([[1.0], *(node.beta.clip(0, 1) for node in populations)]))
         if len(decays) == 1:
             return 1.0  # then r is 1, which is all that the readers take of an IF
         beta = float(decays[0])
@@ -66,10 +66,7 @@ def neurons(node: Population, dt_s: float, reads_u: bool, caveats: list[str]) ->
         return 1 / np.maximum(1 - kept.astype(float), 1 / LEAKLESS)
 
     if not isinstance(node.kind, Lif | Integrator):
-        raise NeurodeployError(
-            f"Layer '{node.name}' has {type(node.kind).__name__} neurons, for which NIR has no "
-            "node. Export to another format."
-        )
+        return _as_lif(node, dt_s, reads_u, caveats)
     bias, drive = (spread(values.astype(float), node.size) for values in (node.bias, node.drive))
     if not (node.alpha.any() or reads_u):
         bias, drive = bias + drive, 0 * drive
@@ -97,6 +94,19 @@ def neurons(node: Population, dt_s: float, reads_u: bool, caveats: list[str]) ->
         caveats.append(f"'{node.name}' has several decays, so it needs r, which Norse ignores.")
     made = (nir.LIF if fires else nir.LI)(tau=tau, r=each(1 if moved else r), **fields)
     return NirNeurons(made, float(r[0]) if moved else 1, bias)
+
+
+def _as_lif(node: Population, dt_s: float, reads_u: bool, caveats: list[str]) -> NirNeurons:
+    """Returns a kind that NIR lacks as a LIF, with its true equations in the metadata."""
+    plain = replace(node, kind=Lif()).having(beta=node.beta.clip(0, 1))
+    made = neurons(plain, dt_s, reads_u, caveats)
+    own = {k: v for k, v in node.parameters.items() if k not in ("alpha", "drive")}
+    described = {"kind": type(node.kind).__name__, "fields": json.dumps(vars(node.kind))}
+    made.node.metadata[OWN] = {"neuron": described | {"parameters": own}}
+    caveats.append(
+        f"'{node.name}' {node.kind.peculiarity}, for which NIR has no node. They run a plain LIF."
+    )
+    return made
 
 
 def _reset_caveats(node: Population) -> list[str]:

@@ -21,7 +21,7 @@ def first_layers(graph: Graph, watch: Sequence[str]) -> list[Projection]:
     dense = [
         each
         for _, each in graph.projections()
-        if each.source == name and not each.delay and isinstance(each.synapses, Dense)
+        if each.source == name and not each.longest and isinstance(each.synapses, Dense)
     ]
     return dense if len(dense) == readers and name not in watch else []
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from neurodeploy.neurons.arithmetic import Arithmetic
+from neurodeploy.neurons.arithmetic import GAIN_BITS, MOST_SPIKES, Arithmetic
 from neurodeploy.targets.onnx.builder import OnnxBuilder, OnnxValue
 
 
@@ -39,6 +39,18 @@ class OnnxOperations:
     def leak(self, x: OnnxValue, kept: OnnxValue) -> OnnxValue:
         share = self.build.op("Div", self.build.cast(kept, np.float64), self.arithmetic.decay_one)
         return self._times(x, share, self.arithmetic.rounds_down)
+
+    def scale(self, x: OnnxValue, gain: OnnxValue) -> OnnxValue:
+        op, cast = self.build.op, self.build.cast
+        product = op("Mul", cast(x, np.float64), op("Div", cast(gain, np.float64), 2**GAIN_BITS))
+        # It ends in 64 bits, so that a product past 32 wraps as on every back end. Two casts in a
+        # row would not do, since ONNX Runtime joins them.
+        below = self.build.convert(op("Floor", op("Sub", product, 0.5)), np.int64)
+        return self.build.convert(op("Add", below, 1), np.int32)
+
+    def count(self, x: OnnxValue, threshold: OnnxValue, most: OnnxValue) -> OnnxValue:
+        quotient = self._op("Div", self.greatest(x, 0), self.greatest(threshold, 1))
+        return self.least(quotient, self.least(most, MOST_SPIKES))
 
     def weigh(self, x: OnnxValue | int, synaptic: OnnxValue) -> OnnxValue:
         weighed = self.multiply(synaptic, self.arithmetic.unit)

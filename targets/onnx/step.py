@@ -27,8 +27,8 @@ def state_shapes(graph: Graph) -> dict[Key, Shape]:
     first."""
     shapes = dict[Key, Shape]()
     for _, each in graph.projections():
-        if each.delay > shapes.get((each.source, "past"), (0,))[0]:
-            shapes[each.source, "past"] = each.delay, graph.by_name[each.source].size
+        if each.longest > shapes.get((each.source, "past"), (0,))[0]:
+            shapes[each.source, "past"] = each.longest, graph.by_name[each.source].size
     for node in graph.populations:
         step = node.step(graph.arithmetic)
         shapes |= {(node.name, each): (node.size,) for each in step.after if each in step.reads}
@@ -88,7 +88,17 @@ class GraphStep:
         if projection in self.signals:
             return self.signals[projection]
         source, delay = projection.source, projection.delay
-        if delay:
+        if projection.delays is not None:
+            frames = self.op(
+                "Slice", self.before[source, "past"], [max(delay - 1, 0)], [projection.longest], [1]
+            )
+            x = self.op("Flatten", frames)
+            if not delay:
+                x = self.op("Concat", self.build.cast(self.signals[source], np.int32), x, axis=1)
+            if not (split := projection.as_line()):
+                return product(self.build, projection.over_past, x, self.bounds[source])
+            x = self.op("Gather", x, split[0].over_past.columns.astype(np.int64), axis=1)
+        elif delay:
             x = self.op("Gather", self.before[source, "past"], delay - 1, axis=1)
         else:
             x = self.signals[source]

@@ -1,4 +1,4 @@
-"""A whole kind of neuron that the product lacks. With its row in KINDS, nothing else is needed."""
+"""A whole kind of neuron of its own. With its row in KINDS, nothing else is needed."""
 
 from dataclasses import dataclass
 
@@ -29,12 +29,10 @@ class Adaptive(Kind):
 
     @classmethod
     def match(cls, equation):
-        subtracts = np.allclose(equation.jump, -equation.beta * equation.threshold)
-        if (
-            len(equation.adaptations) != 1
-            or not subtracts
-            or (equation.kept != equation.beta).any()
-        ):
+        terms = {name: each for name, each in equation.further.items() if np.any(each)}
+        if terms.keys() != {"v_input", "v_from_a", "a_from_a", "a_jump"}:
             return None
-        ((rho, jump),) = equation.adaptations
-        return Match(cls(), {"rho": rho, "jump": jump}, adapts=True)
+        # The equation's a is the one before a spike's jump has decayed into it.
+        jump = terms["a_jump"] / terms["a_from_a"]
+        subtracts = np.allclose(equation.jump, jump - equation.beta * equation.threshold)
+        return Match(cls(), {"rho": terms["a_from_a"], "jump": jump}) if subtracts else None

@@ -89,9 +89,8 @@ def test_what_cannot_hold_an_added_kind_refuses_it(adaptive, tmp_path):
     model, example = adaptive[0], torch.zeros(25, 1, 12)
     with pytest.raises(nd.NeurodeployError, match=r"Layer '1'.*loihi2-stock cannot follow"):
         nd.compile(model, example, target="loihi2-stock")
-    for format in "nir", "netx":
-        with pytest.raises(nd.NeurodeployError, match="Layer '1'"):
-            nd.compile(model, example).export(format, tmp_path / "out")
+    with pytest.raises(nd.NeurodeployError, match="Layer '1'"):
+        nd.compile(model, example).export("netx", tmp_path / "out")
 
 
 def test_a_file_whose_kind_is_unknown_is_refused(adaptive, monkeypatch, tmp_path):

@@ -100,7 +100,7 @@ def test_the_schema_stores_every_field(stored):
 def test_a_key_need_not_have_its_fields_name(monkeypatch, tmp_path):
     program = nd.load(VERSION1)
     kind, keys = schema.RECORDS["Projection"]
-    monkeypatch.setitem(schema.RECORDS, "Projection", (kind, keys.replace("delay", "lag=delay")))
+    monkeypatch.setitem(schema.RECORDS, "Projection", (kind, keys.replace("delay", "lag=delay", 1)))
     program.save(tmp_path / "net.ndp")
     text = json.dumps(tampering.parts(tmp_path / "net.ndp")[0])
     assert '"lag": 1' in text and '"delay"' not in text

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from math import prod
 from pathlib import Path
 from typing import Any, get_args, get_type_hints
@@ -22,7 +23,6 @@ from neurodeploy.frontend.schedule import depth_first
 from neurodeploy.frontend.sources import Source
 from neurodeploy.ir import Array, Conv, Graph, Host, Output, Shape, Sparse, Synapses, Window, spread
 from neurodeploy.ir.verify import MAX_DELAY, check_size
-from neurodeploy.neurons.kind import Kind
 from neurodeploy.targets.nir import OWN
 
 STATELESS = ("Affine", "Linear", "Scale", "Conv1d", "Conv2d", "AvgPool2d", "SumPool2d")
@@ -36,7 +36,12 @@ def read_source(model: Any, input_shape: Shape | None = None, **options: Any) ->
     if not isinstance(model, NirGraph):
         model = read_nir(model) if isinstance(model, str | Path) else from_object(model)
     importer = _Importer(model, said, input_shape, notes)
-    return Source(importer.network(), Settings(), notes, multi_spike=importer.settled.multi_spike)
+    source = Source(importer.network(), Settings(), notes)
+    if said.single_spike:
+        return replace(source, multi_spike=importer.settled.multi_spike)
+    if importer.settled.multi_spike:
+        source.single_spike = partial(read_source, model, input_shape, single_spike=True, **options)
+    return source
 
 
 def import_nir(
@@ -100,7 +105,7 @@ class _Importer:
         return inputs[0]
 
     def _declared_shape(self) -> Shape:
-        """Returns one step's shape, without the batch or time axis that exporters leave before it."""
+        """Returns one step's shape, without the batch or time axis that exporters leave."""
         shape = _ints(self.start.array("shape"))
         check_size(self.start.name, shape)
         first = self.graph.nodes[self.feeds[self.start.name][0]]
@@ -134,7 +139,10 @@ class _Importer:
             signal = self._state(node, own) if "state" in own else self.signals[node.name]
             signal = signal.reshaped(_ints(own["shape"]) if "shape" in own else signal.shape)
             answer = own.get("answer", "last" if integrates else "each")
-            host = tuple(Host(each["kind"], int(each["steps"])) for each in _listed(own, "host"))
+            host = tuple(
+                Host(each["kind"], int(each["steps"]), int(each.get("skip", 0)))
+                for each in _listed(own, "host")
+            )
             known = all(each.kind in get_args(get_type_hints(Host)["kind"]) for each in host)
             if answer not in ("each", "last", "mean") or not known:
                 raise node.error("has a readout of an unknown kind. Export the model again.")
@@ -237,7 +245,7 @@ class _Importer:
 
     def _state(self, node: Fields, own: dict[str, Any]) -> Signal:
         source = self.reads[node.name][0]
-        if source not in self.shapes or own["state"] not in Kind.states:
+        if source not in self.shapes or not str(own["state"]).isidentifier():
             raise node.error("reads a state, but follows no neuron. Export the model again.")
         return self.builder.state(source, self.shapes[source], own["state"])
 
@@ -266,11 +274,7 @@ class _Importer:
                 f"delays by {exact[wrong][0]:g} steps of dt = {self.dt_s:g}; it must be a whole "
                 f"number from 0 to {MAX_DELAY:,}. Check --dt, or round the delays."
             )
-        parts = [
-            self.builder.delayed(self.builder.scaled(node.name, signal, steps == each), int(each))
-            for each in np.unique(steps)
-        ]
-        return total(parts)
+        return self.builder.delayed(signal, steps)
 
 
 def _own(node: Fields) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """NIR's neurons as Populations, which start from rest."""
 
+import json
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,9 +8,12 @@ import numpy as np
 
 from neurodeploy.frontend.hdf5 import Fields
 from neurodeploy.frontend.nir.libraries import LEAKY, LIBRARIES, SPIKING, membrane_tau
-from neurodeploy.frontend.nir.questions import Settled
+from neurodeploy.frontend.nir.questions import Settled, most_spikes
 from neurodeploy.ir import Array, Shape
+from neurodeploy.neurons.coupled import Coupled
+from neurodeploy.neurons.kind import Equation, Kind
 from neurodeploy.neurons.lif import COMPARATOR, Lif, Reset
+from neurodeploy.targets.nir import OWN
 
 NEURONS = ("I", "IF", "Threshold", *LEAKY)
 
@@ -63,11 +67,47 @@ def discretize(
                 "measured from that rest. Set v_leak to 0, and add it to the input as a bias."
             )
         threshold = np.minimum(get("v_threshold", infinite=True) - rest, np.finfo(np.float32).max)
-        if settled.library.fires_at_threshold:
+        most = 1 if settled.options.single_spike else most_spikes(lost)
+        level = threshold
+        if settled.library.fires_at_threshold and most == 1:
             threshold = np.nextafter(threshold.astype(np.float32), np.float32(-np.inf))
         v_reset = get("v_reset", 0) - rest
         parameters |= {"threshold": threshold, "v_reset": v_reset, "kind": Lif(rule)}
+        floor = None if lost.get("min_v_mem") is None else get("min_v_mem") - rest
+        if most > 1 or floor is not None:
+            parameters |= _coupled(node, rule, parameters | {"threshold": level}, most, floor)
+    if own := node.metadata.get(OWN, {}).get("neuron"):
+        kind = Kind.subclass(own["kind"])(**_fields(own["fields"]))
+        values = {
+            k: per_neuron(node, k, np.asarray(v, float), shape)
+            for k, v in own["parameters"].items()
+        }
+        parameters |= values | {"kind": kind}
     return Discretized(step.gain, parameters, rest)
+
+
+def _fields(text: str) -> dict[str, Any]:
+    return {k: tuple(v) if isinstance(v, list) else v for k, v in json.loads(text).items()}
+
+
+def _coupled(
+    node: Fields, rule: Reset, lif: dict[str, Any], most: int, floor: Array | None
+) -> dict[str, Any]:
+    """Returns the kind and the further parameters of a LIF with several spikes or a floor."""
+    beta, level, zeroes = np.ravel(lif["beta"]), lif["threshold"], rule is Reset.ZERO
+    is_met = floor is not None and (floor > (lif["v_reset"] if zeroes else 0)).any()
+    if is_met or level.min() <= 0 or rule not in (Reset.ZERO, Reset.SUBTRACT):
+        raise node.error(
+            "has several spikes or a floor. For those it needs a threshold above 0, a reset at "
+            "once, and a floor that no reset goes below. Check --reset and --lost."
+        )
+    jump = beta * (lif["v_reset"] if zeroes else -level * (most == 1))
+    further = {} if floor is None else {"floor": floor}
+    if most > 1:
+        further |= {"most": np.array([most]), "v_each": -beta * level * (not zeroes)}
+    match = Coupled.match(Equation(beta, level, beta * (not zeroes), jump, False, False, further))
+    assert match
+    return match.parameters | {"kind": match.kind}
 
 
 def _reset_rule(node: Fields, settled: Settled, recurrent: bool) -> Reset:

@@ -39,10 +39,8 @@ _QUESTIONS = {
     "bias=0 if it was held at zero.",
 }
 _UNSUPPORTED = {  # lost settings that a program cannot follow unless they are off
-    "min_v_mem": "holds its membrane above a floor, which Loihi's cannot. Train with "
-    "min_v_mem=None.",
     "has_rec": "has recurrent weights, which Rockpool's exporter drops. Add them to the graph, as "
-    "a Linear from this node back to it.",
+    "a Linear from this node back to it."
 }
 
 
@@ -55,6 +53,7 @@ class Options:
     reset_delay: bool = False
     exporter: str | None = None
     lost: Mapping[str, Any] = field(default_factory=dict)  # by "name", or by "node.name"
+    single_spike: bool = False  # whether the target fires at most once in a step
 
     def __post_init__(self) -> None:
         if self.dt is not None and not (isinstance(self.dt, Real) and 0 < self.dt < np.inf):
@@ -105,21 +104,20 @@ class Settled:
     @property
     def multi_spike(self) -> tuple[str, ...]:
         """Returns the neurons that, in the user's model, may fire several spikes in a step."""
-        lost = {node.name: self.lost(node) for node in self.graph.of_kind(*SPIKING)}
-        return tuple(
-            name
-            for name, values in lost.items()
-            if values.keys() & SEVERAL_SPIKES and not _fires_once(values)
-        )
+        nodes = self.graph.of_kind(*SPIKING)
+        return tuple(node.name for node in nodes if most_spikes(self.lost(node)) > 1)
 
 
-def _fires_once(lost: Mapping[str, Any]) -> bool:
-    """Returns whether the settings say so. A spike_fn is a name, or Sinabs' own class or object."""
+def most_spikes(lost: Mapping[str, Any]) -> int:
+    """Returns how many spikes the settings allow in a step. A spike_fn is a name, or Sinabs' own
+    class or object."""
+    if not lost.keys() & SEVERAL_SPIKES:
+        return 1
     given = lost.get("spike_fn", "MultiSpike")
     name = given if isinstance(given, str) else getattr(given, "__name__", type(given).__name__)
     check_choice(name, "--lost spike_fn", ("SingleSpike", "MultiSpike", "MaxSpike"))
     most = lost.get("max_spikes_per_dt", getattr(given, "max_num_spikes_per_bin", None))
-    return name == "SingleSpike" or bool(np.all(np.asarray(most) == 1))
+    return 1 if name == "SingleSpike" else 2**16 if most is None else int(np.max(most))
 
 
 def parse_lost(texts: Sequence[str]) -> dict[str, Any]:
@@ -228,7 +226,7 @@ def _misfits(graph: NirGraph, settled: Settled) -> Iterator[str]:
         if library.kinds and node.kind not in library.kinds:
             yield str(node.error(f"is nothing that {library.title} writes. Check --exporter."))
         for key, value in settled.lost(node).items():
-            if key in _UNSUPPORTED and value is not None and (key == "min_v_mem" or np.any(value)):
+            if key in _UNSUPPORTED and np.any(value):
                 yield str(node.error(_UNSUPPORTED[key]))
         known.update(*((key, f"{node.name}.{key}") for key in settled.lost(node)))
     if settled.is_own and library.kinds:
@@ -254,14 +252,14 @@ def _assumed(graph: NirGraph, settled: Settled) -> Iterator[str]:
     for node in graph.nodes.values():
         for key, value in settled.lost(node).items():
             is_open = value is not ASK and settled.options.said(node, key) is None
-            if is_open and key not in SEVERAL_SPIKES:
+            if is_open and not (key in SEVERAL_SPIKES and settled.options.single_spike):
                 defaults[f"{key}={value}"] = None
     if defaults:
         yield (
             f"The exporter of {library.title} leaves values out, so its defaults are taken: "
             f"{', '.join(defaults)}. Give others with --lost."
         )
-    if settled.multi_spike:
+    if settled.multi_spike and settled.options.single_spike:
         yield (
             "By default Sinabs and Rockpool fire several spikes in a step where a membrane reaches "
             "twice its threshold. This program fires once a step, so calibration and validation "

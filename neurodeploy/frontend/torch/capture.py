@@ -11,8 +11,10 @@ from torch import nn
 
 from neurodeploy.errors import NeurodeployError, refuse_all
 from neurodeploy.frontend.torch.call.calling import compared_numbers, run_plainly
+from neurodeploy.frontend.torch.call.copies import private_copy
 from neurodeploy.frontend.torch.check import check, differences, outputs_of
 from neurodeploy.frontend.torch.layouts import built_in, describe, first_run
+from neurodeploy.frontend.torch.libraries import library_of
 from neurodeploy.frontend.torch.problems import BRANCH, WrongLayout
 from neurodeploy.frontend.torch.read.to_graph import roll
 from neurodeploy.frontend.torch.trace import runs
@@ -42,9 +44,12 @@ class Capture:
         example: Any = None,
         input_shape: Shape | None = None,
         layout: str | None = None,
+        from_rest: bool = False,
     ) -> None:
         self.model, self._rng = as_module(model), np.random.default_rng(0)
-        self.attempt, self._first = first_run(self.model, example, input_shape, self._rng, layout)
+        self.attempt, self._first = first_run(
+            self.model, example, input_shape, self._rng, layout, from_rest
+        )
         self.checked_steps = self._first.steps
         self._check_escapes()
         self._adopt(self._first)
@@ -107,6 +112,10 @@ class Capture:
         if call.layout.batch is None and len(shape) > 1:
             steps = "" if call.layout.time is None else "steps of "
             notes.append(f"The example was read as one sample, with no batch axis: {steps}{shape}.")
+        if call.from_rest and self._first.tracer.random:
+            notes.append(
+                f"{self._first.tracer.random}: its random state starts from zeros instead."
+            )
         if call.cleared:
             notes.append(
                 f"Each sample starts from rest, not from what the module's last input left in "
@@ -210,14 +219,15 @@ class Capture:
                 raise
             # A window or a delay that is longer than the first run shows only now.
             shorter = self._first
-            try:
-                self._adopt(run)
-                check(self.network, self._order, shorter)
-            except NeurodeployError:
-                raise difference from None
+            for skips in False, True:
+                with suppress(NeurodeployError):
+                    self._adopt(run, skips)
+                    check(self.network, self._order, shorter)
+                    return
+            raise difference from None
 
-    def _adopt(self, run: Run) -> None:
-        self._first, (self.network, self._order) = run, roll(run)
+    def _adopt(self, run: Run, skips: bool = False) -> None:
+        self._first, (self.network, self._order) = run, roll(run, skips)
         self._fired = check(self.network, self._order, run)
 
     def _trace(self, x: Array, lies: dict[str, float] | None = None) -> Run:
@@ -316,4 +326,7 @@ def as_module(model: Any) -> nn.Module:
             f"The model is a {type(model).__name__}. Give a plain torch.nn.Module, a nir.NIRGraph, "
             "or the path of a .nir or .net file."
         )
+    if to_torch := library_of(model).to_torch:
+        with private_copy(model) as copied:
+            return to_torch(copied)
     return model

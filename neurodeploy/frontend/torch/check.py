@@ -11,12 +11,14 @@ import numpy as np
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.frontend.torch.problems import RANDOM, Place
 from neurodeploy.frontend.torch.trace.runs import Run
+from neurodeploy.frontend.torch.trace.values import Value
 from neurodeploy.ir import Array, Graph
 from neurodeploy.neurons.arithmetic import evaluate
 from neurodeploy.sim import reference
 from neurodeploy.sim.reference import Interpreter, States
 
 TOLERANCE = 2e-5  # of the largest value in the layer
+RUN_AWAY = 1e30  # a slack at which float32 is about to overflow, and so shows nothing
 REMEDY = (
     "The model does something there that changes from step to step or with the batch, or that "
     "PyTorch does not see. Make every step and every sample compute the same."
@@ -43,29 +45,41 @@ def check(network: Graph, order: Mapping[str, int], run: Run) -> set[str]:
         record = {
             key: all[step - run.steps] for key, all in traced[node.name].record.items() if all
         }
-        spikes, scale = record["spikes"], [synaptic, ours["u"], states["v"], np.array(1e-6)]
+        spikes, scale = record["spikes"], [synaptic, ours["u"], np.array(1e-6)]
         if spikes.shape != fired.shape:
             raise _differs(run, traced[node.name].place, "changes its size with the input's")
         if "excess" in record and node.threshold is None:
             return fired, ours
         theirs = ours | {name: record[name] for name in ours.keys() & record}
-        if "excess" in record and node.threshold is not None:
-            scale.append(node.threshold)
-            theirs = _after_spikes(layer, values, record["excess"], spikes)
-        slack = TOLERANCE * max(float(np.abs(each).max()) for each in scale)
-        agree = np.zeros(spikes.shape, bool)
-        for nudge in 0, slack, -slack:
-            due, after = layer.advance(synaptic + nudge, states) if nudge else (fired, ours)
-            is_near = np.abs(after["v"] - theirs["v"]) <= 2 * slack
-            agree |= is_near & ((due == spikes) | (node.threshold is None))
-            if agree.all():
-                return spikes.astype(np.float32), theirs
+        scale += [node.threshold] if "excess" in record and node.threshold is not None else []
+        # A neuron that runs away must not loosen the check of the others.
+        sizes = [states["v"], *(ours[name] for name in node.kind.further_states)]
+        largest = max(float(np.abs(each).max()) for each in scale)
+        slack = TOLERANCE * np.maximum(np.abs(sizes).max(axis=0), largest)
+        if "excess" in record:
+            membrane, seen, theirs = _after_spikes(layer, values, record["excess"], spikes)
+            agree = (np.abs(membrane - seen) <= 2 * slack) | ~(
+                slack + TOLERANCE * np.abs(seen) < RUN_AWAY
+            )
+        else:
+            membrane, seen, agree = ours["v"], theirs["v"], np.zeros(spikes.shape, bool)
+            for sign in 0, 1, -1:
+                due, after = (
+                    layer.advance(synaptic + sign * slack, states) if sign else (fired, ours)
+                )
+                is_near = np.abs(after["v"] - seen) <= 2 * slack
+                agree |= is_near & ((due == spikes) | (node.threshold is None))
+                if agree.all():
+                    break
+        if agree.all():
+            return spikes.astype(np.float32), theirs
+        _refuse_turns(run, traced[node.name].inputs)
         at = np.unravel_index(agree.argmin(), agree.shape)
         raise _differs(
             run,
             traced[node.name].place,
             f"differs from the captured network at step {step}, neuron {at[1]}: its membrane is "
-            f"{theirs['v'][at]:.6g}, not {ours['v'][at]:.6g}",
+            f"{seen[at]:.6g}, not {membrane[at]:.6g}",
         )
 
     found = outputs_of(network, run.x, follow)
@@ -77,6 +91,7 @@ def check(network: Graph, order: Mapping[str, int], run: Run) -> set[str]:
     return {name for name, neurons in traced.items() if np.any(neurons.record["spikes"])}
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def outputs_of(network: Graph, x: Array, follow: reference.Follow | None = None) -> Sequence[Array]:
     """Returns the graph's outputs, each as (samples, steps, size)."""
     x = x.reshape(*x.shape[:2], -1)
@@ -94,16 +109,31 @@ def differences(ours: Array, theirs: Array, each_step: bool) -> Array:
     return ~(np.abs(ours - theirs).max(axis=(0, 2)) <= slack)
 
 
-def _after_spikes(layer: Interpreter, values: States, excess: Array, spikes: Array) -> States:
-    """Returns the states that a step leaves, given the module's own excess over the threshold."""
+def _after_spikes(
+    layer: Interpreter, values: States, excess: Array, spikes: Array
+) -> tuple[Array, Array, States]:
+    """Returns our membrane, the module's own by its excess, and the states that that one leaves."""
     operations, spike = layer.step.operations, layer.step.source(layer.step.spike)
     assert spike
     membrane, level = str(spike.operands[0]), values.get(str(spike.operands[1]), 0)
     # A delayed reset compares it again, so rounding must not take it across the threshold.
-    v = excess + level
+    v = np.maximum(excess + level, values.get("floor", -np.inf))  # which it may apply later
     v = np.where(spikes, np.maximum(v, np.nextafter(level, np.inf)), np.minimum(v, level))
     given = values | {membrane: v, spike.result: spikes}
-    return layer.outcome(evaluate(operations[operations.index(spike) + 1 :], layer.math, given))[1]
+    after = evaluate(operations[operations.index(spike) + 1 :], layer.math, given)
+    return values[membrane], v, layer.outcome(after)[1]
+
+
+def _refuse_turns(run: Run, inputs: list[Value]) -> None:
+    """Names the norms or the gains that take turns in feeding some neurons, if there are any."""
+    steps = [each.ancestors(each.step) for each in inputs[-2:]]
+    gains = [
+        {(v.place, v.detail.tobytes()) for v in values if v.operation == "scale"}
+        for values in steps
+    ]
+    if len(gains) == 2 and (new := gains[1] - gains[0]) and gains[0] - gains[1]:
+        place = min((place for place, _ in new), key=str)
+        raise _differs(run, place, "scales one step only, and each step has other gains or norms")
 
 
 def _differs(run: Run, place: Place, how: str) -> NeurodeployError:

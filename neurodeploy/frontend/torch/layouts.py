@@ -1,7 +1,9 @@
 """Finding how a module takes its input: each layout is tried, until a run makes sense."""
 
+import copy
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import prod
 from statistics import mode
@@ -21,8 +23,8 @@ from neurodeploy.frontend.torch.call.calling import (
     run_plainly,
     study,
 )
-from neurodeploy.frontend.torch.call.copies import kept_tensors
-from neurodeploy.frontend.torch.problems import WrongLayout
+from neurodeploy.frontend.torch.call.copies import OnCpu, kept_tensors, private_copy
+from neurodeploy.frontend.torch.problems import Unreached, WrongLayout
 from neurodeploy.frontend.torch.trace import runs
 from neurodeploy.frontend.torch.trace.runs import Run, WrongLength
 from neurodeploy.frontend.torch.trace.tracer import OWN, package_of
@@ -44,6 +46,7 @@ LAYOUTS = (
 TRACED_STEPS, TRACED_STEPS_OF_LARGE = 12, 6
 LARGE = 2048  # values in one step of the input
 MAX_GUESSED_STEPS = 4096
+PAST_DELAYS = 160  # steps, for a model whose output a shorter run does not reach
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,7 @@ def first_run(
     input_shape: Shape | None,
     rng: np.random.Generator,
     layout: str | None = None,
+    from_rest: bool = False,
 ) -> tuple[Attempt, Run]:
     """Returns the first way of calling the model that makes sense, with its traced run.
 
@@ -78,9 +82,10 @@ def first_run(
         attempts = [each for each in attempts if each.call.layout.name == layout]
     if not attempts:
         raise NeurodeployError("The example has too few axes for its layout. Give it a batch axis.")
+    attempts = [replace(each, call=replace(each.call, from_rest=from_rest)) for each in attempts]
     for attempt in attempts:
         if found := search.within(attempt):
-            return found
+            return found if found[1].remembers else search.with_time_last(attempts) or found
     refuse_all(min(search.troubled, key=lambda run: run[0], default=(0, []))[1])
     rank, reason = max(search.failures, key=lambda failure: failure[0])
     if rank < 2:
@@ -93,9 +98,11 @@ def first_run(
 
 def _attempts(model: nn.Module, example: Any, input_shape: Shape | None) -> list[Attempt]:
     further: tuple[Any, ...] = ()
-    if isinstance(example, tuple | list) and example and hasattr(example[0], "shape"):
-        example, further = example[0], tuple(example[1:])
-    if len(further) > len(further_parameters(model)):
+    given = _without_unused(model, example) if isinstance(example, tuple | list) else ()
+    position = next((k for k, each in enumerate(given) if hasattr(each, "shape")), None)
+    if position is not None:
+        example, further = given[position], (*given[:position], *given[position + 1 :])
+    if len(further) > len(further_parameters(model, position or 0)):
         raise NeurodeployError(
             f"The example holds {1 + len(further)} arguments, more than forward takes. Give only "
             "its input, without the labels."
@@ -112,7 +119,7 @@ def _attempts(model: nn.Module, example: Any, input_shape: Shape | None) -> list
             "A module needs an example: one tensor that its forward takes, as in "
             "nd.compile(model, example). On the command line, give --input-shape."
         )
-    found = list(_readings(model, tuple(example.shape), further))
+    found = list(_readings(model, tuple(example.shape), further, position or 0))
     fitting = [each for each in found if not input_shape or same_shape(each.shape, input_shape)]
     if not fitting:
         raise NeurodeployError(
@@ -122,7 +129,23 @@ def _attempts(model: nn.Module, example: Any, input_shape: Shape | None) -> list
     return fitting
 
 
-def _readings(model: nn.Module, full: Shape, further: tuple[Any, ...]) -> Iterator[Attempt]:
+def _without_unused(model: nn.Module, arguments: Sequence[Any]) -> Sequence[Any]:
+    """Returns the example with None for its first tensor, if forward reads only the others."""
+    tensors = [k for k, each in enumerate(arguments) if isinstance(each, torch.Tensor)]
+    if len(tensors) < 2:
+        return arguments
+    fewer = [None if k == tensors[0] else each for k, each in enumerate(arguments)]
+    with suppress(Exception), private_copy(model) as copied, torch.no_grad(), OnCpu():
+        with private_copy(model) as other:
+            wanted = other(*copy.deepcopy(arguments))
+        torch.testing.assert_close(copied(*copy.deepcopy(fewer)), wanted, rtol=0, atol=0)
+        return fewer
+    return arguments
+
+
+def _readings(
+    model: nn.Module, full: Shape, further: tuple[Any, ...], position: int
+) -> Iterator[Attempt]:
     """Yields each way to read an example's shape."""
     for layout in LAYOUTS:
         lengths, axes = full, (layout.time is not None) + (layout.batch is not None)
@@ -139,7 +162,14 @@ def _readings(model: nn.Module, full: Shape, further: tuple[Any, ...]) -> Iterat
         own = 1 if layout.batch is None else lengths[layout.batch]
         steps = None if layout.time is None else lengths[layout.time]
         samples = 1 if layout.batch is None else 2
-        yield Attempt(Call(layout, further, own), shape, samples, _short(shape, steps), own, steps)
+        yield Attempt(
+            Call(layout, further, own, position=position),
+            shape,
+            samples,
+            _short(shape, steps),
+            own,
+            steps,
+        )
 
 
 def _short(shape: Shape, example_steps: int | None) -> int:
@@ -183,16 +213,26 @@ class _Search:
                     return found
         return None
 
+    def with_time_last(self, attempts: list[Attempt]) -> tuple[Attempt, Run] | None:
+        """Looks for a loop over the last axis, which can pass for many layers without memory."""
+        for attempt in (each for each in attempts if each.call.layout.time == -1):
+            with suppress(NeurodeployError):
+                found = self.within(attempt)
+                if found and found[1].remembers and found[1].populations:
+                    return found
+        return None
+
     def _at_any_length(self, attempt: Attempt) -> tuple[tuple[Attempt, Run] | None, bool]:
         """Tries a short run, then built-in lengths. Also returns whether the model only raised."""
         layout, lengths, tried = attempt.call.layout, [attempt.steps], set[int]()
+        is_short = False
         if layout.time is not None:
             lengths += [attempt.example_steps or 0, built_in(self.model, "num_timesteps") or 0]
         while lengths:
             steps = lengths.pop(0)
             if steps in tried or steps < 2:
                 continue
-            sized = replace(attempt, steps=steps, fixed=bool(tried))
+            sized = replace(attempt, steps=steps, fixed=bool(tried) and not is_short)
             tried.add(steps)
             try:
                 found = self._try(sized)
@@ -205,7 +245,9 @@ class _Search:
                 lengths.insert(0, wrong.steps if wrong.steps < steps else 0)
             except WrongLayout as wrong:
                 self.failures.append((2 + layout.is_one_step, str(wrong)))
-                if not layout.merged:
+                if isinstance(wrong, Unreached) and layout.time is not None:
+                    is_short, lengths = True, [*lengths, PAST_DELAYS]
+                elif not layout.merged:
                     return None, False
             except NeurodeployError:
                 raise
@@ -239,7 +281,7 @@ class _Search:
             self.troubled.append((run.mixes + 2 * (not got_far), run.problems))
             return None
         if not run.remembers and run.steps > 1:
-            optional = [p for p in further_parameters(model) if p.default is None]
+            optional = [p for p in further_parameters(model, call.position) if p.default is None]
             unsure = len(optional) > len(call.states) and not any_name
             if unsure and study(model, attempt.call, x, any_name=True).states != call.states:
                 return self._try(attempt, any_name=True)

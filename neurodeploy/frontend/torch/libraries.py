@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -23,6 +24,7 @@ class Library:
     rest: Callable[[Any], None] = _nothing  # clears what the last input left in a module
     reveal: Callable[[Any], None] = _nothing  # makes it compute with operations that we can trace
     fault: Callable[[Any], str | None] = _nothing  # why a chip cannot run it, and what would do
+    to_torch: Callable[[Any], nn.Module] | None = None  # gives a whole model PyTorch's own methods
 
 
 def _rest_snntorch(module: Any) -> None:
@@ -45,7 +47,12 @@ def _reveal_snntorch(module: Any) -> None:
 def _fault_of_snntorch(module: Any) -> str | None:
     if getattr(module, "kernel_truncation_steps", None):
         return "forgets its input after kernel_truncation_steps, which no neuron does. Drop it"
-    if _is(module, "SLSTM", "SConv2dLSTM", "LeakyParallel", "AssociativeLeaky", "DeltaLeaky"):
+    if _is(module, "LeakyParallel"):
+        return (
+            "runs PyTorch's fused RNN, with a floor at zero and no reset. Write it as a Linear and "
+            "v = (beta * v + x).relu(), or use Leaky"
+        )
+    if _is(module, "SLSTM", "SConv2dLSTM", "AssociativeLeaky", "DeltaLeaky"):
         return "is a neuron that Loihi's cannot follow. Use Leaky, Synaptic, RLeaky or RSynaptic"
     return None
 
@@ -66,37 +73,55 @@ def _rest_sinabs(module: Any) -> None:
         module.reset_states()
 
 
-def _fires_once(module: Any) -> bool:
-    return getattr(getattr(module, "spike_fn", None), "max_num_spikes_per_bin", None) == 1
+def _spikes(v: Tensor, threshold: Tensor, most: Any) -> Tensor:
+    """Returns the spikes of Sinabs and Rockpool: one for each threshold in the membrane."""
+    if most is not None and (torch.as_tensor(most) == 1).all():
+        return (v >= threshold).to(v.dtype)
+    return (v / threshold).clamp(0, None if most is None else float(most)).floor()
 
 
 def _reveal_sinabs(module: Any) -> None:
-    class Once:
-        required_states = ("v_mem",)
-        apply = staticmethod(lambda v, threshold, _: (v >= threshold).float())
-
-    if _fires_once(module):
-        module.spike_fn = Once
-
-
-def _fault_of_sinabs(module: Any) -> str | None:
     fire = getattr(module, "spike_fn", None)
-    name = getattr(fire, "__name__", type(fire).__name__)
-    has_floor = getattr(module, "min_v_mem", None) is not None
-    if name in ("MultiSpike", "MaxSpike") and not _fires_once(module):
-        return (
-            f"fires several spikes in a step ({name}), and Loihi's neuron fires at most one. Train "
-            f"with spike_fn=SingleSpike{' and min_v_mem=None' if has_floor else ''}"
+    if getattr(fire, "__name__", type(fire).__name__) in ("MultiSpike", "MaxSpike"):
+        most = getattr(fire, "max_num_spikes_per_bin", None)
+        module.spike_fn = SimpleNamespace(
+            required_states=("v_mem",), apply=lambda v, threshold, _: _spikes(v, threshold, most)
         )
-    if has_floor:
-        return "holds its membrane above a floor, which Loihi's cannot. Train with min_v_mem=None"
+
+
+def _rest_rockpool(module: Any) -> None:
+    if hasattr(module, "reset_state"):
+        module.reset_state()
+
+
+def _rockpool_as_torch(module: Any) -> nn.Module:
+    return module if module._has_torch_api else module.to_torch()
+
+
+def _reveal_rockpool(module: Any) -> None:
+    fire = getattr(module, "spike_generation_fn", None)
+    if getattr(getattr(fire, "__self__", fire), "__name__", "") in (
+        "StepPWL",
+        "PeriodicExponential",
+    ):
+        module.spike_generation_fn = lambda v, threshold, _, most: _spikes(v, threshold, most)
+
+
+def _fault_of_slayer(module: Any) -> str | None:
+    if _is(module, "AbstractInput", "AbstractDense", "AbstractConv", "AbstractRecurrent", "Neuron"):
+        return (
+            "is a SLAYER block, which computes in its own fixed point. Write the network with its "
+            "export_hdf5, and compile that .net file"
+        )
     return None
 
 
 LIBRARIES = (
     Library("snntorch", _rest_snntorch, _reveal_snntorch, _fault_of_snntorch),
     Library("spikingjelly", _rest_spikingjelly, _reveal_spikingjelly),
-    Library("sinabs", _rest_sinabs, _reveal_sinabs, _fault_of_sinabs),
+    Library("sinabs", _rest_sinabs, _reveal_sinabs),
+    Library("rockpool", _rest_rockpool, _reveal_rockpool, to_torch=_rockpool_as_torch),
+    Library("lava", fault=_fault_of_slayer),
     Library("norse"),
     Library("brevitas"),
 )

@@ -16,12 +16,26 @@ TWO_TESTS = (
     "comparison: reset the membrane with the spikes that it gives"
 )
 NO_RULE = (
-    "has a reset that Loihi's neuron cannot follow. Set the membrane to a constant after a spike, "
-    "or subtract a constant from it"
+    "changes its states by a rule that no neuron here follows. They may be coupled linearly, and a "
+    "spike may scale them and add constants to them"
+)
+BOUND = (
+    "holds a signal within a bound, and a neuron does that only to its membrane: either before "
+    "the comparison, or as a floor after the reset. Move the bound there, or remove it"
+)
+ROUNDS = (
+    "rounds a signal. To fire several spikes in a step, write "
+    "(v / threshold).clamp(0, most).floor()"
+)
+OF_COUNTS = "takes a function of several spikes. Use their number, or whether it is above zero"
+OVERFLOWS = (
+    "has a state that grows without bound, so the model's own numbers overflow. Keep its decays "
+    "and its couplings within their stable range"
 )
 RANDOM = (
-    "draws random numbers, so it differs from the captured network. Start from zeros, add no noise "
-    "in eval mode, and leave rate coding to --coding rate."
+    "draws random numbers, so it differs from the captured network. If they are its initial state, "
+    "give --from-rest (from_rest=True) to start from zeros. Add no noise in eval mode, and leave "
+    "rate coding to --coding rate."
 )
 
 
@@ -45,6 +59,13 @@ class Foreign(Unsupported):
     """An operation that is unsupported wherever the time and batch axes lie."""
 
 
+def unknown(function: str) -> Foreign:
+    return Foreign(
+        f"calls {function}, which is not among the supported layers. Remove it, use a spiking "
+        "neuron in its place, or apply it outside the model"
+    )
+
+
 class Mixed(Unsupported):
     def __init__(self) -> None:
         super().__init__("mixes samples or time steps. Keep the batch and time axes apart")
@@ -56,3 +77,7 @@ class Pooled(Mixed):
 
 class WrongLayout(Exception):
     """The run makes no sense if the input's time and batch axes are where they were assumed."""
+
+
+class Unreached(WrongLayout):
+    """No output depends on the input, perhaps because a delay is longer than the run."""

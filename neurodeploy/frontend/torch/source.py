@@ -20,9 +20,10 @@ def read_module(
     input_shape: Shape | None = None,
     weights: PathLike | None = None,
     layout: str | None = None,
+    from_rest: bool = False,
 ) -> Source:
     module, notes = _loaded(model, weights)
-    captured = Capture(module, example, input_shape, layout)
+    captured = Capture(module, example, input_shape, layout, from_rest)
     steps, is_static = captured.fixed_steps, captured.is_static
     attempt, time_first = captured.attempt, None
     found = attempt.call.layout

@@ -8,7 +8,7 @@ import numpy as np
 
 from neurodeploy.ir import Array, Conv, Dense, Graph, Projection, State
 from neurodeploy.passes.quantizer import excerpts, outliers, rounding
-from neurodeploy.passes.quantizer.reach import Reach
+from neurodeploy.passes.quantizer.reach import Reach, measured_states
 from neurodeploy.sim.engine import Engine
 
 PART_VALUES = 2**25  # recorded at once
@@ -66,13 +66,18 @@ class Calibration:
     def neuron_reach(self) -> dict[str, Reach]:
         """Returns each neuron's own reach, which is closer than `reach` but costs another run."""
         nodes = self.network.populations
-        taps = [State(f"{n.name}\0{each}", n.shape, n.name, each) for n in nodes for each in "uv"]
+        taps = [
+            State(f"{n.name}\0{each}", n.shape, n.name, each)
+            for n in nodes
+            for each in measured_states(n)
+        ]
         engine = Engine(replace(self.network, nodes=(*self.network.nodes, *taps)))
         found = {node.name: np.zeros((3, node.size)) for node in nodes}
         for part in self._parts(sum(tap.size for tap in taps)):
-            states = engine.run(part, [tap.name for tap in taps], self.threads).signals
-            for node, u, v in zip(nodes, states[::2], states[1::2], strict=True):
-                seen = np.max(list(vars(Reach.of(u, v)).values()), axis=1)
+            states = iter(engine.run(part, [tap.name for tap in taps], self.threads).signals)
+            for node in nodes:
+                reach = Reach.of(*(next(states) for _ in measured_states(node)))
+                seen = np.max(list(vars(reach).values()), axis=1)
                 found[node.name] = np.maximum(found[node.name], seen)
         return {name: Reach(*values) for name, values in found.items()}
 
@@ -98,7 +103,8 @@ class Calibration:
             trace = self.engine.run(part, watch, self.threads)
             extremes = {k: np.maximum(v, extremes.get(k, 0)) for k, v in trace.extremes.items()}
             for projection, window in windows.items():
-                frames = rounding.summed(trace.signals[watch.index(projection.source)], window)
+                signal = _arriving(projection, trace.signals[watch.index(projection.source)])
+                frames = rounding.summed(signal, window)
                 count = -(-rounding.row_budget(projection) // len(parts))
                 rows[projection].append(rounding.weight_inputs(projection, frames, count, rng))
         lengths = np.array([len(sample) for x in self.batches for sample in x])
@@ -113,3 +119,11 @@ class Calibration:
             for name, u_v in extremes.items()
         }
         return reach, evidence
+
+
+def _arriving(projection: Projection, signal: Array) -> Array:
+    """Returns a signal (samples, steps, size) as the weights meet it, if each input has a delay."""
+    if not (split := projection.as_line()):
+        return signal
+    sent = np.arange(signal.shape[1])[:, None] - split[0].steps
+    return np.take_along_axis(signal, sent.clip(0)[None], axis=1) * (sent >= 0)

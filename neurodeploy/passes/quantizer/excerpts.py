@@ -1,6 +1,7 @@
 """A few neurons of a layer, with input for them: enough to judge it, however large it is.
 
-Each layer gets the float network's signals, or probes, so that none inherits an error.
+Each layer gets the float network's signals, or probes, so that none inherits an error. The
+delays of single synapses are left out, since they change when an error comes, and not its size.
 """
 
 from __future__ import annotations
@@ -77,6 +78,7 @@ def probed(layer: FloatLayer, steps: int | None, states: dict[str, Array]) -> Ex
     """
     node, rng = layer.node, np.random.default_rng(0)
     memory = sum(1 / max(1 - float(kept.max()), 1e-6) for kept in (node.alpha, node.beta))
+    memory = DEFAULT_STEPS if node.kind.further_states else memory
     steps = int(min(steps or DEFAULT_STEPS, max(6 * memory, 32), MAX_STEPS // 2))
     neurons = _some_neurons(node, PROBE_NEURONS, 1, rng)
     inputs = _inputs(node, neurons, PROBE_INPUTS, rng)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from neurodeploy.ir import Array, Conv, Dense, Population, Projection, compact, spread
-from neurodeploy.ir.widths import BYTE_MAX, fits_a_byte
-from neurodeploy.neurons.kind import Unit
+from neurodeploy.ir.widths import BYTE_MAX, MAX_WEIGHT, fits_a_byte
+from neurodeploy.neurons.kind import FACTORS, Unit
 from neurodeploy.passes.quantizer import rounding
 from neurodeploy.passes.quantizer.layer import Feed, FloatLayer, by_output, channel_peaks, largest
 
@@ -130,8 +130,9 @@ def _population(
 
     def quantized(name: str, unit: Unit) -> Array:
         values = node.parameters[name]
-        if unit in (Unit.DECAY, Unit.COUNT):
-            return whole(values.astype(float) * (arithmetic.decay_one if unit is Unit.DECAY else 1))
+        if unit in (*FACTORS, Unit.COUNT):
+            top = MAX_WEIGHT if unit is Unit.GAIN else arithmetic.state_max
+            return whole(np.minimum(values.astype(float) * unit.one(arithmetic), top))
         if unit is Unit.THRESHOLD:  # Between two whole sums, a threshold acts like the lower one.
             units, slack = scaled(values.astype(float)), -1e-6 if layer.fires_on_ties else 1e-6
             units = np.floor(units + slack * np.abs(units)) if exact else np.rint(units)

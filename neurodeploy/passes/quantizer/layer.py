@@ -72,7 +72,7 @@ class Feed:
     def extra(self, weight: Array) -> Feed:
         """Returns a second projection beside this one, for a few weights."""
         projection = self.with_weight(weight).projection
-        if isinstance(projection.synapses, Dense):
+        if isinstance(projection.synapses, Dense) and projection.delays is None:
             projection = replace(projection, synapses=Sparse.of(projection.synapses.matrix()))
         return replace(self, projection=projection, evidence=None, is_extra=True)
 

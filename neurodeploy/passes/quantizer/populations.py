@@ -94,7 +94,10 @@ class Populations:
         ratio = (usual / np.maximum(excerpt.pick(estimate.u, node.size), 1e-30)).max()
         reads_state = any(isinstance(feed.origin, State) for feed in layer.feeds)
         u = self._strong[node.name].u if reads_state else estimate.u  # a state has bits to spare
-        return Reach(u, estimate.v, ratio * estimate.u)
+        swing = ratio * estimate.u
+        # The estimate knows only a leak, and not what further states make of the input.
+        v = np.maximum(spread(estimate.v, node.size), spread(swing, node.size))
+        return Reach(u, v if node.kind.further_states else estimate.v, swing)
 
     def _closer(self, layer: FloatLayer, channels: int) -> Reach | None:
         """Returns each channel's measured reach. A quiet one gets as much as the others'

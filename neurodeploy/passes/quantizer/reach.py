@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from neurodeploy.ir import Array, Graph, Input, Max, State, Sum, compact, spread
+from neurodeploy.ir import Array, Graph, Input, Max, Population, State, Sum, compact, spread
 
 DEFAULT_STEPS = 256
 
@@ -24,8 +24,11 @@ class Reach:
     swing: Array
 
     @classmethod
-    def of(cls, u: Array, v: Array) -> Reach:
+    def of(cls, u: Array, v: Array, *further: Array) -> Reach:
         """Returns the reach of each sample and neuron, from states (samples, steps, neurons)."""
+        if further:  # They are coupled to v, so none may saturate.
+            peak = np.max([np.abs(each).max(axis=1) for each in (v, *further)], axis=0)
+            return cls(np.abs(u).max(axis=1), peak, peak)
         highest, lowest, swing = v[:, -1].copy(), v[:, -1].copy(), np.zeros_like(v[:, -1])
         for step in reversed(range(v.shape[1])):
             now = v[:, step]
@@ -34,6 +37,11 @@ class Reach:
             back = np.where(now < 0, highest - now, now - lowest)
             np.maximum(swing, np.minimum(np.abs(now), back), out=swing)
         return cls(np.abs(u).max(axis=1), np.maximum(highest, -lowest), swing)
+
+
+def measured_states(node: Population) -> tuple[str, ...]:
+    """Returns the states that `Reach.of` takes."""
+    return "u", "v", *node.kind.further_states
 
 
 def gain(kept: Array, steps: int | None) -> Array:
@@ -52,7 +60,9 @@ def estimate_reach(network: Graph, steps: int | None, input_level: float = 1) ->
         elif isinstance(node, Max):
             level[node.name] = level[node.source]
         elif isinstance(node, State):
-            level[node.name] = float(getattr(reach[node.source], node.variable).max())
+            level[node.name] = float(
+                getattr(found := reach[node.source], node.variable, found.v).max()
+            )
         else:
             peak = steady = spread(np.abs(node.bias).astype(float), node.size)
             for projection in node.inputs:

@@ -11,12 +11,12 @@ import numpy as np
 from neurodeploy.ir import Array, Population, Projection
 from neurodeploy.ir.widths import BYTE_MAX
 from neurodeploy.neurons.arithmetic import Fixed, Real
-from neurodeploy.neurons.kind import Unit
+from neurodeploy.neurons.kind import FACTORS
 from neurodeploy.passes.quantizer import outliers
 from neurodeploy.passes.quantizer.excerpts import STRENGTHS, Excerpt
 from neurodeploy.passes.quantizer.fitting import Fit
 from neurodeploy.passes.quantizer.layer import Feed, FloatLayer
-from neurodeploy.passes.quantizer.reach import Reach
+from neurodeploy.passes.quantizer.reach import Reach, measured_states
 from neurodeploy.sim import reference
 
 # An error may be so many times the yardstick's, plus a share of the output, plus a few spikes.
@@ -57,7 +57,7 @@ class Comparison:
             output: np.max([self._error(run, output) for run in rounded], axis=0)
             for output in judged
         }
-        self.reach = Reach.of(self.exact["u"], self.exact["v"])
+        self.reach = Reach.of(*(self.exact[each] for each in measured_states(layer.node)))
 
     def score(self, fit: Fit) -> Score:
         scale = self.excerpt.pick(fit.scale, fit.node.size)
@@ -104,8 +104,8 @@ class Comparison:
         for feed in layer.feeds:
             currents += self._float_sums(feed, BYTE_MAX if on_grid else min(feed.top, BYTE_MAX))
         parameters = {k: np.tile(v, (4, 1)) for k, v in self._parameters(node).items()}
-        for name in node.named(Unit.DECAY):
-            one = layer.arithmetic.decay_one
+        for name in node.named(*FACTORS):
+            one = node.kind.parameters[name].one(layer.arithmetic)
             parameters[name][1:] = np.rint(parameters[name][1:] * one) / one
         if (threshold := parameters.get("threshold")) is not None:
             parameters["threshold"] = threshold - moves * (NUDGE * np.abs(threshold) + unit / 2)
@@ -163,7 +163,9 @@ class Comparison:
 
     def _run(self, parameters: dict[str, Array], math: Real, synaptic: Array) -> Activity:
         node = replace(self.layer.node, shape=synaptic.shape[2:], parameters=parameters)
-        run = reference.Interpreter(node, math).over_time(synaptic, ["spikes", *node.kind.states])
+        run = reference.Interpreter(node, math).over_time(
+            synaptic, ["spikes", *measured_states(node)]
+        )
         run = {name: each * self.excerpt.within[:, :, None] for name, each in run.items()}
         return run | {"spikes": run["spikes"].sum(axis=1, keepdims=True)}
 

@@ -44,6 +44,22 @@ ND_INLINE int32_t nd_leak(int32_t x, int32_t kept, int32_t plus)
     return (int32_t)(uint32_t)((start + (uint64_t)((int64_t)(4 * x) * kept)) >> 32);
 }
 
+ND_INLINE int32_t nd_times(int32_t x, int32_t gain)
+{
+    return (int32_t)(uint32_t)(((int64_t)x * gain + (1 << (ND_GAIN_BITS - 1))) >> ND_GAIN_BITS);
+}
+
+/* Spikes past those that a signal holds count as a saturation. */
+ND_INLINE int32_t nd_spikes_in(int32_t x, int32_t threshold, int32_t most, const nd_memory *memory)
+{
+    if (x < threshold || x < 1)
+        return 0;
+    x = threshold > 0 ? x / threshold : x;
+    x = x < most ? x : most;
+    memory->faults->saturations += x > ND_MOST_SPIKES;
+    return x < ND_MOST_SPIKES ? x : ND_MOST_SPIKES;
+}
+
 ND_INLINE int32_t nd_weigh(int32_t x, int32_t sum)
 {
     return nd_add(x, nd_multiply(sum, ND_UNIT));

@@ -14,9 +14,10 @@ from lava.magma.core.process.process import AbstractProcess
 from lava.magma.core.resources import CPU
 from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 from lava.proc.conv.models import PyConvModelFixed
-from lava.proc.dense.models import PyDenseModelBitAcc
+from lava.proc.dense.models import PyDelayDenseModelBitAcc, PyDenseModelBitAcc
+from lava.proc.io.reset import PyResetFixed
 from lava.proc.lif.models import PyLifResetModelBitAcc
-from lava.proc.sparse.models import PySparseModelBitAcc
+from lava.proc.sparse.models import PyDelaySparseModelBitAcc, PySparseModelBitAcc
 
 STATE_MAX = 2**23 - 1
 
@@ -66,6 +67,32 @@ class WideSparseModel(PySparseModelBitAcc):
     def __init__(self, proc_params: Any) -> None:
         super().__init__(proc_params)
         self.weights_set = True
+
+
+def _shift_the_total(model: Any) -> None:
+    """Runs a step of delayed synapses, whose weights are not clipped and whose sum floors once."""
+    exponent, due = model.proc_params.get("weight_exp", 0), model.a_buff[:, 0]
+    model.a_out.send(due << exponent if exponent > 0 else due >> -exponent)
+    spikes = model.s_in.recv()
+    model.update_act(spikes if model.num_message_bits.item() else spikes.astype(bool))
+
+
+class WideDelayDenseModel(PyDelayDenseModelBitAcc):
+    run_spk = _shift_the_total
+
+
+class WideDelaySparseModel(PyDelaySparseModelBitAcc):
+    run_spk = _shift_the_total
+
+
+class DelayedResetModel(PyResetFixed):
+    """Empties delayed synapses of all but what is due next, which a sample's last step needs."""
+
+    def run_post_mgmt(self) -> None:
+        waiting = self.state.read()
+        waiting[:, 1:] = 0
+        self.state.write(waiting)
+        self.state.wait()
 
 
 class WideConvModel(PyConvModelFixed):

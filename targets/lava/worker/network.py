@@ -27,7 +27,7 @@ from lava.magma.core.process.process import AbstractProcess
 from lava.magma.core.run_configs import AbstractLoihiSimRunCfg, Loihi2SimCfg
 from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 from lava.proc.conv.process import Conv
-from lava.proc.dense.process import Dense
+from lava.proc.dense.process import DelayDense, Dense
 from lava.proc.graded.process import GradedReluVec, GradedVec
 from lava.proc.io.reset import Reset
 from lava.proc.lif.process import LIF, LIFReset
@@ -38,7 +38,17 @@ FOREVER = 2**31 - 1
 MAX_DELAY = 2
 PROCESSES = {
     each.__name__: each
-    for each in (LIF, LIFReset, GradedVec, GradedReluVec, Dense, Sparse, DelaySparse, Conv)
+    for each in (
+        LIF,
+        LIFReset,
+        GradedVec,
+        GradedReluVec,
+        Dense,
+        Sparse,
+        DelayDense,
+        DelaySparse,
+        Conv,
+    )
 }
 
 
@@ -155,6 +165,8 @@ class Network(AbstractProcess):
             arguments |= {"reset_interval": interval, "reset_offset": (late + 1) % interval}
         if part["role"] == "timer":
             arguments |= {"vth": interval - 1, "v": arguments["bias_mant"] * (-late % interval)}
+        if "delays" in arguments:  # Lava takes them only in Python's own width.
+            arguments["delays"] = arguments["delays"].astype(int)
         step = arguments.pop("step", None)
         if process == "Reset":
             built = Reset(interval=interval, offset=late - 1)
@@ -167,7 +179,8 @@ class Network(AbstractProcess):
             built.proc_params["step"] = step
         if model:
             self.models[built] = getattr(custom, model)
-        built.layer, built.placed = layer, {key: part[key] for key in ("cores", "read")}
+        built.layer = layer
+        built.placed = {key: part[key] for key in ("cores", "read", "most_spikes")}
         return built
 
 

@@ -14,11 +14,13 @@ from sinabs.activation import MaxSpike, MembraneReset, SingleSpike
 from torch import nn
 
 import neurodeploy as nd
+from neurodeploy.frontend.nir.importer import read_source
 from neurodeploy.passes.multi_spike import multi_spikes
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 W = np.float32([[0.5, 0.25, 0.125], [0.125, 0.375, 0.25]])
 ONES = np.ones((1, 100, 3), np.float32)
+STOCK = "loihi2-stock"
 RANDOM = np.float32(np.random.default_rng(0).random((1, 100, 3)) < 0.6)
 
 
@@ -263,23 +265,25 @@ SINABS = {"exporter": "sinabs"}
         (from_rockpool, {"exporter": "rockpool"}),
     ],
 )
-def test_calibration_is_refused_just_where_the_library_fires_twice(make, options, tmp_path):
+def test_several_spikes_are_exact_or_on_the_stock_neuron_refused(make, options, tmp_path):
     outcomes = set()
     for gain in 0.125, 0.25, 0.5, 1, 1.5, 2, 4:
         path, theirs = make(gain, tmp_path)
         expected = theirs(torch.tensor(RANDOM[0])).detach().numpy()
         outcomes.add(twice := expected.max() > 1)
+        exact = nd.compile(path, calibrate=RANDOM, **options)
+        np.testing.assert_array_equal(exact.run(RANDOM, "float").output[0], expected)
+        assert not exact.multi_spike
+        source = read_source(path, single_spike=True, **options)
+        (name,) = source.multi_spike
         if not twice:
-            program = nd.compile(path, calibrate=RANDOM, **options)
-            np.testing.assert_array_equal(program.run(RANDOM, "float").output[0], expected)
+            assert not multi_spikes(source.network, [name], RANDOM)
             continue
-        program = nd.compile(path, **options)
-        (name,) = program.multi_spike
         with pytest.raises(nd.NeurodeployError, match=f"threshold in '{name}'.*SingleSpike"):
-            nd.compile(path, calibrate=RANDOM, **options)
+            nd.compile(path, calibrate=RANDOM, target=STOCK, **options)
         first = (expected > 1).any(1).argmax()
         for steps, count in (first, 0), (first + 1, (expected[first] > 1).sum()):
-            found = multi_spikes(program.original, [name], RANDOM[:, :steps]) if steps else {}
+            found = multi_spikes(source.network, [name], RANDOM[:, :steps]) if steps else {}
             assert found == ({name: count} if count else {})
     assert outcomes == {False, True}
 
@@ -301,18 +305,34 @@ def test_the_user_can_say_that_it_fires_once(make, exporter, lost, tmp_path):
 
 def test_the_doubt_survives_a_file_and_an_export(tmp_path):
     path, _ = iaf()(3, tmp_path)
-    nd.compile(path, exporter="sinabs", lost={"spike_fn": MaxSpike(2)}).save(tmp_path / "net.ndp")
+    nd.compile(path, exporter="sinabs", lost={"spike_fn": MaxSpike(2)}, target=STOCK).save(
+        tmp_path / "net.ndp"
+    )
     program = nd.load(tmp_path / "net.ndp")
     assert program.multi_spike == ("1",) and "fires once a step" in program.notes[-1]
     program.export("nir", path)
     with pytest.raises(nd.NeurodeployError, match="twice its threshold"):
-        nd.compile(path, calibrate=ONES)
+        nd.compile(path, calibrate=ONES, target=STOCK)
+    assert nd.compile(path).run(ONES).output.max() > 1
     assert not nd.compile(path, calibrate=ONES, lost={"spike_fn": "SingleSpike"}).multi_spike
+
+
+@pytest.mark.parametrize("spike_fn", [SingleSpike, MaxSpike(2)])
+def test_sinabs_with_a_floor(spike_fn, tmp_path):
+    path, theirs = iaf(min_v_mem=-0.25, spike_fn=spike_fn)(3, tmp_path)
+    x = RANDOM * np.resize([1, -1, 2], RANDOM.shape[1])[:, None].astype(np.float32)
+    expected = theirs(torch.tensor(x[0])).detach().numpy()
+    floored, free = (
+        nd.compile(path, exporter="sinabs", lost={"min_v_mem": floor, "spike_fn": spike_fn})
+        for floor in (-0.25, None)
+    )
+    np.testing.assert_array_equal(floored.run(x, "float").output[0], expected)
+    assert (free.run(x, "float").output[0] != expected).any()
 
 
 def test_lost_settings_that_no_program_can_follow_are_refused(tmp_path):
     with pytest.raises(nd.NeurodeployError, match="floor"):
-        nd.compile(iaf()(1, tmp_path)[0], exporter="sinabs", lost={"min_v_mem": 0})
+        nd.compile(iaf()(1, tmp_path)[0], exporter="sinabs", lost={"min_v_mem": 0.5})
     with pytest.raises(nd.NeurodeployError, match="recurrent weights"):
         nd.compile(from_rockpool(1, tmp_path)[0], exporter="rockpool", lost={"has_rec": True})
 

@@ -284,11 +284,6 @@ def test_on_a_static_input(step):
     assert_float_equals(program, images.numpy(), [model(images)[0].transpose(0, 1)])
 
 
-def test_an_adaptive_threshold_is_a_cycle_through_several_layers():
-    model = two_layers(adapting)
-    assert_equal_over_time(model, nd.compile(model, torch.zeros(8, 4, 5), target="cpu"))
-
-
 class OverTime(nn.Module):
     """One module for every layer, on (batch, features, steps), which it fills in step by step."""
 
@@ -340,6 +335,14 @@ def with_a_floor(x, i, v, z):
     return i, v, Fire.apply(v - 1)
 
 
+@pytest.mark.parametrize("step", [adapting, halving, with_a_floor])
+def test_what_is_more_than_a_lif_is_still_one_layer(step):
+    model = two_layers(step)
+    program = nd.compile(model, torch.zeros(8, 4, 5))
+    assert_equal_over_time(model, program)
+    assert sum(each.threshold is not None for each in program.original.populations) == 2
+
+
 def counting(x, i, v, z):
     return i, (v := v + x - z), torch.div(v, 1, rounding_mode="floor")
 
@@ -356,11 +359,9 @@ def noisy(x, i, v, z):
 @pytest.mark.parametrize(
     ("step", "cause"),
     [
-        (halving, "has a reset that"),
         (growing, "multiplies its state by 1.1"),
-        (with_a_floor, "calls relu"),
         (counting, "several spikes"),
-        (rounding, "calls floor"),
+        (rounding, "rounds a signal"),
         (noisy, "random numbers"),
     ],
 )

@@ -155,6 +155,8 @@ NORSE = {
     "LIFBoxCell": lambda n: n.LIFBoxCell(n.LIFBoxParameters(v_th=0.2, v_reset=0.1)),
     "IAFCell": lambda n: n.IAFCell(),
     "LIFRecurrentCell": lambda n: n.LIFRecurrentCell(8, 8),
+    "LSNNCell": lambda n: n.LSNNCell(n.LSNNParameters(v_th=torch.tensor(0.4))),
+    "LSNNRecurrentCell": lambda n: n.LSNNRecurrentCell(8, 8),
     "LIF": lambda n: n.LIF(),
     "LIFRecurrent": lambda n: n.LIFRecurrent(8, 8),
 }
@@ -183,6 +185,12 @@ SINABS = {
     "LIF": lambda s, once: s.layers.LIF(3.0, **once),
     "two time constants": lambda s, once: s.layers.LIF(5.0, 3.0, norm_input=False, **once),
     "at most one": lambda s, once: s.layers.IAF(spike_fn=s.activation.MaxSpike(1)),
+    "several spikes": lambda s, once: s.layers.IAF(0.3),
+    "at most three": lambda s, once: s.layers.LIF(2.0, None, 0.1, s.activation.MaxSpike(3)),
+    "several, to zero": lambda s, once: s.layers.IAF(0.3, reset_fn=s.activation.MembraneReset()),
+    "a floor": lambda s, once: s.layers.IAF(0.5, min_v_mem=-0.5),
+    "a floor under one spike": lambda s, once: s.layers.LIF(3.0, min_v_mem=0.0, **once),
+    "ALIF": lambda s, once: s.layers.ALIF(3.0, 8.0, spike_threshold=0.3),
     "recurrent": lambda s, once: s.layers.LIFRecurrent(2.0, nn.Linear(8, 8), **once),
 }
 
@@ -213,17 +221,19 @@ def test_sinabs_with_samples_and_steps_on_one_axis(sinabs, size, given):
     assert_float_equals(nd.compile(model, **given), x, [expected])
 
 
-def test_what_sinabs_does_that_a_chip_cannot_is_one_cause(sinabs):
-    def refusal(**options):
-        with pytest.raises(nd.NeurodeployError) as raised:
-            nd.compile(
-                nn.Sequential(small_fc(), sinabs.layers.IAF(**options)), torch.zeros(4, 100, 3)
-            )
-        assert str(raised.value).startswith("Layer '1' (IAF)")
-        return str(raised.value)
-
-    assert "(MultiSpike)" in refusal() and "spike_fn=SingleSpike" in refusal()
-    assert "min_v_mem=None" in refusal(spike_fn=sinabs.activation.SingleSpike, min_v_mem=-1.0)
+@pytest.mark.parametrize("recurrent", [False, True])
+@torch.no_grad()
+def test_rockpools_default_neuron(recurrent):
+    modules = pytest.importorskip("rockpool.nn.modules")
+    combinators = pytest.importorskip("rockpool.nn.combinators")
+    model = combinators.Sequential(
+        modules.LinearTorch((5, 8)), modules.LIFTorch(8, has_rec=recurrent)
+    )
+    x, tensor = data(5)
+    program = nd.compile(model, torch.zeros(4, 10, 5))
+    expected = model(tensor)[0]
+    assert expected.max() > 1
+    assert_float_equals(program, x, [expected])
 
 
 @pytest.mark.skipif(not hasattr(snn, "StateLeaky"), reason="new in snnTorch 1.0")

@@ -81,7 +81,7 @@ def test_one_step(function, cause):
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (loop(lambda m, t, x, v: m.lif(x * 0.5**t, v)), "differs from the captured network"),
+        (loop(lambda m, t, x, v: m.lif(x * 0.5**t, v)), "each step has other gains"),
         (loop(lambda m, t, x, v: m.lif(x if t != 2 else 0 * x, v)), "differs"),
         (loop(lambda m, t, x, v: m.lif(x, v * 0.5)), "pass the state on unchanged"),
         (loop(lambda m, t, x, h: (m.a(h := m.fc(h) + x if t else x), h)), "state of its own"),
@@ -90,7 +90,6 @@ def test_one_step(function, cause):
             lambda m, x: loop(lambda m, t, x, v: m.lif(x, v))(m, x)[::2].sum(0),
             "only some of the steps",
         ),
-        (lambda m, x: loop(lambda m, t, x, v: m.lif(x, v))(m, x)[2:].sum(0), "output 0 differs"),
     ],
 )
 def test_over_time(function, cause):

@@ -103,7 +103,7 @@ def test_a_change_that_no_probe_reaches_is_refused(patched):
     def charge(self, x):
         return (self.beta * self.mem + x).clamp(min=-1e6)
 
-    with pytest.raises(nd.NeurodeployError, match=r"subclasses.py:\d+.*clamp"):
+    with pytest.raises(nd.NeurodeployError, match=r"subclasses.py:\d+.*within a bound"):
         nd.compile(changed("_base_state_function", charge, patched), torch.zeros(2, 6))
 
 

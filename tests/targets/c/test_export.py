@@ -151,6 +151,8 @@ def test_the_reported_flash_and_ram_are_the_linkers(classifier, tracker, tmp_pat
     """The link has no library at all, so this also shows that the code needs none."""
     need("m4")
     others = [replace(classifier[0], integers=random_program(seed, 2, 4)[0]) for seed in (40, 41)]
+    modern = [random_program(seed, 2, 4, modern=True)[0] for seed in range(4)]
+    others += [replace(classifier[0], integers=each) for each in modern]
     for program in classifier[0], tracker, *others:
         notes = program.export("c", tmp_path)
         flash, ram = board.linked_sizes(tmp_path)

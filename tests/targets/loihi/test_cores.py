@@ -91,7 +91,7 @@ def test_partial_sums_relays_timers_and_rounds_are_counted():
         "fc": nn.Linear(3, 3),
     }
     skipping = mapped(Function(lambda m, x: m.b(m.fc(m.a(x)) + x), **layers), (3,))
-    assert {"input (relays)", "b (timer)"} < skipping.keys()
+    assert skipping.keys() == {"a", "b", "b (timer)"}  # The skip waits in delayed synapses.
     pooling = mapped(nn.Sequential(nn.Conv2d(1, 2, 3), nn.MaxPool2d(2), leaky()), (1, 6, 6))
     assert pooling["1 (rounds)"].cores == 4
 

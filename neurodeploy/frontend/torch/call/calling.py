@@ -8,6 +8,7 @@ import traceback
 import zlib
 from collections import ChainMap
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from types import FrameType
 from typing import Any
@@ -15,6 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from neurodeploy.errors import NeurodeployError
@@ -23,6 +25,7 @@ from neurodeploy.frontend.torch.libraries import PACKAGES
 from neurodeploy.ir import Array, Shape
 
 _STATE_NAME = re.compile(r"state|mem|syn|hid|sp[i]?k|volt|cur|carry|^[hsuvzi]x?(_|\d|$)")
+RANDOM = {"rand", "rand_like", "randn", "randn_like", "bernoulli", "uniform_", "normal_", "normal"}
 _RESETS = ("reset", "reset_state", "reset_states", "reset_mem", "reset_hidden", "n_reset")
 
 
@@ -71,11 +74,16 @@ class Layout:
 @dataclass(frozen=True)
 class Call:
     layout: Layout
-    further: tuple[Any, ...] = ()  # forward's arguments after the input, at the first call
+    further: tuple[Any, ...] = ()  # forward's other arguments, at the first call
     batch: int = 0  # of the tensors among them
     # For each that is a state: its name, and its index or key in what forward returns.
     states: dict[int, tuple[str, Any]] = field(default_factory=dict)
     cleared: frozenset[str] = frozenset()  # tensors on the module that an earlier input has left
+    position: int = 0  # of the input among forward's arguments
+    from_rest: bool = False  # whether zeros take the place of a random initial state
+
+    def arguments(self, tensor: Tensor, further: list[Any]) -> list[Any]:
+        return [*further[: self.position], tensor, *further[self.position :]]
 
     def each(
         self, model: nn.Module, x: Array, invoke: Callable[[list[int], Tensor, list[Any]], Any]
@@ -90,7 +98,8 @@ class Call:
         dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.float32)
         for part in [[step] for step in steps] if self.layout.is_one_step else [steps]:
             tensor = torch.from_numpy(self.layout.arrange(x[:, part])).to(dtype)
-            result = invoke(part, tensor, further)
+            with _AtRest() if self.from_rest else nullcontext():
+                result = invoke(part, tensor, further)
             for index, (_, key) in self.states.items():
                 further[index] = result if key is None else result[key]
             yield self._without_state(result)
@@ -124,6 +133,14 @@ class Call:
         return kept if isinstance(result, dict) else tuple(kept.values())
 
 
+class _AtRest(TorchFunctionMode):
+    """Gives zeros in place of random numbers."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        return result.zero_() if func.__name__ in RANDOM else result
+
+
 def _is_spikes(name: str) -> bool:
     return bool(re.search(r"spi?k|^[sz]$", name))
 
@@ -134,7 +151,7 @@ def run_plainly(model: nn.Module, call: Call, x: Array, keep: Callable[[Any], An
 
         def invoke(steps: list[int], tensor: Tensor, further: list[Any]) -> Any:
             with OnCpu():
-                return copied(tensor, *further)
+                return copied(*call.arguments(tensor, further))
 
         return [keep(result) for result in call.each(copied, x, invoke)]
 
@@ -156,10 +173,11 @@ def compared_numbers(model: nn.Module) -> Iterator[int]:
                     yield number
 
 
-def further_parameters(model: nn.Module) -> list[inspect.Parameter]:
-    """Returns the parameters of forward after the input."""
+def further_parameters(model: nn.Module, position: int) -> list[inspect.Parameter]:
+    """Returns the parameters of forward beside the input, which is at this position."""
     parameters = list(inspect.signature(model.forward).parameters.values())
-    return [each for each in parameters[1:] if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    del parameters[position : position + 1]
+    return [each for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
 
 
 def study(model: nn.Module, call: Call, x: Array, any_name: bool = False) -> Call:
@@ -167,7 +185,7 @@ def study(model: nn.Module, call: Call, x: Array, any_name: bool = False) -> Cal
 
     With `any_name`, every argument whose default is None counts as one.
     """
-    parameters = further_parameters(model)
+    parameters = further_parameters(model, call.position)
     further = [*call.further, *(each.default for each in parameters[len(call.further) :])]
     missing = [index for index, each in enumerate(further) if each is inspect.Parameter.empty]
     starts: list[Any] = [None, torch.zeros(())] if missing else [None]
@@ -212,7 +230,9 @@ def _first_call(
         if not used and not call.further:
             return None, {}, frozenset()
         with finder:
-            result = next(call.each(copied, x, lambda _, tensor, more: copied(tensor, *more)))
+            result = next(
+                call.each(copied, x, lambda _, tensor, more: copied(*call.arguments(tensor, more)))
+            )
         stale = frozenset(
             name
             for name, tensor in kept_tensors(copied)

@@ -48,7 +48,9 @@ def kept_tensors(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
 def private_copy(model: nn.Module) -> Iterator[nn.Module]:
     """Yields a copy of the model at rest, in eval mode and on the CPU."""
     # Modules are copied field by field: a __deepcopy__ of their own may rebuild or lose things.
-    modules = [each for each in model.modules() if not isinstance(each, torch.jit.ScriptModule)]
+    modules = [
+        each for _, each in model.named_modules() if not isinstance(each, torch.jit.ScriptModule)
+    ]
     memo: dict[int, Any] = {id(module): object.__new__(type(module)) for module in modules}
     for tensor in tree_leaves([vars(module) for module in modules]):
         # deepcopy refuses what autograd has made, and `cpu` moves only parameters and buffers.
@@ -60,7 +62,7 @@ def private_copy(model: nn.Module) -> Iterator[nn.Module]:
             vars(memo[id(module)]).update(copy.deepcopy(vars(module), memo))
         copied = memo[id(model)]
         copied.cpu().eval()
-        for module in copied.modules():
+        for _, module in copied.named_modules():
             with torch.no_grad():
                 library_of(module).rest(module)
             if isinstance(module, FakeQuantizeBase) and _has_observed(module):
@@ -68,7 +70,7 @@ def private_copy(model: nn.Module) -> Iterator[nn.Module]:
         # snnTorch's reset goes through one global list, which holds the original's neurons.
         theirs = snn.SpikingNeuron.instances
         snn.SpikingNeuron.instances = [
-            m for m in copied.modules() if isinstance(m, snn.SpikingNeuron)
+            m for _, m in copied.named_modules() if isinstance(m, snn.SpikingNeuron)
         ]
         try:
             yield copied

@@ -11,6 +11,7 @@ import numpy as np
 
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.frontend.torch.problems import NO_RULE
+from neurodeploy.frontend.torch.read.coupling import Coupling
 from neurodeploy.frontend.torch.trace.forms import (
     ONE,
     ZERO,
@@ -26,7 +27,10 @@ from neurodeploy.frontend.torch.trace.forms import (
 from neurodeploy.frontend.torch.trace.thresholds import Threshold, split
 from neurodeploy.frontend.torch.trace.values import TIMELESS, Value
 from neurodeploy.ir import Array
-from neurodeploy.neurons.kind import Equation, first_match
+from neurodeploy.neurons.kind import Equation, Match, first_match
+from neurodeploy.neurons.lif import Lif
+
+FEWEST_STEPS = 3  # in which coupled states show their rule
 
 
 @dataclass
@@ -37,38 +41,78 @@ class ReadNeuron:
 
 
 class Equations(Expander):
-    def neuron(self, neurons: Threshold) -> ReadNeuron:
-        """Reads: excess = beta * last excess + input + constant + what the last spike changes."""
+    def neuron(self, neurons: Threshold, late: int) -> ReadNeuron:
+        """Reads a layer as a LIF if it is one, and otherwise as coupled states."""
+        coupling, plain = Coupling(self, neurons, late), None
+        try:
+            plain = self._lif(neurons) if neurons.most is None else None
+        except NeurodeployError:
+            if len(neurons.inputs) < FEWEST_STEPS:
+                raise
+        if plain and not any(map(coupling.is_stored, self._reads(neurons))):
+            return plain
+        try:
+            equation, form, held = coupling.read()
+        except NeurodeployError:
+            if plain and self._are_layers([*filter(coupling.is_stored, self._reads(neurons))]):
+                return plain
+            raise
+        self.held |= held
+        self.membranes = {k: v for k, v in self.membranes.items() if v[0].neurons is not neurons}
+        match = first_match(equation)
+        assert match
+        return self._described(neurons, equation, match, form)
+
+    def _are_layers(self, states: list[Any]) -> bool:
+        """Returns whether only spikes feed back to some states, which can then be layers."""
+        inputs = (self.filter(each).input for each in states)
+        return all(map(self.is_state, states)) and not any(
+            form.under or any(isinstance(term, Membrane) for term in form.terms) for form in inputs
+        )
+
+    def _reads(self, neurons: Threshold) -> list[Summand]:
+        form = self._excess(neurons)
+        return [term for each in (form, *form.under.values()) for term in each.terms]
+
+    def _excess(self, neurons: Threshold) -> Form:
         step, excess = len(neurons.inputs) - 1, neurons.inputs[-1]
         views = {k: v for k, v in self.membranes.items() if v[0] != Membrane(neurons, step)}
         views |= views_of(neurons, step - 1) if neurons.remembers else {}
-        form, past = self.expand(excess, views), Membrane(neurons, step - 1)
+        return self.expand(excess, views)
+
+    def _lif(self, neurons: Threshold) -> ReadNeuron | None:
+        """Reads: excess = beta * last excess + input + constant + what the last spike changes."""
+        form, excess = self._excess(neurons), neurons.inputs[-1]
+        past = Membrane(neurons, len(neurons.inputs) - 2)
         beta, constant = checked_decay(form.take(past), excess), form.take(0)
         level = self._level(neurons, form, beta, constant)
         constant = constant + (1 - beta) * level
-        equation, adaptations = self._equation(form, past, beta, level, constant)
-        match = first_match(equation)
+        equation = self._equation(form, past, beta, level, constant)
+        match = Lif.match(equation)
         if not match:
-            raise NeurodeployError(f"{neurons.place}: {NO_RULE}.")
-        for each in adaptations if match.adapts else ():
-            form.take(each)
+            return None
         if np.any(match.self_weight):
             form.add(past.spikes, match.self_weight)
         form.add(0, np.where(is_near(constant, 0, level), 0, constant))
+        return self._described(neurons, equation, match, form)
+
+    def _described(
+        self, neurons: Threshold, equation: Equation, match: Match, form: Form
+    ) -> ReadNeuron:
         form, current = self.synaptic_current(form)
-        threshold = level.astype(np.float32)
-        if neurons.at_equal:
+        threshold = equation.threshold.astype(np.float32)
+        if neurons.at_equal and neurons.most is None:
             # A smallest normal number, not a subnormal one, which a processor may flush to zero.
             threshold = np.minimum(np.nextafter(threshold, -np.inf), threshold - 1e-30)
-        parameters = {"kind": match.kind, "beta": beta, "threshold": threshold}
-        return ReadNeuron(form, parameters | current | match.parameters, level)
+        parameters = {"kind": match.kind, "beta": equation.beta, "threshold": threshold}
+        return ReadNeuron(form, parameters | current | match.parameters, equation.threshold)
 
     def _equation(
         self, form: Form, past: Membrane, beta: Array, level: Array, constant: Array
-    ) -> tuple[Equation, list[Value]]:
-        """Takes what the last spike does out of the form. Also returns the adaptations in it."""
+    ) -> Equation:
+        """Takes what the last spike does out of the form."""
         if not past.neurons.remembers:
-            return Equation(beta, level, beta, ZERO, False, False), []
+            return Equation(beta, level, beta, ZERO, False, False)
         tests_again = self._is_guarded(form, past, beta, level)
         change = form.under.pop(past.spikes, Form())
         lost = -change.take(past)
@@ -78,19 +122,11 @@ class Equations(Expander):
         )
         if change.terms and not drops_input:
             raise NeurodeployError(f"{past.neurons.place}: {NO_RULE}.")
-        adaptations = {}
-        for term, gain in form.terms.items():
-            found = self.filter(term) if isinstance(term, Value) and self.is_state(term) else None
-            if found and [*found.input.terms] == [past.spikes] and not found.input.under:
-                adaptations[term] = found.beta, gain * found.input.terms[past.spikes]
         kept, jump = (
             np.where(is_same(lost, beta), 0, beta - lost),
             jump + constant * bool(change.terms),
         )
-        equation = Equation(
-            beta, level, kept, jump, bool(change.terms), tests_again, (*adaptations.values(),)
-        )
-        return equation, [*adaptations]  # type: ignore[list-item]
+        return Equation(beta, level, kept, jump, bool(change.terms), tests_again)
 
     def _is_guarded(self, form: Form, past: Membrane, beta: Array, level: Array) -> bool:
         """Returns whether the neurons treat what a subtraction leaves above the threshold as
@@ -143,7 +179,8 @@ class Equations(Expander):
         if not isinstance(state, Value) or not self.is_state(state):
             return form, {}
         current = self.filter(state)
-        if current.input.under or current.beta.min() == 1:  # u would wrap, where v saturates
+        # With a decay of 1, u would wrap, where v saturates.
+        if current.input.under or current.alpha is not None or current.beta.min() == 1:
             return form, {}
         terms = {term: form.terms[state] * gain for term, gain in current.input.terms.items()}
         parameters = {"alpha": current.beta, "drive": form.terms.get(0, ZERO)}

@@ -3,6 +3,7 @@
 Nothing here shows that the earlier steps did the same. `check` does.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
@@ -12,9 +13,9 @@ import numpy as np
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.frontend import shaping
 from neurodeploy.frontend.builder import SILENT, Builder, Signal, total
-from neurodeploy.frontend.torch.problems import PRODUCT, TWICE, TWO_TESTS
+from neurodeploy.frontend.torch.problems import BOUND, OF_COUNTS, PRODUCT, TWICE, TWO_TESTS
 from neurodeploy.frontend.torch.read.equations import Equations, ReadNeuron
-from neurodeploy.frontend.torch.trace.forms import Form, Membrane
+from neurodeploy.frontend.torch.trace.forms import Form, Held, Membrane
 from neurodeploy.frontend.torch.trace.neurons import Described, Neurons
 from neurodeploy.frontend.torch.trace.runs import Returned, Run
 from neurodeploy.frontend.torch.trace.thresholds import Threshold
@@ -23,6 +24,10 @@ from neurodeploy.ir import Array, Conv, Graph, Host, Output, Shape, Sparse, Syna
 from neurodeploy.neurons.lif import Lif, Reset
 
 SUM, MEAN = Host("sum"), Host("mean")
+ONE_FORM = (
+    "needs a membrane from before its reset, which Loihi's neuron does not keep here. Use the "
+    "membrane after the reset."
+)
 
 
 @dataclass(frozen=True)
@@ -33,9 +38,12 @@ class _Rolled:
     host: tuple[Host, ...] = ()
 
 
-def roll(run: Run) -> tuple[Graph, dict[str, int]]:
-    """Returns the float graph, and each traced population's place among the run's."""
-    roller = _Roller(run)
+def roll(run: Run, skips: bool = False) -> tuple[Graph, dict[str, int]]:
+    """Returns the float graph, and each traced population's place among the run's.
+
+    One run cannot tell the last steps from all but the first. With `skips`, they are the latter.
+    """
+    roller = _Roller(run, skips)
     outputs = [roller.output(index, each) for index, each in enumerate(run.outputs.values())]
     roller.populate()
     network = roller.builder.finish(outputs)
@@ -48,13 +56,13 @@ def roll(run: Run) -> tuple[Graph, dict[str, int]]:
 
 
 class _Roller:
-    def __init__(self, run: Run) -> None:
-        self.run, self.ledger = run, run.tracer.ledger
+    def __init__(self, run: Run, skips: bool) -> None:
+        self.run, self.ledger, self.skips = run, run.tracer.ledger, skips
         self.equations = Equations(self.ledger, run.populations)
         self.builder = Builder(run.x.shape[2:] or (1,))
         self.names = {each: self.builder.unique(_name_of(each)) for each in run.populations}
         self.neurons: dict[Threshold, ReadNeuron] = {
-            each: self.equations.neuron(each)
+            each: self.equations.neuron(each, min(each.idle, run.steps - len(each.inputs)))
             for each in run.populations
             if isinstance(each, Threshold)
         }
@@ -95,10 +103,15 @@ class _Roller:
         """Returns a value as seen from the last step."""
         last = self.ledger.latest.get(value.key, value)
         if last.key not in self.done:
-            if last.stateful and any(
-                each.key == last.key or (each.place == last.place and each.step != last.step)
-                for each in self.path
-                if each.operation == last.operation == "add"
+            is_running = self.equations.is_state(last)
+            if (
+                last.stateful
+                and not is_running
+                and any(
+                    each.key == last.key or (each.place == last.place and each.step != last.step)
+                    for each in self.path
+                    if each.operation == last.operation == "add"
+                )
             ):
                 raise NeurodeployError(
                     f"{last.place}: keeps a state of its own from step to step. Only a running "
@@ -116,6 +129,11 @@ class _Roller:
             return _Rolled(builder.input)
         if value.operation == "again":
             raise NeurodeployError(f"{value.place}: {TWICE}.")
+        if held := self.equations.held.get(value.key):
+            self._is_read(held, cleared=False, value=value)
+            return _Rolled(self._state(held, shape).shifted(held.offset))
+        if value.operation in ("clamp", "fired"):
+            raise NeurodeployError(f"{value.place}: {BOUND if value.detail else OF_COUNTS}.")
         if isinstance(value.detail, Neurons):
             name = self.names[value.detail]
             if value.operation == "spikes":
@@ -136,12 +154,16 @@ class _Roller:
             signal = self._apply(value, [arg.signal for arg in args]).reshaped(shape)
         except shaping.Mismatch as mismatch:
             raise NeurodeployError(f"{value.place}: {mismatch}.") from None
-        has_bias = value.operation in ("dense", "convolution") and value.detail.bias is not None
+        has_bias = (
+            value.operation in ("dense", "convolution", "taps") and value.detail.bias is not None
+        )
         return _Rolled(signal, self._common_host(args, value, shifts=has_bias))
 
     # Sums over time, and the host's readouts.
 
     def _read_out(self, rolled: _Rolled, readout: Host, value: Value) -> _Rolled:
+        if self.skips and readout.steps:
+            readout = Host(readout.kind, skip=self.run.steps - readout.steps)
         if readout == SUM and not rolled.host:
             return _Rolled(self.builder.integrated("accumulator", rolled.signal))
         return _Rolled(rolled.signal, (*rolled.host, readout))
@@ -152,10 +174,13 @@ class _Roller:
         sums = (found.beta == 1).all()
         name = self.builder.unique("accumulator" if sums else state.place.layer or "integrator")
         self.done[state.key] = _Rolled(self.builder.state(name, shape))
-        form, current = self.equations.synaptic_current(found.input)
+        form, current = found.input, dict[str, Any](alpha=found.alpha)
+        if found.alpha is None:
+            form, current = self.equations.synaptic_current(found.input)
         rolled = self._sum(form, state)
-        if rolled.host and sums and not current:
-            return self._read_out(rolled, SUM, state)
+        skip = _first_step(state) if sums and not self.equations.ledger.lag(state) else 0
+        if (rolled.host or skip) and sums and not current:
+            return self._read_out(rolled, Host("sum", skip=skip), state)
         self.builder.population(
             name, self._on_chip(rolled, state), SILENT, beta=found.beta, **current
         )
@@ -167,7 +192,7 @@ class _Roller:
             return self.equations.expand(value.args[0], ends=self._is_whole)
         if self.equations.is_state(value) and not self.ledger.lag(value):
             found = self.equations.filter(value)
-            return found.input if (found.beta == 1).all() else None
+            return found.input if (found.beta == 1).all() and found.alpha is None else None
         return None
 
     def _averaged(self, value: Value) -> Form | None:
@@ -221,6 +246,7 @@ class _Roller:
             t for f in (form, *form.under.values()) for t in f.terms if isinstance(t, Membrane)
         }
         parts = [_Rolled(self._membrane(form, each, value)) for each in membranes]
+        parts += [_Rolled(each) for each in self._cleared(form, value)]
         if any(each.terms for each in form.under.values()):
             raise self._product(value)
         constants, gains = [], []
@@ -241,6 +267,34 @@ class _Roller:
                 return _Rolled(signal, parts[0].host)
         return _Rolled(signal, self._common_host(parts, value, shifts=bool(constants)))
 
+    def _state(self, held: Held, shape: Shape) -> Signal:
+        state = self.builder.state(self.names[held.neurons], held.neurons.shape or (1,), held.state)
+        return self.builder.scaled("scale", state.reshaped(shape), held.gain)
+
+    def _cleared(self, form: Form, value: Value) -> Iterator[Signal]:
+        """Takes out of the form each coupled neuron's membrane that a spike sets to zero."""
+        for spikes, change in form.under.items():
+            for term in [each for each in change.terms if isinstance(each, Value)]:
+                held, gain = self.equations.held.get(term.key), form.terms.get(term, np.zeros(1))
+                if held and held.state == "v" and np.allclose(change.terms[term], -gain):
+                    self._is_read(held, cleared=True, value=value)
+                    form.take(term), change.take(term)
+                    form.add(0, gain * held.offset)
+                    form.add(spikes, -gain * held.offset)
+                    state = self._state(held._replace(gain=held.gain * gain), value.shape or (1,))
+                    yield self.builder.delayed(state, self.ledger.lag(term))
+
+    def _is_read(self, held: Held, cleared: bool, value: Value) -> None:
+        """Notes how a coupled neuron's state is read. Its membrane shows in only one form."""
+        parameters = self.neurons[held.neurons].parameters
+        if held.state not in parameters["kind"].states or (
+            held.state == "v" and self.before_reset.setdefault(held.neurons, not cleared) == cleared
+        ):
+            raise NeurodeployError(f"{value.place}: {ONE_FORM}")
+        if cleared:
+            terms = {*parameters["kind"].terms, "clears"}
+            parameters["kind"] = replace(parameters["kind"], terms=tuple(sorted(terms)))
+
     def _product(self, value: Value) -> NeurodeployError:
         place = self.run.tracer.thresholds.two_tests
         return NeurodeployError(f"{place}: {TWO_TESTS}." if place else f"{value.place}: {PRODUCT}.")
@@ -252,10 +306,6 @@ class _Roller:
         change = form.under.pop(spikes, Form())
         gain, lost = form.take(membrane), -change.terms.get(membrane, np.zeros(1))
         level, parameters, rule = neuron.level, neuron.parameters, neuron.parameters["kind"].reset
-        if not isinstance(parameters["kind"], Lif):
-            raise NeurodeployError(
-                f"{value.place}: reads the membrane of such neurons. Read their spikes."
-            )
         before = not lost.any()
         zeroes = rule in (Reset.ZERO, Reset.ZERO_DELAYED)
         if change.terms.keys() - {membrane} or not (before or (zeroes and np.allclose(lost, gain))):
@@ -264,10 +314,7 @@ class _Roller:
             self.before_reset.setdefault(neurons, before) != before
             or (before and parameters["v_reset"].any())
         ):
-            raise NeurodeployError(
-                f"{value.place}: needs a membrane from before its reset, which Loihi's neuron does "
-                "not keep here. Use the membrane after the reset."
-            )
+            raise NeurodeployError(f"{value.place}: {ONE_FORM}")
         form.add(0, -gain * level)
         if zeroes and before:
             parameters["kind"] = Lif(Reset.ZERO_DELAYED)
@@ -308,6 +355,11 @@ class _Roller:
                 "has NaN or infinity among its weights. Check that training converged"
             )
         synapses: Synapses
+        if value.operation == "taps":
+            taps = shaping.taps(weight, args[0].size, *detail.geometry)
+            return builder.taps(name, args[0], taps, shape).shifted(
+                np.tile(bias, prod(shape) // len(bias))
+            )
         if value.operation == "dense":
             synapses, _ = shaping.dense(weight, (args[0].size // weight.shape[1], weight.shape[1]))
             bias = np.tile(bias, prod(shape) // len(bias))
@@ -315,6 +367,12 @@ class _Roller:
             synapses, _ = shaping.convolution(weight, *detail.geometry)
             bias = bias.repeat(prod(shape) // len(bias))
         return builder.layer(name, args[0], synapses, shape, operations=detail.work).shifted(bias)
+
+
+def _first_step(total: Value) -> int:
+    """Returns the step in which a running sum takes its first term."""
+    sums = [each for each in total.ancestors(0) if each.place == total.place]
+    return max(min(arg.step for each in sums for arg in each.args), 0)
 
 
 def _name_of(neurons: Neurons) -> str:

@@ -7,6 +7,7 @@ last value is a state.
 import heapq
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -61,10 +62,20 @@ class Form:
 
 @dataclass
 class Filter:
-    """A leaky integrator: state = beta * state + input."""
+    """A leaky integrator: state = beta * state + input. With alpha, it is two in a row."""
 
     beta: Array
     input: Form
+    alpha: Array | None = None
+
+
+class Held(NamedTuple):
+    """A Value is `gain * state + offset`, for a state that neurons keep."""
+
+    neurons: Threshold
+    state: str
+    gain: Array
+    offset: Array
 
 
 class Expander:
@@ -72,13 +83,18 @@ class Expander:
         self.ledger = ledger
         self._recurs: dict[int, bool] = {}
         self.membranes: Views = {}
+        self.held: dict[int, Held] = {}  # by key
         for neurons in populations:
             if isinstance(neurons, Threshold) and neurons.remembers:
                 for step in range(1, len(neurons.inputs)):
                     self.membranes |= views_of(neurons, step)
 
     def expand(
-        self, value: Value, views: Views | None = None, ends: Callable[[Value], bool] | None = None
+        self,
+        value: Value,
+        views: Views | None = None,
+        ends: Callable[[Value], bool] | None = None,
+        opaque: tuple[str, ...] = ("clamp",),
     ) -> Form:
         """Multiplies a value out, down to the layers, the states, and the membranes in `views`."""
         views = self.membranes if views is None else views
@@ -94,13 +110,13 @@ class Expander:
         while waiting:
             node = heapq.heappop(waiting)[1]
             plain_sum = node.operation == "add" and not node.stateful
-            is_end = node is not value and (plain_sum or ends(node))
+            is_end = node is not value and (plain_sum or node.key in self.held or ends(node))
             for spikes, gain in gains[node].items():
                 if node in views:
                     membrane, scale, offset = views[node]
                     form.add(membrane, gain / scale, spikes)
                     form.add(0, -gain * offset / scale, spikes)
-                elif is_end or node.operation not in ELEMENTWISE:
+                elif is_end or node.operation not in ELEMENTWISE or node.operation in opaque:
                     form.add(node, gain, spikes)
                 elif node.operation == "scale":
                     reach(node.args[0], gain * node.detail, spikes)
@@ -120,6 +136,8 @@ class Expander:
         """Returns whether a value is a sum that holds its own last value."""
         if value.operation != "add" or not value.stateful or value in self.membranes:
             return False
+        if value.key in self.held:
+            return False
         if value.key not in self._recurs:
             last = self.ledger.latest.get(value.key, value)
             form = self.expand(last, ends=lambda v: v.operation == "add" and v.step < last.step)
@@ -129,8 +147,14 @@ class Expander:
     def filter(self, state: Value) -> Filter:
         last = self.ledger.latest[state.key]
         form = self.expand(last)
-        before = _predecessor(form, last)
-        return Filter(checked_decay(ZERO if before is None else form.take(before), last), form)
+        one, two = (form.take(_predecessor(form, last, lag) or last) for lag in (1, 2))
+        gap = one**2 + 4 * two
+        if not two.any() or (gap < -1e-6).any() or two.max() > 0:
+            form.add(_predecessor(self.expand(last), last, 2) or last, two)
+            return Filter(checked_decay(one, last), form)
+        # The decays are the roots of the second-order recurrence.
+        beta, alpha = (checked_decay((one + s * gap.clip(0) ** 0.5) / 2, last) for s in (1, -1))
+        return Filter(beta, form, alpha)
 
 
 def compared_again(ledger: Ledger, excess: Value) -> tuple[Membrane, Form] | None:
@@ -172,9 +196,9 @@ def views_of(neurons: Threshold, step: int) -> Views:
     }
 
 
-def _predecessor(form: Form, last: Value) -> Value | None:
+def _predecessor(form: Form, last: Value, lag: int = 1) -> Value | None:
     same = (t for t in form.terms if isinstance(t, Value) and t.key == last.key)
-    return next((each for each in same if each.step == last.step - 1), None)
+    return next((each for each in same if each.step == last.step - lag), None)
 
 
 def checked_decay(gain: Array, value: Value) -> Array:

@@ -82,7 +82,6 @@ CREATING = {
 # These hand values to Python, where they cannot be followed.
 BRANCHING = {"__bool__", "__contains__", "equal", "allclose", "is_nonzero"}
 ESCAPING = {"__int__", "__float__", "__index__", "__array__", "item", "tolist", "numpy"}
-RANDOM = {"rand", "rand_like", "randn", "randn_like", "bernoulli", "uniform_", "normal_", "normal"}
 COMPARING = {"gt", "ge", "lt", "le", "greater", "greater_equal", "less", "less_equal", "heaviside"}
 # Two of these in a row may be a step at zero, as relu(sign(x)) is.
 HALF_STEPS = {"sign", "relu", "clamp", "clamp_min", "gt"}

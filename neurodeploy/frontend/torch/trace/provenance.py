@@ -160,6 +160,14 @@ class Ledger:
         fits = numbers.size == self.samples * value.size and numbers.flat[0] == value.first
         return value if fits and (numbers.ravel() == self.numbers(value).ravel()).all() else None
 
+    def is_same(self, one: Tensor, other: Tensor) -> bool:
+        """Returns whether two tensors hold the same signals in the same places."""
+        if one.shape != other.shape:
+            return False
+        if found := self.whole(one) or self.whole(other):
+            return self.whole(one) is self.whole(other) is found
+        return torch.equal(self.twin(one), self.twin(other)) and bool(self.twin(one).min() >= 0)
+
     def origins(self, tensors: Sequence[Tensor]) -> list[Value]:
         """Returns every Value that the tensors hold elements of."""
         found: set[Value] = set()

@@ -19,8 +19,10 @@ from neurodeploy.frontend.torch.problems import (
     Mixed,
     Place,
     Pooled,
+    Unreached,
     Unsupported,
     WrongLayout,
+    unknown,
 )
 from neurodeploy.frontend.torch.trace import returned
 from neurodeploy.frontend.torch.trace.neurons import Neurons
@@ -29,6 +31,7 @@ from neurodeploy.frontend.torch.trace.thresholds import LATE, Threshold
 from neurodeploy.frontend.torch.trace.tracer import Tracer, behind
 from neurodeploy.frontend.torch.trace.values import TIMELESS, Value
 from neurodeploy.ir import Array
+from neurodeploy.ir.outputs import FUNCTIONS
 from neurodeploy.support.wording import first_few
 
 
@@ -85,7 +88,11 @@ class Run:
     def problems(self) -> list[str]:
         """Returns the first problem of each line, since the others there mostly follow from it."""
         first: dict[tuple[str, str], Value] = {}
-        if self.mixes and self.tracer.random:  # which gives each sample other constants
+        draws = max(self.tracer.draws.values(), default=0)
+        is_noisy = draws >= max(self.steps, 2) if self.call.from_rest else draws > 1 and self.faults
+        has_random_state = self.mixes and self.tracer.random and not self.call.from_rest
+        # Random numbers give each sample other constants, which looks like a mixing of samples.
+        if has_random_state or is_noisy:
             return [f"{self.tracer.random}: {RANDOM}"]
         for fault in self.faults:
             if not (self.is_foreign and isinstance(fault.detail, Mixed)):
@@ -108,9 +115,29 @@ class WrongLength(WrongLayout):
 
 def run(model: nn.Module, call: Call, x: Array, lies: Mapping[str, float] | None = None) -> Run:
     """Traces x (samples, steps, *shape)."""
+    traced = _run(model, call, x, lies or {}, set())
+    # Only a whole run shows whether a function such as tanh is the last thing on an output.
+    places = {fault.place for fault in traced.faults}
+    if places and places <= traced.tracer.functions:
+        hosted = _run(model, call, x, lies or {}, places)
+        return hosted if hosted.mixes or not (hosted.faults or _goes_on(hosted)) else traced
+    return traced
+
+
+def _goes_on(traced: Run) -> bool:
+    """Returns whether anything but a readout takes the result of a function."""
+    needed = behind([each.value for each in traced.outputs.values()])
+    taken = [arg for value in needed if value.operation != "readout" for arg in value.args]
+    taken += [value for neurons in traced.populations for value in neurons.inputs]
+    return any(each.operation == "readout" and each.detail.kind in FUNCTIONS for each in taken)
+
+
+def _run(
+    model: nn.Module, call: Call, x: Array, lies: Mapping[str, float], hosted: set[Place]
+) -> Run:
     layout = call.layout
     with private_copy(model) as copied, torch.no_grad():
-        tracer = Tracer(copied, len(x), lies or {})
+        tracer = Tracer(copied, len(x), lies, hosted)
         ledger, traced, ends = tracer.ledger, Run(tracer, call, x), list[Value]()
 
         def invoke(steps: list[int], tensor: Tensor, further: list[Any]) -> Any:
@@ -119,7 +146,7 @@ def run(model: nn.Module, call: Call, x: Array, lies: Mapping[str, float] | None
             numbers = np.stack([ledger.numbers(value) for value in values], axis=1)
             ledger.mark(tensor, layout.arrange(numbers.reshape(len(x), -1, *x.shape[2:])))
             tracer.thresholds.step_limit = steps[0] if layout.is_one_step else None
-            return tracer.call(tensor, *further)
+            return tracer.call(*call.arguments(tensor, further))
 
         for result in call.each(copied, x, invoke):
             if layout.static:
@@ -194,11 +221,15 @@ def _review(traced: Run, ends: list[Value]) -> None:
     """Finds the problems that reach an output, and checks that every neuron ran every step."""
     layout, steps = traced.call.layout, traced.steps
     needed = behind(ends or traced.statistics)  # which are dropped only beside a real output
+    on_states = {each.place for each in needed if each.operation == "clamp" and each.stateful}
+    for value in needed:
+        if value.operation == "clamp" and value.place not in on_states:
+            value.detail = unknown(value.detail.function)
     traced.faults = [value for value in needed if isinstance(value.detail, Unsupported)]
     if traced.problems:
         return
     if not ends:
-        raise WrongLayout(
+        raise Unreached(
             f"{traced.tracer.leave()}: forward returns no tensor that depends on its input. Return "
             "its spikes or membranes, from a small module around it if need be."
         )

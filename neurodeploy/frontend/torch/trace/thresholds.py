@@ -30,6 +30,13 @@ class Threshold(Neurons):
     spikes: list[Value] = field(default_factory=list)
     again: dict[int, Value] = field(default_factory=dict)  # by step: still above after the reset
     comparisons: int = 1  # that its line makes in a step
+    most: Array | None = None  # If set, it fires floor(excess + 1) spikes in a step, up to these.
+    fired: dict[int, Value] = field(default_factory=dict)  # by step: whether it gave any of them
+
+
+def counts(value: Value) -> bool:
+    """Returns whether a value is the spikes of neurons that may fire several in a step."""
+    return isinstance(value.detail, Threshold) and value.detail.most is not None
 
 
 def split(excess: Value) -> tuple[Value, Array]:
@@ -47,10 +54,13 @@ class Thresholds:
         self.sums: dict[tuple[Place, int], Value] = {}  # the last, by line and static operand
         self.step_limit: int | None = None  # of a model that is called once for each step
         self.two_tests: Place | None = None  # where a membrane first meets a second threshold
+        self.unbounded: dict[Value, Array] = {}  # what the last call of a bound was given
         self._by_place: dict[Place, list[Threshold]] = {}
         self._by_membrane: dict[Value, tuple[Value, Array]] = {}
 
-    def fire(self, excess: Value, at_equal: bool, seen: Array, shape: Shape) -> Value:
+    def fire(
+        self, excess: Value, at_equal: bool, seen: Array, shape: Shape, most: Array | None = None
+    ) -> Value:
         """Returns the spikes of `excess > 0`, where `seen` (samples, size) holds its values."""
         ledger, place = self.ledger, self.ledger.place()
         membrane, threshold = split(excess)
@@ -63,7 +73,7 @@ class Thresholds:
             self.two_tests = self.two_tests or (None if twins else place)
         neurons = self._continued(excess, place)
         if neurons is None:
-            neurons = Threshold(place, shape, at_equal, self.idle[place])
+            neurons = Threshold(place, shape, at_equal, self.idle[place], most=most)
             self._by_place.setdefault(place, []).append(neurons)
             self.populations.append(neurons)
         step = len(neurons.inputs)
@@ -79,6 +89,13 @@ class Thresholds:
         neurons.record["spikes"].append(seen >= 0 if at_equal else seen > 0)
         self._by_membrane[membrane] = spikes, threshold
         return spikes
+
+    def any_of(self, spikes: Value) -> Value:
+        """Returns whether neurons that may fire several spikes have fired at all."""
+        known, step = spikes.detail.fired, spikes.step
+        if step not in known:
+            known[step] = self.ledger.add("fired", [spikes], None, spikes.shape)
+        return known[step]
 
     def note_again(self, neurons: Threshold) -> None:
         """Notes a further comparison of a membrane that was not charged since, which is no step."""

@@ -5,7 +5,8 @@ from __future__ import annotations
 import inspect
 import linecache
 import sys
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -17,19 +18,31 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from neurodeploy.frontend.torch import libraries
+from neurodeploy.frontend.torch.call.calling import RANDOM
 from neurodeploy.frontend.torch.call.copies import on_cpu
-from neurodeploy.frontend.torch.problems import BRANCH, PRODUCT, Foreign, Place, Unsupported
+from neurodeploy.frontend.torch.problems import (
+    BRANCH,
+    PRODUCT,
+    Foreign,
+    Place,
+    Unsupported,
+    unknown,
+)
 from neurodeploy.frontend.torch.trace import function_kinds as kinds
 from neurodeploy.frontend.torch.trace import neurons
 from neurodeploy.frontend.torch.trace.handlers import HANDLERS
+from neurodeploy.frontend.torch.trace.handlers.bounds import ROUNDINGS
 from neurodeploy.frontend.torch.trace.handlers.elementwise import compare, is_binary, of_spikes
+from neurodeploy.frontend.torch.trace.handlers.pools import on_host
 from neurodeploy.frontend.torch.trace.handlers.torch_call import TorchCall
 from neurodeploy.frontend.torch.trace.neurons import Neurons
 from neurodeploy.frontend.torch.trace.provenance import CONSTANT, Ledger
 from neurodeploy.frontend.torch.trace.recorder import Recorder
 from neurodeploy.frontend.torch.trace.selections import Selections
-from neurodeploy.frontend.torch.trace.thresholds import Thresholds
-from neurodeploy.frontend.torch.trace.values import Value
+from neurodeploy.frontend.torch.trace.thresholds import Thresholds, counts
+from neurodeploy.frontend.torch.trace.values import Value, as_array
+from neurodeploy.ir import Host
+from neurodeploy.ir.outputs import FUNCTIONS
 
 OWN = "neurodeploy.frontend.torch"
 _SIGNED = torch.tensor([-1e30, -1e-30, 0, 1e-30, 1e30])
@@ -40,11 +53,15 @@ class Tracer(TorchFunctionMode):
     """Sees every call of a model. Its hooks stay on the model, which must be a private copy.
 
     `lies` gives lines at which a value that leaves PyTorch is replaced, to see if that matters.
+    `hosted` gives the places of functions, such as tanh, that the host applies to an output.
     """
 
-    def __init__(self, model: nn.Module, samples: int, lies: Mapping[str, float]) -> None:
+    def __init__(
+        self, model: nn.Module, samples: int, lies: Mapping[str, float], hosted: Collection[Place]
+    ) -> None:
         super().__init__()
-        self.model, self.lies = model, lies
+        self.model, self.lies, self.hosted = model, lies, hosted
+        self.functions: set[Place] = set()  # where it calls one that the host could apply
         self.ledger = Ledger(samples, lambda: self._place)
         self.populations: list[Neurons] = []
         self.thresholds = Thresholds(self.ledger, self.populations)
@@ -52,7 +69,7 @@ class Tracer(TorchFunctionMode):
         self._selections = Selections(self.ledger, self._traced)
         self.branches: list[str] = []
         self.escapes: dict[str, Place] = {}  # by line
-        self.random: Place | None = None  # where random numbers are first drawn
+        self.draws: Counter[Place] = Counter()  # of random numbers
         self._place = self._root = Place(kind=type(model).__name__)
         self._entry = Place(line=_first_line(model), kind=self._root.kind)
         self._stack: list[Place] = []
@@ -60,6 +77,7 @@ class Tracer(TorchFunctionMode):
         self._gates: set[Value] = set()  # failed comparisons, whose products are mere resets
         self._sums: dict[Value, list[tuple[Any, int]]] = {}  # the signed terms of failed sums
         self._half_step: tuple[Value, Tensor, Tensor] | None = None  # result, input, and _SIGNED's
+        self._rounded: tuple[Value, Tensor, str] | None = None  # result, input, and function
         for name, module in list(model.named_modules()):
             library, forward = libraries.library_of(module), module.forward
             if fault := library.fault(module):
@@ -70,6 +88,11 @@ class Tracer(TorchFunctionMode):
                 place = Place(name, kind=type(module).__name__)
                 module.forward = partial(self._module_call, forward, place)
             library.reveal(module)
+
+    @property
+    def random(self) -> Place | None:
+        """Returns where random numbers are drawn most often."""
+        return max(self.draws, key=self.draws.__getitem__, default=None)
 
     def call(self, *args: Any) -> Any:
         with libraries.scripts_as_python(), self:
@@ -127,8 +150,8 @@ class Tracer(TorchFunctionMode):
         if name == "__set__" and func.__self__.__name__ == "data":  # v.data = v.data * decay
             ledger.twins[args[0]] = ledger.twin(args[1])
             return result
-        if name in kinds.RANDOM:
-            self.random = self.random or self.locate()
+        if name in RANDOM:
+            self.draws[self.locate()] += 1
         if name.strip("_") in kinds.COMPARING and not any(map(ledger.depends, tracked)):
             self.thresholds.idle[self.locate()] += 1
         if not tracked or name in kinds.CREATING:
@@ -209,42 +232,70 @@ class Tracer(TorchFunctionMode):
             return
         self.locate()
         call, handler = TorchCall(ledger, self.thresholds, results[0]), HANDLERS.get(name)
-        is_half_step = name in kinds.HALF_STEPS and len(_tensors((args, named))) == 1
+        if name in ("max", "maximum") and len(args) == 2 and not ledger.depends(args[0]):
+            args = args[::-1]
+        others = _tensors((args[1:], named))
+        is_bound = name in ("max", "maximum") and bool(others)
+        is_half_step = (is_bound or name in kinds.HALF_STEPS) and not any(
+            each.ndim for each in others
+        )
         if is_half_step and args and self._half_step:
             half, excess, halfway = self._half_step
             step = func(halfway.clone(), *args[1:], **named).tolist()
             if ledger.whole(args[0]) is half and step == (_SIGNED > 0).tolist():
                 ledger.mark(results[0], compare(call, excess))
                 return
+        if name in ("clamp", "clip", "clamp_min", "relu") and args and self._rounded:
+            rounded, membrane, rounding = self._rounded
+            if ledger.whole(args[0]) is rounded:  # Whole bounds and a rounding commute.
+                bounded = self._traced(
+                    func, self._traced(Tensor.clone, membrane), *args[1:], **named
+                )
+                ledger.mark(
+                    results[0], ledger.held(self._traced(getattr(torch, rounding), bounded))
+                )
+                return
+        if name in FUNCTIONS and not (args[1:] or named):
+            self.functions.add(self._place)
+            handler = partial(on_host, readout=Host(name)) if self._place in self.hosted else None  # type: ignore[arg-type]
         if ledger.has_failed(tracked):
-            self._carry_on(name, handler is not None, args, tracked, results)
+            self._carry_on(name, handler is not None and name != "relu", args, tracked, results)
             return
         try:
             if name in kinds.POINTWISE and self._takes_spikes(args, named):
                 numbers = of_spikes(call, lambda t: func(t, *args[1:], **named), args[0])
             elif handler is None or "out" in named:
-                raise _unknown(name)
+                raise unknown(name)
             else:
                 numbers = handler(call, *args, **named)
             ledger.mark(results[0], numbers)
             if results[1:]:
-                self.ledger.fail(results[1:], tracked, _unknown("argmax"))
+                self.ledger.fail(results[1:], tracked, unknown("argmax"))
         except Unsupported as problem:
-            value = self.ledger.fail(results, tracked, problem)
-            if is_half_step and args and results[0] is not args[0]:
+            self.ledger.fail(results, tracked, problem)
+        value = ledger.whole(results[0]) if is_half_step or name in ROUNDINGS else None
+        if value and value.operation in ("problem", "clamp") and args and results[0] is not args[0]:
+            if is_half_step:
                 self._half_step = value, args[0], func(_SIGNED.clone(), *args[1:], **named)
+            else:
+                self._rounded = value, args[0], name
 
     def _takes_spikes(self, args: Any, named: Any) -> bool:
         others = _tensors((args[1:], named))
         if not args or any(each.numel() > 1 or self.ledger.depends(each) for each in others):
             return False
-        return all(is_binary(value.root) for value in self.ledger.origins(args[:1]))
+        roots = [value.root for value in self.ledger.origins(args[:1])]
+        return all(is_binary(root) or counts(root) for root in roots)
 
     def _carry_on(
         self, name: str, known: bool, args: Any, tracked: list[Tensor], results: list[Tensor]
     ) -> None:
         """Follows an operation on an unsupported result. It is reported only if itself at fault."""
         ledger, terms = self.ledger, None
+        factors = args[: {"mul": 2, "div": 1, "truediv": 1}.get(name, 0)]
+        if any(not ledger.depends(each) and not as_array(each).any() for each in factors):
+            ledger.mark(results[0], np.full(results[0].shape, CONSTANT))
+            return
         if name in _SIGNS and len(tracked) == len(args) == 2:
             terms = self._uncancelled(args[0], args[1], _SIGNS[name])
             if not terms:
@@ -256,7 +307,7 @@ class Tracer(TorchFunctionMode):
                 return
         gated = name in kinds.COMPARING or not self._gates.isdisjoint(ledger.origins(tracked))
         problem: Unsupported | None = (
-            None if known or (gated and name in kinds.POINTWISE) else _unknown(name)
+            None if known or (gated and name in kinds.POINTWISE) else unknown(name)
         )
         if name in ("mul", "imul", "rmul", "matmul") and len(tracked) > 1 and not gated:
             # A signal times a function of itself is a reset, by spikes that we could not read.
@@ -339,13 +390,6 @@ def _first_line(model: nn.Module) -> str:
     if package in libraries.PACKAGES or not inspect.isfunction(forward):
         return ""
     return f"{forward.__code__.co_filename}:{forward.__code__.co_firstlineno}"
-
-
-def _unknown(name: str) -> Foreign:
-    return Foreign(
-        f"calls {name}, which is not among the supported layers. Remove it, use a spiking neuron "
-        "in its place, or apply it outside the model"
-    )
 
 
 def _tensors(tree: Any) -> list[Tensor]:

@@ -13,7 +13,7 @@ from neurodeploy.frontend.torch.problems import Place
 from neurodeploy.ir import Array, Shape
 
 TIMELESS = -1  # the step of what depends on a static input alone
-ELEMENTWISE = ("scale", "shift", "add", "gated")
+ELEMENTWISE = ("scale", "shift", "add", "gated", "clamp")
 
 # The operations, each with the detail that a Value holds for it.
 Traced = Literal[
@@ -22,6 +22,8 @@ Traced = Literal[
     "shift",  # the offset
     "add",
     "gated",  # Gate
+    "clamp",  # Bounds
+    "taps",  # LayerCall, whose geometry is the dilation and the groups
     "dense",  # LayerCall
     "convolution",  # LayerCall
     "pool",  # Window
@@ -31,6 +33,7 @@ Traced = Literal[
     "spikes",  # Neurons, as for their states
     "u",
     "v",
+    "fired",  # whether a count of spikes is above zero
     "again",  # whether a second comparison of a membrane fires at a tie
     "problem",  # Unsupported, or None for what merely follows from one
 ]
@@ -41,6 +44,14 @@ class Gate(NamedTuple):
 
     offset: Array
     gain: Array
+
+
+class Bounds(NamedTuple):
+    """A signal is held between these, by the named function."""
+
+    low: Array
+    high: Array
+    function: str
 
 
 class LayerCall(NamedTuple):

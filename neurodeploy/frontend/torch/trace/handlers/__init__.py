@@ -6,7 +6,9 @@ or by name. A row of the table is a function's name, without the underscores aro
 
 from collections.abc import Callable
 
-from neurodeploy.frontend.torch.trace.handlers import elementwise, layers, pools
+from neurodeploy.frontend.torch.trace.handlers import bounds, elementwise, layers, pools
 from neurodeploy.frontend.torch.trace.handlers.torch_call import Numbers
 
-HANDLERS: dict[str, Callable[..., Numbers]] = elementwise.ROWS | layers.ROWS | pools.ROWS
+HANDLERS: dict[str, Callable[..., Numbers]] = (
+    bounds.ROWS | elementwise.ROWS | layers.ROWS | pools.ROWS
+)

@@ -2,21 +2,28 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import permutations
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from neurodeploy.frontend.torch.problems import PRODUCT, TWICE, TWO_TESTS, Foreign, Unsupported
+from neurodeploy.frontend.torch.problems import (
+    OF_COUNTS,
+    PRODUCT,
+    ROUNDS,
+    TWICE,
+    TWO_TESTS,
+    Foreign,
+    Unsupported,
+)
 from neurodeploy.frontend.torch.trace.forms import can_exceed, compared_again
 from neurodeploy.frontend.torch.trace.handlers.torch_call import Numbers, TorchCall
 from neurodeploy.frontend.torch.trace.provenance import CONSTANT
-from neurodeploy.frontend.torch.trace.thresholds import Threshold
+from neurodeploy.frontend.torch.trace.thresholds import Threshold, counts
 from neurodeploy.frontend.torch.trace.values import TIMELESS, Frame, Gate, Value, as_array
-
-FLOOR = "holds a signal above a floor, which Loihi's neuron does not have. Remove the floor"
-
+from neurodeploy.neurons.arithmetic import MOST_SPIKES
 
 # Linear arithmetic.
 
@@ -30,6 +37,8 @@ def affine(call: TorchCall, x: Tensor, gain: Any = 1.0, bias: Any = 0.0) -> Numb
 def add(call: TorchCall, input: Any, other: Any, *, alpha: float = 1) -> Numbers:
     ledger, gain = call.ledger, np.array([alpha], float)
     if call.is_signal(input) and call.is_signal(other):
+        if alpha == -1 and ledger.is_same(input, other):  # as in a surrogate, d - d.detach()
+            return np.full(call.result.shape, CONSTANT)
         return call.map(
             [input, other], lambda f: _sum(call, f.values[0], ledger.scaled(f.values[1], gain))
         )
@@ -90,9 +99,17 @@ def multiply(call: TorchCall, input: Any, other: Any) -> Numbers:
 
 def _gated(call: TorchCall, frame: Frame) -> Value:
     """Returns a product with a neuron's spikes, which may turn out to be its reset."""
-    for signal, gate in frame.values, frame.values[::-1]:
-        if isinstance(gate.root.detail, Threshold) and signal.root.operation != "spikes":
-            spikes, gain, offset = gate.lineage()[-1]
+    for signal, gate in permutations(sorted(frame.values, key=lambda value: value.root.step)):
+        spikes, gain, offset = gate.lineage()[-1]
+        if not (isinstance(spikes.detail, Threshold) or spikes.operation == "fired"):
+            continue
+        if signal.root is spikes and not counts(spikes):
+            _, own_gain, own_offset = signal.lineage()[-1]
+            low, high = offset * own_offset, (offset + gain) * (own_offset + own_gain)
+            return call.ledger.scaled(spikes, high - low, low)
+        # A state that only spikes feed is, at first, those spikes themselves.
+        is_state = signal.root.operation != "spikes" or signal.root.detail is spikes.detail
+        if is_state and not counts(spikes):
             value = call.ledger.add("gated", [signal, spikes], Gate(offset, gain), frame.shape)
             value.stateful = True
             return value
@@ -103,13 +120,10 @@ def _gated(call: TorchCall, frame: Frame) -> Value:
 
 
 def divide(call: TorchCall, input: Any, other: Any, *, rounding_mode: None = None) -> Numbers:
-    if rounding_mode:
-        raise Foreign(
-            "rounds a signal, as a neuron does that fires several spikes in a step. Fire at "
-            "most one, with a comparison"
-        )
     if call.is_signal(other):
         raise Unsupported("divides by a signal. Divide by a constant instead")
+    if rounding_mode:
+        raise Foreign(ROUNDS)
     return affine(call, input, 1 / as_array(other))
 
 
@@ -188,13 +202,17 @@ def heaviside(call: TorchCall, input: Tensor, values: Tensor) -> Numbers:
 
 
 def of_spikes(call: TorchCall, function: Callable[[Tensor], Tensor], input: Tensor) -> Numbers:
-    """Handles any function of a signal that has two values, by trying it on both."""
+    """Handles a function of spikes, by trying it on each value that they may have."""
 
     def compute(frame: Frame) -> Value:
         spikes, gain, offset = frame.values[0].lineage()[-1]
-        both = torch.from_numpy(np.stack(np.broadcast_arrays(offset, offset + gain)))
-        low, high = as_array(function(both.to(input.dtype)))
-        return call.ledger.scaled(spikes, high - low, low)
+        values = np.arange(MOST_SPIKES + 1 if counts(spikes) else 2)[:, None]
+        low, *others = as_array(function(torch.from_numpy(offset + gain * values).to(input.dtype)))
+        if not np.allclose(others, low + (others[0] - low) * values[1:]):
+            if np.ptp(others, axis=0).any():
+                raise Foreign(OF_COUNTS)
+            spikes = call.thresholds.any_of(spikes)
+        return call.ledger.scaled(spikes, others[0] - low, low)
 
     return call.map([input], compute)
 
@@ -208,7 +226,8 @@ def is_binary(value: Value) -> bool:
     if value.operation == "gather" and not np.isin(value.detail.constants, (0, 1)).all():
         return False
     passes_on = value.operation in ("maximum", "gather")
-    return all(map(is_binary, value.args)) if passes_on else value.operation == "spikes"
+    is_single = value.operation in ("spikes", "fired") and not counts(value)
+    return all(map(is_binary, value.args)) if passes_on else is_single
 
 
 ROWS: dict[str, Any] = {

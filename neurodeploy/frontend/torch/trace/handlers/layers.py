@@ -10,8 +10,10 @@ from torch import Tensor
 from neurodeploy.frontend.torch.problems import Mixed, Unsupported
 from neurodeploy.frontend.torch.trace.handlers.elementwise import add, affine
 from neurodeploy.frontend.torch.trace.handlers.torch_call import Numbers, TorchCall
+from neurodeploy.frontend.torch.trace.provenance import CONSTANT
 from neurodeploy.frontend.torch.trace.values import Frame, LayerCall, Value, as_array
 from neurodeploy.ir import Shape
+from neurodeploy.support.wording import count_of
 
 
 def batch_norm(
@@ -93,15 +95,22 @@ def einsum(call: TorchCall, equation: str, *operands: Any) -> Numbers:
     (axes, signal), *rest = sorted(pairs, key=lambda pair: not call.is_signal(pair[1]))
     both, weight = rest[0] if len(rest) == 1 else ("", signal)
     summed, new = set(axes) - set(result), set(result) - set(axes)
+    if both and not (summed or new or call.is_signal(weight)):  # It only scales.
+        gain = torch.einsum(f"{axes},{both}->{result}", torch.ones_like(signal), weight)
+        return affine(call, _rearranged(call, f"{axes}->{result}", signal), gain)
     if not (len(summed) == len(new) == 1 and sorted(both) == sorted(summed | new)):
         raise Unsupported("uses an einsum that is no linear layer. Write it as signal @ weight")
     (inner,), (outer,) = summed, new
-    arrange = f"{axes}->{result.replace(outer, inner)}"
-    moved = torch.einsum(arrange, signal)
-    call.ledger.twins[moved] = torch.einsum(arrange, call.ledger.twin(signal))
+    moved = _rearranged(call, f"{axes}->{result.replace(outer, inner)}", signal)
     before, _, after = result.partition(outer)
     axis = -1 - len(after) if "." in before else len(before)
     return linear_along(call, moved, axis, weight if both[0] == outer else weight.t())
+
+
+def _rearranged(call: TorchCall, equation: str, signal: Tensor) -> Tensor:
+    moved = torch.einsum(equation, signal)
+    call.ledger.twins[moved] = torch.einsum(equation, call.ledger.twin(signal))
+    return moved
 
 
 def _convolution(
@@ -132,7 +141,47 @@ def _convolution(
     is_dense = weight.shape[2:] == (1,) and groups == 1 and geometry[1:3] == ((1,), (0,))
     if is_dense and call.time_span(input, -1) is not None:  # on (batch, features, steps)
         return linear_along(call, input, -2, weight[..., 0], bias)
+    if any(call.is_time(input, axis) for axis in range(-axes, 0)):
+        if axes > 1 or geometry[1] != (1,):
+            raise Unsupported(
+                "convolves along time with a stride, or together with another axis. Use a Conv1d "
+                "with the stride 1, whose taps become delays"
+            )
+        reach = geometry[3][0] * (weight.shape[2] - 1)
+        before = padding[0] if isinstance(padding, tuple) else reach // 2 * (padding == "same")
+        return _taps(
+            call, input, LayerCall(weight, bias, None, (geometry[3][0], groups)), reach - before
+        )
     return call.ledger.map([input], prod(image), compute)
+
+
+def _taps(call: TorchCall, input: Tensor, layer: LayerCall, newest: int) -> Numbers:
+    """Handles a convolution along time. Its first output reads up to the place `newest`."""
+    ledger, length = call.ledger, call.result.shape[-1]
+    known = np.flatnonzero(ledger.along(input, -1)[1] >= 0)
+    first, count = known[0] - newest, min(len(known), length + newest - known[0])
+    if first < 0:
+        raise Unsupported(
+            f"convolves along time, and reads {count_of(-first, 'step')} ahead. A device knows "
+            "only the past: pad the start of the time axis by the kernel's length less one"
+        )
+    rows = call.view(call.view(input, "narrow", -1, int(known[0]), int(count)), "movedim", -2, -1)
+
+    def compute(frame: Frame) -> Value:
+        shape = (*frame.shape[:-1], len(layer.weight))
+        return ledger.add("taps", frame.values, layer, shape)
+
+    found = ledger.map([rows], rows.shape[-1], compute)
+    found = ledger.numbers(found) if isinstance(found, Value) else found
+    numbers = np.full(call.result.shape, CONSTANT)
+    numbers[..., first : first + count] = found.reshape(*rows.shape[:-1], -1).swapaxes(-1, -2)
+    if first + count < length:  # The model may still cut these off.
+        late = Unsupported(
+            "convolves along time, and gives more steps than the input has. Pad only the start of "
+            "the time axis, or cut the further steps off"
+        )
+        numbers[..., first + count :] = ledger.fail([], [input], late).first
+    return numbers
 
 
 def conv3d(

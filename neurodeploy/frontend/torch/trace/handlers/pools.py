@@ -1,5 +1,6 @@
 """Handlers for PyTorch's pools, and for its sums and maxima over neurons or over time."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from math import prod
@@ -11,7 +12,8 @@ from torch import Tensor
 
 from neurodeploy.frontend import shaping
 from neurodeploy.frontend.torch.problems import Mixed, Unsupported
-from neurodeploy.frontend.torch.trace.handlers.elementwise import FLOOR
+from neurodeploy.frontend.torch.trace.handlers.bounds import clamp
+from neurodeploy.frontend.torch.trace.handlers.elementwise import add, affine
 from neurodeploy.frontend.torch.trace.handlers.layers import linear, per_axis, planes
 from neurodeploy.frontend.torch.trace.handlers.torch_call import Numbers, TorchCall
 from neurodeploy.frontend.torch.trace.values import Frame, Traced, Value
@@ -157,12 +159,13 @@ def lp_pool2d(
 def pad(
     call: TorchCall, input: Tensor, pad: Shape, mode: str = "constant", value: float | None = None
 ) -> Numbers:
-    if mode == "constant" and not value and len(pad) <= 4 and min(pad) >= 0:
-        ones = (1,) * (len(pad) // 2)
-        try:
-            return _pool(call, "pool", input, ones, ones, tuple(pad[::2][::-1]))
-        except Mixed:
-            pass  # along time, where it is a delay
+    axes = range(-len(pad) // 2, 0)
+    is_plain = mode == "constant" and not value and len(pad) <= 4 and min(pad) >= 0
+    if is_plain and not any(call.is_time(input, axis) for axis in axes):  # where it is a delay
+        with suppress(Mixed):
+            return _pool(
+                call, "pool", input, (1,) * len(axes), (1,) * len(axes), tuple(pad[::2][::-1])
+            )
     fill = -1 if mode == "constant" else None
     return torch.nn.functional.pad(call.ledger.twin(input).double(), pad, mode, fill).long().numpy()
 
@@ -177,7 +180,7 @@ def interpolate(call: TorchCall, input: Tensor, *rest: Any, **named: Any) -> Num
 # Sums over axes, and readouts.
 
 
-def _on_host(call: TorchCall, input: Tensor, readout: Host, width: int = 1) -> Numbers:
+def on_host(call: TorchCall, input: Tensor, readout: Host, width: int = 1) -> Numbers:
     return call.ledger.map(
         [input], width, lambda f: call.ledger.add("readout", f.values, readout, f.shape)
     )
@@ -186,7 +189,7 @@ def _on_host(call: TorchCall, input: Tensor, readout: Host, width: int = 1) -> N
 def cumsum(call: TorchCall, input: Tensor, dim: int, *, dtype: Any = None) -> Numbers:
     if call.time_span(input, dim) != 0:
         raise Unsupported("takes a running sum across neurons, or of only some of the steps")
-    return _on_host(call, input, Host("sum"))
+    return on_host(call, input, Host("sum"))
 
 
 def _softmax(
@@ -199,7 +202,17 @@ def _softmax(
     frame = call.ledger.frames([rows], rows.shape[-1])[0][-1]
     if call.ledger.frames([input], 1)[0][-1].shape != frame.shape:
         raise Unsupported(f"takes a {kind} over another axis than a step's last. Move it there")
-    return call.moved(input, dim, -1, lambda ops, x: _on_host(ops, x, Host(kind), x.shape[-1]))
+    return call.moved(input, dim, -1, lambda ops, x: on_host(ops, x, Host(kind), x.shape[-1]))
+
+
+def _is_tapped(call: TorchCall, input: Tensor, axis: int) -> bool:
+    """Returns whether an axis is a line of past steps, each with weights of its own."""
+    if not call.is_time(input, axis):
+        return False
+    values = call.ledger.origins([input])
+    steps = call.ledger.along(input, axis)[0]
+    gains = {each.detail.tobytes() for each in values if each.operation == "scale" and each.step}
+    return len(gains) > 1 or bool((np.diff(steps[steps >= 0]) == -1).all())
 
 
 def _reduce(
@@ -218,10 +231,17 @@ def _reduce(
         else np.ravel(axis if dim is None else dim)
     )
     axes = sorted(int(each) % input.ndim for each in dims)
+    if kind != "max" and len(axes) == 1 and _is_tapped(call, input, axes[0]):
+        taps = [call.view(input, "narrow", axes[0], k, 1) for k in range(input.shape[axes[0]])]
+        ops, total = replace(call, result=taps[0]), None
+        for tap in filter(call.is_signal, taps):
+            total = tap if total is None else ops.stand_in(add(ops, total, tap))
+        assert total is not None
+        return affine(ops, total, 1 / len(taps) if kind == "mean" else 1.0)
     for each, steps in [(each, call.time_span(input, each)) for each in axes]:
         if steps is not None:  # the last step stands for all: `check` shows that it may
             last_step = call.view(input, "narrow", each, -1, 1)
-            input = call.stand_in(_on_host(call, last_step, Host(kind, steps)), last_step)
+            input = call.stand_in(on_host(call, last_step, Host(kind, steps)), last_step)
     count = prod(input.shape[each] for each in axes)
     if count == 1:
         return call.ledger.held(input)
@@ -244,9 +264,10 @@ def maximum(call: TorchCall, input: Tensor, other: Tensor) -> Numbers:
     """Handles `peak = maximum(peak, now)`, from the first step or from minus infinity."""
     signals = [each for each in (input, other) if call.ledger.depends(each)]
     if len(signals) == 1:
-        if not torch.isneginf(other if signals[0] is input else input).all():
-            raise Unsupported(FLOOR)
-        return call.ledger.held(signals[0])
+        floor = other if signals[0] is input else input
+        if torch.isneginf(floor).all():
+            return call.ledger.held(signals[0])
+        return clamp(call, signals[0], floor, function="maximum")
 
     def compute(frame: Frame) -> Value:
         peak, now = sorted(frame.values, key=lambda value: value.step)

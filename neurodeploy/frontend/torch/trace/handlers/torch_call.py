@@ -72,6 +72,13 @@ class TorchCall:
         self.ledger.twins[view] = getattr(self.ledger.twin(tensor), method)(*args)
         return view
 
+    def is_time(self, input: Tensor, axis: int) -> bool:
+        """Returns whether the step changes along an axis, and the sample does not."""
+        if input.shape[axis] == 1 or self.ledger.whole(input):
+            return False
+        steps, samples = self.ledger.along(input, axis)
+        return bool(np.ptp(steps[samples >= 0]) and not np.ptp(samples[samples >= 0]))
+
     def time_span(self, input: Tensor, axis: int) -> int | None:
         """Returns None unless the axis is time; then how many last steps it holds, or 0 for all."""
         if input.shape[axis] == 1 or (self.ledger.samples == 1 and self.ledger.whole(input)):
