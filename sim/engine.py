@@ -14,6 +14,7 @@ from neurodeploy.sim.trace import Trace
 BLOCK_BYTES = 2**20  # of one layer's currents or signal
 MIN_FRAMES = 8  # in a block, so that even a large layer's weights serve several steps
 MAX_FRAMES = 4096
+DELAYED_FRAMES = 512  # where synapses have their own delays, so that the input stays in the cache
 THREAD_WORK = 2**18  # values, below which waking a thread costs more than it saves
 CYCLE_SAMPLES = 32  # side by side, to spread the cost of a call for each step
 KEPT_SHAPES, KEPT_VALUES = 8, 2**28  # of the machines that wait for another run
@@ -30,7 +31,9 @@ class Engine:
         widest = max(
             padded(graph.input.size) // 2, *(4 * padded(n.size) for n in graph.nodes[1:]), 1
         )
-        self.frames = min(max(BLOCK_BYTES // widest, MIN_FRAMES), MAX_FRAMES)
+        is_delayed = any(each.delays is not None for _, each in graph.projections())
+        most = DELAYED_FRAMES if is_delayed else MAX_FRAMES
+        self.frames = min(max(BLOCK_BYTES // widest, MIN_FRAMES), most)
         self.most_steps = CYCLE_STEPS if graph.feedback() else MAX_FRAMES
         self.values = graph.input.size // 8 + sum(padded(node.size) for node in graph.nodes[1:])
         self._idle: dict[tuple[int, ...], list[Machine]] = {}

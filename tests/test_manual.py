@@ -99,3 +99,16 @@ def test_an_example(name, said, tmp_path, monkeypatch, capsys):
     if name == "stream_recording":
         truth = found["bouncing_ball"](seed=7, steps=500)[1][-2] * (640, 480)
         assert np.abs(np.float32(printed.groups()) - truth).max() < 30
+
+
+@pytest.mark.slow
+def test_the_example_on_spoken_digits(tmp_path, monkeypatch, capsys):
+    folder = ROOT.parent / "shared/data/labelled/spoken_digits"
+    if not folder.is_dir():
+        pytest.skip("needs the spoken digits")
+    monkeypatch.chdir(tmp_path)
+    main = runpy.run_path(str(ROOT / "examples/spoken_digits.py"))["main"]
+    main(folder / "train64.npz", folder / "test64.npz", epochs=4)
+    scores = re.search(r"is ([\d.]+) in float, ([\d.]+) in fixed", capsys.readouterr().out)
+    assert min(map(float, scores.groups())) > 90
+    assert (tmp_path / "digits_c/network.c").exists()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from math import prod
 from typing import Any, Literal
 
@@ -170,9 +171,8 @@ class Builder:
             return signal
         terms = signal.terms
         if signal.bias.any():
-            one = self._add(Sum(self.unique("one"), (1,), (), np.ones(1, np.float32)))
             weight = np.broadcast_to(signal.bias, signal.size)[:, None]
-            terms = (*terms, Projection(one, Dense(weight)))
+            terms = (*terms, Projection(self._one, Dense(weight)))
         each = compact(np.asarray(steps, np.int32), ())
         terms = tuple(part for term in terms for part in _later(term, each))
         return Signal(signal.shape, terms, layers=signal.layers)
@@ -253,6 +253,11 @@ class Builder:
         graph = replace(graph, layers=self._log.layers(graph))
         verify(graph)
         return graph
+
+    @cached_property
+    def _one(self) -> str:
+        """Returns the name of a node that is always 1, from which a bias can arrive late."""
+        return self._add(Sum(self.unique("one"), (1,), (), np.ones(1, np.float32)))
 
     def _add(self, node: Node) -> str:
         self._names.add(node.name)

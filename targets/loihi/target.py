@@ -13,6 +13,8 @@ from neurodeploy.targets.loihi.cores import CoreMap, Cores
 from neurodeploy.targets.loihi.limits import MAX_STOCK_LEVELS, has_few_levels
 from neurodeploy.targets.loihi.widths import LOIHI, STOCK
 
+SPIKES_ONLY = "No target takes a value back that is no spike: feed back spikes instead."
+
 
 @dataclass(frozen=True, kw_only=True)
 class Loihi(Target):
@@ -59,10 +61,11 @@ class Loihi(Target):
                 )
         for source, node in floats.feedback():
             if source is not node and not self.long_cycles:
+                remedy = "Feed a layer back to itself only, or use --target cpu."
                 yield (
                     f"Layer '{source.name}' feeds back to '{node.name}'. On {target} each "
                     "connection takes a step, so a cycle through several layers cannot close in "
-                    "time. Feed a layer back to itself only, or use --target cpu."
+                    f"time. {remedy if isinstance(source, Population) else SPIKES_ONLY}"
                 )
         for node, projection in floats.projections():
             if projection.longest > self.max_delay:

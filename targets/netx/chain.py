@@ -22,7 +22,7 @@ from neurodeploy.ir import (
 )
 from neurodeploy.ir.widths import BYTE_MAX
 from neurodeploy.targets.loihi.limits import MAX_GEOMETRY
-from neurodeploy.targets.loihi.stock import STOCK_LIF, is_stock_neuron
+from neurodeploy.targets.loihi.stock import STOCK_LIF, can_hold_in_u, is_stock_neuron
 from neurodeploy.targets.loihi.widths import NEVER, STATE_MAX, STATE_UNIT, other_arithmetic
 
 MAX_COPIES = 64
@@ -111,7 +111,9 @@ def _layer(
         raise NeurodeployError(f"feeds back with a delay of more than one step. {USE_LAVA}")
     synapses = _from_previous(graph, forward, previous)
     if not is_stock_neuron(node, graph):
-        raise NeurodeployError(f"{node.kind.peculiarity}, which netx lacks. {USE_STOCK}")
+        remedy = "Replace it with neurodeploy finetune --target loihi2-stock."
+        remedy = USE_STOCK if can_hold_in_u(node, graph) else remedy
+        raise NeurodeployError(f"{node.kind.peculiarity}, which netx lacks. {remedy}")
     if (node.drive % STATE_UNIT).any() or any(each.exponent < 0 for each in node.inputs):
         raise NeurodeployError(f"has a bias or weights finer than netx stores. {USE_STOCK}")
     if (

@@ -1,14 +1,19 @@
 """The general neuron and delays of each synapse, on every back end."""
 
+import nir
 import numpy as np
 import pytest
 from random_graphs import random_program, watched
 
+import neurodeploy as nd
 from neurodeploy import backends
 from neurodeploy.ir import Dense, Graph, Input, Output, Projection, Sum
 from neurodeploy.ir.delays import with_delays
 from neurodeploy.sim import reference
 from neurodeploy.sim.engine import Engine
+from neurodeploy.targets.c import footprint
+from neurodeploy.targets.c.source import CSource
+from neurodeploy.targets.loihi.cores import map_cores
 from neurodeploy.targets.loihi.widths import LOIHI
 
 
@@ -49,3 +54,12 @@ def test_both_ways_to_apply_delays_give_the_same_sums(density, top, samples, ste
         ).astype(int)
     (found,) = Engine(graph).run(x, ["sum"], threads).signals
     np.testing.assert_array_equal(found, expected[:, :steps])
+
+
+def test_a_delay_for_each_neuron_costs_little_flash_and_no_relays():
+    rng, ones = np.random.default_rng(0), np.ones(128)
+    first, second = ([nir.Linear(rng.normal(0, 0.1, (128, 128))), nir.IF(ones, ones)] for _ in "12")
+    graph = nir.NIRGraph.from_list(*first, nir.Delay(np.arange(128.0) % 63), *second)
+    program = nd.compile(graph, dt=1, reset="zero", target="loihi2-stock")
+    assert footprint.measure(CSource.of(program.integers, program.settings)).flash < 45_000
+    assert map_cores(program.integers, program.target.cores, 8).cores <= 4

@@ -61,6 +61,12 @@ def check(network: Graph, order: Mapping[str, int], run: Run) -> set[str]:
             agree = (np.abs(membrane - seen) <= 2 * slack) | ~(
                 slack + TOLERANCE * np.abs(seen) < RUN_AWAY
             )
+            if "wait" in states:  # A waiting neuron's membrane shows again when it wakes.
+                waits = states["wait"] > 0
+                agree = np.where(waits, fired == spikes, agree)
+                theirs = {
+                    k: np.where(waits & (fired == spikes), ours[k], v) for k, v in theirs.items()
+                }
         else:
             membrane, seen, agree = ours["v"], theirs["v"], np.zeros(spikes.shape, bool)
             for sign in 0, 1, -1:

@@ -28,7 +28,7 @@ class Library:
 
 
 def _rest_snntorch(module: Any) -> None:
-    for name in "mem", "syn", "syn_exc", "syn_inh", "spk", "reset":
+    for name in "mem", "syn", "syn_exc", "syn_inh", "spk", "reset", "_buffer":
         if isinstance(state := getattr(module, name, None), Tensor):
             setattr(module, name, torch.zeros_like(state))
 

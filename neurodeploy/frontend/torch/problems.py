@@ -27,6 +27,10 @@ ROUNDS = (
     "rounds a signal. To fire several spikes in a step, write "
     "(v / threshold).clamp(0, most).floor()"
 )
+TIMER = (
+    "compares a count of its own spikes that is no refractory timer. A spike must start the timer, "
+    "which then runs for a fixed number of steps and masks the input, the membrane or the spikes"
+)
 OF_COUNTS = "takes a function of several spikes. Use their number, or whether it is above zero"
 OVERFLOWS = (
     "has a state that grows without bound, so the model's own numbers overflow. Keep its decays "

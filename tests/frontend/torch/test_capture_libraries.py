@@ -155,6 +155,7 @@ NORSE = {
     "LIFBoxCell": lambda n: n.LIFBoxCell(n.LIFBoxParameters(v_th=0.2, v_reset=0.1)),
     "IAFCell": lambda n: n.IAFCell(),
     "LIFRecurrentCell": lambda n: n.LIFRecurrentCell(8, 8),
+    "LIFRefracCell": lambda n: n.LIFRefracCell(),
     "LSNNCell": lambda n: n.LSNNCell(n.LSNNParameters(v_th=torch.tensor(0.4))),
     "LSNNRecurrentCell": lambda n: n.LSNNRecurrentCell(8, 8),
     "LIF": lambda n: n.LIF(),

@@ -122,7 +122,34 @@ def rounded(v, a, z, i):
     return v, a, v.clamp(0, 4).round()
 
 
+def silent_for_a_time(v, a, z, i):
+    v = 0.9 * v * (1 - z) + i
+    z = fire(v - 1) * (a <= 0)
+    return v, (a - 1).clamp(min=0) + 3 * z, z
+
+
+def deaf_for_a_time(v, a, z, i):
+    v = 0.9 * v * (1 - z) + i * (a == 0).float()
+    z = fire(v - 1)
+    return v, torch.where(z > 0, 14.0, (a - 1).relu()), z
+
+
+def held_for_a_time(v, a, z, i):
+    v = torch.where(a > 0, -0.2, 0.9 * v + i)
+    z = fire(v - 1)
+    return torch.where(z > 0, -0.2, v), torch.where(z > 0, 2 + 2 * G, a - 1), z
+
+
+def silent_for_a_step(v, a, z, i):
+    v = 0.9 * v + i - z
+    return v, a, fire(v - 1) * (1 - z)
+
+
 RULES = [
+    silent_for_a_time,
+    deaf_for_a_time,
+    held_for_a_time,
+    silent_for_a_step,
     adaptive_to_zero,
     adaptive_subtracted,
     adaptive_less_a_constant,
@@ -209,6 +236,25 @@ def bounded_adaptation(v, a, z, i):
 def test_a_bound_that_no_probe_reaches_is_not_dropped(rule):
     with pytest.raises(nd.NeurodeployError, match="within a bound"):
         nd.compile(Cell(rule), torch.rand(30, 2, 3), target="cpu")
+
+
+def test_no_refusal_advises_a_target_that_refuses_too():
+    model, feedback = Cell(None), nn.Linear(4, 4)
+    model.feedback, model.rule = feedback, lambda v, a, z, i: plain(v, a, z, i + feedback(v))
+    for target in "loihi2", "cpu":
+        with pytest.raises(nd.NeurodeployError, match="back spikes instead") as raised:
+            nd.compile(model, torch.rand(30, 2, 3), target=target)
+        assert "--target" not in str(raised.value)
+
+
+def test_a_count_of_spikes_that_is_no_timer_is_refused():
+    def tiring(v, a, z, i):
+        v = 0.9 * v * (1 - z) + i
+        z = fire(v - 1) * (a < 40)
+        return v, a + z, z
+
+    with pytest.raises(nd.NeurodeployError, match="no refractory timer"):
+        nd.compile(Cell(tiring), torch.rand(30, 2, 3))
 
 
 def test_a_random_state_starts_from_rest_if_the_user_says_so():

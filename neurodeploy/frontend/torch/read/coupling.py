@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from neurodeploy.errors import NeurodeployError
-from neurodeploy.frontend.torch.problems import BOUND, NO_RULE, OVERFLOWS
+from neurodeploy.frontend.torch.problems import BOUND, NO_RULE, OVERFLOWS, TIMER
 from neurodeploy.frontend.torch.read.state_space import StateSpace
+from neurodeploy.frontend.torch.read.timers import Timer
 from neurodeploy.frontend.torch.trace.forms import (
     ONE,
     ZERO,
@@ -47,7 +48,7 @@ class Coupling:
 
     def __post_init__(self) -> None:
         self.excess, self.step = self.neurons.inputs[-1], len(self.neurons.inputs) - 1
-        self._own = {*self.neurons.spikes, *self.neurons.fired.values()}
+        self._own = {*self.neurons.spikes, *self.neurons.fired.values(), *self.neurons.tests}
         roots = {each.root for each in self.neurons.inputs[1:] if self.neurons.remembers}
         first = self.neurons.spikes[max(self.step - WINDOW, 0)].first * (self.step > WINDOW)
         last = self.neurons.spikes[-1].first
@@ -63,7 +64,12 @@ class Coupling:
 
     def read(self) -> tuple[Equation, Form, dict[int, Held]]:
         """Returns the equation, the input, and the Values that the neurons' states hold."""
+        last_tests = {test.key: test for test in self.neurons.tests}
+        timers = {key: Timer(test) for key, test in last_tests.items()}
+        at_rest = {test: timers[test.key].at_rest for test in self.neurons.tests}
+        self.expander.tests = dict(at_rest)
         head = self._find_states()
+        refractory = self._while_waiting(at_rest)
         rows = [self._over(self.before, each) for each in self.states]
         spikes = self.neurons.spikes[self.step - 1]
         fired = spikes if self.neurons.most is None else self.neurons.fired.get(self.step - 1)
@@ -109,7 +115,18 @@ class Coupling:
         space.normalize(counts=self.neurons.most is not None)
         bias = ZERO if is_deaf else space.take_bias()
         further = space.terms() | self._bounds(space)
-        further |= {"refractory": ONE, "deaf": ONE} if is_deaf else {}
+        if refractory or is_deaf:
+            times = [each.steps("silent" not in refractory) for each in timers.values()] or [ONE]
+            further |= dict.fromkeys([*refractory, *["deaf"] * is_deaf], ONE)
+            further["refractory"] = times[0]
+            if np.ptp(times, axis=0).any() or (is_deaf and timers):
+                raise self._refusal(TIMER)
+        if "held" in refractory:  # It stays where the reset has put it.
+            if (further["v_from_v"] + further["v_from_v_fired"]).any() or not further[
+                "v_from_v"
+            ].all():
+                raise self._refusal("holds a membrane that its reset has not set to a constant")
+            further["held"] = further["v_jump"] / further["v_from_v"]
         further |= {} if self.neurons.most is None else {"most": self.neurons.most}
         if space.largest_gain >= 2:
             raise self._refusal(OVERFLOWS)
@@ -127,7 +144,30 @@ class Coupling:
             for k, (value, name) in enumerate(zip(self.states, VARIABLES, strict=False))
             if latest.get(value.key) is value and not is_floored_late
         }
-        return equation, form, held
+        self.expander.tests.clear()
+        return equation, form, {} if "held" in refractory else held
+
+    def _while_waiting(self, at_rest: dict[Value, Array]) -> set[str]:
+        """Returns which of "silent", "deaf" and "held" the neurons are in their refractory time."""
+        modes = {"silent"} if self.neurons.is_silenced else set()
+        active = [self._over(self.before, each).terms for each in self.states]
+        self.expander.tests |= {test: 1 - value for test, value in at_rest.items()}
+        waiting = [self._over(self.before, each).terms for each in self.states]
+        self.expander.tests |= at_rest
+        unfed = [
+            {t: g for t, g in row.items() if t in self.before or self.is_own(t)} for row in active
+        ]
+        if _is_same(waiting, unfed) and not _is_same(waiting, active):
+            modes.add("deaf")
+        elif not _is_same(waiting, active):
+            modes |= {"held", "silent"}
+            if not _is_same(waiting[1:], active[1:]):
+                raise self._refusal(TIMER)
+        if self.neurons.resets_unmasked and "held" not in modes:
+            raise self._refusal(
+                "resets its membrane with spikes that it then masks. Mask them first"
+            )
+        return modes
 
     def _refusal(self, cause: str) -> NeurodeployError:
         return NeurodeployError(f"{self.neurons.place}: {cause}.")
@@ -204,9 +244,12 @@ class Coupling:
                 case "add":
                     found[value] = x + other[0]
                 case "gated":
-                    found[value] = x * value.detail.offset
+                    opened = self.expander.tests.get(value.args[1], ZERO)
+                    found[value] = x * (value.detail.offset + value.detail.gain * opened)
                 case "clamp":
                     found[value] = x
+                case "test":
+                    found[value] = self.expander.tests.get(value, ZERO)
                 # Before a layer's first input, the trace holds its bias as a constant.
                 case "dense" if value.detail.bias is not None:
                     found[value] = np.resize(as_array(value.detail.bias), value.size)
@@ -263,3 +306,12 @@ class Coupling:
         if not (is_plain and is_clear.all() and is_near(np.array(follows), 0, np.ones(1)).all()):
             raise NeurodeployError(f"{bound.place}: {BOUND}.")
         return floor
+
+
+def _is_same(rows: list[dict[Any, Array]], others: list[dict[Any, Array]]) -> bool:
+    """Returns whether two sets of equations have the same terms, apart from their constants."""
+    return all(
+        np.allclose(row.get(term, 0), other.get(term, 0))
+        for row, other in zip(rows, others, strict=True)
+        for term in {*row, *other} - {0}
+    )

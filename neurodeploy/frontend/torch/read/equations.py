@@ -45,7 +45,8 @@ class Equations(Expander):
         """Reads a layer as a LIF if it is one, and otherwise as coupled states."""
         coupling, plain = Coupling(self, neurons, late), None
         try:
-            plain = self._lif(neurons) if neurons.most is None else None
+            is_plain = neurons.most is None and not (neurons.tests or neurons.is_silenced)
+            plain = self._lif(neurons) if is_plain else None
         except NeurodeployError:
             if len(neurons.inputs) < FEWEST_STEPS:
                 raise

@@ -13,7 +13,7 @@ import numpy as np
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.frontend import shaping
 from neurodeploy.frontend.builder import SILENT, Builder, Signal, total
-from neurodeploy.frontend.torch.problems import BOUND, OF_COUNTS, PRODUCT, TWICE, TWO_TESTS
+from neurodeploy.frontend.torch.problems import BOUND, OF_COUNTS, PRODUCT, TIMER, TWICE, TWO_TESTS
 from neurodeploy.frontend.torch.read.equations import Equations, ReadNeuron
 from neurodeploy.frontend.torch.trace.forms import Form, Held, Membrane
 from neurodeploy.frontend.torch.trace.neurons import Described, Neurons
@@ -132,8 +132,8 @@ class _Roller:
         if held := self.equations.held.get(value.key):
             self._is_read(held, cleared=False, value=value)
             return _Rolled(self._state(held, shape).shifted(held.offset))
-        if value.operation in ("clamp", "fired"):
-            raise NeurodeployError(f"{value.place}: {BOUND if value.detail else OF_COUNTS}.")
+        if cause := {"clamp": BOUND, "fired": OF_COUNTS, "test": TIMER}.get(value.operation):
+            raise NeurodeployError(f"{value.place}: {cause}.")
         if isinstance(value.detail, Neurons):
             name = self.names[value.detail]
             if value.operation == "spikes":

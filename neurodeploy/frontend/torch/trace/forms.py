@@ -83,6 +83,9 @@ class Expander:
         self.ledger = ledger
         self._recurs: dict[int, bool] = {}
         self.membranes: Views = {}
+        self.tests: dict[
+            Value, Array
+        ] = {}  # the values that some tests of timers are taken to have
         self.held: dict[int, Held] = {}  # by key
         for neurons in populations:
             if isinstance(neurons, Threshold) and neurons.remembers:
@@ -116,10 +119,16 @@ class Expander:
                     membrane, scale, offset = views[node]
                     form.add(membrane, gain / scale, spikes)
                     form.add(0, -gain * offset / scale, spikes)
+                elif node in self.tests:
+                    form.add(0, gain * self.tests[node], spikes)
                 elif is_end or node.operation not in ELEMENTWISE or node.operation in opaque:
                     form.add(node, gain, spikes)
                 elif node.operation == "scale":
                     reach(node.args[0], gain * node.detail, spikes)
+                elif node.operation == "gated" and node.args[1] in self.tests:
+                    offset, opening = node.detail
+                    if (share := gain * (offset + opening * self.tests[node.args[1]])).any():
+                        reach(node.args[0], share, spikes)
                 elif node.operation == "gated":
                     if spikes not in (None, node.args[1]):
                         raise NeurodeployError(f"{node.place}: {PRODUCT}.")

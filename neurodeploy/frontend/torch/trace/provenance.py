@@ -64,6 +64,8 @@ class Ledger:
         value = Value(operation, tuple(args), detail, shape, step, self.place(), first=self._next)
         if operation in ELEMENTWISE:
             value.stateful = any(a.stateful or TIMELESS < a.step < step for a in args)
+        if operation in (*ELEMENTWISE, "test") and len({arg.owner for arg in args}) == 1:
+            value.owner = args[0].owner
         if operation in ("dense", "convolution"):  # snnTorch may apply one layer twice in a step
             same = value.place.layer, _digest(detail), value.args
             if self._applied.setdefault(same, value) is not value:

@@ -5,6 +5,7 @@ This only follows which comparison carries on which. `equations` works out what 
 
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 import numpy as np
 
@@ -32,6 +33,9 @@ class Threshold(Neurons):
     comparisons: int = 1  # that its line makes in a step
     most: Array | None = None  # If set, it fires floor(excess + 1) spikes in a step, up to these.
     fired: dict[int, Value] = field(default_factory=dict)  # by step: whether it gave any of them
+    tests: list[Value] = field(default_factory=list)  # of a timer that its spikes set
+    is_silenced: bool = False  # whether a timer masks its spikes,
+    resets_unmasked: bool = False  # and whether something has used them before that
 
 
 def counts(value: Value) -> bool:
@@ -83,6 +87,7 @@ class Thresholds:
         if neurons.remembers or not step:
             self._claim(excess, neurons, step)
         spikes = ledger.add("spikes", [], neurons, shape, step, identity=neurons)
+        spikes.owner = neurons
         neurons.inputs.append(excess)
         neurons.spikes.append(spikes)
         neurons.record["excess"].append(seen)
@@ -96,6 +101,14 @@ class Thresholds:
         if step not in known:
             known[step] = self.ledger.add("fired", [spikes], None, spikes.shape)
         return known[step]
+
+    def silence(self, spikes: Value, seen: Array) -> Value:
+        """Takes a step's spikes, masked by their own refractory time, for the spikes themselves."""
+        neurons = spikes.detail
+        later = takewhile(lambda each: each is not spikes, reversed(self.ledger.values))
+        neurons.resets_unmasked |= any(spikes in each.args for each in later)
+        neurons.is_silenced, neurons.record["spikes"][-1] = True, seen != 0
+        return spikes
 
     def note_again(self, neurons: Threshold) -> None:
         """Notes a further comparison of a membrane that was not charged since, which is no step."""

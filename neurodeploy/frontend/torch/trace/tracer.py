@@ -32,7 +32,12 @@ from neurodeploy.frontend.torch.trace import function_kinds as kinds
 from neurodeploy.frontend.torch.trace import neurons
 from neurodeploy.frontend.torch.trace.handlers import HANDLERS
 from neurodeploy.frontend.torch.trace.handlers.bounds import ROUNDINGS
-from neurodeploy.frontend.torch.trace.handlers.elementwise import compare, is_binary, of_spikes
+from neurodeploy.frontend.torch.trace.handlers.elementwise import (
+    compare,
+    is_binary,
+    of_spikes,
+    of_timer,
+)
 from neurodeploy.frontend.torch.trace.handlers.pools import on_host
 from neurodeploy.frontend.torch.trace.handlers.torch_call import TorchCall
 from neurodeploy.frontend.torch.trace.neurons import Neurons
@@ -178,7 +183,7 @@ class Tracer(TorchFunctionMode):
             return None
         if not self.ledger.depends(operand):
             return operand.clone()
-        is_step = name.strip("_") in kinds.COMPARING | kinds.HALF_STEPS
+        is_step = name.strip("_") in {*kinds.COMPARING, *kinds.HALF_STEPS, "mul", "imul"}
         return self._traced(Tensor.clone, operand) if is_step else None
 
     def _escape(self, name: str, func: Any, args: Any, result: Any) -> Any:
@@ -264,6 +269,8 @@ class Tracer(TorchFunctionMode):
         try:
             if name in kinds.POINTWISE and self._takes_spikes(args, named):
                 numbers = of_spikes(call, lambda t: func(t, *args[1:], **named), args[0])
+            elif name in (*kinds.COMPARING, "eq", "ne") and self._takes_timer(args, named):
+                numbers = of_timer(call, lambda t: func(t, *args[1:], **named), args[0])
             elif handler is None or "out" in named:
                 raise unknown(name)
             else:
@@ -286,6 +293,11 @@ class Tracer(TorchFunctionMode):
             return False
         roots = [value.root for value in self.ledger.origins(args[:1])]
         return all(is_binary(root) or counts(root) for root in roots)
+
+    def _takes_timer(self, args: Any, named: Any) -> bool:
+        timer = self.ledger.whole(args[0]) if args else None
+        is_constant = not any(map(self.ledger.depends, _tensors((args[1:], named))))
+        return bool(timer and timer.owner and is_constant)
 
     def _carry_on(
         self, name: str, known: bool, args: Any, tracked: list[Tensor], results: list[Tensor]

@@ -34,6 +34,7 @@ Traced = Literal[
     "u",
     "v",
     "fired",  # whether a count of spikes is above zero
+    "test",  # the function that compares a timer with a constant
     "again",  # whether a second comparison of a membrane fires at a tie
     "problem",  # Unsupported, or None for what merely follows from one
 ]
@@ -83,6 +84,7 @@ class Value:
     key: int = 0  # the same for the same computation at another step
     first: int = 0  # the number of its first element
     stateful: bool = False  # it is elementwise arithmetic that reaches into an earlier step
+    owner: Any = None  # the neurons, if it is elementwise arithmetic on their spikes alone
 
     @property
     def size(self) -> int:

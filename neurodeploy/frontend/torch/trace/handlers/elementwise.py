@@ -23,6 +23,7 @@ from neurodeploy.frontend.torch.trace.handlers.torch_call import Numbers, TorchC
 from neurodeploy.frontend.torch.trace.provenance import CONSTANT
 from neurodeploy.frontend.torch.trace.thresholds import Threshold, counts
 from neurodeploy.frontend.torch.trace.values import TIMELESS, Frame, Gate, Value, as_array
+from neurodeploy.ir import Array
 from neurodeploy.neurons.arithmetic import MOST_SPIKES
 
 # Linear arithmetic.
@@ -94,14 +95,21 @@ def multiply(call: TorchCall, input: Any, other: Any) -> Numbers:
         return affine(call, input, other)
     if not call.is_signal(input):
         return affine(call, other, input)
-    return call.map([input, other], partial(_gated, call))
+    return call.map([input, other], partial(_gated, call, as_array(input) * as_array(other)))
 
 
-def _gated(call: TorchCall, frame: Frame) -> Value:
+def _gated(call: TorchCall, seen: Array, frame: Frame) -> Value:
     """Returns a product with a neuron's spikes, which may turn out to be its reset."""
-    for signal, gate in permutations(sorted(frame.values, key=lambda value: value.root.step)):
+    pairs = list(permutations(sorted(frame.values, key=lambda value: value.root.step)))
+    for signal, gate in pairs:
+        _, gain, offset = gate.lineage()[-1]
+        if not gain.any():  # a function of spikes that is the same for 0 and 1
+            return call.ledger.scaled(signal, offset)
+        if _silences(signal, gate):
+            return call.thresholds.silence(signal, frame.pick(seen, slice(None)))
+    for signal, gate in pairs:
         spikes, gain, offset = gate.lineage()[-1]
-        if not (isinstance(spikes.detail, Threshold) or spikes.operation == "fired"):
+        if not (isinstance(spikes.detail, Threshold) or spikes.operation in ("fired", "test")):
             continue
         if signal.root is spikes and not counts(spikes):
             _, own_gain, own_offset = signal.lineage()[-1]
@@ -117,6 +125,16 @@ def _gated(call: TorchCall, frame: Frame) -> Value:
         raise Unsupported(TWO_TESTS)
     ancestors = (each for value in frame.values for each in value.ancestors(value.step))
     raise Unsupported(TWICE if any(each.operation == "again" for each in ancestors) else PRODUCT)
+
+
+def _silences(spikes: Value, gate: Value) -> bool:
+    """Returns whether a gate is a mask that the same neurons' earlier spikes have set."""
+    neurons, (root, gain, offset) = spikes.detail, gate.lineage()[-1]
+    if not isinstance(neurons, Threshold) or spikes is not neurons.spikes[-1] or counts(spikes):
+        return False
+    is_mask = (gain == 1 - 2 * offset).all() and np.isin(offset, (0, 1)).all()
+    is_timer = root.operation == "test" or (root in neurons.spikes[-2:-1] and offset.all())
+    return bool(root.owner is neurons and is_timer and is_mask)
 
 
 def divide(call: TorchCall, input: Any, other: Any, *, rounding_mode: None = None) -> Numbers:
@@ -217,6 +235,18 @@ def of_spikes(call: TorchCall, function: Callable[[Tensor], Tensor], input: Tens
     return call.map([input], compute)
 
 
+def of_timer(call: TorchCall, function: Callable[[Tensor], Tensor], input: Tensor) -> Numbers:
+    """Handles a comparison of what only a layer's own spikes feed, such as a refractory timer."""
+
+    def compute(frame: Frame) -> Value:
+        identity = call.ledger.place(), frame.values[0].owner
+        test = call.ledger.add("test", frame.values, function, frame.shape, identity=identity)
+        test.owner.tests.append(test)
+        return test
+
+    return call.map([input], compute)
+
+
 def _is_negative(one: Value, other: Value) -> bool:
     return one.operation == "scale" and one.args[0] is other and bool((one.detail == -1).all())
 
@@ -226,14 +256,14 @@ def is_binary(value: Value) -> bool:
     if value.operation == "gather" and not np.isin(value.detail.constants, (0, 1)).all():
         return False
     passes_on = value.operation in ("maximum", "gather")
-    is_single = value.operation in ("spikes", "fired") and not counts(value)
+    is_single = value.operation in ("spikes", "fired", "test") and not counts(value)
     return all(map(is_binary, value.args)) if passes_on else is_single
 
 
 ROWS: dict[str, Any] = {
     **dict.fromkeys(["add", "radd", "iadd"], add),
     **dict.fromkeys(["sub", "isub", "subtract"], subtract),
-    **dict.fromkeys(["mul", "rmul", "imul", "multiply"], multiply),
+    **dict.fromkeys(["mul", "rmul", "imul", "multiply", "and", "logical_and"], multiply),
     **dict.fromkeys(["div", "idiv", "truediv", "itruediv", "true_divide", "divide"], divide),
     **dict.fromkeys(["gt", "greater"], partial(compare, at_equal=False, below=False)),
     **dict.fromkeys(["ge", "greater_equal"], partial(compare, at_equal=True, below=False)),
