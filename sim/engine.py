@@ -32,7 +32,7 @@ class Engine:
             padded(graph.input.size) // 2, *(4 * padded(n.size) for n in graph.nodes[1:]), 1
         )
         is_delayed = any(each.delays is not None for _, each in graph.projections())
-        most = DELAYED_FRAMES if is_delayed else MAX_FRAMES
+        most = min(DELAYED_FRAMES, MAX_FRAMES) if is_delayed else MAX_FRAMES
         self.frames = min(max(BLOCK_BYTES // widest, MIN_FRAMES), most)
         self.most_steps = CYCLE_STEPS if graph.feedback() else MAX_FRAMES
         self.values = graph.input.size // 8 + sum(padded(node.size) for node in graph.nodes[1:])

@@ -100,7 +100,9 @@ def _as_lif(node: Population, dt_s: float, reads_u: bool, caveats: list[str]) ->
     """Returns a kind that NIR lacks as a LIF, with its true equations in the metadata."""
     plain = replace(node, kind=Lif()).having(beta=node.beta.clip(0, 1))
     made = neurons(plain, dt_s, reads_u, caveats)
-    own = {k: v for k, v in node.parameters.items() if k not in ("alpha", "drive")}
+    own = {
+        k: spread(v, node.size) for k, v in node.parameters.items() if k not in ("alpha", "drive")
+    }
     described = {"kind": type(node.kind).__name__, "fields": json.dumps(vars(node.kind))}
     made.node.metadata[OWN] = {"neuron": described | {"parameters": own}}
     caveats.append(

@@ -27,14 +27,14 @@ def test_kernels_equal_the_reference(seed):
     assert_same(Engine(graph).run(x, names), reference.run(graph, x, names), names)
 
 
-@pytest.mark.parametrize("seed", range(300, 400))
+@pytest.mark.parametrize("seed", range(300, 408))
 def test_blocks_tiles_and_threads_change_nothing(seed, monkeypatch):
     monkeypatch.setattr(plan, "TILE_BYTES", 2048)
     monkeypatch.setattr(plan, "SHARED_WORK", 1)
     monkeypatch.setattr(engine, "THREAD_WORK", 1)
     monkeypatch.setattr(engine, "MAX_FRAMES", 3 + seed % 7)
     prefer([methods.Dots, methods.Counts, methods.Spray, None][seed % 4], monkeypatch)
-    graph, x = random_program(seed, wide=32)
+    graph, x = random_program(seed, wide=32, modern=seed >= 400)
     names = watched(graph)
     fast = Engine(graph)
     for samples, threads in (x, 1), (x, 2), (x[:1], 3), (x, 1):

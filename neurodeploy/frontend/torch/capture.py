@@ -20,7 +20,7 @@ from neurodeploy.frontend.torch.read.to_graph import roll
 from neurodeploy.frontend.torch.trace import runs
 from neurodeploy.frontend.torch.trace.neurons import Described
 from neurodeploy.frontend.torch.trace.runs import Run, WrongLength
-from neurodeploy.ir import Array, Shape
+from neurodeploy.ir import Array, Host, Shape
 from neurodeploy.support.wording import first_few
 
 GAINS = (3.0, 20.0, -20.0, 500.0)  # of the probes after the first, until every layer has fired
@@ -219,12 +219,11 @@ class Capture:
                 raise
             # A window or a delay that is longer than the first run shows only now.
             shorter = self._first
-            for skips in False, True:
-                with suppress(NeurodeployError):
-                    self._adopt(run, skips)
-                    check(self.network, self._order, shorter)
-                    return
-            raise difference from None
+            try:
+                self._adopt(run, skips=_readouts(run) == _readouts(shorter))
+                check(self.network, self._order, shorter)
+            except NeurodeployError:
+                raise difference from None
 
     def _adopt(self, run: Run, skips: bool = False) -> None:
         self._first, (self.network, self._order) = run, roll(run, skips)
@@ -258,6 +257,11 @@ class Capture:
                     is_same = False
                 if not is_same:
                     raise NeurodeployError(f"{place}: {BRANCH}")
+
+
+def _readouts(run: Run) -> list[tuple[Host, ...]]:
+    """Returns each output's readouts, supposing that they leave out a fixed number of steps."""
+    return [output.host for output in roll(run, skips=True)[0].outputs]
 
 
 def _outputs(model: nn.Module, like: Run, x: Array) -> list[Array] | None:

@@ -83,9 +83,11 @@ def first_run(
     if not attempts:
         raise NeurodeployError("The example has too few axes for its layout. Give it a batch axis.")
     attempts = [replace(each, call=replace(each.call, from_rest=from_rest)) for each in attempts]
-    for attempt in attempts:
+    for index, attempt in enumerate(attempts):
         if found := search.within(attempt):
-            return found if found[1].remembers else search.with_time_last(attempts) or found
+            return (
+                found if found[1].remembers else search.with_a_loop(attempts[index + 1 :]) or found
+            )
     refuse_all(min(search.troubled, key=lambda run: run[0], default=(0, []))[1])
     rank, reason = max(search.failures, key=lambda failure: failure[0])
     if rank < 2:
@@ -213,9 +215,11 @@ class _Search:
                     return found
         return None
 
-    def with_time_last(self, attempts: list[Attempt]) -> tuple[Attempt, Run] | None:
-        """Looks for a loop over the last axis, which can pass for many layers without memory."""
-        for attempt in (each for each in attempts if each.call.layout.time == -1):
+    def with_a_loop(self, attempts: list[Attempt]) -> tuple[Attempt, Run] | None:
+        """Looks for a loop over time, which an earlier reading may have taken for many layers."""
+        for attempt in attempts:
+            if not (attempt.call.layout.time == -1 or attempt.call.layout.static):
+                continue
             with suppress(NeurodeployError):
                 found = self.within(attempt)
                 if found and found[1].remembers and found[1].populations:

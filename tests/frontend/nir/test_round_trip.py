@@ -23,9 +23,9 @@ def outputs(network, x):
     return [each.in_model_units(s) for each, s in zip(network.outputs, signals, strict=True)]
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(67))  # The gains of the next one overflow a float.
 def test_random_networks(seed):
-    graph, x = random_program(seed, wide=4)
+    graph, x = random_program(seed, wide=4, modern=seed >= 60)
     network = dequantize(graph, {node.name: np.ones(1) for node in graph.nodes})
     again = read_source(export_nir(network)[0]).network
     for found, expected in zip(outputs(again, x), outputs(network, x), strict=True):

@@ -9,6 +9,7 @@ from snn_models import counts
 from torch import nn
 
 import neurodeploy as nd
+from neurodeploy.ir import Host
 from neurodeploy.neurons.coupled import Coupled
 
 STEPS = 60
@@ -124,7 +125,7 @@ def rounded(v, a, z, i):
 
 def silent_for_a_time(v, a, z, i):
     v = 0.9 * v * (1 - z) + i
-    z = fire(v - 1) * (a <= 0)
+    z = fire(v - 1).masked_fill(a > 0, 0)
     return v, (a - 1).clamp(min=0) + 3 * z, z
 
 
@@ -215,6 +216,11 @@ def test_it_comes_back_from_nir(name, tmp_path):
     np.testing.assert_array_equal(again.run(x, "float").output, program.run(x, "float").output)
 
 
+@pytest.mark.parametrize("rule", [adaptive_to_zero, adlif, resonator, floored, several])
+def test_the_states_may_start_from_a_constant(rule):
+    compiled(Cell(rule, start=lambda *shape: torch.full(shape, 0.3)))
+
+
 def test_a_state_that_grows_is_said_to_overflow():
     with pytest.raises(nd.NeurodeployError, match=r"test_capture_temporal.py:\d+.*overflow"):
         nd.compile(Cell(lambda *s: adlif(*s, coupling=-3)), torch.rand(30, 2, 3))
@@ -288,6 +294,22 @@ ENDS = {
 @pytest.mark.parametrize("end", ENDS)
 def test_a_readout(end):
     compiled(Cell(plain, end=ENDS[end]))
+
+
+def test_skipped_steps_are_found_even_if_the_probes_are_silent_in_them():
+    def slow(v, a, z, i):
+        v = v * (1 - z) + 0.3 + 1e-4 * i
+        return v, a, fire(v - 1)
+
+    program = nd.compile(Cell(slow, end=lambda out: out[2:].sum(0)), torch.rand(30, 2, 3))
+    assert program.floats.outputs[0].host == (Host("sum", skip=2),)
+
+
+def test_a_sum_of_scaled_parts_is_a_running_sum_and_no_line_of_delays():
+    model = Cell(
+        plain, returns=lambda v, a, z: torch.cat([2 * z, 3 * z], 1), end=lambda o: o.sum(0)
+    )
+    assert all(each.longest <= 1 for _, each in compiled(model).floats.projections())
 
 
 def test_a_function_before_a_layer_is_no_readout():

@@ -63,11 +63,16 @@ def weights(*shape, peak=127, seed=0):
 
 
 @pytest.mark.parametrize(
-    "seed", [pytest.param(each, marks=[pytest.mark.slow] * (each > 3)) for each in range(18)]
+    "seed", [pytest.param(each, marks=[pytest.mark.slow] * (each > 3)) for each in range(24)]
 )
 def test_a_random_graph(seed, tmp_path):
     tool = list(TOOLS)[seed % 3]
-    assert_same(*random_program(seed), tmp_path, tool, *["-DND_PORTABLE"] * (seed % 4 == 3))
+    assert_same(
+        *random_program(seed, modern=seed >= 18),
+        tmp_path,
+        tool,
+        *["-DND_PORTABLE"] * (seed % 4 == 3),
+    )
 
 
 @pytest.mark.parametrize("tool", ["clang", "m4"])

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import snntorch as snn
 import torch
-from snn_models import counts, leaky, lively
+from snn_models import Function, counts, leaky, lively
 from stock_graphs import random_stock_program
 from torch import nn
 
@@ -75,6 +75,26 @@ def test_no_spike_reaches_the_next_sample_and_a_stream_starts_from_rest():
         found = np.concatenate([stream.feed(sample) for sample in x])
     np.testing.assert_array_equal(found, program.run(x.reshape(1, 21, 6)).output[0, : len(found)])
     assert len(found) > 15
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target, longest", [("loihi2-stock", 9), ("loihi2", 9), ("cpu", 70)])
+@pytest.mark.parametrize("sample_steps", [0, 90])
+def test_a_folder_with_a_delay_for_each_synapse(target, longest, sample_steps, tmp_path):
+    def forward(m, x):
+        currents = m.taps(nn.functional.pad(x.mT, (longest, 0))).unbind(-1)
+        return torch.stack([m.last(m.fc(m.first(each))) for each in currents], 1)
+
+    taps = nn.Conv1d(6, 5, longest + 1, bias=False)
+    taps.weight.data = torch.eye(longest + 1)[torch.randint(longest + 1, (5, 6))] * torch.rand(
+        5, 6, 1
+    )
+    last = snn.RLeaky(0.8, linear_features=3, init_hidden=True, **ZERO)
+    layers = {"taps": taps, "first": leaky(**ZERO), "fc": lively(nn.Linear(5, 3), 6), "last": last}
+    program = nd.compile(Function(forward, **layers), torch.zeros(2, 90, 6), target=target)
+    assert program.integers.populations[0].inputs[0].delays is not None
+    program.export("lava", tmp_path, sample_steps=sample_steps)
+    assert ": 0 of" in in_lava(tmp_path / "run.py")
 
 
 @pytest.fixture(scope="module")

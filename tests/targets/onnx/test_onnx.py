@@ -92,9 +92,9 @@ def test_a_weight_takes_one_byte(step):
         assert weights < to_onnx(graph, outputs, step).ByteSize() < 1.05 * weights
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(16))
 def test_single_steps_equal_the_reference(seed):
-    graph, x = random_program(seed, wide=8)
+    graph, x = random_program(seed, wide=8, modern=seed >= 12)
     model = to_onnx(graph, [(each.source, each.shape) for each in graph.outputs], step=True)
     onnx.checker.check_model(model, full_check=True)
     session = onnxruntime.InferenceSession(model.SerializeToString())

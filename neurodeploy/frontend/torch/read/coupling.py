@@ -107,11 +107,12 @@ class Coupling:
         elif np.abs(np.linalg.eigvals(space.matrix)).max() > MOST_GROWTH:
             raise self._refusal(OVERFLOWS)
         resting = self._at_rest()
-        excess = np.stack(
-            [np.broadcast_to(resting[e], e.size) for e in self.neurons.inputs], axis=1
+        excess, last = (
+            np.stack([np.broadcast_to(resting[each], each.size) for each in values], axis=1)
+            for values in (self.neurons.inputs, self.states)
         )
         x = sum((weights[:, k] * resting[term] for k, term in enumerate(terms)), ZERO)
-        space.fit_start(excess, x, self.late)
+        space.fit_start(excess, last, x, self.late)
         space.normalize(counts=self.neurons.most is not None)
         bias = ZERO if is_deaf else space.take_bias()
         further = space.terms() | self._bounds(space)

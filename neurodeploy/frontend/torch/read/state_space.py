@@ -45,17 +45,18 @@ class StateSpace:
         is_shared = np.allclose(self.input[..., None] * weights[:, None], gains, 1e-6, 1e-12)
         return weights if is_shared else None
 
-    def fit_start(self, excess: Array, x: Array, late: int) -> None:
-        """Finds the first step's states, from the excess (neurons, steps) under a constant x."""
+    def fit_start(self, excess: Array, last: Array, x: Array, late: int) -> None:
+        """Finds the first step's states from a run under a constant x, which has given the excess
+        (neurons, steps) and the last step's states."""
         given = self.constant + self.input * x[:, None]
-        state, reading, expected, readings = given, self.head, [], []
-        for _ in range(late + excess.shape[1]):
-            expected.append((self.head * state).sum(1) + self.level)
-            readings.append(reading)
-            state = _times(self.matrix, state) + given
-            reading = _times(self.matrix.swapaxes(1, 2), reading)
-        missed = excess - np.stack(expected[late:], axis=1)
-        moved = _times(np.linalg.pinv(np.stack(readings[late:], axis=1), 1e-9), missed)
+        states, powers = [given], [np.broadcast_to(np.eye(given.shape[1]), self.matrix.shape)]
+        for _ in range(late + excess.shape[1] - 1):
+            states.append(_times(self.matrix, states[-1]) + given)
+            powers.append(self.matrix @ powers[-1])
+        expected = np.einsum("ns,tns->nt", self.head, states[late:]) + self.level[:, None]
+        readings = np.einsum("ns,tnsj->ntj", self.head, powers[late:])
+        inverse = np.linalg.pinv(np.concatenate([readings, powers[-1]], axis=1), 1e-9)
+        moved = _times(inverse, np.hstack([excess - expected, last - states[-1]]))
         self.start = self.constant + _cleaned(moved, np.abs(excess).max(1, keepdims=True))
 
     def normalize(self, counts: bool) -> None:

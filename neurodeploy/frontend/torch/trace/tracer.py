@@ -183,7 +183,7 @@ class Tracer(TorchFunctionMode):
             return None
         if not self.ledger.depends(operand):
             return operand.clone()
-        is_step = name.strip("_") in {*kinds.COMPARING, *kinds.HALF_STEPS, "mul", "imul"}
+        is_step = name.strip("_") in kinds.COMPARING | kinds.HALF_STEPS
         return self._traced(Tensor.clone, operand) if is_step else None
 
     def _escape(self, name: str, func: Any, args: Any, result: Any) -> Any:

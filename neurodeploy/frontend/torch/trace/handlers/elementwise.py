@@ -23,7 +23,6 @@ from neurodeploy.frontend.torch.trace.handlers.torch_call import Numbers, TorchC
 from neurodeploy.frontend.torch.trace.provenance import CONSTANT
 from neurodeploy.frontend.torch.trace.thresholds import Threshold, counts
 from neurodeploy.frontend.torch.trace.values import TIMELESS, Frame, Gate, Value, as_array
-from neurodeploy.ir import Array
 from neurodeploy.neurons.arithmetic import MOST_SPIKES
 
 # Linear arithmetic.
@@ -95,10 +94,10 @@ def multiply(call: TorchCall, input: Any, other: Any) -> Numbers:
         return affine(call, input, other)
     if not call.is_signal(input):
         return affine(call, other, input)
-    return call.map([input, other], partial(_gated, call, as_array(input) * as_array(other)))
+    return call.map([input, other], partial(_gated, call))
 
 
-def _gated(call: TorchCall, seen: Array, frame: Frame) -> Value:
+def _gated(call: TorchCall, frame: Frame) -> Value:
     """Returns a product with a neuron's spikes, which may turn out to be its reset."""
     pairs = list(permutations(sorted(frame.values, key=lambda value: value.root.step)))
     for signal, gate in pairs:
@@ -106,7 +105,7 @@ def _gated(call: TorchCall, seen: Array, frame: Frame) -> Value:
         if not gain.any():  # a function of spikes that is the same for 0 and 1
             return call.ledger.scaled(signal, offset)
         if _silences(signal, gate):
-            return call.thresholds.silence(signal, frame.pick(seen, slice(None)))
+            return call.thresholds.silence(signal, frame.pick(as_array(call.result), slice(None)))
     for signal, gate in pairs:
         spikes, gain, offset = gate.lineage()[-1]
         if not (isinstance(spikes.detail, Threshold) or spikes.operation in ("fired", "test")):
@@ -150,6 +149,8 @@ def negate(call: TorchCall, input: Tensor) -> Numbers:
 
 
 def _product(call: TorchCall, one: Any, other: Any) -> Any:
+    if any(not call.is_signal(each) and not as_array(each).any() for each in (one, other)):
+        return np.zeros(1)
     if call.is_signal(one) or call.is_signal(other):
         return call.stand_in(multiply(call, one, other))
     return as_array(one) * as_array(other)

@@ -1,5 +1,6 @@
 """Handlers for PyTorch's pools, and for its sums and maxima over neurons or over time."""
 
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -18,6 +19,8 @@ from neurodeploy.frontend.torch.trace.handlers.layers import linear, per_axis, p
 from neurodeploy.frontend.torch.trace.handlers.torch_call import Numbers, TorchCall
 from neurodeploy.frontend.torch.trace.values import Frame, Traced, Value
 from neurodeploy.ir import Host, Shape, Window
+
+SETTLED = 3  # the step from which a model's arithmetic no longer depends on its initial state
 
 # Pooling. The result's own size settles ceil_mode.
 
@@ -209,10 +212,12 @@ def _is_tapped(call: TorchCall, input: Tensor, axis: int) -> bool:
     """Returns whether an axis is a line of past steps, each with weights of its own."""
     if not call.is_time(input, axis):
         return False
-    values = call.ledger.origins([input])
-    steps = call.ledger.along(input, axis)[0]
-    gains = {each.detail.tobytes() for each in values if each.operation == "scale" and each.step}
-    return len(gains) > 1 or bool((np.diff(steps[steps >= 0]) == -1).all())
+    steps, gains = call.ledger.along(input, axis)[0], defaultdict(set)
+    for value in call.ledger.origins([input]):
+        if value.operation == "scale" and value.step >= SETTLED:
+            gains[value.step].add(value.detail.tobytes())
+    is_weighted = len(set(map(frozenset, gains.values()))) > 1
+    return is_weighted or bool((np.diff(steps[steps >= 0]) == -1).all())
 
 
 def _reduce(
