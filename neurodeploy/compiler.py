@@ -88,7 +88,7 @@ def compile(
         exporter=exporter,
         lost=lost,
     )
-    if source.single_spike and device.refusals(source.network):
+    if source.single_spike and any(device.refusals(source.network)):
         source = replace(source.single_spike(), name=source.name)
     network = source.network if outputs is None else keep_outputs(source.network, outputs)
     network = choose_readout(network, readout) if readout else network

@@ -238,7 +238,13 @@ def bounded_adaptation(v, a, z, i):
     return v, a, fire(v - 1)
 
 
-@pytest.mark.parametrize("rule", [capped_after_the_reset, bounded_adaptation])
+def bounded_threshold(v, a, z, i):
+    a = 0.99 * a + z
+    v = 0.9 * v * (1 - z) + i
+    return v, a, (v > 1 + 0.1 * a.clamp(max=90)).float()
+
+
+@pytest.mark.parametrize("rule", [capped_after_the_reset, bounded_adaptation, bounded_threshold])
 def test_a_bound_that_no_probe_reaches_is_not_dropped(rule):
     with pytest.raises(nd.NeurodeployError, match="within a bound"):
         nd.compile(Cell(rule), torch.rand(30, 2, 3), target="cpu")

@@ -121,7 +121,7 @@ def walked(tmp_path_factory):
 def test_the_walk_finds_each_obstacle_in_a_graph_that_lava_has_built(walked):
     found, notes = walked
     expected = {
-        "leaky": "lacks its reset rule.*the host clears its spikes in flight",
+        "leaky": "lacks its step.*the host clears its spikes in flight",
         "stock leaky": "dv = 4096",
         "pool": "a Python process passes its membrane on.*programmable neuron",
         "wide": "need a Python model",

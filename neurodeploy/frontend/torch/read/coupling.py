@@ -44,7 +44,7 @@ class Coupling:
     neurons: Threshold
     late: int
     states: list[Value] = field(default_factory=list)  # at the last step, the membrane first
-    before: list[Value | None] = field(default_factory=list)  # the same, a step earlier
+    before: list[Any] = field(default_factory=list)  # the same a step earlier, or else None
 
     def __post_init__(self) -> None:
         self.excess, self.step = self.neurons.inputs[-1], len(self.neurons.inputs) - 1
@@ -69,84 +69,93 @@ class Coupling:
         at_rest = {test: timers[test.key].at_rest for test in self.neurons.tests}
         self.expander.tests = dict(at_rest)
         head = self._find_states()
-        refractory = self._while_waiting(at_rest)
-        rows = [self._over(self.before, each) for each in self.states]
+        modes = self._while_waiting(at_rest)
+        space, x, drops_input = self._state_space(head)
+        self._fit_start(space, x)
+        space.normalize(counts=self.neurons.most is not None)
+        if space.largest_gain >= 2:
+            raise self._refusal(OVERFLOWS)
+        form = Form({term: gain * space.input_gain for term, gain in x.items()})
+        form.add(0, ZERO if drops_input else space.take_bias())
+        terms = space.terms() | self._bounds(space)
+        if drops_input and timers:
+            raise self._refusal(TIMER)
+        if modes or drops_input:
+            terms |= self._refractory(modes | {"deaf"} if drops_input else modes, timers, terms)
+        if self.neurons.most is not None:
+            terms["most"] = self.neurons.most
+        held = {} if "held" in modes or self._bound_after() else self._held(space)
+        self.expander.tests.clear()
+        beta, change, jump = map(terms.pop, ("v_from_v", "v_from_v_fired", "v_jump"))
+        return Equation(beta, -space.level, beta + change, jump, False, False, terms), form, held
+
+    def _last_spikes(self) -> tuple[Value, Any]:
+        """Returns the last step's spikes, and whether there were any, if the model asks that."""
         spikes = self.neurons.spikes[self.step - 1]
-        fired = spikes if self.neurons.most is None else self.neurons.fired.get(self.step - 1)
-        changes = [row.under.pop(fired, Form()) for row in rows]  # type: ignore[arg-type]
+        return spikes, spikes if self.neurons.most is None else self.neurons.fired.get(spikes.step)
+
+    def _state_space(self, head: Form) -> tuple[StateSpace, dict[Any, Array], bool]:
+        """Returns the equations, the terms of their input, and whether a spike drops that."""
 
         def taken(forms: list[Form], terms: list[Any]) -> Array:
-            """Returns the terms' gains, as (neurons, forms, terms)."""
+            """Takes terms out of the forms. Returns their gains, as (neurons, forms, terms)."""
             gains = [np.broadcast_to(f.take(t), self.excess.size) for f in forms for t in terms]
-            return np.stack(gains, axis=1).reshape(-1, len(forms), len(terms))
+            return np.reshape(gains, (len(forms), len(terms), self.excess.size)).transpose(2, 0, 1)
 
+        rows = [self._over(self.before, each) for each in self.states]
+        spikes, fired = self._last_spikes()
+        changes = [row.under.pop(fired, Form()) for row in rows]
         constant, jump, each = taken(rows, [0, fired, spikes]).transpose(2, 0, 1)
-        space = StateSpace(
-            taken(rows, self.before),
-            taken(changes, self.before),
-            constant,
-            jump,
-            each,
-            taken([head], self.states)[:, 0],
-            taken([head], [0])[:, 0, 0],
-        )
-        is_deaf = any(each.terms for each in changes)
-        for row, change in zip(rows, changes, strict=True):
-            for term, gain in row.terms.items() if is_deaf else ():
-                change.add(term, gain)
-            if row.under or change.terms or any(map(self.is_stored, row.terms)):
+        matrix, change = taken(rows, self.before), taken(changes, self.before)
+        reading, level = taken([head], self.states)[:, 0], taken([head], [0])[:, 0, 0]
+        space = StateSpace(matrix, change, constant, jump, each, reading, level)
+        drops_input = any(left.terms for left in changes)
+        for row, left in zip(rows, changes, strict=True):
+            for term, gain in row.terms.items() if drops_input else ():
+                left.add(term, gain)
+            if row.under or left.terms or any(map(self.is_stored, row.terms)):
                 raise self._refusal(NO_RULE)
         terms = list(dict.fromkeys(term for row in rows for term in row.terms))
-        weights = space.take_input(
-            taken(rows, terms) if terms else np.zeros((*space.jump.shape, 0))
-        )
+        weights = space.take_input(taken(rows, terms))
         if weights is None:
             raise self._refusal("gives its states different inputs. Feed them all from one sum")
         if len(self.states) == 1:
-            checked_decay(space.matrix, self.excess)
-        elif np.abs(np.linalg.eigvals(space.matrix)).max() > MOST_GROWTH:
+            checked_decay(matrix, self.excess)
+        elif np.abs(np.linalg.eigvals(matrix)).max() > MOST_GROWTH:
             raise self._refusal(OVERFLOWS)
+        return space, dict(zip(terms, weights.T, strict=True)), drops_input
+
+    def _fit_start(self, space: StateSpace, x: dict[Any, Array]) -> None:
         resting = self._at_rest()
         excess, last = (
             np.stack([np.broadcast_to(resting[each], each.size) for each in values], axis=1)
             for values in (self.neurons.inputs, self.states)
         )
-        x = sum((weights[:, k] * resting[term] for k, term in enumerate(terms)), ZERO)
-        space.fit_start(excess, last, x, self.late)
-        space.normalize(counts=self.neurons.most is not None)
-        bias = ZERO if is_deaf else space.take_bias()
-        further = space.terms() | self._bounds(space)
-        if refractory or is_deaf:
-            times = [each.steps("silent" not in refractory) for each in timers.values()] or [ONE]
-            further |= dict.fromkeys([*refractory, *["deaf"] * is_deaf], ONE)
-            further["refractory"] = times[0]
-            if np.ptp(times, axis=0).any() or (is_deaf and timers):
-                raise self._refusal(TIMER)
-        if "held" in refractory:  # It stays where the reset has put it.
-            if (further["v_from_v"] + further["v_from_v_fired"]).any() or not further[
-                "v_from_v"
-            ].all():
-                raise self._refusal("holds a membrane that its reset has not set to a constant")
-            further["held"] = further["v_jump"] / further["v_from_v"]
-        further |= {} if self.neurons.most is None else {"most": self.neurons.most}
-        if space.largest_gain >= 2:
-            raise self._refusal(OVERFLOWS)
-        form = Form({term: weights[:, k] * space.input_gain for k, term in enumerate(terms)})
-        form.add(0, bias)
-        beta, added = further.pop("v_from_v"), further.pop("v_from_v_fired")
-        equation = Equation(
-            beta, -space.level, beta + added, further.pop("v_jump"), False, False, further
-        )
-        latest, is_floored_late = self.expander.ledger.latest, self._bound_after() is not None
-        held = {
-            value.key: Held(
-                self.neurons, name, 1 / space.gain[:, k], -space.offset[:, k] / space.gain[:, k]
-            )
-            for k, (value, name) in enumerate(zip(self.states, VARIABLES, strict=False))
-            if latest.get(value.key) is value and not is_floored_late
+        given = sum((gain * resting[term] for term, gain in x.items()), ZERO)
+        space.fit_start(excess, last, given, self.late)
+
+    def _held(self, space: StateSpace) -> dict[int, Held]:
+        """Returns the states that nothing changes after the comparison, by their Values' keys."""
+        columns = zip(self.states, VARIABLES, space.gain.T, space.offset.T, strict=False)
+        return {
+            value.key: Held(self.neurons, name, 1 / gain, -offset / gain)
+            for value, name, gain, offset in columns
+            if self.expander.ledger.latest.get(value.key) is value
         }
-        self.expander.tests.clear()
-        return equation, form, {} if "held" in refractory else held
+
+    def _refractory(
+        self, modes: set[str], timers: dict[int, Timer], terms: dict[str, Array]
+    ) -> dict[str, Array]:
+        """Returns the terms of a refractory time. Without a timer, it lasts one step."""
+        times = [each.steps("silent" not in modes) for each in timers.values()] or [ONE]
+        if np.ptp(times, axis=0).any():
+            raise self._refusal(TIMER)
+        found, beta = dict.fromkeys(modes, ONE) | {"refractory": times[0]}, terms["v_from_v"]
+        if "held" in modes:  # The membrane stays where the reset has put it.
+            if (beta + terms["v_from_v_fired"]).any() or not beta.all():
+                raise self._refusal("holds a membrane that its reset has not set to a constant")
+            found["held"] = terms["v_jump"] / beta
+        return found
 
     def _while_waiting(self, at_rest: dict[Value, Array]) -> set[str]:
         """Returns which of "silent", "deaf" and "held" the neurons are in their refractory time."""
@@ -261,7 +270,8 @@ class Coupling:
     def _clamps(self) -> list[Value]:
         """Returns the bounds that the last step has applied to the neurons' states."""
         cut = self.neurons.spikes[self.step - 1].first
-        reached = set[Value]().union(*(each.ancestors(each.step - 1) for each in self.states))
+        ends = *self.states, self.excess
+        reached = set[Value]().union(*(each.ancestors(each.step - 1) for each in ends))
         return [v for v in reached if v.operation == "clamp" and v.first > cut and self.is_own(v)]
 
     def _bound_after(self) -> Value | None:
@@ -284,22 +294,18 @@ class Coupling:
 
         There is one if the bound is all that the membrane goes through, and no spike meets it.
         """
-        last, spikes = self.before[0], self.neurons.spikes[self.step - 1]
-        fired = self.neurons.fired.get(self.step - 1, spikes)
+        last, (spikes, fired) = self.before[0], self._last_spikes()
         form = self._over(self.before, bound.args[0])
-        change, kept, constant = form.under.pop(fired, Form()), form.take(last), form.take(0)  # type: ignore[arg-type]
+        change, kept, constant = form.under.pop(fired, Form()), form.take(last), form.take(0)
         floor = (bound.detail.low - constant) / np.where(kept > 0, kept, np.nan)
         # What is left of the membrane after a spike is least at the threshold.
         level = (-space.level - space.offset[:, 0]) / space.gain[:, 0]
-        kept = kept + change.take(last)  # type: ignore[arg-type]
+        kept = kept + change.take(last)
         left = kept * level + constant + form.take(fired) + form.take(spikes)
         moves = -space.head * space.gain / space.gain[:, :1]  # how each state moves the threshold
-        follows = [kept * moves[:, k] + change.take(s) for k, s in enumerate(self.before) if k]  # type: ignore[arg-type]
-        bypassed = (
-            last in self._over(self.before, each, False).terms
-            for each in self.states
-            if each.operation != "clamp"
-        )
+        follows = [kept * moves[:, k] + change.take(s) for k, s in enumerate(self.before) if k]
+        sums = (each.args[0] if each.operation == "clamp" else each for each in self.states)
+        bypassed = (last in self._over(self.before, each, False).terms for each in sums)
         is_plain = not (
             form.terms or form.under or any(bypassed) or np.isfinite(bound.detail.high).any()
         )

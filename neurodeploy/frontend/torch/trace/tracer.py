@@ -239,27 +239,9 @@ class Tracer(TorchFunctionMode):
         call, handler = TorchCall(ledger, self.thresholds, results[0]), HANDLERS.get(name)
         if name in ("max", "maximum") and len(args) == 2 and not ledger.depends(args[0]):
             args = args[::-1]
-        others = _tensors((args[1:], named))
-        is_bound = name in ("max", "maximum") and bool(others)
-        is_half_step = (is_bound or name in kinds.HALF_STEPS) and not any(
-            each.ndim for each in others
-        )
-        if is_half_step and args and self._half_step:
-            half, excess, halfway = self._half_step
-            step = func(halfway.clone(), *args[1:], **named).tolist()
-            if ledger.whole(args[0]) is half and step == (_SIGNED > 0).tolist():
-                ledger.mark(results[0], compare(call, excess))
-                return
-        if name in ("clamp", "clip", "clamp_min", "relu") and args and self._rounded:
-            rounded, membrane, rounding = self._rounded
-            if ledger.whole(args[0]) is rounded:  # Whole bounds and a rounding commute.
-                bounded = self._traced(
-                    func, self._traced(Tensor.clone, membrane), *args[1:], **named
-                )
-                ledger.mark(
-                    results[0], ledger.held(self._traced(getattr(torch, rounding), bounded))
-                )
-                return
+        if (completed := self._completed(call, name, func, args, named)) is not None:
+            ledger.mark(results[0], completed)
+            return
         if name in FUNCTIONS and not (args[1:] or named):
             self.functions.add(self._place)
             handler = partial(on_host, readout=Host(name)) if self._place in self.hosted else None  # type: ignore[arg-type]
@@ -280,12 +262,28 @@ class Tracer(TorchFunctionMode):
                 self.ledger.fail(results[1:], tracked, unknown("argmax"))
         except Unsupported as problem:
             self.ledger.fail(results, tracked, problem)
+        is_half_step = _is_half_step(name, args, named)
         value = ledger.whole(results[0]) if is_half_step or name in ROUNDINGS else None
         if value and value.operation in ("problem", "clamp") and args and results[0] is not args[0]:
             if is_half_step:
                 self._half_step = value, args[0], func(_SIGNED.clone(), *args[1:], **named)
             else:
                 self._rounded = value, args[0], name
+
+    def _completed(self, call: TorchCall, name: str, func: Any, args: Any, named: Any) -> Any:
+        """Returns the spikes that this call and an earlier one give together, if they do."""
+        if self._half_step and _is_half_step(name, args, named):
+            half, excess, halfway = self._half_step
+            step = func(halfway.clone(), *args[1:], **named).tolist()
+            if self.ledger.whole(args[0]) is half and step == (_SIGNED > 0).tolist():
+                return compare(call, excess)
+        if self._rounded and args and name in ("clamp", "clip", "clamp_min", "relu"):
+            rounded, membrane, rounding = self._rounded
+            if self.ledger.whole(args[0]) is rounded:  # Whole bounds and a rounding commute.
+                with self:
+                    spikes = getattr(torch, rounding)(func(membrane.clone(), *args[1:], **named))
+                return self.ledger.held(spikes)
+        return None
 
     def _takes_spikes(self, args: Any, named: Any) -> bool:
         others = _tensors((args[1:], named))
@@ -402,6 +400,12 @@ def _first_line(model: nn.Module) -> str:
     if package in libraries.PACKAGES or not inspect.isfunction(forward):
         return ""
     return f"{forward.__code__.co_filename}:{forward.__code__.co_firstlineno}"
+
+
+def _is_half_step(name: str, args: Any, named: Any) -> bool:
+    others = _tensors((args[1:], named))
+    is_known = name in kinds.HALF_STEPS or (name in ("max", "maximum") and others)
+    return bool(args and is_known and not any(each.ndim for each in others))
 
 
 def _tensors(tree: Any) -> list[Tensor]:
