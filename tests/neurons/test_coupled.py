@@ -26,7 +26,9 @@ def assert_same(backend, seed):
     assert found.overflows == expected.overflows
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize(
+    "seed", [pytest.param(each, marks=[pytest.mark.slow] * (each > 2)) for each in range(12)]
+)
 @pytest.mark.parametrize("backend", ["sim", "onnx", "c"])
 def test_random_graphs_give_the_references_integers(backend, seed):
     assert_same(backend, seed)

@@ -193,6 +193,7 @@ def test_a_neuron_is_one_layer_and_gives_the_modules_spikes(rule):
     assert np.abs(floats.sum(1) - fixed.sum(1)).sum() <= 0.05 * floats.sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [adlif, se_adlif, adaptive_to_zero, floored, resting_elsewhere])
 @pytest.mark.parametrize("returns", [lambda v, a, z: v, lambda v, a, z: a + z])
 def test_its_states_can_be_read(rule, returns):
@@ -206,6 +207,7 @@ def test_a_recurrent_layers_bias_is_no_initial_state(rule):
     compiled(model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*RULES, "padded", "depthwise", "a ring"])
 def test_it_comes_back_from_nir(name, tmp_path):
     model = DELAYS[name]() if name in DELAYS else Cell(name)
