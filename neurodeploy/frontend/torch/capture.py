@@ -15,7 +15,7 @@ from neurodeploy.frontend.torch.call.copies import private_copy
 from neurodeploy.frontend.torch.check import check, differences, outputs_of
 from neurodeploy.frontend.torch.layouts import built_in, describe, first_run
 from neurodeploy.frontend.torch.libraries import library_of
-from neurodeploy.frontend.torch.problems import BRANCH, WrongLayout
+from neurodeploy.frontend.torch.problems import BRANCH, RANDOM, WrongLayout
 from neurodeploy.frontend.torch.read.to_graph import roll
 from neurodeploy.frontend.torch.trace import runs
 from neurodeploy.frontend.torch.trace.neurons import Described
@@ -52,6 +52,7 @@ class Capture:
         )
         self.checked_steps = self._first.steps
         self._check_escapes()
+        self._check_draws()
         self._adopt(self._first)
         self._check_lengths()
         self._check_batches()
@@ -243,6 +244,15 @@ class Capture:
         except Exception as error:
             raise Refused(describe(error)) from error
         return run
+
+    def _check_draws(self) -> None:
+        """Checks that what `from_rest` replaces is a state. Noise would grow with the run."""
+        first = self._first
+        if first.call.from_rest and first.tracer.drawn and not self.fixed_steps:
+            with suppress(Refused, WrongLength):
+                longer = self._trace(self._probe(len(first.x), first.steps + 1))
+                if longer.tracer.drawn != first.tracer.drawn:
+                    raise NeurodeployError(f"{first.tracer.random}: {RANDOM}")
 
     def _check_escapes(self) -> None:
         """Checks that the model is the same, whatever a value is that leaves PyTorch."""

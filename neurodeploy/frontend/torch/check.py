@@ -5,6 +5,7 @@ which float rounding may decide either way, cannot grow into a false alarm.
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -132,7 +133,8 @@ def _after_spikes(
 
 def _refuse_turns(run: Run, inputs: list[Value]) -> None:
     """Names the norms or the gains that take turns in feeding some neurons, if there are any."""
-    steps = [each.ancestors(each.step) for each in inputs[-2:]]
+    reached = [each.ancestors(each.step - 1) for each in inputs[-3:]]
+    steps = [now - before for before, now in pairwise(reached)]
     gains = [
         {(v.place, v.detail.tobytes()) for v in values if v.operation == "scale"}
         for values in steps

@@ -283,9 +283,10 @@ def test_a_random_state_starts_from_rest_if_the_user_says_so():
 
 
 def test_noise_is_no_initial_state():
-    noisy = Cell(lambda v, a, z, i: plain(v, a, z, i + torch.randn_like(i)))
-    with pytest.raises(nd.NeurodeployError, match="random numbers"):
-        nd.compile(noisy, torch.rand(30, 2, 3), from_rest=True)
+    at_each_step = Cell(lambda v, a, z, i: plain(v, a, z, i + torch.randn_like(i)))
+    for noisy in at_each_step, Cell(plain, end=lambda out: out + torch.randn(out.shape)):
+        with pytest.raises(nd.NeurodeployError, match="random numbers"):
+            nd.compile(noisy, torch.rand(30, 2, 3), from_rest=True)
 
 
 ENDS = {
@@ -446,6 +447,17 @@ def test_a_delay_for_each_synapse_stores_each_weight_once():
 def test_a_convolution_that_is_no_delay_is_named(conv, cause):
     with pytest.raises(nd.NeurodeployError, match=f"layers.0.*{cause}"):
         nd.compile(Delayed(lambda x, conv: conv(x), conv), torch.rand(30, 2, 3))
+
+
+def test_a_gain_for_each_step_of_a_static_input_is_named():
+    class Timed(Cell):
+        def forward(self, image):
+            return super().forward(torch.stack([image * gain for gain in (1, 2, 3, 4, 5)]))
+
+    model = Timed(plain)
+    model.fc = nn.Identity()
+    with pytest.raises(nd.NeurodeployError, match="each step has other gains"):
+        nd.compile(model, torch.rand(2, 4), layout="static")
 
 
 def test_a_norm_for_each_step_is_named():

@@ -74,7 +74,8 @@ class Tracer(TorchFunctionMode):
         self._selections = Selections(self.ledger, self._traced)
         self.branches: list[str] = []
         self.escapes: dict[str, Place] = {}  # by line
-        self.draws: Counter[Place] = Counter()  # of random numbers
+        self.draws: Counter[Place] = Counter()  # the calls for random numbers,
+        self.drawn = 0  # and how many they gave
         self._place = self._root = Place(kind=type(model).__name__)
         self._entry = Place(line=_first_line(model), kind=self._root.kind)
         self._stack: list[Place] = []
@@ -157,6 +158,7 @@ class Tracer(TorchFunctionMode):
             return result
         if name in RANDOM:
             self.draws[self.locate()] += 1
+            self.drawn += result.numel()
         if name.strip("_") in kinds.COMPARING and not any(map(ledger.depends, tracked)):
             self.thresholds.idle[self.locate()] += 1
         if not tracked or name in kinds.CREATING:
