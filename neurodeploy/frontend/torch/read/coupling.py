@@ -247,17 +247,10 @@ class Coupling:
             if value.place in filters and value.operation in ("add", "shift"):
                 continue
             match value.operation:
-                case "scale":
-                    found[value] = x * value.detail
-                case "shift":
-                    found[value] = x + value.detail
-                case "add":
-                    found[value] = x + other[0]
-                case "gated":
-                    opened = self.expander.tests.get(value.args[1], ZERO)
-                    found[value] = x * (value.detail.offset + value.detail.gain * opened)
-                case "clamp":
+                case "clamp":  # The equations leave the bounds out too.
                     found[value] = x
+                case operation if operation in ELEMENTWISE:
+                    found[value] = value.computed(x, *other)
                 case "test":
                     found[value] = self.expander.tests.get(value, ZERO)
                 # Before a layer's first input, the trace holds its bias as a constant.

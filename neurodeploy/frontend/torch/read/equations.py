@@ -50,12 +50,13 @@ class Equations(Expander):
         except NeurodeployError:
             if len(neurons.inputs) < FEWEST_STEPS:
                 raise
-        if plain and not any(map(coupling.is_stored, self._reads(neurons))):
+        own = [*filter(coupling.is_stored, self._reads(neurons))] if plain else []
+        if plain and not own:
             return plain
         try:
             equation, form, held = coupling.read()
         except NeurodeployError:
-            if plain and self._are_layers([*filter(coupling.is_stored, self._reads(neurons))]):
+            if plain and self._are_layers(own):
                 return plain
             raise
         self.held |= held

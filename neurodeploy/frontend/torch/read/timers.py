@@ -7,7 +7,7 @@ import torch
 
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.frontend.torch.problems import TIMER
-from neurodeploy.frontend.torch.trace.values import Value, as_array
+from neurodeploy.frontend.torch.trace.values import ELEMENTWISE, Value, as_array
 from neurodeploy.ir import Array
 
 LONGEST = 4096  # steps
@@ -58,15 +58,6 @@ class Timer:
         if value.step < known or value.operation == "spikes":
             raise NeurodeployError(f"{self.test.place}: {TIMER}.")
         x, *other = (self._evaluate(arg, known, spike) for arg in value.args)
-        match value.operation:
-            case "scale":
-                return x * value.detail
-            case "shift":
-                return x + value.detail
-            case "add":
-                return x + other[0]
-            case "gated":
-                return x * (value.detail.offset + value.detail.gain * other[0])
-            case "clamp":
-                return np.clip(x, value.detail.low, value.detail.high)
+        if value.operation in ELEMENTWISE:
+            return value.computed(x, *other)
         return as_array(value.detail(torch.tensor(x, dtype=torch.float32)))

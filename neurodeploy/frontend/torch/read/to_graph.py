@@ -62,7 +62,7 @@ class _Roller:
         self.builder = Builder(run.x.shape[2:] or (1,))
         self.names = {each: self.builder.unique(_name_of(each)) for each in run.populations}
         self.neurons: dict[Threshold, ReadNeuron] = {
-            each: self.equations.neuron(each, min(each.idle, run.steps - len(each.inputs)))
+            each: self.equations.neuron(each, self._late(each))
             for each in run.populations
             if isinstance(each, Threshold)
         }
@@ -87,6 +87,10 @@ class _Roller:
             described: Any = self.neurons[neurons] if isinstance(neurons, Threshold) else neurons
             self.builder.population(self.names[neurons], signal, **described.parameters)
 
+    def _late(self, neurons: Threshold) -> int:
+        """Returns how many steps the neurons ran before the input reached them."""
+        return min(neurons.idle, self.run.steps - len(neurons.inputs))
+
     def _input_of(self, neurons: Neurons) -> Signal:
         last, shape = neurons.inputs[-1], neurons.shape or (1,)
         if isinstance(neurons, Described):
@@ -94,7 +98,7 @@ class _Roller:
             signal = self.builder.scaled(self.names[neurons], signal, neurons.gain)
             return self.builder.delayed(signal, neurons.delay)
         assert isinstance(neurons, Threshold)
-        late = min(neurons.idle, self.run.steps - len(neurons.inputs))
+        late = self._late(neurons)
         return self._on_chip(self._sum(self.neurons[neurons].input, last, late), last).reshaped(
             shape
         )
@@ -178,7 +182,7 @@ class _Roller:
         if found.alpha is None:
             form, current = self.equations.synaptic_current(found.input)
         rolled = self._sum(form, state)
-        skip = _first_step(state) if sums and not self.equations.ledger.lag(state) else 0
+        skip = _first_step(state) if sums and not self.ledger.lag(state) else 0
         if (rolled.host or skip) and sums and not current:
             return self._read_out(rolled, Host("sum", skip=skip), state)
         self.builder.population(

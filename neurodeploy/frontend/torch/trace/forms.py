@@ -83,9 +83,7 @@ class Expander:
         self.ledger = ledger
         self._recurs: dict[int, bool] = {}
         self.membranes: Views = {}
-        self.tests: dict[
-            Value, Array
-        ] = {}  # the values that some tests of timers are taken to have
+        self.tests: dict[Value, Array] = {}  # what the tests of timers are taken to give
         self.held: dict[int, Held] = {}  # by key
         for neurons in populations:
             if isinstance(neurons, Threshold) and neurons.remembers:
@@ -156,11 +154,12 @@ class Expander:
     def filter(self, state: Value) -> Filter:
         last = self.ledger.latest[state.key]
         form = self.expand(last)
-        one, two = (form.take(_predecessor(form, last, lag) or last) for lag in (1, 2))
+        before, earlier = (_predecessor(form, last, lag) or last for lag in (1, 2))
+        one, two = form.take(before), form.terms.get(earlier, ZERO)
         gap = one**2 + 4 * two
         if not two.any() or (gap < -1e-6).any() or two.max() > 0:
-            form.add(_predecessor(self.expand(last), last, 2) or last, two)
             return Filter(checked_decay(one, last), form)
+        form.take(earlier)
         # The decays are the roots of the second-order recurrence.
         beta, alpha = (checked_decay((one + s * gap.clip(0) ** 0.5) / 2, last) for s in (1, -1))
         return Filter(beta, form, alpha)

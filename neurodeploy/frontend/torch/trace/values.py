@@ -90,6 +90,19 @@ class Value:
     def size(self) -> int:
         return prod(self.shape)
 
+    def computed(self, x: Array, *other: Array) -> Array:
+        """Returns what an elementwise operation gives, if its arguments have these values."""
+        match self.operation:
+            case "scale":
+                return x * self.detail
+            case "shift":
+                return x + self.detail
+            case "add":
+                return x + other[0]
+            case "gated":
+                return x * (self.detail.offset + self.detail.gain * other[0])
+        return np.clip(x, self.detail.low, self.detail.high)
+
     def lineage(self) -> list[tuple[Value, Array, Array]]:
         """Returns each Value that this one is `gain * that + offset` of, from itself to their
         root."""
