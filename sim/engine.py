@@ -14,7 +14,7 @@ from neurodeploy.sim.trace import Trace
 BLOCK_BYTES = 2**20  # of one layer's currents or signal
 MIN_FRAMES = 8  # in a block, so that even a large layer's weights serve several steps
 MAX_FRAMES = 4096
-DELAYED_FRAMES = 512  # where synapses have their own delays, so that the input stays in the cache
+DELAYED_FRAMES = 640  # where synapses have their own delays, so that the input stays in the cache
 THREAD_WORK = 2**18  # values, below which waking a thread costs more than it saves
 CYCLE_SAMPLES = 32  # side by side, to spread the cost of a call for each step
 KEPT_SHAPES, KEPT_VALUES = 8, 2**28  # of the machines that wait for another run

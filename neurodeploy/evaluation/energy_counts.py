@@ -69,7 +69,8 @@ class OperationCounts:
         for wiring in self.wirings:
             self._count(wiring, signals)
         for node in self.graph.populations:
-            self.counts[node.name]["neuron_updates"] += node.size * samples * steps
+            states = node.size * (1 + len(node.kind.further_states))
+            self.counts[node.name]["neuron_updates"] += states * samples * steps
         for node in self.network.populations:
             if node.threshold is not None and node.name in signals:
                 self.spikes[node.name] += int(signals[node.name].sum(dtype=np.int64))

@@ -84,6 +84,12 @@ class Coupled(Kind):
         }
         return f"has {listed([name for name, has in features.items() if has] or ['its own reset'])}"
 
+    def growth(self, parameters: dict[str, Any]) -> Any:
+        names, gains = ("v", *self.further_states), parameters | {"v_from_v": parameters["beta"]}
+        none = np.zeros_like(parameters["beta"])
+        matrices = np.array([[gains.get(f"{s}_from_{j}", none) for j in names] for s in names])
+        return np.abs(np.linalg.eigvals(matrices.transpose(2, 0, 1))).max(axis=1)
+
     def step(self, neuron: Neuron) -> tuple[Term, dict[str, Term]]:
         has, where, names = self.terms.__contains__, neuron.where, ("v", *self.further_states)
 

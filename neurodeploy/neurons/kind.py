@@ -110,6 +110,10 @@ class Kind(ABC):
         """Returns the variant and the parameters that follow this equation, if there are any."""
         return None
 
+    def growth(self, parameters: dict[str, Any]) -> Any:
+        """Returns the most that a step without input multiplies each float neuron's states by."""
+        return parameters["beta"]
+
     def membrane(self, state: Any, spikes: Any, parameters: dict[str, Any]) -> Any:
         """Returns the membrane at the end of each step, given the state that holds it."""
         return state

@@ -67,31 +67,38 @@ def discretize(
                 "measured from that rest. Set v_leak to 0, and add it to the input as a bias."
             )
         threshold = np.minimum(get("v_threshold", infinite=True) - rest, np.finfo(np.float32).max)
-        most = 1 if settled.options.single_spike else most_spikes(lost)
+        most = np.ones(1) if settled.options.single_spike else most_spikes(lost)
+        most = per_neuron(node, "max_spikes_per_dt", most, shape)
         level = threshold
-        if settled.library.fires_at_threshold and most == 1:
+        if settled.library.fires_at_threshold and most.max() == 1:
             threshold = np.nextafter(threshold.astype(np.float32), np.float32(-np.inf))
         v_reset = get("v_reset", 0) - rest
         parameters |= {"threshold": threshold, "v_reset": v_reset, "kind": Lif(rule)}
         floor = None if lost.get("min_v_mem") is None else get("min_v_mem") - rest
-        if most > 1 or floor is not None:
+        if most.max() > 1 or floor is not None:
             parameters |= _coupled(node, rule, parameters | {"threshold": level}, most, floor)
     if own := node.metadata.get(OWN, {}).get("neuron"):
-        kind = Kind.subclass(own["kind"])(**_fields(own["fields"]))
-        values = {
-            k: per_neuron(node, k, np.asarray(v, float), shape)
-            for k, v in own["parameters"].items()
-        }
-        parameters |= values | {"kind": kind}
+        parameters |= _own_neuron(node, own, shape)
     return Discretized(step.gain, parameters, rest)
 
 
-def _fields(text: str) -> dict[str, Any]:
-    return {k: tuple(v) if isinstance(v, list) else v for k, v in json.loads(text).items()}
+def _own_neuron(node: Fields, own: Any, shape: Shape) -> dict[str, Any]:
+    """Returns the kind and the parameters that our own export has put into the metadata."""
+    try:
+        fields = json.loads(own["fields"]).items()
+        kind = Kind.subclass(own["kind"])(
+            **{k: tuple(v) if isinstance(v, list) else v for k, v in fields}
+        )
+        given = {k: np.asarray(v, float) for k, v in own["parameters"].items()}
+        if odd := given.keys() ^ (kind.parameters.keys() - {"alpha", "drive"}):
+            raise ValueError(f"it lacks or adds '{min(odd)}'")
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise node.error(f"has damaged metadata ({error}). Export it again.") from None
+    return {k: per_neuron(node, k, v, shape) for k, v in given.items()} | {"kind": kind}
 
 
 def _coupled(
-    node: Fields, rule: Reset, lif: dict[str, Any], most: int, floor: Array | None
+    node: Fields, rule: Reset, lif: dict[str, Any], most: Array, floor: Array | None
 ) -> dict[str, Any]:
     """Returns the kind and the further parameters of a LIF with several spikes or a floor."""
     beta, level, zeroes = np.ravel(lif["beta"]), lif["threshold"], rule is Reset.ZERO
@@ -101,10 +108,10 @@ def _coupled(
             "has several spikes or a floor. For those it needs a threshold above 0, a reset at "
             "once, and a floor that no reset goes below. Check --reset and --lost."
         )
-    jump = beta * (lif["v_reset"] if zeroes else -level * (most == 1))
+    jump = beta * (lif["v_reset"] if zeroes else -level * (most.max() == 1))
     further = {} if floor is None else {"floor": floor}
-    if most > 1:
-        further |= {"most": np.array([most]), "v_each": -beta * level * (not zeroes)}
+    if most.max() > 1:
+        further |= {"most": most, "v_each": -beta * level * (not zeroes)}
     match = Coupled.match(Equation(beta, level, beta * (not zeroes), jump, False, False, further))
     assert match
     return match.parameters | {"kind": match.kind}

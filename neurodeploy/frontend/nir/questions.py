@@ -19,6 +19,7 @@ from neurodeploy.frontend.nir.libraries import (
     Exporter,
 )
 from neurodeploy.frontend.nir.reader import NirGraph, without_tensor
+from neurodeploy.ir import Array
 from neurodeploy.targets.nir import OWN
 
 _PORTS = ("Input", "Output", "Wire")
@@ -105,19 +106,19 @@ class Settled:
     def multi_spike(self) -> tuple[str, ...]:
         """Returns the neurons that, in the user's model, may fire several spikes in a step."""
         nodes = self.graph.of_kind(*SPIKING)
-        return tuple(node.name for node in nodes if most_spikes(self.lost(node)) > 1)
+        return tuple(node.name for node in nodes if most_spikes(self.lost(node)).max() > 1)
 
 
-def most_spikes(lost: Mapping[str, Any]) -> int:
+def most_spikes(lost: Mapping[str, Any]) -> Array:
     """Returns how many spikes the settings allow in a step. A spike_fn is a name, or Sinabs' own
     class or object."""
     if not lost.keys() & SEVERAL_SPIKES:
-        return 1
+        return np.ones(1)
     given = lost.get("spike_fn", "MultiSpike")
     name = given if isinstance(given, str) else getattr(given, "__name__", type(given).__name__)
     check_choice(name, "--lost spike_fn", ("SingleSpike", "MultiSpike", "MaxSpike"))
     most = lost.get("max_spikes_per_dt", getattr(given, "max_num_spikes_per_bin", None))
-    return 1 if name == "SingleSpike" else 2**16 if most is None else int(np.max(most))
+    return np.floor(np.atleast_1d(1 if name == "SingleSpike" else 2**16 if most is None else most))
 
 
 def parse_lost(texts: Sequence[str]) -> dict[str, Any]:

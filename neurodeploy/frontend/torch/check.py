@@ -25,6 +25,8 @@ REMEDY = (
     "PyTorch does not see. Make every step and every sample compute the same."
 )
 
+Compared = tuple[Array, Array, Array, States]  # where they agree, both membranes, and their states
+
 
 def check(network: Graph, order: Mapping[str, int], run: Run) -> set[str]:
     """Refuses any difference between the graph and the run. Returns the layers that fired.
@@ -38,8 +40,7 @@ def check(network: Graph, order: Mapping[str, int], run: Run) -> set[str]:
     def follow(
         layer: Interpreter, step: int, synaptic: Array, states: States
     ) -> tuple[Array, States]:
-        node, values = layer.node, layer.values(synaptic, states)
-        fired, ours = layer.outcome(values)
+        node, (fired, ours) = layer.node, layer.advance(synaptic, states)
         # A neuron whose input arrives late is traced only from then on.
         if node.name not in traced or run.steps - step > len(traced[node.name].inputs):
             return fired, ours
@@ -51,33 +52,13 @@ def check(network: Graph, order: Mapping[str, int], run: Run) -> set[str]:
             raise _differs(run, traced[node.name].place, "changes its size with the input's")
         if "excess" in record and node.threshold is None:
             return fired, ours
-        theirs = ours | {name: record[name] for name in ours.keys() & record}
         scale += [node.threshold] if "excess" in record and node.threshold is not None else []
         # A neuron that runs away must not loosen the check of the others.
         sizes = [states["v"], *(ours[name] for name in node.kind.further_states)]
         largest = max(float(np.abs(each).max()) for each in scale)
         slack = TOLERANCE * np.maximum(np.abs(sizes).max(axis=0), largest)
-        if "excess" in record:
-            membrane, seen, theirs = _after_spikes(layer, values, record["excess"], spikes)
-            agree = (np.abs(membrane - seen) <= 2 * slack) | ~(
-                slack + TOLERANCE * np.abs(seen) < RUN_AWAY
-            )
-            if "wait" in states:  # A waiting neuron's membrane shows again when it wakes.
-                waits = states["wait"] > 0
-                agree = np.where(waits, fired == spikes, agree)
-                theirs = {
-                    k: np.where(waits & (fired == spikes), ours[k], v) for k, v in theirs.items()
-                }
-        else:
-            membrane, seen, agree = ours["v"], theirs["v"], np.zeros(spikes.shape, bool)
-            for sign in 0, 1, -1:
-                due, after = (
-                    layer.advance(synaptic + sign * slack, states) if sign else (fired, ours)
-                )
-                is_near = np.abs(after["v"] - seen) <= 2 * slack
-                agree |= is_near & ((due == spikes) | (node.threshold is None))
-                if agree.all():
-                    break
+        compared = _by_excess if "excess" in record else _by_membrane
+        agree, membrane, seen, theirs = compared(layer, synaptic, states, record, slack)
         if agree.all():
             return spikes.astype(np.float32), theirs
         _refuse_turns(run, traced[node.name].inputs)
@@ -114,6 +95,37 @@ def differences(ours: Array, theirs: Array, each_step: bool) -> Array:
     if ours.shape != theirs.shape:
         return np.ones(1, bool)
     return ~(np.abs(ours - theirs).max(axis=(0, 2)) <= slack)
+
+
+def _by_excess(
+    layer: Interpreter, synaptic: Array, states: States, record: States, slack: Array
+) -> Compared:
+    """Compares with traced arithmetic, of which only the excess over the threshold is known."""
+    values, spikes = layer.values(synaptic, states), record["spikes"]
+    membrane, seen, theirs = _after_spikes(layer, values, record["excess"], spikes)
+    has_run_away = ~(slack + TOLERANCE * np.abs(seen) < RUN_AWAY)
+    agree = (np.abs(membrane - seen) <= 2 * slack) | has_run_away
+    if "wait" in states:  # A waiting neuron's membrane shows again when it wakes.
+        (fired, ours), waits = layer.outcome(values), states["wait"] > 0
+        agree = np.where(waits, fired == spikes, agree)
+        theirs = {k: np.where(waits & agree, ours[k], v) for k, v in theirs.items()}
+    return agree, membrane, seen, theirs
+
+
+def _by_membrane(
+    layer: Interpreter, synaptic: Array, states: States, record: States, slack: Array
+) -> Compared:
+    """Compares with snnTorch's own neurons, whose input may differ from ours by the slack."""
+    _, ours = layer.advance(synaptic, states)
+    theirs = ours | {name: record[name] for name in ours.keys() & record}
+    agree = np.zeros(record["spikes"].shape, bool)
+    for sign in 0, 1, -1:
+        due, after = layer.advance(synaptic + sign * slack, states)
+        is_near = np.abs(after["v"] - theirs["v"]) <= 2 * slack
+        agree |= is_near & ((due == record["spikes"]) | (layer.node.threshold is None))
+        if agree.all():
+            break
+    return agree, ours["v"], theirs["v"], theirs
 
 
 def _after_spikes(

@@ -63,8 +63,12 @@ class Foreign(Unsupported):
     """An operation that is unsupported wherever the time and batch axes lie."""
 
 
-def unknown(function: str) -> Foreign:
-    return Foreign(
+class Absent(Foreign):
+    """A function that is never supported, so that no earlier problem can be its cause."""
+
+
+def unknown(function: str, kind: type[Foreign] = Foreign) -> Foreign:
+    return kind(
         f"calls {function}, which is not among the supported layers. Remove it, use a spiking "
         "neuron in its place, or apply it outside the model"
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 from neurodeploy.ir import Array, Conv, Dense, Graph, Projection, State
 from neurodeploy.passes.quantizer import excerpts, outliers, rounding
-from neurodeploy.passes.quantizer.reach import Reach, measured_states
+from neurodeploy.passes.quantizer.reach import RUN_AWAY, Reach, is_unstable, measured_states
 from neurodeploy.sim.engine import Engine
 
 PART_VALUES = 2**25  # recorded at once
@@ -76,7 +76,8 @@ class Calibration:
         for part in self._parts(sum(tap.size for tap in taps)):
             states = iter(engine.run(part, [tap.name for tap in taps], self.threads).signals)
             for node in nodes:
-                reach = Reach.of(*(next(states) for _ in measured_states(node)))
+                own = (next(states) for _ in measured_states(node))
+                reach = Reach.of(*own, is_unstable=is_unstable(node))
                 seen = np.max(list(vars(reach).values()), axis=1)
                 found[node.name] = np.maximum(found[node.name], seen)
         return {name: Reach(*values) for name, values in found.items()}
@@ -101,7 +102,10 @@ class Calibration:
         rows: dict[Projection, list[Array]] = {projection: [] for projection in windows}
         for part in parts:
             trace = self.engine.run(part, watch, self.threads)
-            extremes = {k: np.maximum(v, extremes.get(k, 0)) for k, v in trace.extremes.items()}
+            extremes = {
+                k: np.fmin(np.maximum(v, extremes.get(k, 0)), RUN_AWAY)
+                for k, v in trace.extremes.items()
+            }
             for projection, window in windows.items():
                 signal = _arriving(projection, trace.signals[watch.index(projection.source)])
                 frames = rounding.summed(signal, window)

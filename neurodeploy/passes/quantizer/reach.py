@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from neurodeploy.ir import Array, Graph, Input, Max, Population, State, Sum, compact, spread
 
 DEFAULT_STEPS = 256
+RUN_AWAY = np.float32(1e20)  # A float state that gets so far is about to overflow, and stays there.
 
 
 @dataclass(frozen=True)
@@ -24,24 +26,44 @@ class Reach:
     swing: Array
 
     @classmethod
-    def of(cls, u: Array, v: Array, *further: Array) -> Reach:
-        """Returns the reach of each sample and neuron, from states (samples, steps, neurons)."""
-        if further:  # They are coupled to v, so none may saturate.
-            peak = np.max([np.abs(each).max(axis=1) for each in (v, *further)], axis=0)
-            return cls(np.abs(u).max(axis=1), peak, peak)
-        highest, lowest, swing = v[:, -1].copy(), v[:, -1].copy(), np.zeros_like(v[:, -1])
-        for step in reversed(range(v.shape[1])):
-            now = v[:, step]
-            np.maximum(highest, now, out=highest)
-            np.minimum(lowest, now, out=lowest)
-            back = np.where(now < 0, highest - now, now - lowest)
-            np.maximum(swing, np.minimum(np.abs(now), back), out=swing)
-        return cls(np.abs(u).max(axis=1), np.maximum(highest, -lowest), swing)
+    def of(cls, u: Array, v: Array, *further: Array, is_unstable: Any = False) -> Reach:
+        """Returns the reach of each sample and neuron, from states (samples, steps, neurons).
+
+        Further states are coupled to v, so none may saturate, unless the neuron `is_unstable`. No
+        room would hold what such a neuron runs away to.
+        """
+        states = [np.fmax(np.fmin(each, RUN_AWAY), -RUN_AWAY) for each in (v, *further)]
+        peak = np.max([np.abs(each).max(axis=1) for each in states], axis=0)
+        may_saturate = is_unstable if further else True
+        swing = np.max([*map(_swing, states)], axis=0) if np.any(may_saturate) else peak
+        return cls(np.abs(u).max(axis=1), peak, np.where(may_saturate, swing, peak))
+
+
+def _swing(v: Array) -> Array:
+    v = np.where(np.maximum.accumulate(np.abs(v), axis=1) < RUN_AWAY, v, _at_its_peak(v))
+    highest, lowest, swing = v[:, -1].copy(), v[:, -1].copy(), np.zeros_like(v[:, -1])
+    for step in reversed(range(v.shape[1])):
+        now = v[:, step]
+        np.maximum(highest, now, out=highest)
+        np.minimum(lowest, now, out=lowest)
+        back = np.where(now < 0, highest - now, now - lowest)
+        np.maximum(swing, np.minimum(np.abs(now), back), out=swing)
+    return swing
+
+
+def _at_its_peak(v: Array) -> Array:
+    return np.take_along_axis(v, np.abs(v).argmax(axis=1, keepdims=True), axis=1)
 
 
 def measured_states(node: Population) -> tuple[str, ...]:
     """Returns the states that `Reach.of` takes."""
     return "u", "v", *node.kind.further_states
+
+
+def is_unstable(node: Population) -> Array:
+    """Returns for each neuron whether its states can grow without any input."""
+    parameters = {name: spread(each, node.size) for name, each in node.parameters.items()}
+    return spread(np.atleast_1d(node.kind.growth(parameters) > 1 + 1e-6), node.size)
 
 
 def gain(kept: Array, steps: int | None) -> Array:

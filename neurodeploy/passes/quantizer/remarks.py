@@ -12,7 +12,7 @@ from neurodeploy.passes.quantizer import grids
 from neurodeploy.passes.quantizer.calibration import Calibration
 from neurodeploy.passes.quantizer.fitting import Fit
 from neurodeploy.passes.quantizer.layer import FloatLayer
-from neurodeploy.passes.quantizer.reach import Reach
+from neurodeploy.passes.quantizer.reach import Reach, is_unstable
 from neurodeploy.passes.quantizer.self_check import Score
 from neurodeploy.support.wording import count_of, first_few
 
@@ -146,7 +146,8 @@ def refusal(layer: FloatLayer, score: Score, reach: Reach, data: Calibration | N
             f"an outlier weight is {max(f.peak * f.source_scale for f in layer.feeds):.3g}"
         )
     remedy = "Bound its largest weights" if layer.has_outliers else "Shorten its time constants"
-    remedy += ", or its samples" if data else ", or compile with --calibrate"
+    remedy = "Keep its couplings in their stable range" if is_unstable(layer.node).any() else remedy
+    remedy += ", or shorten its samples" if data else ", or compile with --calibrate"
     remedy += f", or use --target {layer.target.finer}" if layer.target.finer else ""
     bits = layer.arithmetic.state_bits
     return f"Layer '{name}' does not fit {bits} bits: {', '.join(sizes)}. {found} {remedy}."

@@ -16,7 +16,7 @@ from neurodeploy.passes.quantizer import outliers
 from neurodeploy.passes.quantizer.excerpts import STRENGTHS, Excerpt
 from neurodeploy.passes.quantizer.fitting import Fit
 from neurodeploy.passes.quantizer.layer import Feed, FloatLayer
-from neurodeploy.passes.quantizer.reach import Reach, measured_states
+from neurodeploy.passes.quantizer.reach import Reach, is_unstable, measured_states
 from neurodeploy.sim import reference
 
 # An error may be so many times the yardstick's, plus a share of the output, plus a few spikes.
@@ -57,7 +57,9 @@ class Comparison:
             output: np.max([self._error(run, output) for run in rounded], axis=0)
             for output in judged
         }
-        self.reach = Reach.of(*(self.exact[each] for each in measured_states(layer.node)))
+        states = (self.exact[each] for each in measured_states(layer.node))
+        unstable = excerpt.pick(is_unstable(layer.node), layer.node.size)
+        self.reach = Reach.of(*states, is_unstable=unstable)
 
     def score(self, fit: Fit) -> Score:
         scale = self.excerpt.pick(fit.scale, fit.node.size)
@@ -161,6 +163,7 @@ class Comparison:
     def _parameters(self, node: Population) -> dict[str, Array]:
         return {k: self.excerpt.pick(v, node.size) for k, v in node.parameters.items()}
 
+    @np.errstate(over="ignore", invalid="ignore")
     def _run(self, parameters: dict[str, Array], math: Real, synaptic: Array) -> Activity:
         node = replace(self.layer.node, shape=synaptic.shape[2:], parameters=parameters)
         run = reference.Interpreter(node, math).over_time(

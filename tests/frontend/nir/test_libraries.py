@@ -303,6 +303,14 @@ def test_the_user_can_say_that_it_fires_once(make, exporter, lost, tmp_path):
     assert not program.multi_spike and "several spikes" not in " ".join(program.notes)
 
 
+def test_each_neuron_may_have_its_own_most_spikes(tmp_path):
+    path, theirs = from_rockpool(30, tmp_path)
+    most = np.arange(1, 1 + (found := theirs(torch.tensor(ONES[0]))).shape[1])
+    program = nd.compile(path, exporter="rockpool", lost={"max_spikes_per_dt": most})
+    assert found.max() > most.max()
+    np.testing.assert_array_equal(program.run(ONES, "float").output.max(axis=(0, 1)), most)
+
+
 def test_the_doubt_survives_a_file_and_an_export(tmp_path):
     path, _ = iaf()(3, tmp_path)
     nd.compile(path, exporter="sinabs", lost={"spike_fn": MaxSpike(2)}, target=STOCK).save(

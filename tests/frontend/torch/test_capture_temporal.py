@@ -473,3 +473,38 @@ def test_a_norm_for_each_step_is_named():
 
     with pytest.raises(nd.NeurodeployError, match=r"'bn\.9'.*each step"):
         nd.compile(Through(), torch.rand(10, 2, 3))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("calibrated", [True, False])
+def test_neurons_that_run_away_saturate_and_leave_the_others_precise(calibrated):
+    coupling = torch.tensor([-0.3, 0.05, 0.1, -0.2])  # The negative ones are unstable.
+    model, x = Cell(lambda *s: adlif(*s, coupling=coupling)), counts(8, 120, 3)
+    program = nd.compile(model, torch.rand(30, 2, 3), calibrate=x if calibrated else None)
+    floats, fixed = program.run(x, "float").output.sum(1), program.run(x)
+    # When an unstable neuron takes off is chaotic: 0.2% on its weights moves dozens of spikes.
+    errors = np.abs(floats - fixed.output.sum(1))[:, 1:3]
+    assert fixed.overflows.saturations and errors.sum() <= 0.02 * floats[:, 1:3].sum() > 0
+    np.testing.assert_array_equal(floats > 60, fixed.output.sum(1) > 60)
+
+
+def test_a_missing_layer_is_refused_at_the_first_layout_whatever_comes_before_it():
+    class Windowed(nn.Module):
+        batch_size, calls = 256, []
+
+        def forward(self, x):
+            self.calls.append(x.shape)
+            return F.layer_norm(x.flatten(0, 1)[:5].sum(0), (3,)) + x
+
+    with pytest.raises(nd.NeurodeployError, match=r"^\S+ in Windowed: calls layer_norm"):
+        nd.compile(Windowed(), torch.rand(30, 1, 3))
+    assert set(Windowed.calls) == {(12, 2, 3)}
+
+
+@pytest.mark.parametrize("damage", [{"kind": "Other"}, {"fields": "[1"}, {"parameters": {}}])
+def test_a_neurons_damaged_metadata_is_refused(damage):
+    graph = nd.to_nir(Cell(adlif), torch.rand(30, 2, 3))
+    for node in graph.nodes.values():
+        node.metadata.get("neurodeploy", {}).get("neuron", {}).update(damage)
+    with pytest.raises(nd.NeurodeployError, match="damaged metadata"):
+        nd.compile(graph)

@@ -15,6 +15,7 @@ from neurodeploy.frontend.torch.call.copies import kept_tensors, private_copy
 from neurodeploy.frontend.torch.problems import (
     RANDOM,
     TWO_TESTS,
+    Absent,
     Foreign,
     Mixed,
     Place,
@@ -77,8 +78,9 @@ class Run:
 
     @property
     def is_foreign(self) -> bool:
-        """Returns whether the first problem would be one in any layout."""
-        return bool(self.faults) and isinstance(self.faults[0].detail, Foreign)
+        """Returns whether it has a problem that would be one in any layout."""
+        kinds = (Absent if index else Foreign for index in range(len(self.faults)))
+        return any(map(isinstance, (each.detail for each in self.faults), kinds))
 
     @property
     def mixes(self) -> bool:

@@ -23,6 +23,7 @@ from neurodeploy.frontend.torch.call.copies import on_cpu
 from neurodeploy.frontend.torch.problems import (
     BRANCH,
     PRODUCT,
+    Absent,
     Foreign,
     Place,
     Unsupported,
@@ -256,7 +257,7 @@ class Tracer(TorchFunctionMode):
             elif name in (*kinds.COMPARING, "eq", "ne") and self._takes_timer(args, named):
                 numbers = of_timer(call, lambda t: func(t, *args[1:], **named), args[0])
             elif handler is None or "out" in named:
-                raise unknown(name)
+                raise _unknown(name)
             else:
                 numbers = handler(call, *args, **named)
             ledger.mark(results[0], numbers)
@@ -319,7 +320,7 @@ class Tracer(TorchFunctionMode):
                 return
         gated = name in kinds.COMPARING or not self._gates.isdisjoint(ledger.origins(tracked))
         problem: Unsupported | None = (
-            None if known or (gated and name in kinds.POINTWISE) else unknown(name)
+            None if known or (gated and name in kinds.POINTWISE) else _unknown(name)
         )
         if name in ("mul", "imul", "rmul", "matmul") and len(tracked) > 1 and not gated:
             # A signal times a function of itself is a reset, by spikes that we could not read.
@@ -402,6 +403,11 @@ def _first_line(model: nn.Module) -> str:
     if package in libraries.PACKAGES or not inspect.isfunction(forward):
         return ""
     return f"{forward.__code__.co_filename}:{forward.__code__.co_firstlineno}"
+
+
+def _unknown(name: str) -> Foreign:
+    is_known = name in HANDLERS or name in FUNCTIONS or name in kinds.POINTWISE
+    return unknown(name, Foreign if is_known else Absent)
 
 
 def _is_half_step(name: str, args: Any, named: Any) -> bool:
