@@ -48,8 +48,10 @@ def dense_program(weight_bits: int = 8) -> nd.Program:
 
 def rival_header(program: nd.Program) -> str:
     """What dense.c needs. A word holds four inputs of a neuron, in the order that SXTB16 wants."""
-    first, second = CSource(program.integers).plan.layers
-    parts: list[object] = [defines(HIDDEN=first.node.size, FIRST_MASK=f"{first.name}_mask")]
+    plan = CSource(program.integers).plan
+    first, second = plan.layers
+    mask = plan.signals[first.node.name].mask()
+    parts: list[object] = [defines(HIDDEN=first.node.size, FIRST_MASK=f"({mask})")]
     for name, layer in {"first": first, "second": second}.items():
         (projection,) = layer.node.inputs
         weight = projection.synapses.weight.astype(np.int8)

@@ -8,13 +8,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from neurodeploy.data.intake import Intake
 from neurodeploy.data.opening import open_data
 from neurodeploy.data.scenes import typical_images
 from neurodeploy.data.settings import InputOptions, Settings
-from neurodeploy.errors import NeurodeployError, printable_record, refuse_all, taken_options
+from neurodeploy.errors import (
+    NeurodeployError,
+    TooLarge,
+    printable_record,
+    refuse_all,
+    taken_options,
+)
 from neurodeploy.events.arrays import ReadOptions, Size
 from neurodeploy.files import PathLike
 from neurodeploy.frontend.sources import Source, read_source
@@ -23,6 +27,7 @@ from neurodeploy.ir.verify import verify
 from neurodeploy.passes import quantize
 from neurodeploy.passes.multi_spike import multi_spike_problem, multi_spikes
 from neurodeploy.passes.readout import choose_readout, keep_outputs, name_outputs
+from neurodeploy.passes.weight_bits import WeightBits, with_bits
 from neurodeploy.program import Program
 from neurodeploy.sim.session import thread_count
 from neurodeploy.sim.trace import encode
@@ -43,7 +48,7 @@ def compile(
     *,
     calibrate: Any = None,
     target: PathLike = "loihi2",
-    weight_bits: int | None = None,
+    weight_bits: WeightBits = None,
     dt: float | None = None,
     reset: str | None = None,
     reset_delay: bool = False,
@@ -93,6 +98,7 @@ def compile(
     network = source.network if outputs is None else keep_outputs(source.network, outputs)
     network = choose_readout(network, readout) if readout else network
     network = network if output_names is None else name_outputs(network, output_names)
+    network, bits = with_bits(network, device, weight_bits, device.weight_bits)
     settings = inputs.over(source.settings, network.input.shape)
     x = calibration_samples(network, settings, calibrate, read_options)
     several = Counter[str]()
@@ -105,9 +111,9 @@ def compile(
     settings = (
         settings.shown(longest) if x and len(x) == 1 and longest >= TELLING_STEPS else settings
     )
-    program = build_program(
-        replace(source, network=network, settings=settings), device, weight_bits, x
-    )
+    program = build_program(replace(source, network=network, settings=settings), device, bits, x)
+    if misfits := list(device.misfits(program.integers, bits, settings)):
+        raise TooLarge(misfits, str(target))
     for note in program.notes:
         log.warning("Note: %s", note)
     return program
@@ -131,20 +137,16 @@ def to_nir(model: Any, example: Any = None) -> Any:
     return graph
 
 
-def build_program(
-    source: Source, target: Target, weight_bits: int | None, x: list[Array] | None
-) -> Program:
-    """Runs the target's checks and the passes. `x` is what `calibration_samples` gives."""
+def build_program(source: Source, target: Target, bits: int, x: list[Array] | None) -> Program:
+    """Runs the passes, whatever the size. `x` is what `calibration_samples` gives."""
     network, settings = source.network, source.settings
-    bits = checked_bits(target, weight_bits)
     refuse_all(target.refusals(network))
     horizon = settings.steps or (source.likely_steps and max(4 * source.likely_steps, 64))
-    as_is = source.is_integer and bits >= 8
+    as_is = source.is_integer and all((p.bits or bits) >= 8 for _, p in network.projections())
     options = quantize.Request(target, bits, horizon, as_is)
     quantized = quantize.quantize(network, options, x, thread_count(None))
     integers, scales = target.lowered(quantized.graph, quantized.scales)
     verify(integers)
-    refuse_all(target.misfits(integers, bits, settings))
     notes = (*source.notes, *quantized.notes)
     return Program(
         quantized.network,
@@ -162,15 +164,6 @@ def build_program(
         source_notes=tuple(source.notes),
         multi_spike=tuple(name for name in source.multi_spike if name in network.by_name),
     )
-
-
-def checked_bits(target: Target, weight_bits: int | None) -> int:
-    bits = target.weight_bits if weight_bits is None else weight_bits
-    if not isinstance(bits, int | np.integer) or not 2 <= bits <= target.weight_bits:
-        raise NeurodeployError(
-            f"--weight-bits is {bits!r}; {target.name} takes 2 to {target.weight_bits}."
-        )
-    return int(bits)
 
 
 def calibration_samples(

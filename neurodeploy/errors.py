@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from numbers import Integral
 from typing import Any
@@ -35,6 +36,23 @@ class Overflow(NeurodeployError):
     def __init__(self, message: str, result: Any = None) -> None:
         super().__init__(message)
         self.result = result
+
+
+class TooLarge(NeurodeployError):
+    """A model passes its target's limits of size. Of an option given twice, the last counts."""
+
+    def __init__(
+        self,
+        misfits: list[str],
+        target: str,
+        command: Sequence[str] = ("compile", "MODEL", "-o", "NET.ndp"),
+        files: Sequence[str] = ("NET.ndp", "DATA", "-o", "FITTED.ndp"),
+    ) -> None:
+        self.misfits = misfits
+        commands = [*command, "--target", "cpu"], ["finetune", *files, "--target", target]
+        remedy = "To make it fit, compile it without limits and fine-tune it. It needs no labels."
+        lines = [*misfits, remedy, *(f"  neurodeploy {shlex.join(each)}" for each in commands)]
+        super().__init__("\n".join(lines))
 
 
 def refuse_all(problems: Iterable[str]) -> None:

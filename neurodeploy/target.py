@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import tomllib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from pkgutil import resolve_name
@@ -27,6 +27,8 @@ TARGETS = {
 }
 
 Scales = dict[str, Array]
+Costs = dict[str, float]  # by kind, such as "flash"
+FOOTPRINT = "neurodeploy.targets.c.footprint"
 
 
 @dataclass(frozen=True)
@@ -86,9 +88,7 @@ class Target(ABC):
     def misfits(self, integers: Graph, weight_bits: int, settings: Settings) -> Iterator[str]:
         """Yields each limit of size that the program passes."""
         if self.board:
-            yield from resolve_name("neurodeploy.targets.c.footprint:misfits")(
-                integers, settings, self
-            )
+            yield from resolve_name(f"{FOOTPRINT}:misfits")(integers, settings, self)
 
     # The quantizer asks what `lowered` will need of a layer.
 
@@ -119,6 +119,21 @@ class Target(ABC):
     def exponent_limit(self, to_zero: bool) -> float:
         """Returns the exponent past which the largest weights are to be clipped."""
         return float("inf")
+
+    # To make a program fit, it asks what the device has, and what any program would take of it.
+
+    @property
+    def limits(self) -> Costs:
+        return {"flash": self.board.flash_bytes, "ram": self.board.ram_bytes} if self.board else {}
+
+    def costs(
+        self, integers: Graph, weight_bits: int, settings: Settings, kinds: Collection[str]
+    ) -> Costs:
+        """Returns at least those of the `kinds` that it knows. Any program has a C export."""
+        if not {"flash", "ram"} & set(kinds):
+            return {}
+        needs = resolve_name(f"{FOOTPRINT}:needs")(integers, settings)
+        return {kind: total for kind, (total, _) in needs.items()}
 
     # Reports ask what a program costs.
 

@@ -55,9 +55,9 @@ static void step(network_state *state, int32_t *raw)
         first(first_weights + quad * NETWORK_INPUTS, inputs, state->sums + 4 * quad);
     FIRST_ADVANCE(state); /* with nothing queued, this only updates the neurons */
     nd_clear(spikes, HIDDEN / 2);
-    ND_EACH_EVENT(at, state->FIRST_MASK, 0, HIDDEN)
+    ND_EACH_EVENT(at, FIRST_MASK, 0, HIDDEN)
         spikes[at] = 1;
-    nd_clear(state->FIRST_MASK, HIDDEN / 32);
+    nd_clear(FIRST_MASK, HIDDEN / 32);
     for (int quad = 0; quad < NETWORK_OUTPUTS / 4; quad++)
         second(second_weights + quad * HIDDEN, spikes, state->sums + 4 * quad);
     SECOND_ADVANCE(state);

@@ -55,7 +55,7 @@ def main(arguments: list[str] | None = None) -> None:
     gc.set_threshold(50_000)  # a fifth of a short run went to collecting what imports create
     atexit.register(gc.freeze)
     try:
-        app(arguments, prog_name="neurodeploy")
+        app(arguments, prog_name="neurodeploy", obj=arguments or sys.argv[1:])
     except (NeurodeployError, MemoryError) as error:
         remedy = (
             "Out of memory. Use --limit, or fewer steps." if isinstance(error, MemoryError) else ""

@@ -97,6 +97,27 @@ def integers(text: str | None, option: str) -> list[int]:
     return [int(each) for each in re.findall(r"\d+", text)]
 
 
+def named_values(text: str, option: str, example: str) -> dict[str, str]:
+    """Parses NAME=VALUE pairs, with commas or spaces between them."""
+    rest, *parts = re.split(r"([^\s,=]+)\s*=", text)
+    pairs = {name: value.strip(", ") for name, value in zip(parts[::2], parts[1::2], strict=True)}
+    if rest.strip() or not pairs or 2 * len(pairs) < len(parts):
+        raise NeurodeployError(f"{option} is '{text}'. Name each value once, as in {example}.")
+    return pairs
+
+
+def widths(text: str | None) -> Any:
+    """Parses --weight-bits."""
+
+    def number(digits: str) -> int | str:
+        return int(digits) if re.fullmatch(r" *-?\d{1,9} *", digits) else digits
+
+    if text is None or "=" not in text:
+        return text and number(text)
+    pairs = named_values(text, "--weight-bits", "fc1=8,fc2=4")
+    return {name: number(bits) for name, bits in pairs.items()}
+
+
 def check_output(path: Path | None, *inputs: Any) -> None:
     """Refuses a bad output path before the work, and not after it."""
     if path is None:

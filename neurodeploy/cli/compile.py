@@ -3,15 +3,25 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
-from neurodeploy.cli.common import Json, Sensor, Weights, check_output, integers, reads_recordings
+from neurodeploy.cli.common import (
+    Json,
+    Sensor,
+    Weights,
+    check_output,
+    integers,
+    reads_recordings,
+    widths,
+)
 from neurodeploy.cli.inspect import show_program
+from neurodeploy.errors import TooLarge
 from neurodeploy.frontend.sources import SOURCES
 
 
 @reads_recordings
 def compile(
+    context: Context,
     source: Annotated[str, Argument(help=f"One of: {', '.join(each.name for each in SOURCES)}.")],
     out: Annotated[Path, Option("-o", "--out", metavar="NET.ndp")],
     calibrate: Annotated[
@@ -19,7 +29,8 @@ def compile(
     ] = None,
     target: Annotated[str, Option(help="A built-in target, or a .toml profile.")] = "loihi2",
     weight_bits: Annotated[
-        int | None, Option(help="By default, the most that the target has.")
+        str | None,
+        Option(help="Such as 4, or fc1=8,fc2=4. By default, the most that the target has."),
     ] = None,
     dt: Annotated[float | None, Option(help="A NIR graph's step, in seconds.")] = None,
     reset: Annotated[str | None, Option(help="A NIR graph's reset rule: zero or subtract.")] = None,
@@ -68,7 +79,8 @@ def compile(
     options: Any = None,
 ) -> None:
     """Turn a trained network into a fixed-point program."""
-    keywords = {k: v for k, v in locals().items() if k not in ("source", "out", "json", "options")}
+    own = "context", "source", "out", "json", "options"
+    keywords = {key: value for key, value in locals().items() if key not in (*own, "own")}
     from neurodeploy import compiler
     from neurodeploy.frontend.nir.questions import parse_lost
 
@@ -77,6 +89,11 @@ def compile(
     for key, text in ("outputs", outputs), ("output_names", output_names):
         keywords[key] = None if text is None else [each.strip() for each in text.split(",")]
     keywords["lost"] = parse_lost(lost) if lost else None
-    program = compiler.compile(source, **keywords, read_options=options)
+    keywords["weight_bits"] = widths(weight_bits)
+    try:
+        program = compiler.compile(source, **keywords, read_options=options)
+    except TooLarge as error:
+        files = [str(out), calibrate or "DATA", "-o", str(out.with_stem(f"{out.stem}-fitted"))]
+        raise TooLarge(error.misfits, target, context.obj, files) from None
     program.save(out)
     show_program(program, out, f"Wrote {out}", json, [])  # its notes were logged

@@ -1,6 +1,5 @@
 """neurodeploy energy"""
 
-import re
 from typing import Annotated, Any
 
 import typer
@@ -16,7 +15,7 @@ from neurodeploy.cli.common import (
     reads_recordings,
     show,
 )
-from neurodeploy.errors import NeurodeployError, Overflow
+from neurodeploy.errors import Overflow
 
 
 @reads_recordings
@@ -35,12 +34,13 @@ def energy(
     json: Json = False,
     options: Any = None,
 ) -> None:
-    """Estimate the energy of one sample from the operations that it takes."""
+    """Estimate the energy of one sample from its operations, with NeuroBench's table."""
     from neurodeploy.evaluation import energy
+    from neurodeploy.evaluation.resources import amount
     from neurodeploy.program import data_for, load
     from neurodeploy.reporting import energy_tables
 
-    most_pj = float("inf") if budget is None else _picojoules(budget)
+    most_pj = float("inf") if budget is None else amount(budget, "energy_pj", "--budget")
     program = load(net)
     samples = data_for(program, data, None, options)
     used = energy.energy(
@@ -52,19 +52,13 @@ def energy(
     show(
         json,
         vars(used) | {"over_budget": over},
-        [energy_tables.layer_energy(used), energy_tables.total_energy(used)],
+        [
+            energy_tables.layer_energy(used),
+            energy_tables.total_energy(used),
+            energy_tables.neurobench(used),
+        ],
         lines,
     )
     if errors and not allow_overflow:
         raise Overflow(" ".join(errors), used)
     raise typer.Exit(int(over))
-
-
-def _picojoules(text: str) -> float:
-    units = {"pj": 1, "nj": 1e3, "uj": 1e6, "\u03bcj": 1e6, "mj": 1e9, "j": 1e12, "": 1}
-    found = re.fullmatch(r"(\d+\.?\d*(?:e[-+]?\d+)?) *(\w*)", text.strip().casefold())
-    if not found or found[2] not in units:
-        raise NeurodeployError(
-            f"--budget is '{text}'. Give picojoules, or a unit: 300nJ, 5uJ, 2mJ."
-        )
-    return float(found[1]) * units[found[2]]

@@ -12,8 +12,10 @@ from neurodeploy.cli.common import (
     Limit,
     Net,
     check_output,
+    named_values,
     reads_recordings,
     show,
+    widths,
 )
 
 
@@ -36,9 +38,13 @@ def finetune(
         ),
     ] = None,
     target: Annotated[
-        str | None, Option(help="Move to a stricter target, changing what it lacks.")
+        str | None, Option(help="Move to a stricter target: change what it lacks, and fit it.")
     ] = None,
-    weight_bits: Annotated[int | None, Option()] = None,
+    budget: Annotated[
+        list[str] | None,
+        Option(help="Make it fit, such as flash=32kB,ram=8kB, cores=12 or energy=1uJ."),
+    ] = None,
+    weight_bits: Annotated[str | None, Option(help="Such as 4, or fc1=8,fc2=4.")] = None,
     reset_to_zero: Annotated[
         bool, Option("--reset-to-zero", help="Replace every reset rule with Loihi's own.")
     ] = False,
@@ -54,11 +60,12 @@ def finetune(
     The exit status is 1 if an output clearly lost over 2 points, or only guesses.
     """
     from neurodeploy import finetuning
+    from neurodeploy.evaluation.resources import parse_budget
     from neurodeploy.finetuning.notes import failures
     from neurodeploy.program import data_for, load
 
     check_output(out, data)
-    program = load(net)
+    program, checkpoint = load(net), out.with_name(f"{out.name}.checkpoint")
     tuned = finetuning.finetune(
         program,
         data_for(program, data, None, options, "train").limited(limit),
@@ -66,13 +73,18 @@ def finetune(
         batch=batch,
         learning_rate=learning_rate,
         target=target,
-        weight_bits=weight_bits,
+        budget=parse_budget(named_values(",".join(budget), "--budget", "flash=32kB"))
+        if budget
+        else None,
+        checkpoint=checkpoint,
+        weight_bits=widths(weight_bits),
         reset_to_zero=reset_to_zero,
         labels=labels,
         output=output,
         seed=seed,
     )
     tuned.save(out)
+    checkpoint.unlink(missing_ok=True)
     failed = failures(tuned)  # They have been logged as warnings already.
     lines = [note for note in tuned.notes if note not in failed]
     lines.append(

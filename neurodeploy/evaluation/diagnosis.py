@@ -160,11 +160,11 @@ class _Layer:
 
     def _weight_errors(self, back: Population) -> tuple[Population, Population]:
         """Returns two layers, whose weights are the errors of rounding and of clipping."""
-        top = 2 ** (self.program.weight_bits - 1)
         rounding, clipping = list[Projection](), list[Projection]()
         for wanted, integer, got in zip(
             self.node.inputs, self.fixed.inputs, back.inputs, strict=True
         ):
+            top = 2 ** ((integer.bits or self.program.weight_bits) - 1)
             step = weight_step(self.node, integer, self.program.integers, self.program.scales)
             weight, kept = wanted.synapses.weight, got.synapses.weight
             inside = np.clip(

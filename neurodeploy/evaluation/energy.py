@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from neurodeploy.errors import Overflow, check_choice
-from neurodeploy.evaluation.energy_counts import OperationCounts
+from neurodeploy.evaluation.energy_counts import OperationCounts, is_smaller, twin_operations
+from neurodeploy.evaluation.neurobench import NeuroBench
 from neurodeploy.program import Program, data_for
 from neurodeploy.sim.trace import Overflows
 from neurodeploy.support.progress import progress
@@ -19,7 +20,10 @@ PRICES = {
     "integer": Prices(accumulate_pj=0.1, multiply_accumulate_pj=0.3, neuron_update_pj=3.2),
 }
 PAPER = PRICES["float32"]
-PART_VALUES = 2**24  # recorded at once
+FITTED = (
+    "This program was fitted to a budget, and its layers are counted as they are now. The ANN twin "
+    "is that of your whole model."
+)
 MERGED = (
     "This program does not list your model's layers, so they are counted as the compiler merged "
     "them. Compile it again to count your own."
@@ -58,6 +62,7 @@ class Energy:
     layers: list[LayerEnergy]
     assumptions: list[str]
     overflows: Overflows
+    neurobench: NeuroBench
 
     def __repr__(self) -> str:
         from neurodeploy.reporting import energy_tables
@@ -86,16 +91,13 @@ def energy(
     check_choice(prices, f"For {program.target.name}, --prices", tables)
     table = tables[prices]
     tally, overflows = OperationCounts(program), Overflows()
-    watch = [node.name for node in program.integers.nodes]
     with data.locating(program.integers.input):
         for batch, _ in data.batches():
-            values = batch.shape[1] * tally.values_a_step
-            parts = min(len(batch), len(batch) * values // PART_VALUES + 1)
-            for part in np.array_split(batch, parts):
-                trace = program.trace(part, watch, threads=threads)
-                tally.add(dict(zip(watch, trace.signals, strict=True)))
-                overflows.add(trace.overflows)
-    layers = [_priced(tally, row, table) for row in tally.rows()]
+            overflows.add(tally.run(batch, threads))
+    layers = priced_layers(tally, table)
+    remarks = [] if tally.knows_layers else [MERGED]
+    if is_smaller(program.integers, program.original):
+        layers, remarks = _beside_whole_twin(layers, program), [FITTED]
     total = LayerEnergy(
         "total", *np.sum([astuple(each)[1:] for each in layers] or [(0,)], axis=0).tolist()
     )
@@ -110,12 +112,24 @@ def energy(
         total.ann_pj * tally.steps / tally.samples,
         total.ann_pj / total.paper_pj if total.paper_pj else None,
         layers,
-        [*_assumptions(prices, table), *([] if tally.knows_layers else [MERGED]), *data.notes()],
+        [*_assumptions(prices, table), *remarks, *data.notes()],
         overflows,
+        NeuroBench.of(tally),
     )
     if not allow_overflow and (errors := program.overflow_errors(overflows)):
         raise Overflow(" ".join(errors), used)
     return used
+
+
+def priced_layers(tally: OperationCounts, table: Prices) -> list[LayerEnergy]:
+    return [_priced(tally, row, table) for row in tally.rows()]
+
+
+def _beside_whole_twin(layers: list[LayerEnergy], program: Program) -> list[LayerEnergy]:
+    whole, rows = twin_operations(program.original), {each.name: each for each in layers}
+    rows |= {name: LayerEnergy(name) for name in whole if name not in rows}
+    price = PAPER.multiply_accumulate_pj
+    return [replace(row, ann_pj=whole.get(name, 0) * price) for name, row in rows.items()]
 
 
 def _priced(tally: OperationCounts, row: str, table: Prices) -> LayerEnergy:

@@ -9,8 +9,11 @@ from neurodeploy.ir import Array, Conv, Graph, Max, OneToOne, Population, Projec
 from neurodeploy.ir.counting import dense_operations, fan_out
 from neurodeploy.passes.quantize import signal_scale
 from neurodeploy.program import Program
+from neurodeploy.sim.session import Simulator
+from neurodeploy.sim.trace import Overflows
 from neurodeploy.support.wording import fresh_name
 
+PART_VALUES = 2**24  # recorded at once
 Signals = dict[str, Array]  # of shape (samples, steps, size), in the program's integers
 
 
@@ -27,11 +30,15 @@ class _Wiring:
 class OperationCounts:
     """Counts the operations of all samples, by row. A row is a layer of the user's, or a node."""
 
-    def __init__(self, program: Program) -> None:
-        self.program, self.graph = program, program.integers
+    def __init__(self, program: Program, floats: Graph | None = None) -> None:
+        """Given `floats`, it counts those in place of the program's integers."""
+        self.program, self.graph = program, floats or program.integers
+        self.ran = self.graph  # The simulator has it ready, and labels mean nothing to it.
         self.samples = self.steps = 0
         self.counts: dict[str, Counter[str]] = defaultdict(Counter)
         self.spikes: Counter[str] = Counter()
+        self.fired = 0  # how often a neuron did, however many spikes it gave
+        self.graded_by_step = 0  # the multiply-accumulates, if each step is judged by itself
         self.network = program.original
         if self.network.layers is None or not _still_fits(self.network, self.graph):
             self.graph = self.network = _with_guessed_layers(self.graph)
@@ -40,7 +47,7 @@ class OperationCounts:
             for layer in self.network.layers or ()
             if self.network.by_name.keys() & layer.holders
         }
-        self.counters = program.target.counters(self.graph)
+        self.counters = {} if floats else program.target.counters(self.graph)
         self.wirings = self._wirings()
 
     @property
@@ -62,7 +69,17 @@ class OperationCounts:
                 found.append(node.name)
         return list(dict.fromkeys(found))
 
-    def add(self, signals: Signals) -> None:
+    def run(self, x: Array, threads: int | None = None) -> Overflows:
+        """Runs a batch, and counts its operations."""
+        watch, overflows = list(self.graph.by_name), Overflows()
+        parts = len(x) * x.shape[1] * self.values_a_step // PART_VALUES + 1
+        for part in np.array_split(x, min(len(x), parts)):
+            trace = Simulator.run(self.ran, part, watch, threads)
+            self._add(dict(zip(watch, trace.signals, strict=True)))
+            overflows.add(trace.overflows)
+        return overflows
+
+    def _add(self, signals: Signals) -> None:
         samples, steps, _ = signals[self.graph.input.name].shape
         self.samples += samples
         self.steps += samples * steps
@@ -74,6 +91,7 @@ class OperationCounts:
         for node in self.network.populations:
             if node.threshold is not None and node.name in signals:
                 self.spikes[node.name] += int(signals[node.name].sum(dtype=np.int64))
+                self.fired += int(np.count_nonzero(signals[node.name]))
         for name, count in self.counters.items():
             source = self.graph.by_name[name].source  # type: ignore[union-attr]
             self.counts[name].update(count(signals[source].reshape(samples * steps, -1)))
@@ -85,6 +103,28 @@ class OperationCounts:
         fed = _neurons_fed(self.network, starts) or {row} & self.spikes.keys()
         neurons = sum(self.network.by_name[name].size for name in fed)
         return sum(self.spikes[name] for name in fed) / max(neurons, 1) / self.samples
+
+    def synapses_per_spike(self, name: str) -> float:
+        """Returns about how many operations a layer's spike causes, through sums and maxima."""
+        graph, found = self.graph, 0.0
+        for reader in graph.readers(name):
+            passed = self.synapses_per_spike(reader.name) if isinstance(reader, Sum | Max) else 0
+            inputs = [each for each in getattr(reader, "inputs", ()) if each.source == name]
+            meets = sum(fan_out(each.synapses).mean() for each in inputs)
+            found += (meets or isinstance(reader, Max)) * (1 + passed)
+        return found
+
+    def paper_operations_per_spike(self, name: str) -> float:
+        """Returns the same by the paper's model, which charges a spike for the layers before it."""
+        feeding = (
+            (each, _neurons_fed(self.network, each.holders)) for each in self.layers.values()
+        )
+        sizes = {node.name: node.size for node in self.network.nodes}
+        return sum(
+            layer.operations / sum(map(sizes.__getitem__, fed))
+            for layer, fed in feeding
+            if name in fed
+        )
 
     def _wirings(self) -> list[_Wiring]:
         found = [
@@ -120,8 +160,9 @@ class OperationCounts:
         graded = 0
         if given.dtype.kind == "f" or one != 1 or given.max(initial=0) > 1 or given.min(initial=0):
             sizes = np.abs(given)
-            is_graded = ((sizes > 0) & (np.abs(sizes - one) > 1e-6 * one)).any(axis=(1, 2))
-            graded = _operations(given[is_graded], wiring.fan_out)
+            is_graded = ((sizes > 0) & (np.abs(sizes - one) > 1e-6 * one)).any(axis=2)
+            graded = _operations(given[np.any(is_graded, axis=1)], wiring.fan_out)
+            self.graded_by_step += _operations(given[is_graded][None], wiring.fan_out)
         counts["accumulates"] += total - graded
         counts["multiply_accumulates"] += graded
 
@@ -141,7 +182,8 @@ class OperationCounts:
 
     def _one(self, name: str) -> float:
         """Returns the integer that stands for 1 in a node's signal."""
-        return signal_scale(self.graph.by_name[name], self.program.scales)
+        node = self.graph.by_name[name]
+        return signal_scale(node, self.program.scales) if self.graph.arithmetic else 1.0
 
 
 def _operations(given: Array, meets: Array) -> int:
@@ -166,12 +208,29 @@ def _neurons_fed(network: Graph, starts: tuple[str, ...]) -> set[str]:
 def _still_fits(network: Graph, graph: Graph) -> bool:
     """Returns whether the program has all that the merged layers read. Fine-tuning may move
     nodes."""
-    return all(
+    return not is_smaller(graph, network) and all(
         each.source in graph.by_name
         for layer in network.layers or ()
         if network.by_name.keys() & layer.holders
         for each in layer.inputs
     )
+
+
+def is_smaller(graph: Graph, original: Graph) -> bool:
+    """Returns whether fitting has taken neurons or weights from the user's model."""
+    shapes = {(p.label, p.synapses.weight.shape) for _, p in original.projections()}
+    labels = {label for label, _ in shapes} - {""}
+    return any(
+        p.pruned or (p.label in labels and (p.label, p.synapses.weight.shape) not in shapes)
+        for _, p in graph.projections()
+    ) or any(n.size < original.by_name.get(n.name, n).size for n in graph.populations)
+
+
+def twin_operations(original: Graph) -> dict[str, int]:
+    """Returns the operations of each layer of the user's model as an ANN, for one frame."""
+    network = _with_guessed_layers(original) if original.layers is None else original
+    kept = network.by_name.keys()
+    return {each.name: each.operations for each in network.layers or () if kept & each.holders}
 
 
 def _with_guessed_layers(graph: Graph) -> Graph:

@@ -32,6 +32,7 @@ from neurodeploy.evaluation.scoring import Plan, Scores
 from neurodeploy.evaluation.verdicts import PERCENT, Findings, Verdict
 from neurodeploy.files import PathLike
 from neurodeploy.passes.multi_spike import multi_spike_problem
+from neurodeploy.passes.weight_bits import bits_in_words
 from neurodeploy.program import Program, data_for
 from neurodeploy.serialization import to_plain
 from neurodeploy.support.progress import progress
@@ -334,7 +335,7 @@ def _about(program: Program, x: Any) -> dict[str, str]:
     neurons = sum(each.size for each in layers)
     size = f"{count_of(len(layers), 'layer')}, {count_of(neurons, 'neuron')}"
     steps = {"calibrated": program.calibrated, "fine-tuned": program.is_tuned}
-    target = [program.target.name, f"{program.weight_bits}-bit weights"]
+    target = [program.target.name, bits_in_words(program.integers, program.weight_bits)]
     data = f"an array of shape {tuple(x.shape)}" if hasattr(x, "shape") else None
     return {
         "model": f"{program.name} ({size})" if program.name else size,

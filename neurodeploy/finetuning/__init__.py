@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
@@ -12,16 +13,23 @@ import numpy as np
 import torch
 
 from neurodeploy.data.batches import Data, fingerprints
+from neurodeploy.data.windows import in_windows
 from neurodeploy.errors import NeurodeployError, check_count, printable_record
-from neurodeploy.files import PathLike
+from neurodeploy.evaluation.resources import limits_of, over
+from neurodeploy.files import PathLike, as_path
 from neurodeploy.finetuning import notes
+from neurodeploy.finetuning.fitting import Fitting
+from neurodeploy.finetuning.ledger import digest
 from neurodeploy.finetuning.losses import Loss
+from neurodeploy.finetuning.meter import Meter
+from neurodeploy.finetuning.retraining import Schedule
 from neurodeploy.finetuning.scores import check
-from neurodeploy.finetuning.starts import recompiled, trainable
+from neurodeploy.finetuning.starts import recompiled, trainable, trained
 from neurodeploy.finetuning.training import Training
 from neurodeploy.ir import Array
 from neurodeploy.passes import changes
 from neurodeploy.passes.dequantize import dequantize
+from neurodeploy.passes.weight_bits import WeightBits
 from neurodeploy.program import Program, data_for, program_tasks
 from neurodeploy.sim.inputs import Converter
 from neurodeploy.target import load_target
@@ -43,7 +51,9 @@ def finetune(
     batch: int = 16,
     learning_rate: float | None = None,
     target: PathLike | None = None,
-    weight_bits: int | None = None,
+    budget: Mapping[str, float] | None = None,
+    checkpoint: PathLike | None = None,
+    weight_bits: WeightBits = None,
     reset_to_zero: bool = False,
     labels: bool = True,
     output: int | str | None = None,
@@ -51,8 +61,9 @@ def finetune(
 ) -> Program:
     """Returns a new program, trained on the labels and on the outputs of the user's own model.
 
-    Given a stricter `target`, it first replaces what the target lacks. By default it trains for as
-    long as that helps, with a step that suits each layer; `learning_rate` is in units of weight.
+    Given a stricter `target`, it first replaces what the target lacks. A program that passes the
+    target's limits or the `budget` is made to fit, and that work goes on from a `checkpoint` file.
+    By default it trains with a step that suits each layer; `learning_rate` is in units of weight.
     The `notes` say what each output scores, and which was not kept. See docs/finetuning.md.
     """
     if epochs is not None:
@@ -63,59 +74,61 @@ def finetune(
         raise NeurodeployError(f"--learning-rate is {learning_rate!r}. Give a positive number.")
     if not isinstance(seed, Integral | None) or (seed or 0) < 0:
         raise NeurodeployError(f"--seed is {seed!r}. Give a whole number, 0 or more.")
-    data = data_for(program, x, y, split="train")
-    tuned_on, data_notes = _seen(program, data), data.notes()
-    tasks = program_tasks(program, data if labels else None, None, output)
+    given = data_for(program, x, y, split="train")
     device = program.target if target is None else load_target(target)
+    limits, path = limits_of(device, budget), None if checkpoint is None else as_path(checkpoint)
+    data = in_windows(given)
+    tuned_on, data_notes = _seen(program, *dict.fromkeys([given, data])), data.notes()
+    tasks = program_tasks(program, data if labels else None, None, output)
     is_moved = target is not None or weight_bits is not None or reset_to_zero
     starts = [] if is_moved else [program]
-    if (
-        is_moved or not program.is_tuned
-    ):  # Calibration gains at once what training would find slowly.
+    # Calibration gains at once what training would find slowly.
+    if is_moved or not program.is_tuned:
         starts.append(recompiled(program, data, device, weight_bits, reset_to_zero))
-    (rest, held), changed = _split(data), any(map(changes.is_change, starts[-1].notes))
+    rest, held = _split(data)
+    meter = Meter(replace(program, target=device), limits, held)
     with data.locating(starts[-1].integers.input):
-        loss, start = Loss(program, tasks, data, changed), starts[0]
+        starts = [each for each in starts if meter.allows(each, each.integers)] or starts
+        fits = meter.allows(starts[0], starts[0].integers)
+        changed = (
+            starts[-1].floats if fits and any(map(changes.is_change, starts[-1].notes)) else None
+        )
+        loss, start, ledger = Loss(program, tasks, data, changed), starts[0], None
         if len(starts) > 1:
             start = min(starts, key=lambda each: check(each.integers, loss, held).rank)
         model = trainable(start, loss.hidden, program.original)
         if not model.weights:
             raise NeurodeployError("The program has no dense or convolution weights to train.")
-        training = Training(model, loss, rest, held, batch, learning_rate, seed)
-        training.run(epochs)
-    graph = training.best.graph
-    tuned = replace(
-        program,
-        floats=dequantize(start.target.written(graph), start.scales),
-        integers=graph,
-        tuned_on=tuned_on,
-    )
-    if 0 < len(tasks) < len(graph.outputs):  # It may have taught the labels to further outputs.
-        loss = Loss(program, program_tasks(tuned, held, None, output), data, False)
+        if fits:
+            training = Training(model, loss, rest, held, batch, learning_rate, seed)
+            training.run(epochs, partial(meter.allows, start))
+        else:
+            schedule = Schedule(rest, held, epochs, batch, learning_rate, seed or 0)
+            job = digest(start, tuned_on, limits, schedule, [each.output for each in tasks])
+            start, training, ledger = Fitting(loss, meter, schedule, path).run(start, job)
+    tuned = replace(trained(program, start, training.best.graph), tuned_on=tuned_on)
+    if 0 < len(tasks) < len(tuned.integers.outputs):  # It may have taught further outputs too.
+        loss = Loss(program, program_tasks(tuned, held, None, output), data, None)
     earlier = [note for note in start.notes if not note.startswith(notes.OWN)]
-    own = notes.report(start, training, partial(check, loss=loss, data=held))
-    tuned = replace(
-        tuned,
-        scales=start.scales,
-        target=start.target,
-        weight_bits=start.weight_bits,
-        calibrated=start.calibrated,
-        notes=tuple(dict.fromkeys([*program.source_notes, *earlier, *data_notes, *own])),
-    )
+    own = notes.report(start, training, partial(check, loss=loss, data=held), ledger)
+    fitted = notes.on_fitting(ledger, meter.of(tuned)) if ledger else ()
+    every = [*program.source_notes, *earlier, *data_notes, *fitted, *own]
+    tuned = replace(tuned, notes=tuple(dict.fromkeys(every)))
     for note in notes.failures(tuned):
         log.warning("%s", note)
     return tuned
 
 
-def _seen(program: Program, data: Data) -> Array:
+def _seen(program: Program, *forms: Data) -> Array:
     """Returns the fingerprints of all that the program will have been tuned on. Bad input is
     refused here, and not in mid-training."""
     found = [] if program.tuned_on is None else [program.tuned_on]
-    with data.locating(program.integers.input):
-        refuse_misfits = Converter(program.integers.input).check
-        for x, _ in data.batches():
-            refuse_misfits(x)
-            found.append(fingerprints(x))
+    refuse_misfits = Converter(program.integers.input).check
+    for data in forms:
+        with data.locating(program.integers.input):
+            for x, _ in data.batches():
+                refuse_misfits(x)
+                found.append(fingerprints(x))
     return np.unique(np.concatenate(found))
 
 

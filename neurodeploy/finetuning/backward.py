@@ -40,8 +40,11 @@ VECTOR = 16  # the floats in a CPU's widest vector
 
 
 class Backward:
-    def __init__(self, graph: Graph, machine: Machine, trained: set[Projection]) -> None:
-        self.graph, self.machine, self.trained = graph, machine, trained
+    def __init__(
+        self, graph: Graph, machine: Machine, trained: set[Projection], prices: dict[str, float]
+    ) -> None:
+        """`prices` is what each spike of a population adds to the loss."""
+        self.graph, self.machine, self.trained, self.prices = graph, machine, trained, prices
         self.channels, self.samples = machine.packed.channels, machine.samples
         self.reached: dict[tuple[str, str], Tensor] = {}  # by node, and "signal" or a state
 
@@ -121,6 +124,8 @@ class Backward:
             return _padded(gradient, [0, padded(node.size) - node.size])
 
         whole = widened(self._taken(node))
+        if price := self.prices.get(node.name):
+            whole += price
         read = [widened(self._taken(node, name)) for name in traces.names if name in step.after]
         through_neurons = gradient_kernel(node.kind, step, self.graph.arithmetic, traces.bits)
         arguments = (

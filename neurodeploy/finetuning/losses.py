@@ -26,17 +26,25 @@ LOGITS = {"classes": 2, "yes_no": 8}  # their size, which weights at their limit
 class Loss:
     """A term for each task, and one for each signal that is to stay near the teacher's.
 
-    The teacher is the user's own model. If the student has lost some of its neurons, as `changed`
-    says, it also teaches the spikes of the hidden layers.
+    The teacher is the user's own model. Given a student whose neurons were `changed`, it also
+    teaches the spikes of those hidden layers that have kept their size.
     """
 
-    def __init__(self, teacher: Program, tasks: list[Task], data: Data, changed: bool) -> None:
-        self.teacher, self.tasks, self.changed, network = teacher, tasks, changed, teacher.original
+    def __init__(
+        self, teacher: Program, tasks: list[Task], data: Data, changed: Graph | None
+    ) -> None:
+        self.teacher, self.tasks, self.changed, network = (
+            teacher,
+            tasks,
+            bool(changed),
+            teacher.original,
+        )
         shown = {output.source for output in network.outputs}
         self.hidden = tuple(
             Output(node.name, node.shape)
             for node in network.populations
             if changed and network.is_heard(node.name) and node.name not in shown
+            if changed.by_name[node.name].size == node.size
         )
         self.watched = network.outputs + self.hidden
         x, y = max(data.limited(SCALING_SAMPLES).groups(), key=lambda group: len(group[0]))

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator
 
 from neurodeploy.data.tasks import output_label
+from neurodeploy.finetuning.ledger import Ledger
 from neurodeploy.finetuning.scores import KEPT, Checked
 from neurodeploy.finetuning.training import Training
 from neurodeploy.passes import changes
 from neurodeploy.program import Program
 from neurodeploy.support.wording import count_of
+from neurodeploy.target import Costs
 
 OWN = "Fine-tun"  # how each of these notes begins
 FAILED = "Fine-tuning did not keep", "Fine-tuning left"
@@ -18,10 +20,19 @@ def failures(program: Program) -> list[str]:
     return [note for note in program.notes if note.startswith(FAILED)]
 
 
-def report(start: Program, training: Training, checked: Callable[..., Checked]) -> Iterator[str]:
+def on_fitting(ledger: Ledger, costs: Costs) -> Iterator[str]:
+    yield from ledger.changes()
+    now, before = map(ledger.in_words, (costs, ledger.whole))
+    yield f"Fine-tuning made it fit: it takes {now}, where it took {before}."
+
+
+def report(
+    start: Program, training: Training, checked: Callable[..., Checked], ledger: Ledger | None
+) -> Iterator[str]:
     """Yields the notes. `checked` gives any graph's scores."""
     network, held = training.loss.teacher.original, training.held
-    yield _outcome(training)
+    if not ledger:
+        yield _outcome(training)
     whose = "that it trained on" if held is training.data else "held out of training"
     best = checked(training.best.graph)
     for index, score in enumerate(best.scores):
@@ -30,7 +41,8 @@ def report(start: Program, training: Training, checked: Callable[..., Checked]) 
         if score.is_lost:
             guessing = ", which is only guessing" * score.guesses
             stages = checked(start.floats), checked(training.start.graph), best
-            cause = _cause(start, training, [each.scores[index].lost for each in stages])
+            lost = [each.scores[index].lost for each in stages]
+            cause = _too_small(ledger) if ledger else _cause(start, training, lost)
             yield f"{FAILED[0]} {name}: {figures}{guessing}. {cause}"
         elif score.guesses:
             yield f"{FAILED[1]} {name} only guessing: {figures}. Check the labels and the input."
@@ -72,6 +84,14 @@ def _cause(start: Program, training: Training, lost: list[float]) -> str:
     if any(map(changes.is_change, start.notes)):
         return f"Replacing the model's rules {left}, or train your model with the new ones."
     return f"An earlier fine-tuning {left}, from the program as it was compiled."
+
+
+def _too_small(ledger: Ledger) -> str:
+    kept = ledger.in_words(ledger.kept or ledger.whole)
+    return (
+        f"The budget is too small for it: it last kept its outputs at {kept}. Give a budget "
+        "nearer to that, or more data or --epochs."
+    )
 
 
 def _has_risen(training: Training) -> bool:

@@ -11,7 +11,8 @@ from neurodeploy.finetuning.trainable import Trainable
 from neurodeploy.frontend.sources import Source
 from neurodeploy.ir import Array, Conv, Dense, Graph, Node, Output, Population, Projection
 from neurodeploy.passes import changes
-from neurodeploy.passes.dequantize import weight_step
+from neurodeploy.passes.dequantize import dequantize, weight_step
+from neurodeploy.passes.weight_bits import WeightBits, with_bits
 from neurodeploy.program import Program
 from neurodeploy.sim.session import Simulator
 from neurodeploy.support.progress import track
@@ -23,14 +24,15 @@ LEAK = 0.9  # of the membrane that spikes are taken to meet
 
 
 def recompiled(
-    program: Program, data: Data, target: Target, weight_bits: int | None, reset_to_zero: bool
+    program: Program, data: Data, target: Target, weight_bits: WeightBits, reset_to_zero: bool
 ) -> Program:
     """Returns the program for this target, calibrated on the data. Its `original` is the changed
     model, and its notes say what this and any earlier fine-tuning have changed."""
     notes = [*filter(changes.is_change, program.notes)]
     network = target.adapted(program.floats, reset_to_zero, notes)
     network = _firing_as_before(program, network, data, target, notes)
-    bits = min(program.weight_bits, target.weight_bits) if weight_bits is None else weight_bits
+    usual = min(program.weight_bits, target.weight_bits)
+    network, bits = with_bits(network, target, weight_bits, usual)
     x = calibration_samples(network, program.settings, data)
 
     def built(network: Graph) -> Program:
@@ -49,7 +51,8 @@ def _past_exponent(start: Program, limit: float) -> dict[str, float]:
     for node, projection in start.target.written(start.integers).projections():
         if isinstance(node, Population) and projection.exponent > limit:
             step = np.min(weight_step(node, projection, start.integers, start.scales))
-            sizes[node.name] = float(step) * 2.0 ** (start.weight_bits - projection.exponent)
+            bits = projection.bits or start.weight_bits
+            sizes[node.name] = float(step) * 2.0 ** (bits - projection.exponent)
     return sizes
 
 
@@ -108,9 +111,24 @@ def trainable(start: Program, hidden: tuple[Output, ...], original: Graph) -> Tr
             if isinstance(projection.synapses, Dense | Conv):
                 step = weight_step(node, projection, graph, start.scales)
                 remainders[projection] = exact.synapses.weight / step - projection.synapses.weight
-                if np.any(mask := zeros.get(_identity(node, projection), False)):
+                held = zeros.get(_identity(node, projection), False)
+                if np.any(mask := exact.synapses.weight == 0 if projection.pruned else held):
                     pruned[projection] = np.asarray(mask)
     return Trainable(graph, 2 ** (start.weight_bits - 1) - 1, remainders, pruned)
+
+
+def trained(program: Program, start: Program, integers: Graph) -> Program:
+    """Returns the user's program with the integers that training has made of the start's."""
+    return replace(
+        program,
+        floats=dequantize(start.target.written(integers), start.scales),
+        integers=integers,
+        scales=start.scales,
+        target=start.target,
+        weight_bits=start.weight_bits,
+        calibrated=start.calibrated,
+        notes=start.notes,
+    )
 
 
 def _identity(node: Node, projection: Projection) -> object:

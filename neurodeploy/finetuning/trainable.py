@@ -49,6 +49,7 @@ class Trainable(nn.Module):
             if node.bias.any() or node.drive.any():  # a layer without a bias keeps none
                 self.offsets[node.name] = nn.Parameter(torch.zeros(node.shape[0]))
         self.all = nn.ParameterList([*self.weights.values(), *self.offsets.values()])
+        self.spike_prices: dict[str, float] = {}  # what each spike of a layer adds to the loss
         self._machine: Machine | None = None
 
     def graph(self) -> Graph:
@@ -70,6 +71,11 @@ class Trainable(nn.Module):
         machine.run(x, last=True)
         return list(_Ran.apply(self, graph, machine, *self.all))
 
+    def spikes(self, name: str) -> int:
+        """Returns how often a layer's neurons fired in the last run."""
+        assert self._machine
+        return int(self._machine.buffers.frames(name, 0, self._machine.steps).sum())
+
     def _unverified(self) -> Graph:
         return self.start.map_populations(self._rounded)
 
@@ -77,10 +83,11 @@ class Trainable(nn.Module):
         inputs = list(node.inputs)
         for index, projection in enumerate(inputs):
             if projection in self.weights:
-                latent = self.weights[projection].data.clamp_(-self.top - 1.49, self.top + 0.49)
+                top = min(self.top, 2 ** (projection.bits - 1) - 1) if projection.bits else self.top
+                latent = self.weights[projection].data.clamp_(-top - 1.49, top + 0.49)
                 if projection in self.pruned:
                     latent.masked_fill_(self.pruned[projection], 0)
-                weight = np.empty_like(latent.numpy(), "i1" if self.top <= BYTE_MAX else "i2")
+                weight = np.empty_like(latent.numpy(), "i1" if top <= BYTE_MAX else "i2")
                 np.rint(latent.numpy(), out=weight, casting="unsafe")
                 inputs[index] = projection.with_weight(weight)
         node = replace(node, inputs=tuple(inputs))
@@ -115,5 +122,6 @@ class _Ran(torch.autograd.Function):
         model, graph, machine = context.ran
         pairs = zip(model.start.projections(), graph.projections(), strict=True)
         trained = [now for (_, first), (_, now) in pairs if first in model.weights]
-        of_weights, of_biases = Backward(graph, machine, set(trained)).run(of_outputs)
+        backward = Backward(graph, machine, set(trained), model.spike_prices)
+        of_weights, of_biases = backward.run(of_outputs)
         return None, None, None, *map(of_weights.get, trained), *map(of_biases.get, model.offsets)

@@ -1,6 +1,7 @@
 """The descent: a step that suits each layer, in rounds for as long as they help."""
 
 import logging
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
 from math import cos, pi
@@ -13,6 +14,7 @@ from neurodeploy.errors import NeurodeployError
 from neurodeploy.finetuning.losses import Loss
 from neurodeploy.finetuning.scores import Checked, check
 from neurodeploy.finetuning.trainable import Trainable
+from neurodeploy.ir import Array, Graph
 from neurodeploy.sim.session import thread_count
 from neurodeploy.support.progress import track
 
@@ -47,15 +49,17 @@ class Training:
         self.start = self.best = self._checked()
         self.state, self.losses = deepcopy(model.state_dict()), list[float]()
 
-    def run(self, epochs: int | None) -> None:
+    def run(self, epochs: int | None, allows: Callable[[Graph], bool]) -> None:
         """Runs one round of so many epochs. By default it runs rounds until one gains little; if
-        the first gains nothing, a second tries a smaller step."""
+        the first gains nothing, a second tries a smaller step. It keeps only what it `allows`."""
+        self.allows = allows
         updates = -(-len(self.data) // self.batch)
         length = epochs or int(np.clip(-(-ROUND_UPDATES // updates), *ROUND_EPOCHS))
         for count in range(1 if epochs else MOST_ROUNDS):
             before = self.best
             for epoch in range(length):
-                self._descend(epoch * updates, length * updates)
+                order = self.rng.permutation(list(self.data.indices)).tolist()
+                self._descend(order, epoch * updates, length * updates)
                 self._review()
             if len(self.losses) * len(self.data) >= MOST_SAMPLES:
                 return
@@ -64,10 +68,8 @@ class Training:
             elif before.rank - self.best.rank < HELPED:
                 return
 
-    def _descend(self, done: int, total: int) -> None:
+    def _descend(self, order: list[int], done: int, total: int) -> None:
         """Runs an epoch, with steps that fall along a cosine over the `total` updates."""
-        model, loss = self.model, self.loss
-        order = self.rng.permutation(list(self.data.indices)).tolist()
         label = f"Fine-tuning, epoch {len(self.losses) + 1}: batch"
         for update, first in enumerate(track(range(0, len(order), self.batch), label), done):
             for group, step in zip(self.optimizer.param_groups, self.steps.values(), strict=True):
@@ -75,13 +77,15 @@ class Training:
             part = self.data.part(sorted(order[first : first + self.batch]))
             self.optimizer.zero_grad()
             for x, y in part.groups():  # Padding would change a shorter sample's answer.
-                taught = loss.taught(x) if any(loss.weights) else []
-                raws = model(x, thread_count(None))
-                (loss(raws, model.start, taught, y) * len(x) / len(part)).backward()
+                (self._loss_of(x, y, len(part)) * len(x) / len(part)).backward()
             self.optimizer.step()
 
+    def _loss_of(self, x: Array, y: Array | None, batch: int) -> torch.Tensor:
+        """Returns the mean loss of some of the samples of a batch."""
+        taught = self.loss.taught(x) if any(self.loss.weights) else []
+        return self.loss(self.model(x, thread_count(None)), self.model.start, taught, y)
+
     def _review(self) -> None:
-        best, start = self.best, self.start
         try:
             found = self._checked()
         except NeurodeployError:  # The weights have grown until their sum could overflow.
@@ -89,11 +93,15 @@ class Training:
             self._go_back(BACK_OFF if self.may_back_off else 1)
             return
         self.losses.append(found.loss)
+        self._judge(found)
+
+    def _judge(self, found: Checked) -> None:
+        best, start = self.best, self.start
         log.info(
             "Epoch %d: loss %.4g, against %.4g before", len(self.losses), found.loss, best.loss
         )
         is_no_worse = found.lost <= start.lost and found.overflows <= start.overflows
-        if is_no_worse and found.rank < best.rank:
+        if is_no_worse and found.rank < best.rank and self.allows(found.graph):
             self.best, self.state = found, deepcopy(self.model.state_dict())
         elif self.may_back_off and not found.loss < RISE * best.loss:
             self._go_back(BACK_OFF)

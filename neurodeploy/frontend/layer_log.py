@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from neurodeploy.ir import Array, Graph, Projection, Synapses, UserLayer, compact
-from neurodeploy.ir.counting import dense_operations, fan_out
+from neurodeploy.ir.counting import dense_operations, fan_out, sizes
 from neurodeploy.support.wording import fresh_name
 
 
@@ -35,7 +35,9 @@ class LayerLog:
     ) -> None:
         operations = dense_operations(synapses) if operations is None else int(operations)
         bias = compact(bias.astype(np.float32), ())
-        self._layers[name] = UserLayer(name, operations, (), inputs, bias, fan_out(synapses))
+        self._layers[name] = UserLayer(
+            name, operations, (), inputs, bias, fan_out(synapses), sizes(synapses)
+        )
 
     def add_taps(self, name: str, taps: list[Synapses]) -> None:
         """Notes a layer that reads several steps, which only its own projections can count."""

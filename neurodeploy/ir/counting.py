@@ -31,3 +31,11 @@ def fan_out(synapses: Synapses) -> Array:
     else:
         counts = np.bincount(synapses.columns, present, synapses.size_in)
     return counts.ravel().astype(np.int32)
+
+
+def sizes(synapses: Synapses) -> tuple[int, int, int]:
+    """Returns the number of weights, of their zeros, and of synapses, which padding has none of."""
+    count = connected = synapses.weight.size
+    if isinstance(synapses, Conv):
+        connected = int(fan_out(replace(synapses, weight=np.ones_like(synapses.weight))).sum())
+    return count, count - int(np.count_nonzero(synapses.weight)), connected

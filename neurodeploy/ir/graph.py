@@ -61,6 +61,8 @@ class Projection:
     exponent: int = 0
     label: str = ""  # the user's name for the layer that holds these weights
     delays: Array | None = None
+    bits: int | None = None  # of a weight, if they are fewer than the program's
+    pruned: bool = False  # Fine-tuning keeps its zeros.
 
     def with_weight(self, weight: Array) -> Projection:
         return replace(self, synapses=replace(self.synapses, weight=weight))
@@ -228,6 +230,7 @@ class UserLayer:
     inputs: tuple[Projection, ...] = ()
     bias: Array = field(default_factory=_zero)
     fan_out: Array | None = None  # for each of its input values, the nonzero weights
+    sizes: tuple[int, ...] = ()  # its weights, their zeros, and the synapses of a frame
 
 
 @dataclass(frozen=True, eq=False)
@@ -275,6 +278,10 @@ class Graph:
         """Returns the graph with each population replaced by what `change` makes of it."""
         nodes = (change(node) if isinstance(node, Population) else node for node in self.nodes)
         return replace(self, nodes=tuple(nodes))
+
+    def map_projections(self, change: Callable[[Projection], Projection]) -> Graph:
+        """Returns the graph with each input of a population replaced in the same way."""
+        return self.map_populations(lambda n: replace(n, inputs=tuple(map(change, n.inputs))))
 
     def projections(self) -> Iterator[tuple[Sum | Population, Projection]]:
         """Yields every projection, beside the node that it feeds."""

@@ -57,6 +57,12 @@ class Window:
         out = tuple((image[1 + i] + added[i] - reach[i] - 1) // stride[i] + 1 for i in (0, 1))
         return cls(image, kernel, stride, (added[0] // 2, added[1] // 2), dilation, out)
 
+    @classmethod
+    def tiling(cls, image: Shape, kernel: Shape) -> Window:
+        """Returns tiles that cover the whole image, where the last may be cut off."""
+        out = tuple(-(-size // each) for size, each in zip(image[1:], kernel, strict=True))
+        return cls(image, kernel, kernel, (0, 0), (1, 1), out)
+
     @property
     def span(self) -> Shape:
         return tuple((k - 1) * d + 1 for k, d in zip(self.kernel, self.dilation, strict=True))

@@ -38,6 +38,7 @@ class Request:
     weight_bits: int
     steps: int | None = None
     as_is: bool = False  # the parameters are the target's integers already
+    rough: bool = False  # Only their sizes matter, so nothing is searched or checked.
 
 
 @dataclass(frozen=True)
@@ -165,6 +166,8 @@ class _Attempt:
         )
         if self.options.as_is:
             outcome = Outcome(fitting.as_is(layer))
+        elif self.options.rough:
+            outcome = Outcome(fitting.rough(layer))
         else:
             outcome = self.populations.quantize(layer)
         self.outcomes[node.name] = outcome
@@ -174,6 +177,7 @@ class _Attempt:
         source, synapses = projection.source, projection.synapses
         scale, peak = self._scale_of(source), self.bounds[source].peak
         fan_in = synapses.totals(synapses.weight != 0).max() * len(node.inputs)
-        top = sums.largest_weight(fan_in, peak, 2 ** (self.options.weight_bits - 1) - 1)
+        bits = min(projection.bits or self.options.weight_bits, self.options.weight_bits)
+        top = sums.largest_weight(fan_in, peak, 2 ** (bits - 1) - 1)
         evidence = self.data.evidence.get(projection) if self.data else None
         return Feed(projection, self.network.origin(source), scale, peak, top, evidence)

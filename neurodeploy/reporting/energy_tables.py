@@ -38,9 +38,25 @@ def total_energy(used: Energy) -> Table:
     )
 
 
+def neurobench(used: Energy) -> Table:
+    table = used.neurobench
+    return facts(
+        "NeuroBench's metrics",
+        {
+            "footprint": f"{table.footprint:,} bytes",
+            "parameter count": f"{table.parameter_count:,}",
+            "connection sparsity": f"{table.connection_sparsity:.4f}",
+            "activation sparsity": f"{table.activation_sparsity:.4f}",
+            "effective ACs": f"{table.effective_acs:,.1f}",
+            "effective MACs": f"{table.effective_macs:,.1f}",
+            "dense operations": f"{table.dense:,.1f}",
+        },
+    )
+
+
 def as_html(used: Energy) -> str:
-    both = total_energy(used), layer_energy(used)
-    return "".join(f"<b>{table.title}</b>{table.html()}" for table in both)
+    tables = total_energy(used), neurobench(used), layer_energy(used)
+    return "".join(f"<b>{table.title}</b>{table.html()}" for table in tables)
 
 
 def summary(used: Energy) -> str:

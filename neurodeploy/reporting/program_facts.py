@@ -8,6 +8,7 @@ from neurodeploy import backends
 from neurodeploy.files import PathLike
 from neurodeploy.ir import Array, Population, ranges
 from neurodeploy.layers import Layer
+from neurodeploy.passes.weight_bits import bits_in_words
 from neurodeploy.program import Program
 from neurodeploy.reporting import chip
 from neurodeploy.reporting.tables import Table, core_use, facts
@@ -77,7 +78,7 @@ def _overview(program: Program, found: Facts) -> Facts:
     if node.scale:
         values = f"real values up to +/-{node.limit / node.scale:g}"
     return {
-        "target": f"{program.target.name}, {program.weight_bits}-bit weights",
+        "target": f"{program.target.name}, {bits_in_words(program.integers, program.weight_bits)}",
         "input": f"{shape_text(node.shape)}, {values}",
         "forward takes": program.layout,
         "bin": binning and binning.bin_us and f"{binning.bin_us} us",

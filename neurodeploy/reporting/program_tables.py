@@ -3,6 +3,7 @@
 from html import escape
 
 from neurodeploy.errors import printable
+from neurodeploy.passes.weight_bits import bits_in_words
 from neurodeploy.program import Program
 from neurodeploy.reporting.tables import Table, facts
 from neurodeploy.support.wording import shape_text, span
@@ -13,11 +14,12 @@ def overview(program: Program) -> Table:
     outputs = zip(program.output_names, graph.outputs, strict=True)
     neurons = sum(node.size for node in graph.populations)
     weights = sum(each.synapses.weight.size for _, each in graph.projections())
+    bits = bits_in_words(graph, program.weight_bits)
     calibrated = {True: ", calibrated", False: ", not calibrated", None: ""}[program.calibrated]
     return facts(
         " ".join(filter(None, ["Program", program.name])),
         {
-            "target": f"{program.target.name}, {program.weight_bits}-bit weights{calibrated}",
+            "target": f"{program.target.name}, {bits}{calibrated}",
             "input": shape_text(program.input_shape),
             "forward": program.layout and f"takes {program.layout}",
             "outputs": ", ".join(f"{name} ({shape_text(each.shape)})" for name, each in outputs),

@@ -14,6 +14,10 @@ ADDED_IN_2: dict[str, dict[str, Any]] = {
     "Profile": {"board": None},
 }
 ADDED_IN_4: dict[str, dict[str, Any]] = {"Projection": {"delays": None}, "Host": {"skip": 0}}
+ADDED_IN_5: dict[str, dict[str, Any]] = {
+    "Projection": {"bits": None, "pruned": False},
+    "Layer": {"sizes": []},
+}
 
 
 def _with_keys(added: dict[str, dict[str, Any]], value: Any) -> Any:
@@ -60,7 +64,12 @@ def _from_3(program: Any) -> Any:
     return _with_keys(ADDED_IN_4, program) | {"target": program["target"] | {"type": "Loihi"}}
 
 
-MIGRATIONS: tuple[Callable[[Any], Any], ...] = (_from_1, _from_2, _from_3)  # Each goes up by one.
+def _from_4(program: Any) -> Any:
+    return _with_keys(ADDED_IN_5, program)
+
+
+# Each goes up by one.
+MIGRATIONS: tuple[Callable[[Any], Any], ...] = (_from_1, _from_2, _from_3, _from_4)
 FORMAT_VERSION = len(MIGRATIONS) + 1
 
 

@@ -19,14 +19,15 @@ from neurodeploy.storage.migrations import FORMAT_VERSION, migrate, upgrade
 _ENVELOPE = "neurodeploy"
 
 
-def write(program: Any, path: PathLike) -> None:
+def write(program: Any, path: PathLike, progress: Any = None) -> None:
+    """Saves a program. One that is still being fitted comes with its `progress`."""
     arrays: dict[str, Array] = {}
     manifest = json.dumps(schema.to_manifest(program, arrays))
     envelope = {
         "version": FORMAT_VERSION,
         "checksum": _checksum(manifest, arrays),
         "manifest": manifest,
-    }
+    } | ({"progress": progress} if progress else {})
     with writing(path) as partial:
         partial.write_bytes(safetensors.numpy.save(arrays, {_ENVELOPE: json.dumps(envelope)}))
 
@@ -52,6 +53,11 @@ def read(path: PathLike, program_type: type) -> Any:
         except NeurodeployError as error:
             raise ValueError(error) from error
         return program
+
+
+def read_progress(path: PathLike) -> Any:
+    with reading(path, "a .ndp program") as found, safetensors.safe_open(found, "np") as file:
+        return json.loads(file.metadata()[_ENVELOPE]).get("progress")
 
 
 def _checksum(manifest: str, arrays: dict[str, Array]) -> int:

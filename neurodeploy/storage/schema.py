@@ -19,7 +19,7 @@ PROGRAM = (
 # A target, a kind of neuron and an arithmetic are stored under their own class and field names.
 RECORDS: dict[str, tuple[type, str]] = {
     "Graph": (ir.Graph, "nodes outputs dt_s layers arithmetic"),
-    "Layer": (ir.UserLayer, "name operations holders inputs bias fan_out"),
+    "Layer": (ir.UserLayer, "name operations holders inputs bias fan_out sizes"),
     "Input": (ir.Input, "name shape limit scale"),
     "Sum": (ir.Sum, "name shape inputs bias"),
     "Population": (ir.Population, "name shape inputs kind parameters bias"),
@@ -27,7 +27,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "Max": (ir.Max, "name shape source window"),
     "Output": (ir.Output, "source shape scale answer host name position gains value_names"),
     "Host": (ir.Host, "kind steps skip"),
-    "Projection": (ir.Projection, "source synapses delay exponent label delays"),
+    "Projection": (ir.Projection, "source synapses delay exponent label delays bits pruned"),
     "Dense": (ir.Dense, "weight"),
     "Conv": (ir.Conv, "weight window"),
     "OneToOne": (ir.OneToOne, "weight"),

@@ -16,6 +16,7 @@ from neurodeploy.events.arrays import ReadOptions
 from neurodeploy.files import PathLike
 from neurodeploy.frontend.sources import Source
 from neurodeploy.ir import Array, Shape
+from neurodeploy.passes.weight_bits import with_bits
 from neurodeploy.program import Program, data_for
 from neurodeploy.sim.trace import Overflows
 from neurodeploy.studies.corruptions import IMAGE_LEVELS, Corruption
@@ -84,13 +85,16 @@ def measure(work: Work, cell: Cell) -> SweepRow:
     row = row_of(asdict(cell), task.metric, values) | {"steps": steps}
     if cell.kind == "fixed":
         used = energy(program, data, allow_overflow=True)
-        mapping = program.target.mapping(program.integers, program.weight_bits)
+        costs = program.target.costs(
+            program.integers, program.weight_bits, program.settings, ["flash", "cores"]
+        )
         row |= {key: getattr(used, key) for key in ("counted_pj", "paper_pj", "ann_pj")}
         row |= {
             "weight_bits": program.weight_bits,
             "wraps": sum(overflows.wraps.values()),
             "overflow": bool(program.overflow_errors(overflows)),
-            "cores": mapping and mapping.cores,
+            "flash": costs["flash"],
+            "cores": costs.get("cores"),
         }
     return row
 
@@ -102,10 +106,11 @@ def _at_width(work: Work, cell: Cell) -> Program:
     if work.calibration is None and (cell.weight_bits is None or is_ready):
         return program
     if (key := (cell.program, cell.weight_bits or program.weight_bits)) not in work.compiled:
-        source = Source(program.floats, program.settings)
+        network, bits = with_bits(program.floats, program.target, cell.weight_bits, key[1])
+        source = Source(network, program.settings)
         given = work.data if work.calibration is None else work.calibration
         x = calibration_samples(source.network, source.settings, given, work.options)
-        work.compiled = {key: build_program(source, program.target, key[1], x)}
+        work.compiled = {key: build_program(source, program.target, bits, x)}
     return work.compiled[key]
 
 

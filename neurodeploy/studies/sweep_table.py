@@ -33,6 +33,7 @@ COLUMNS = [
     "counted_pj",
     "paper_pj",
     "ann_pj",
+    "flash",
     "cores",
     "wraps",
     "overflow",
@@ -67,9 +68,8 @@ def compared(rows: list[SweepRow]) -> list[SweepRow]:
         return row["program"], row["kind"], row["weight_bits"], row["steps"]
 
     def costs(row: SweepRow) -> np.ndarray:
-        return np.array(
-            [-row["score"] if row["higher"] else row["score"], row["counted_pj"], row["cores"] or 0]
-        )
+        error = -row["score"] if row["higher"] else row["score"]
+        return np.array([error, row["counted_pj"], row["flash"], row["cores"] or 0])
 
     clean = {model(row): row for row in rows if not row["corruption"]}
     for row in rows:

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 
 from neurodeploy import __version__
-from neurodeploy.compiler import checked_bits
 from neurodeploy.errors import NeurodeployError, Overflow
 from neurodeploy.evaluation.cluster import spread_out
 from neurodeploy.evaluation.metrics import tasks_for
 from neurodeploy.events.arrays import ReadOptions
 from neurodeploy.files import PathLike, as_path, make_folder, reading, writing
+from neurodeploy.passes.weight_bits import checked_bits
 from neurodeploy.program import data_for, load
 from neurodeploy.studies.corruptions import Corruption
 from neurodeploy.studies.sweep_cells import Cell, Twin, Work, data_of, measure

@@ -24,13 +24,14 @@ KERNELS = {
     "depthwise": 656,
     "max": 430,
     "max_of_events": 532,
+    "raise_maxima": 700,
     "one_to_one": 206,
     "sparse": 324,
     "delay_line": 212,
     "send_ahead": 660,
 }
-MATRIX = {4: 836, 8: 774}  # by the bits of a field; a program with both shares some of it
-SHARED_MATRIX, HIGH_BYTES = 96, 64
+MATRIX = {"PAIRS": 780, "NIBBLES": 780, "BYTES": 700, "HIGH_BYTES": 64, "LISTS": 340}
+SHARED_MATRIX, INPUT_TILES = 96, 160
 # A printed step: its loop, and each line, each rare test and each leak within it.
 NEURONS = {
     r"^": 6,
@@ -41,7 +42,7 @@ NEURONS = {
     r"nd_spikes_in": 30,
 }
 NEURON_LOOP = 100
-INTERFACE, WIDE_INPUT, EVENTS, EVENT_COUNTS = 210, 40, 1226, 130
+INTERFACE, WIDE_INPUT, EVENTS, EVENT_COUNTS = 210, 40, 1300, 130
 # The generated functions are short. These are fitted to what each piece of their text adds.
 PIECES = {
     r"^}": 22,
@@ -57,9 +58,8 @@ PIECES = {
 def code_bytes(source: CSource) -> int:
     total = INTERFACE + sum(size for calls, size in KERNELS.items() if source.calls_any(calls))
     total += WIDE_INPUT * (source.plan.input.width > 1)
-    fields = {min(bits, 8) for bits in source.matrix_bits}
-    total += sum(MATRIX[bits] for bits in fields) - SHARED_MATRIX * (len(fields) > 1)
-    total += HIGH_BYTES * (16 in source.matrix_bits)
+    total += sum(MATRIX[form] for form in source.forms) + SHARED_MATRIX * bool(source.forms)
+    total += INPUT_TILES * bool(source.plan.input_tiles)
     total += sum(NEURON_LOOP + _by_pieces(NEURONS, each.step) for each in source.plan.kernels)
     if source.events:
         total += EVENTS + EVENT_COUNTS * (not source.events.binning.binary)

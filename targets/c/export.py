@@ -9,7 +9,8 @@ from neurodeploy.errors import NeurodeployError, refuse_all
 from neurodeploy.files import PathLike, as_path, check_ours, make_folder, writing
 from neurodeploy.program import Program
 from neurodeploy.targets.c import footprint
-from neurodeploy.targets.c.header import header, meaning
+from neurodeploy.targets.c.example import example
+from neurodeploy.targets.c.header import feeding, header, meaning
 from neurodeploy.targets.c.selftest import selftest
 from neurodeploy.targets.c.source import CSource
 
@@ -35,6 +36,7 @@ def write_folder(
     refuse_all(footprint.misfits(program.integers, program.settings, program.target))
     files = {
         f"{name}.h": header(source),
+        f"example/{name}_example.c": example(source),
         f"{name}.c": source.code(),
         f"selftest/{name}_test.c": selftest(source),
         **_build_files(folder, name),
@@ -50,10 +52,7 @@ def write_folder(
         notes.append(f"Output {index}: {meaning(output, name, index)}")
     if graph.input.scale:
         notes.append(f"Feed {name}_add with round(x * {graph.input.scale:g}).")
-    if coding := program.settings.coding:
-        notes.append(f"Your code must turn an image into the steps of the coding '{coding}'.")
-    elif program.settings.static:
-        notes.append(f"Feed a sample's input again in each of its {program.settings.steps} steps.")
+    notes += feeding(program.settings)
     if program.settings.binning and not program.settings.binning.bin_us:
         notes.append("To bin raw events on the device, compile with --bin, such as --bin 1ms.")
     notes += _when_it_restarts(source)

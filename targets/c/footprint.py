@@ -11,8 +11,8 @@ from neurodeploy.targets.c.code_size import code_bytes
 from neurodeploy.targets.c.source import CSource
 from neurodeploy.targets.c.text import Member
 
-STACK_BYTES = 1024  # more than any call needs
-STREAM_BYTES = 76  # network_stream's own members
+STACK_BYTES, DEBUG_STACK_BYTES = 1024, 2048  # more than any call needs, and the same at -O0
+STREAM_BYTES = 80  # network_stream's own members
 
 
 @dataclass(frozen=True)
@@ -42,20 +42,23 @@ def measure(source: CSource) -> Footprint:
     return Footprint(constants + code_bytes(source), state, total, flash, ram)
 
 
+def needs(graph: Graph, settings: Settings) -> dict[str, tuple[int, dict[str, int]]]:
+    """Returns the bytes of flash and of RAM that a board must have, and those of each layer."""
+    size = measure(CSource.of(graph, settings))
+    return {
+        "flash": (size.flash, size.flash_by_layer),
+        "ram": (size.ram + STACK_BYTES, size.ram_by_layer),
+    }
+
+
 def misfits(graph: Graph, settings: Settings, target: Target) -> Iterator[str]:
     """Yields each limit of the target's board that the export would pass."""
-    if not (board := target.board):
-        return
-    size = measure(CSource.of(graph, settings))
-    for what, needed, limit, layers, remedy in [
-        ("flash", size.flash, board.flash_bytes, size.flash_by_layer, ", or lower --weight-bits"),
-        ("RAM", size.ram + STACK_BYTES, board.ram_bytes, size.ram_by_layer, ""),
-    ]:
-        if needed > limit:
-            largest = max(layers, key=layers.__getitem__)
+    for kind, (needed, layers) in needs(graph, settings).items():
+        if needed > (limit := target.limits.get(kind, needed)):
+            largest, what = max(layers, key=layers.__getitem__), kind.replace("ram", "RAM")
             yield (
                 f"The program needs {needed:,} bytes of {what}, and {target.name} has {limit:,}. "
-                f"Layer '{largest}' takes the most, {layers[largest]:,}. Shrink it{remedy}."
+                f"Layer '{largest}' takes the most, {layers[largest]:,}."
             )
 
 
@@ -66,7 +69,7 @@ def describe(source: CSource) -> list[str]:
         ram += f", or {size.ram:,} for a {source.name}_stream, which takes raw events"
     return [
         f"Flash: {size.flash:,} bytes on a Cortex-M4, with gcc -O2.",
-        f"{ram}, and under {STACK_BYTES:,} of stack.",
+        f"{ram}, and under {STACK_BYTES:,} of stack at -O2 or -Os ({DEBUG_STACK_BYTES:,} at -O0).",
     ]
 
 

@@ -1,15 +1,18 @@
 """Each layer as C: its constants, its members of the state, and the function that advances it."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from neurodeploy.ir import Conv, Dense, Graph, Max, OneToOne, Population, Projection, Sum
+import numpy as np
+
+from neurodeploy.ir import Conv, Dense, Graph, Max, OneToOne, Population, Projection, Sum, Window
 from neurodeploy.ir.graph import sources
 from neurodeploy.ir.ranges import signal_ranges
 from neurodeploy.support.wording import shape_text
 from neurodeploy.targets.c.layout import lay_out
 from neurodeploy.targets.c.neurons import NeuronKernel, PrintedNeurons
-from neurodeploy.targets.c.state import CSignal
+from neurodeploy.targets.c.state import CSignal, share_scratch
 from neurodeploy.targets.c.tables import Constants, cell_rows, repeating, window_fields
 from neurodeploy.targets.c.text import TYPES, Constant, Member, block, function, quoted, slug
 
@@ -87,20 +90,38 @@ class CPlan:
         }
         self.input = self.signals[graph.input.name]
         # The input needs no memory if it can go straight into the first layer's sums.
+        tiles = _input_tiles(graph)
+        first, fed = graph.nodes[bool(tiles)], graph.nodes[1 + bool(tiles) :][:1]
         direct = [
             each
-            for each in getattr(graph.nodes[1], "inputs", ())
-            if each.source == graph.input.name and isinstance(each.synapses, Dense)
-            if not each.longest
+            for node in fed
+            for each in getattr(node, "inputs", ())
+            if each.source == first.name and isinstance(each.synapses, Dense)
+            if not each.longest and delays[first.name] == delays[graph.input.name] == [0]
         ]
+        self.queued: Projection | None = direct[0] if direct else None
+        self.input_tiles = tiles if direct else {}
         self.kernels: dict[NeuronKernel, str] = {}  # with their names
         self.most_arrays = 1  # that a kernel is given
-        self.queued = direct[0] if direct and delays[graph.input.name] == [0] else None
-        self.layers = [
-            self._maxima(node) if isinstance(node, Max) else self._sums(node)
-            for node in graph.nodes
-            if isinstance(node, Sum | Population | Max)
+        self.pools = dict(_pools_of_rows(graph))
+        own = [
+            node
+            for node in graph.nodes[1 + bool(self.input_tiles) :]
+            if isinstance(node, Sum | Population | Max) and node not in self.pools.values()
         ]
+        self.scratch = share_scratch([*self._lives(own)])
+        self.layers = [self._maxima(n) if isinstance(n, Max) else self._sums(n) for n in own]
+
+    def _lives(self, layers: list[Sum | Population | Max]) -> Iterator[tuple[CSignal, range]]:
+        """Yields each signal that is dead by the end of a step, with the layers that need it."""
+        graph, shown = self.graph, {output.source for output in self.graph.outputs}
+        place = {node.name: index for index, node in enumerate(layers)}
+        for index, layer in enumerate(layers):
+            states = (self.pools.get(each.name, each) for each in graph.states(layer.name))
+            for node in layer, *states:
+                if node.name not in shown and (signal := self.signals[node.name]).slots == 1:
+                    readers = (place.get(each.name, index) for each in graph.readers(node.name))
+                    yield signal, range(index, max(readers, default=index) + 1)
 
     def _maxima(self, node: Max) -> CLayer:
         signal, source = self.signals[node.name], self.signals[node.source]
@@ -194,12 +215,47 @@ class CPlan:
         layer.views.append(f"const nd_memory memory = {{{memory}}};")
         layer.body.append(f"{kernel}({cells}, {len(rows)}, &memory, {layer.span});")
         for index, tap in enumerate(taps):
-            signal, width = self.signals[tap.name], printed.widths.get(tap.variable, 0)
+            pool, width = self.pools.get(tap.name), printed.widths.get(tap.variable, 0)
+            signal = self.signals[(pool or tap).name]
             layer.owns(signal)
             values = f"&{kept[tap.variable]}[{layer.first}], {width}" if width else "state->sums, 4"
             target = layer.view(f"out{index}", signal)
-            layer.body.append(f"nd_emit_state({target}, {layer.span}, {values}, {tap.shift});")
+            call = f"nd_emit_state({target}, {layer.span}"
+            if pool:
+                name = f"{signal.name}_window"
+                layer.tables.add("nd_window", name, window_fields(pool.window))
+                call = f"nd_raise_maxima(&{name}, {target}, y"
+            layer.body.append(f"{call}, {values}, {tap.shift});")
         return layer
+
+
+def _input_tiles(graph: Graph) -> dict[str, int]:
+    """Returns the settings of runtime/input.c, if the first layer only sums tiles of the input."""
+    node = graph.nodes[1]
+    if not isinstance(node, Sum) or len(node.inputs) != 1 or node.bias.any():
+        return {}
+    (projection,), is_shown = node.inputs, any(each.source == node.name for each in graph.outputs)
+    pool = projection.synapses
+    if is_shown or projection.exponent or not isinstance(pool, Conv):
+        return {}
+    window = pool.window
+    is_tiling = window == Window.tiling(window.image, window.kernel)
+    if not is_tiling or not np.array_equal(pool.weight, Conv.sum_pool(window).weight):
+        return {}
+    names = "IMAGE_CHANNELS IMAGE_HEIGHT IMAGE_WIDTH TILE_HEIGHT TILE_WIDTH TILES_ACROSS"
+    sizes = *window.image, *window.kernel, window.out[1]
+    return {f"ND_{name}": size for name, size in zip(names.split(), sizes, strict=True)}
+
+
+def _pools_of_rows(graph: Graph) -> Iterator[tuple[str, Max]]:
+    """Yields each state that only a maximum reads, if it is summed in that image's rows."""
+    shown = {output.source for output in graph.outputs}
+    for node in graph.populations:
+        for state in graph.states(node.name):
+            match graph.readers(state.name):
+                case [Max() as pool] if state.name not in shown:
+                    if _rows(node) == pool.window.image[1] > 1:
+                        yield state.name, pool
 
 
 def _rows(node: Sum | Population) -> int:

@@ -12,7 +12,16 @@ from neurodeploy.ir import Conv, Dense, Graph
 from neurodeploy.targets.c.events import CEvents
 from neurodeploy.targets.c.layers import CPlan
 from neurodeploy.targets.c.neurons import arithmetic_defines
-from neurodeploy.targets.c.text import RUNTIME, Constant, Member, comment, filled, function, renamed
+from neurodeploy.targets.c.text import (
+    RUNTIME,
+    Constant,
+    Member,
+    comment,
+    defines,
+    filled,
+    function,
+    renamed,
+)
 
 # Each file of the runtime, in order, and the calls that need it.
 FILES = {
@@ -20,11 +29,12 @@ FILES = {
     "signals.c": "copy_out",
     "sums.c": "shift_down merge add_bias emit",
     "matrix.c": "flush dense convolve",
-    "windows.c": "depthwise max max_of_events convolve",
+    "windows.c": "depthwise max max_of_events convolve raise_maxima",
     "convolution.c": "convolve",
     "wiring.c": "one_to_one sparse",
     "delays.c": "delay_line send_ahead",
     "neurons.c": "neurons",
+    "pooling.c": "raise_maxima",
 }
 SPIKE_ROWS = 256  # at most 257, which a 16-bit lane can sum
 GRADED_ROWS = 32
@@ -33,7 +43,7 @@ MAX_BYTES = 2**28  # so that 32 bits can count any table's bits
 
 class CSource:
     events: CEvents | None = None
-    sampling = Sampling(0)
+    sampling, settings = Sampling(0), Settings()
 
     def __init__(self, graph: Graph, name: str = "network") -> None:
         self.graph, self.name, self.plan = graph, name, CPlan(graph)
@@ -47,7 +57,7 @@ class CSource:
         sample_steps: int | None = None,
     ) -> "CSource":
         source = cls(graph, name)
-        source.sampling = Sampling.of(graph, settings, sample_steps)
+        source.settings, source.sampling = settings, Sampling.of(graph, settings, sample_steps)
         source.events = CEvents.of(graph, settings.binning, source.sampling, not source.plan.queued)
         return source
 
@@ -59,10 +69,11 @@ class CSource:
 
     @cached_property
     def shared_members(self) -> list[Member]:
-        """Returns the sums, with room for a matrix's last column, and the input."""
+        """Returns the sums, with room for a matrix's last column, the scratch and the input."""
         layers, parts = self.plan.layers, [n.count for n in self.plan.layers if n.needs_part]
         members = [Member("uint32_t", "sums", (max(each.count for each in layers) + 3,))]
         members += [Member("uint32_t", "part", (max(parts) + 3,))] if parts else []
+        members += self.plan.scratch
         return members + ([] if self.plan.queued else self.plan.input.members)
 
     @cached_property
@@ -78,8 +89,9 @@ class CSource:
         return min(spikes, SPIKE_ROWS), min(graded, GRADED_ROWS)
 
     @property
-    def matrix_bits(self) -> set[int]:
-        return {bits for layer in self.plan.layers for bits in layer.tables.matrix_bits}
+    def forms(self) -> set[str]:
+        """Returns the ways in which its matrices are stored."""
+        return {form for layer in self.plan.layers for form in layer.tables.forms}
 
     @cached_property
     def step(self) -> str:
@@ -125,17 +137,17 @@ class CSource:
 
     def code(self) -> str:
         self._check_size()
-        plan, bits = self.plan, self.matrix_bits
+        plan = self.plan
         files = [file for file, calls in FILES.items() if self.calls_any(calls)]
         arithmetic = arithmetic_defines(self.graph, plan.most_arrays)
-        widths = {"NIBBLES": {4}, "BYTES": {8, 16}, "HIGH_BYTES": {16}}
+        forms = "PAIRS", "NIBBLES", "BYTES", "HIGH_BYTES", "LISTS"
         parts = [
             comment(
                 "Written by neurodeploy; export again rather than edit. First comes the runtime, "
                 "then each layer's tables and function, and last the interface."
             ),
             f'#include "{self.name}.h"',
-            "\n".join(f"#define ND_HAS_{k} {int(bool(bits & v))}" for k, v in widths.items()),
+            defines(**{f"ND_HAS_{form}": form in self.forms for form in forms}),
             *(filled(RUNTIME / file, self.name, arithmetic=arithmetic) for file in files),
             *(kernel.code(name) for kernel, name in plan.kernels.items()),
         ]
@@ -143,7 +155,7 @@ class CSource:
             parts.append(comment(f"---- {layer.title} ----"))
             parts += [*map(str, layer.tables.constants), renamed(layer.code, self.name)]
         if plan.queued:
-            parts.append(f"#define ND_INPUT_MATRIX {plan.layers[0].name}_in0")
+            parts.append(defines(ND_INPUT_MATRIX=f"{plan.layers[0].name}_in0", **plan.input_tiles))
         else:
             parts.append(
                 f"#define ND_INPUT_SIGNAL(state) {plan.input.view()}\n"
@@ -160,5 +172,5 @@ class CSource:
             if size > MAX_BYTES:
                 raise NeurodeployError(
                     f"As C, this program has {size:,} bytes of {what}, and the limit is "
-                    f"{MAX_BYTES:,}. Shrink it, or use another back end."
+                    f"{MAX_BYTES:,}. Use neurodeploy finetune --budget to make it smaller."
                 )

@@ -1,6 +1,6 @@
 """What each layer keeps in RAM, as narrow as the worst case allows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from neurodeploy.ir.ranges import Range
 from neurodeploy.targets.c.text import TYPES, Member
@@ -14,6 +14,7 @@ class CSignal:
     size: int
     bounds: Range
     slots: int  # one for each step that it is read late, and one for now
+    places: dict[str, str] = field(default_factory=dict)  # of its mask and values, in the scratch
 
     @property
     def words(self) -> int:
@@ -34,13 +35,13 @@ class CSignal:
             members.append(Member(TYPES[self.width], f"{self.name}_values", (*ring, self.size)))
         if ring:
             members.append(Member("uint32_t", f"{self.name}_now"))
-        return members
+        return [each for each in members if each.name not in self.places]
 
     def mask(self, delay: int = 0) -> str:
-        return f"state->{self.name}_mask{self._slot(delay)}"
+        return self._array("mask", delay)
 
     def values(self, delay: int = 0) -> str:
-        return f"state->{self.name}_values{self._slot(delay)}" if self.width else "NULL"
+        return self._array("values", delay) if self.width else "NULL"
 
     def view(self, delay: int = 0) -> str:
         """Returns an nd_signal's initializer."""
@@ -61,8 +62,31 @@ class CSignal:
     def clear(self) -> str:
         return f"nd_clear({self.mask()}, {self.words});"
 
+    def _array(self, part: str, delay: int) -> str:
+        name = f"{self.name}_{part}"
+        return f"state->{self.places.get(name) or name + self._slot(delay)}"
+
     def _slot(self, delay: int) -> str:
         now = f"state->{self.name}_now"
         if self.slots == 1:
             return ""
         return f"[nd_slot({now}, {delay}, {self.slots})]" if delay else f"[{now}]"
+
+
+def share_scratch(lives: list[tuple[CSignal, range]]) -> list[Member]:
+    """Gives each signal its `places`, apart from those that live in any of the same layers.
+
+    Returns the scratch arrays. C lets bytes and signed words lie in an array of words, but values
+    of 16 bits need their own.
+    """
+    arrays = [(member, signal, life) for signal, life in lives for member in signal.members]
+    taken: dict[Member, list[tuple[int, int, range]]] = {}
+    for member, signal, life in sorted(arrays, key=lambda each: -each[0].bytes):
+        array = Member("int16_t", "halves") if member.width == 2 else Member("uint32_t", "scratch")
+        first, length = 0, -(-member.bytes // array.width)
+        for start, end, other in sorted(taken.setdefault(array, []), key=lambda each: each[0]):
+            if start < first + length and life.start < other.stop and other.start < life.stop:
+                first = max(first, end)
+        taken[array].append((first, first + length, life))
+        signal.places[member.name] = f"{array.name} + {first}"
+    return [replace(array, lengths=(max(each[1] for each in own),)) for array, own in taken.items()]

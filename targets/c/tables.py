@@ -9,6 +9,14 @@ from neurodeploy.sim.memory import by_source, dense_in_memory, in_memory_order
 from neurodeploy.targets.c.text import Constant, StructFields
 
 SHORTEST_PERIOD = 16  # of a layer's parameters, so that the neurons' inner loop is worth entering
+FORMS = {
+    2: {"PAIRS"},
+    4: {"NIBBLES"},
+    8: {"BYTES"},
+    16: {"BYTES", "HIGH_BYTES"},
+}  # by a field's bits
+KERNEL_BYTES = 700  # that pairs or lists must save, since each brings its own code
+LISTED = 0.8  # of the columns' bytes, below which lists are worth their slower sums
 
 
 @dataclass
@@ -16,7 +24,7 @@ class Constants:
     """The constants of one layer. Each method adds those that one struct needs."""
 
     constants: list[Constant] = field(default_factory=list)
-    matrix_bits: set[int] = field(default_factory=set)
+    forms: set[str] = field(default_factory=set)  # of its matrices
 
     def add(self, kind: str, name: str, value: Array | StructFields) -> str:
         self.constants.append(Constant(kind, name, value))
@@ -32,25 +40,47 @@ class Constants:
     def matrix(self, name: str, rows: Array, gain: int) -> StructFields:
         """Adds the weights `rows` (inputs, neurons), and returns the fields of their matrix."""
         low, high = int(rows.min(initial=0)), int(rows.max(initial=0))
-        bits = next(bits for bits in (4, 8, 16) if high - low < 2**bits)
-        # Modulo 2**16, which every field is below.
-        fields = np.pad(rows, [(0, 0), (0, -rows.shape[1] % (8 if bits == 4 else 4))])
-        fields = fields.astype(np.uint16) + np.uint16(-low)
-        if bits == 4:
-            pairs = fields.reshape(len(rows), -1, 2, 4)
-            fields = pairs[:, :, 0] | pairs[:, :, 1] << 4
-        elif bits == 16:
-            fields = np.hstack([fields & 255, fields >> 8])
-        words = np.ascontiguousarray(fields, np.uint8).ravel().view("<u4").astype(np.uint32)
-        self.matrix_bits.add(bits)
+        bits = next(bits for bits in FORMS if high - low < 2**bits)
+        packed = bits if _bytes(rows, 4) - _bytes(rows, bits) > KERNEL_BYTES else max(bits, 4)
+        size = _bytes(rows, packed)
+        most = min(LISTED * size, size - KERNEL_BYTES)
+        if np.count_nonzero(rows) < most:  # An entry takes a byte or more.
+            lists = Constants()
+            lists._lists(name, rows, bits, low)
+            if sum(each.bytes for each in lists.constants) < most:
+                self.constants += lists.constants
+                self.forms.add("LISTS")
+                layout = {"words": f"&{name}", "bits": bits, "columns": 0, "stride": 1}
+                return layout | {"low": low, "gain": gain}
+        self.forms |= FORMS[packed]
+        words = _columns(rows, packed, low)
         return {
             "words": self.add("uint32_t", name, words),
-            "bits": bits,
+            "bits": packed,
             "columns": -(-rows.shape[1] // 4),
             "stride": len(words) // len(rows),
             "low": low,
             "gain": gain,
         }
+
+    def _lists(self, name: str, rows: Array, bits: int, low: int) -> None:
+        width = max(2 * bits, 8)
+        inputs, neurons = np.nonzero(rows)
+        is_first = np.diff(inputs, prepend=-1) > 0
+        longest, gaps = (
+            2 ** (width - bits) - 1,
+            np.where(is_first, neurons, np.diff(neurons, prepend=0)),
+        )
+        bridges = np.maximum(gaps - 1, 0) // longest
+        ends = np.cumsum(bridges + 1)
+        entries = np.full(max(ends.max(initial=0), 1), longest << bits | -low, np.uint32)
+        entries[ends - 1] = (
+            gaps - bridges * longest << bits | rows[inputs, neurons].astype(int) - low
+        )
+        starts = np.append(0, ends)[inputs.searchsorted(np.arange(len(rows) + 1))]
+        words = self.add("uint32_t", f"{name}_entries", _packed(entries, width))
+        tables: StructFields = {"starts": self.table(f"{name}_starts", starts)}
+        self.add("nd_lists", name, tables | {"entries": {"words": words, "bits": width, "low": 0}})
 
     def projection(self, name: str, projection: Projection, source: int, target: int) -> str:
         """Adds a projection between layers of these orders. Returns the struct's type."""
@@ -159,6 +189,22 @@ def window_fields(window: Window) -> StructFields:
     )
     y, x = ([int(each) for each in axis] for axis in columns)
     return {"y": y, "x": x, "channels": window.image[0]}
+
+
+def _bytes(rows: Array, bits: int) -> int:
+    """Returns the size of a matrix in columns, where each row fills whole words."""
+    return len(rows) * -(-rows.shape[1] * min(bits, 8) // 32) * 4 * max(bits // 8, 1)
+
+
+def _columns(rows: Array, bits: int, low: int) -> Array:
+    in_byte = max(8 // bits, 1)
+    # Modulo 2**16, which every field is below.
+    fields = np.pad(rows, [(0, 0), (0, -rows.shape[1] % (4 * in_byte))])
+    fields = fields.astype(np.uint16) + np.uint16(-low)
+    if bits == 16:
+        fields = np.hstack([fields & 255, fields >> 8])
+    columns = fields.astype(np.uint8, order="C").view("<u4").reshape(-1, in_byte)
+    return np.bitwise_or.reduce(columns << np.arange(in_byte, dtype=np.uint32) * bits, axis=1)
 
 
 def _packed(fields: Array, bits: int) -> Array:

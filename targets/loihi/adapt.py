@@ -7,7 +7,9 @@ import numpy as np
 
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.ir import (
+    Array,
     Conv,
+    Dense,
     Graph,
     Max,
     Node,
@@ -20,7 +22,10 @@ from neurodeploy.ir import (
 )
 from neurodeploy.neurons.lif import COMPARATOR, Integrator
 from neurodeploy.passes.changes import COPY, UNPOOLED
+from neurodeploy.support.wording import listed
 from neurodeploy.targets.loihi.stock import STOCK_LIF, is_stock_kind
+
+LONGEST_MEMORY = 64  # steps; time constants beyond it count as alike
 
 
 def replace_resets(network: Graph, names: list[str], notes: list[str]) -> Graph:
@@ -60,14 +65,22 @@ def reset_to_zero(network: Graph, notes: list[str]) -> Graph:
     return replace_resets(network, names, notes)
 
 
-def share_parameters(network: Graph, notes: list[str]) -> Graph:
-    """Gives each population one pair of decays, and one threshold that is not negative."""
+def share_parameters(network: Graph, groups: int, notes: list[str]) -> Graph:
+    """Gives each population one threshold that is not negative, and one pair of decays. A hidden
+    layer between dense ones gets up to so many `groups` of them, which the export keeps apart."""
 
     def shared(node: Population) -> Population:
+        own = _like_decays(node, groups if _can_split(network, node) else 1)
         for name in "alpha", "beta":
-            if np.ptp(values := getattr(node, name)):
-                node = node.having(**{name: values.mean(keepdims=True)})
-                notes.append(f"'{node.name}' now has one {name}, the mean: {values.mean():.4g}.")
+            values = spread(getattr(node, name), node.size)
+            means = (np.bincount(own, values) / np.bincount(own)).astype(np.float32)
+            if len(np.unique(values)) > len(np.unique(means)):
+                node = node.having(**{name: compact(means[own], node.shape)})
+                each = listed([f"{mean:.4g}" for mean in np.sort(means)])
+                has = (
+                    f"{len(means)} groups, by {name}" if len(means) > 1 else f"one {name}, the mean"
+                )
+                notes.append(f"'{node.name}' now has {has}: {each}.")
         if node.threshold is None or (not np.ptp(node.threshold) and node.threshold[0] >= 0):
             return node
         level = np.abs(node.threshold).mean(keepdims=True)
@@ -87,6 +100,25 @@ def share_parameters(network: Graph, notes: list[str]) -> Graph:
         return replace(node, inputs=tuple(inputs), bias=bias).having(threshold=level, drive=drive)
 
     return network.map_populations(shared)
+
+
+def _can_split(network: Graph, node: Population) -> bool:
+    around = [p for n, p in network.projections() if node.name in (n.name, p.source)]
+    read = all(isinstance(each, Population) for each in network.readers(node.name))
+    is_shown = any(output.source == node.name for output in network.outputs)
+    return read and not is_shown and all(isinstance(each.synapses, Dense) for each in around)
+
+
+def _like_decays(node: Population, count: int) -> Array:
+    """Returns each neuron's group, by k-means on the logarithms of its time constants."""
+    from scipy.cluster.vq import kmeans, vq
+
+    decays = np.stack([spread(each, node.size) for each in (node.alpha, node.beta)], axis=1)
+    times = np.log((1 - decays.astype(float)).clip(0) + 1 / LONGEST_MEMORY)
+    distinct = np.unique(times, axis=0)
+    distinct = distinct[distinct.sum(axis=1).argsort()]
+    firsts = distinct[np.unique((np.arange(count) * 2 + 1) * len(distinct) // (2 * count))]
+    return np.unique(vq(times, kmeans(times, firsts)[0])[0], return_inverse=True)[1]
 
 
 def pool_after_neurons(network: Graph, notes: list[str]) -> Graph:

@@ -84,19 +84,18 @@ def count_cores(parts: list[Part], weight_bits: int) -> None:
 
 def misfits(graph: Graph, limits: Cores, weight_bits: int, target: str) -> Iterator[str]:
     mapping = map_cores(graph, limits, weight_bits)
-    remedy = "Shrink it, or use --target cpu."
     for layer in mapping.layers:
         if layer.use > 1:
             yield (
                 f"One neuron of layer '{layer.name}' needs {layer.use:.2g} times the {layer.limit} "
-                f"that a core of {target} has. {remedy}"
+                f"that a core of {target} has."
             )
     if mapping.chips > limits.chips:
         largest = max(mapping.layers, key=lambda layer: layer.cores)
         yield (
             f"The network needs about {mapping.chips:,} chips, and {target} has "
             f"{limits.chips}. Layer '{largest.name}' takes {largest.cores:,} of the "
-            f"{mapping.cores:,} cores, limited by {largest.limit}. {remedy}"
+            f"{mapping.cores:,} cores, limited by {largest.limit}."
         )
 
 

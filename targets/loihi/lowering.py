@@ -33,6 +33,7 @@ from neurodeploy.ir import (
 from neurodeploy.neurons.lif import Lif
 from neurodeploy.targets.loihi import chip, maxima, parts, restarts
 from neurodeploy.targets.loihi.chip import INPUT, Part
+from neurodeploy.targets.loihi.groups import split_by_decays
 from neurodeploy.targets.loihi.images import MAX_UNROLLED, by_channel, find_images, synapse_count
 from neurodeploy.targets.loihi.limits import (
     ADAPTER_STEPS,
@@ -84,7 +85,11 @@ def lower(graph: Graph, watch: Sequence[str], steps: int, form: str = "conv") ->
     """
     lowering = _Lowering(chain_sums(graph), steps, form)
     lowering.netlist.signals = [lowering.signal(name) for name in watch]
-    return lowering.netlist
+    netlist, shown = lowering.netlist, [graph.layer_of(each).name for each in graph.outputs]
+    if form != "cpu":  # A layer that is split has no one port, so it cannot be watched.
+        split = split_by_decays(netlist.parts, [lowering.senders[name] for name in shown])
+        netlist.signals = [each for each in netlist.signals if each.part not in split]
+    return netlist
 
 
 class _Lowering:

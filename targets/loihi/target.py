@@ -1,14 +1,15 @@
 """The Loihi family as a target: with programmable neurons, with stock ones, or without limits."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import astuple, dataclass
 from functools import partial
 
 from neurodeploy.data.settings import Settings
 from neurodeploy.ir import Array, Conv, Graph, Max, Population, State, ranges
 from neurodeploy.neurons.arithmetic import Arithmetic
-from neurodeploy.target import Scales, Target
+from neurodeploy.target import Costs, Scales, Target
 from neurodeploy.targets.loihi import adapt, cores, maxima, stock
+from neurodeploy.targets.loihi.chip import MOST_GROUPS
 from neurodeploy.targets.loihi.cores import CoreMap, Cores
 from neurodeploy.targets.loihi.limits import MAX_STOCK_LEVELS, has_few_levels
 from neurodeploy.targets.loihi.widths import LOIHI, STOCK
@@ -22,12 +23,15 @@ class Loihi(Target):
     maximum_of_currents: bool
     long_cycles: bool
     max_delay: int
+    decay_groups: int = MOST_GROUPS  # that `finetune` leaves to a layer of stock neurons
     cores: Cores | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.cores and min(astuple(self.cores)) < 1:
             raise ValueError("every figure under [cores] must be positive")
+        if not 1 <= self.decay_groups <= MOST_GROUPS:
+            raise ValueError(f"decay_groups must be from 1 to {MOST_GROUPS}")
 
     @property
     def is_stock(self) -> bool:
@@ -109,7 +113,11 @@ class Loihi(Target):
             floats = adapt.pool_after_neurons(floats, notes)
         if to_zero:
             floats = adapt.reset_to_zero(floats, notes)
-            floats = adapt.share_parameters(floats, notes) if self.is_stock else floats
+            floats = (
+                adapt.share_parameters(floats, self.decay_groups, notes)
+                if self.is_stock
+                else floats
+            )
         return adapt.replace_resets(floats, [node.name for node in self._lacking(floats)], notes)
 
     def has_spare_current(self, node: Population) -> bool:
@@ -121,6 +129,20 @@ class Loihi(Target):
     def exponent_limit(self, to_zero: bool) -> float:
         """Returns 1 for a stock synapse, which has no exponent unless its layer is doubled."""
         return 1 if to_zero and self.is_stock else super().exponent_limit(to_zero)
+
+    @property
+    def limits(self) -> Costs:
+        own = {"cores": self.cores.chips * self.cores.per_chip, "load": 1} if self.cores else {}
+        return super().limits | own
+
+    def costs(
+        self, integers: Graph, weight_bits: int, settings: Settings, kinds: Collection[str]
+    ) -> Costs:
+        found = super().costs(integers, weight_bits, settings, kinds)
+        if {"cores", "load"} & set(kinds) and (mapping := self.mapping(integers, weight_bits)):
+            found["cores"] = mapping.cores
+            found["load"] = max([1, *(layer.use for layer in mapping.layers)])
+        return found
 
     def mapping(self, integers: Graph, weight_bits: int) -> CoreMap | None:
         return cores.map_cores(integers, self.cores, weight_bits) if self.cores else None

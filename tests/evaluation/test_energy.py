@@ -70,17 +70,27 @@ def random_model(rng):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
-def test_operations_equal_neurobenchs_effective_ones(seed):
+def test_the_table_equals_that_of_neurobenchs_harness(seed):
     from neurobench.benchmarks import Benchmark
-    from neurobench.metrics.workload import SynapticOperations
+    from neurobench.metrics.static import ConnectionSparsity, ParameterCount
+    from neurobench.metrics.workload import ActivationSparsity, SynapticOperations
     from neurobench.models import SNNTorchModel
 
     model = random_model(np.random.default_rng(seed))
     x = torch.from_numpy(np.minimum(counts(2, 6, 2, 12, 12, density=0.3, seed=seed), 1))
     used = nd.energy(nd.compile(model, x[:, 0], target="cpu", calibrate=x), x)
     loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(x, torch.zeros(2)), 1)
-    theirs = Benchmark(SNNTorchModel(model), loader, [], [], [[], [SynapticOperations]])
-    theirs = theirs.run(quiet=True)["SynapticOperations"]
+    metrics = [[ConnectionSparsity, ParameterCount], [SynapticOperations, ActivationSparsity]]
+    theirs, ours = (
+        Benchmark(SNNTorchModel(model), loader, [], [], metrics).run(quiet=True),
+        used.neurobench,
+    )
+    assert round(ours.connection_sparsity, 4) == theirs["ConnectionSparsity"]
+    assert ours.activation_sparsity == pytest.approx(theirs["ActivationSparsity"])
+    if not any(isinstance(layer, nn.BatchNorm2d) for layer in model):  # which is folded away
+        assert ours.parameter_count == theirs["ParameterCount"]
+    theirs = theirs["SynapticOperations"]
+    assert [ours.effective_macs, ours.effective_acs, ours.dense] == [*theirs.values()]
     assert used.synaptic_ops == theirs["Effective_ACs"] + theirs["Effective_MACs"]
     # NeuroBench tells spikes from graded input step by step, and we for a whole sample.
     graded = sum(layer.multiply_accumulates for layer in used.layers)

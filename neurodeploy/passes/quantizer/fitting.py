@@ -51,6 +51,18 @@ def as_is(layer: FloatLayer) -> Fit:
     )
 
 
+def rough(layer: FloatLayer) -> Fit:
+    """Returns a layer as large as it will be: no weight is lost, and they fill their bits."""
+    channels = layer.channels if layer.may_scale_channels else 1
+    steps = np.max([np.full(channels, 1e-4), *(f.peaks(channels) / f.top for f in layer.feeds)], 0)
+    inputs = []
+    for feed in layer.feeds:
+        weight = feed.weight / by_output(feed.projection, steps).astype(np.float32)
+        weight = np.copysign(np.ceil(np.abs(weight)).clip(max=feed.top), weight)
+        inputs.append(with_integers(feed.projection, weight, 0))
+    return Fit(layer, _population(layer, inputs, 1 / steps, exact=False), 1 / steps, False)
+
+
 def rounded(layer: FloatLayer, scale: Array, clips: Sequence[Array], floors: bool = True) -> Fit:
     """Returns the layer with its weights rounded at a scale. Where the scale is too coarse for the
     weights, they keep their bits and their sum is floored. Without `floors`, counts meet coarser

@@ -32,7 +32,6 @@ class Populations:
 
     def __init__(self, network: Graph, steps: int | None, data: Calibration | None) -> None:
         self.network, self.steps, self.data = network, steps, data
-        self.estimates = estimate_reach(network, steps, data.peak if data else 1)
         self.probed_states: dict[str, Array] = {}
 
     def quantize(self, layer: FloatLayer) -> Outcome:
@@ -61,6 +60,10 @@ class Populations:
         notes = [*remarks.on_parameters(fit, fires), *remarks.on_grid(layer, fit)]
         notes += remarks.on_channels(fit, live)
         return Outcome(fit, score.excess, (*notes, *remarks.on_check(fit, score, fit is not first)))
+
+    @cached_property
+    def estimates(self) -> dict[str, Reach]:
+        return estimate_reach(self.network, self.steps, self.data.peak if self.data else 1)
 
     @cached_property
     def _strong(self) -> dict[str, Reach]:

@@ -3,6 +3,7 @@
 #   make test    on this machine
 #   make qemu    on an emulated Cortex-M4, which also counts instructions
 #   make size    the code's and the constants' bytes on that core
+#   make example runs one sample, from the standard input, through @name@
 
 NETWORKS = @networks@
 CFLAGS ?= -O2 -Wall -Wextra
@@ -13,7 +14,7 @@ BOARD = --specs=rdimon.specs -Wl,--section-start=.vectors=0,--section-start=.rod
 QEMU = qemu-system-arm -M mps2-an386 -display none -serial none -monitor none -semihosting \
 	-icount shift=7
 
-.PHONY: test qemu size clean
+.PHONY: test qemu size example clean
 .SECONDARY:
 
 test: $(NETWORKS:%=build/%_test)
@@ -25,9 +26,16 @@ qemu: $(NETWORKS:%=build/%_test.elf)
 size: $(NETWORKS:%=build/%.m4.o)
 	$(ARM)size $^
 
+example: build/@name@_example
+	@$<
+
 build/%_test: selftest/%_test.c %.c %.h
 	mkdir -p build
 	$(CC) -std=c99 $(CFLAGS) $< $*.c -o $@
+
+build/%_example: example/%_example.c %.c %.h
+	@mkdir -p build
+	@$(CC) -std=c99 $(CFLAGS) $< $*.c -lm -o $@
 
 build/%.m4.o: %.c %.h
 	mkdir -p build
@@ -37,4 +45,4 @@ build/%_test.elf: selftest/%_test.c selftest/mps2.c build/%.m4.o
 	$(ARM)gcc $(M4) $(BOARD) -DSELFTEST_COUNTS $^ -o $@
 
 clean:
-	rm -f $(foreach end,_test _test.elf .m4.o,$(NETWORKS:%=build/%$(end)))
+	rm -f $(foreach end,_test _example _test.elf .m4.o,$(NETWORKS:%=build/%$(end)))

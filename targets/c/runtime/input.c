@@ -24,6 +24,11 @@ ND_KERNEL void nd_queue_input(network_state *state, uint32_t row, int32_t value)
 
 ND_INLINE void nd_change_input(network_state *state, uint32_t index, int32_t change)
 {
+#ifdef ND_TILE_WIDTH /* The pixels of a tile are summed, so they share a row of weights. */
+    const uint32_t x = index % ND_IMAGE_WIDTH, y = index / ND_IMAGE_WIDTH % ND_IMAGE_HEIGHT;
+    const uint32_t tile = y / ND_TILE_HEIGHT * ND_TILES_ACROSS + x / ND_TILE_WIDTH;
+    index = tile * ND_IMAGE_CHANNELS + index / (ND_IMAGE_WIDTH * ND_IMAGE_HEIGHT);
+#endif
     const uint32_t row = index * ND_INPUT_MATRIX.stride;
     if (change == 1)
         nd_queue_spike(&state->queue, &ND_INPUT_MATRIX, row, state->sums);

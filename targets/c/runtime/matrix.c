@@ -10,16 +10,22 @@
 #define ND_DSP 0
 #endif
 
-/* A weight is `low` plus an unsigned field. A column is four neurons: one word of 8-bit fields,
- * or every other nibble of a word. A row of 16-bit fields has its low bytes, then its high ones.
- * The last column is filled up with zero weights. */
+/* A matrix of mostly zeros lists the other weights of each row. An entry is the distance from the
+ * neuron before it, and below that the weight's field. Entries of zero bridge a longer gap. */
 typedef struct {
-    const uint32_t *words;
-    uint32_t bits;    /* of a field: 4, 8 or 16 */
+    nd_table starts, entries;
+} nd_lists;
+
+/* A weight is `low` plus an unsigned field. A column is four neurons, one in each byte of a word.
+ * Narrower fields put two or four columns into those bytes. A row of 16-bit fields has its low
+ * bytes, then its high ones. The last column is filled up with zero weights. */
+typedef struct {
+    const void *words; /* or the nd_lists, if there are no columns */
+    uint32_t bits;     /* of a field: 2, 4, 8 or 16 */
     uint32_t columns;
-    uint32_t stride;  /* the words of a row */
+    uint32_t stride;   /* the words of a row */
     int32_t low;
-    uint32_t gain;    /* a power of two that multiplies every weight */
+    uint32_t gain;     /* a power of two that multiplies every weight */
 } nd_matrix;
 
 typedef network_queue nd_queue;
@@ -60,14 +66,14 @@ ND_INLINE void nd_lanes_spill(nd_lanes lanes, nd_scale scale, volatile uint32_t 
 }
 
 /* A column of a row, as four bytes. */
-ND_INLINE uint32_t nd_column(const uint32_t *row, uint32_t column, int nibbles)
+ND_INLINE uint32_t nd_column(const uint32_t *row, uint32_t column, uint32_t bits)
 {
-    return nibbles ? row[column / 2] >> column % 2 * 4 & 0x0f0f0f0f : row[column];
+    return row[column / (8 / bits)] >> column % (8 / bits) * bits & 0x01010101u * ((1u << bits) - 1);
 }
 
 /* The inner loop of the whole network: the queued spikes' rows, four columns wide. */
 ND_INLINE void nd_tile(const nd_queue *queue, const uint32_t *words, const nd_scale *scale,
-                       uint32_t *sums, int nibbles)
+                       uint32_t *sums, uint32_t bits)
 {
     const uint32_t *spike = queue->spike_rows, *end = spike + queue->spikes;
     nd_lanes a = {0, 0}, b = {0, 0}, c = {0, 0}, d = {0, 0};
@@ -76,10 +82,10 @@ ND_INLINE void nd_tile(const nd_queue *queue, const uint32_t *words, const nd_sc
 #if ND_DSP
         __asm__("" : "+r"(row)); /* with one pointer, the compiler loads the words in pairs */
 #endif
-        nd_lanes_add(&a, nd_column(row, 0, nibbles));
-        nd_lanes_add(&b, nd_column(row, 1, nibbles));
-        nd_lanes_add(&c, nd_column(row, 2, nibbles));
-        nd_lanes_add(&d, nd_column(row, 3, nibbles));
+        nd_lanes_add(&a, nd_column(row, 0, bits));
+        nd_lanes_add(&b, nd_column(row, 1, bits));
+        nd_lanes_add(&c, nd_column(row, 2, bits));
+        nd_lanes_add(&d, nd_column(row, 3, bits));
     } while (spike != end);
     const nd_scale same = *scale;
     nd_lanes_spill(a, same, sums);
@@ -92,27 +98,34 @@ ND_INLINE void nd_tile(const nd_queue *queue, const uint32_t *words, const nd_sc
 ND_KERNEL void nd_tile_of_bytes(const nd_queue *queue, const uint32_t *words,
                                 const nd_scale *scale, uint32_t *sums)
 {
-    nd_tile(queue, words, scale, sums, 0);
+    nd_tile(queue, words, scale, sums, 8);
 }
 
 ND_KERNEL void nd_tile_of_nibbles(const nd_queue *queue, const uint32_t *words,
                                   const nd_scale *scale, uint32_t *sums)
 {
-    nd_tile(queue, words, scale, sums, 1);
+    nd_tile(queue, words, scale, sums, 4);
+}
+
+ND_KERNEL void nd_tile_of_pairs(const nd_queue *queue, const uint32_t *words,
+                                const nd_scale *scale, uint32_t *sums)
+{
+    nd_tile(queue, words, scale, sums, 2);
 }
 
 ND_INLINE void nd_sum_spikes(const nd_queue *queue, const nd_matrix *matrix, uint32_t *sums,
-                             int nibbles)
+                             uint32_t bits)
 {
     const nd_scale scale = {matrix->gain, (uint32_t)matrix->low * matrix->gain * queue->spikes};
     const uint32_t *words = matrix->words;
-    for (uint32_t tiles = matrix->columns / 4; tiles--; words += nibbles ? 2 : 4, sums += 16)
-        (nibbles ? nd_tile_of_nibbles : nd_tile_of_bytes)(queue, words, &scale, sums);
+    for (uint32_t tiles = matrix->columns / 4; tiles--; words += bits / 2, sums += 16)
+        (bits == 8 ? nd_tile_of_bytes : bits == 4 ? nd_tile_of_nibbles : nd_tile_of_pairs)(
+            queue, words, &scale, sums);
     for (uint32_t column = 0; column < matrix->columns % 4; column++, sums += 4) {
         const uint32_t *spike = queue->spike_rows, *end = spike + queue->spikes;
         nd_lanes lanes = {0, 0};
         do
-            nd_lanes_add(&lanes, nd_column(words + *spike++, column, nibbles));
+            nd_lanes_add(&lanes, nd_column(words + *spike++, column, bits));
         while (spike != end);
         nd_lanes_spill(lanes, scale, sums);
     }
@@ -120,7 +133,7 @@ ND_INLINE void nd_sum_spikes(const nd_queue *queue, const nd_matrix *matrix, uin
 
 /* Values of any size and sign need 32-bit sums, and a product for each weight. */
 ND_INLINE void nd_sum_values(const nd_queue *queue, const nd_matrix *matrix,
-                             volatile uint32_t *sums, int nibbles)
+                             volatile uint32_t *sums, uint32_t bits)
 {
     const network_graded_row *const end = queue->graded_rows + queue->graded;
     uint32_t offset = 0;
@@ -128,10 +141,10 @@ ND_INLINE void nd_sum_values(const nd_queue *queue, const nd_matrix *matrix,
         offset += each->value * (uint32_t)matrix->low;
     for (uint32_t column = 0; column < matrix->columns; column++, sums += 4) {
         const network_graded_row *each = queue->graded_rows;
-        const uint32_t *words = matrix->words + (nibbles ? column / 2 : column);
+        const uint32_t *words = (const uint32_t *)matrix->words + column / (8 / bits);
         uint32_t a = offset, b = offset, c = offset, d = offset;
         do {
-            uint32_t bytes = nd_column(words + each->row, nibbles ? column % 2 : 0, nibbles);
+            uint32_t bytes = nd_column(words + each->row, column % (8 / bits), bits);
             a += (bytes & 0xff) * each->value;
             b += (bytes >> 8 & 0xff) * each->value;
             c += (bytes >> 16 & 0xff) * each->value;
@@ -145,37 +158,65 @@ ND_INLINE void nd_sum_values(const nd_queue *queue, const nd_matrix *matrix,
     }
 }
 
-ND_INLINE int nd_has_nibbles(const nd_matrix *matrix)
+/* The bits of a matrix's fields, as a constant where all the program's matrices have the same. */
+ND_INLINE uint32_t nd_bits_of(const nd_matrix *matrix)
 {
-    return ND_HAS_NIBBLES && (!ND_HAS_BYTES || matrix->bits == 4);
+    if (ND_HAS_PAIRS && (!(ND_HAS_NIBBLES || ND_HAS_BYTES) || matrix->bits == 2))
+        return 2;
+    return ND_HAS_NIBBLES && (!ND_HAS_BYTES || matrix->bits == 4) ? 4 : 8;
 }
 
 ND_KERNEL void nd_sum_graded(const nd_queue *queue, const nd_matrix *matrix, uint32_t *sums)
 {
-    if (nd_has_nibbles(matrix))
-        nd_sum_values(queue, matrix, sums, 1);
+    if (nd_bits_of(matrix) == 2)
+        nd_sum_values(queue, matrix, sums, 2);
+    else if (nd_bits_of(matrix) == 4)
+        nd_sum_values(queue, matrix, sums, 4);
     else
-        nd_sum_values(queue, matrix, sums, 0);
+        nd_sum_values(queue, matrix, sums, 8);
 }
 
 ND_KERNEL void nd_sum_rows(const nd_queue *queue, const nd_matrix *matrix, uint32_t *sums)
 {
     if (queue->graded)
         nd_sum_graded(queue, matrix, sums);
-    if (queue->spikes && nd_has_nibbles(matrix))
-        nd_sum_spikes(queue, matrix, sums, 1);
+    if (queue->spikes && nd_bits_of(matrix) == 2)
+        nd_sum_spikes(queue, matrix, sums, 2);
+    else if (queue->spikes && nd_bits_of(matrix) == 4)
+        nd_sum_spikes(queue, matrix, sums, 4);
     else if (queue->spikes)
-        nd_sum_spikes(queue, matrix, sums, 0);
+        nd_sum_spikes(queue, matrix, sums, 8);
+}
+
+ND_KERNEL void nd_sum_list(const nd_matrix *matrix, uint32_t row, uint32_t value, uint32_t *sums)
+{
+    const nd_lists *lists = matrix->words;
+    const uint32_t *const words = lists->entries.words;
+    const uint32_t width = lists->entries.bits, bits = matrix->bits, low = (uint32_t)matrix->low;
+    const uint32_t of_entry = UINT32_MAX >> (32 - width), of_field = (1u << bits) - 1;
+    const uint32_t end = nd_entry(&lists->starts, row + 1) * width, gain = matrix->gain * value;
+    for (uint32_t bit = nd_entry(&lists->starts, row) * width; bit != end; bit += width) {
+        const uint32_t entry = words[bit / 32] >> bit % 32 & of_entry;
+        sums += entry >> bits;
+        *sums += ((entry & of_field) + low) * gain;
+    }
 }
 
 /* Adds the queued rows to the sums, and empties the queue. */
 ND_KERNEL void nd_flush(nd_queue *queue, const nd_matrix *matrix, uint32_t *sums)
 {
-    nd_sum_rows(queue, matrix, sums);
-    if (ND_HAS_HIGH_BYTES && matrix->bits == 16) {
-        const nd_matrix high = {matrix->words + matrix->columns, 8, matrix->columns,
-                                matrix->stride, 0, matrix->gain << 8};
-        nd_sum_rows(queue, &high, sums);
+    if (ND_HAS_LISTS && !matrix->columns) {
+        for (uint32_t each = 0; each < queue->spikes; each++)
+            nd_sum_list(matrix, queue->spike_rows[each], 1, sums);
+        for (uint32_t each = 0; each < queue->graded; each++)
+            nd_sum_list(matrix, queue->graded_rows[each].row, queue->graded_rows[each].value, sums);
+    } else if (ND_HAS_PAIRS || ND_HAS_NIBBLES || ND_HAS_BYTES) {
+        nd_sum_rows(queue, matrix, sums);
+        if (ND_HAS_HIGH_BYTES && matrix->bits == 16) {
+            const nd_matrix high = {(const uint32_t *)matrix->words + matrix->columns, 8,
+                                    matrix->columns, matrix->stride, 0, matrix->gain << 8};
+            nd_sum_rows(queue, &high, sums);
+        }
     }
     queue->spikes = queue->graded = 0;
 }

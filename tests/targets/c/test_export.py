@@ -60,15 +60,16 @@ def test_the_self_test_notices_wrong_weights(tracker, tmp_path):
 
 @pytest.mark.slow
 def test_it_drops_into_a_cmake_project(classifier, tmp_path):
-    need("cmake", "make", "gcc")
+    need("cmake", "make", "gcc", "g++")
     classifier[0].export("c", tmp_path / "my net")
     (tmp_path / "CMakeLists.txt").write_text("""
         cmake_minimum_required(VERSION 3.13)
-        project(firmware C)
+        project(firmware CXX)
         add_subdirectory("my net")
-        add_executable(firmware "my net/selftest/network_test.c")
+        add_executable(firmware main.cpp)
         target_link_libraries(firmware neurodeploy::network)
     """)
+    (tmp_path / "main.cpp").write_text('#include "my net/selftest/network_test.c"\n')
     board.call(tmp_path, "cmake", "-B", "build")
     board.call(tmp_path, "cmake", "--build", "build")
     assert PASSED in board.call(tmp_path, "build/firmware")
