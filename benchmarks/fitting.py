@@ -1,13 +1,12 @@
 """The figures of docs/fitting.md: python benchmarks/fitting.py DATA_FOLDER RUNS [PART ...]
 
-The parts are the functions in PARTS. Nothing is fitted with labels, or on the samples that score it.
+PARTS has the parts. Nothing is fitted with labels, or on the samples that score it.
 """
 
 import logging
 import sys
 import tempfile
 import time
-from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ import microcontroller_board as board
 import numpy as np
 import torch
 from accuracy import median_positions
-from common import print_header, print_row
+from timing import print_header, print_row
 
 import neurodeploy as nd
 from neurodeploy.ir import Array
@@ -81,7 +80,7 @@ def pruning(data: Path, runs: Path) -> None:
     """The rival: the smallest weights of all layers go in steps, with training on the labels after
     each. It gets our sparse export, and a choice of widths."""
     train, test = models.spoken_digits(data / "labelled", 64)
-    model = deepcopy(models.trained(models.speech, train, 30, runs)).train()
+    model = models.trained(models.speech, train, 30, runs)
     weights = [layer.weight.data for layer in model.fc]
     print_header("weights left", "bits", "flash", "pJ", "accuracy")
     for left in 0.6, 0.4, 0.25, 0.15, 0.08, 0.04, 0.02, 0.01:
@@ -95,7 +94,7 @@ def pruning(data: Path, runs: Path) -> None:
         prune()
         models.train(model, train, 6, after_update=prune)
         for bits in 8, 4:
-            program = compiled(deepcopy(model).eval(), train[0], weight_bits=bits)
+            program = compiled(model, train[0], weight_bits=bits)
             program = nd.finetune(program, *train, epochs=5)
             costs = (f"{cost(program, kind, test[0]):,.0f}" for kind in ("flash", "energy_pj"))
             print_row(f"{left:.0%}", bits, *costs, score(program, *test))
@@ -141,13 +140,13 @@ def regressor(data: Path, runs: Path) -> None:
     rows = []
     for name, events in recordings.items():
         x = program.frames(events)[None]
-        wanted = median_positions(
-            events, events["t"][0] // 1000 * 1000 + 1000 * np.arange(x.shape[1]) + 500
-        )
+        middles = events["t"][0] // 1000 * 1000 + 1000 * np.arange(x.shape[1]) + 500
+        wanted = median_positions(events, middles)
         errors = [
             np.sqrt(np.nanmean((p.run(x).output[0] - wanted) ** 2)) for p in (program, fitted)
         ]
-        raw, costs = board.run_recording(folder, events, BALL_SENSOR)[-2:]
+        _, raw, _ = board.run_recording(folder, events, BALL_SENSOR, "-DSTEP_COSTS")
+        costs = np.fromfile(folder / "costs.bin", np.uint32)
         np.testing.assert_array_equal(raw, fitted.run(x).raw[0])
         rows.append(errors)
         print_row(name, *(f"{each:.4f}" for each in errors), round(costs.mean()), costs.max())
@@ -171,7 +170,7 @@ def pets(data: Path, runs: Path) -> None:
     print_header("times less than the twin, asked", "had", "mIoU", "seconds")
     whole = nd.energy(program, boxes)
     print_row("not fitted", f"{whole.ratio:.1f}", score(program, *test), 0)
-    for times in 45, 35, 25:
+    for times in 45, 30:
         fitted, seconds = fit(program, x, budget={"paper_pj": whole.ann_pj / times})
         print_row(times, f"{nd.energy(fitted, boxes).ratio:.1f}", score(fitted, *test), seconds)
 

@@ -9,7 +9,7 @@ import numpy as np
 from neurodeploy.compiler import build_program, calibration_samples
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.evaluation.resources import in_words, over
-from neurodeploy.finetuning.ledger import Ledger
+from neurodeploy.finetuning.ledger import MoveLedger
 from neurodeploy.finetuning.losses import Loss
 from neurodeploy.finetuning.meter import ENERGIES, Meter
 from neurodeploy.finetuning.moves import Model
@@ -40,19 +40,17 @@ class Fitting:
         values = schedule.steps * sum(node.size for node in teacher.floats.nodes)
         count = int(np.clip(SEARCH_VALUES // values, *SEARCH_SAMPLES))
         data, held = schedule.data, schedule.held
-        if (
-            held is data and len(data) > 1
-        ):  # A move that suits its samples must not be judged on them.
+        if held is data and len(data) > 1:  # A move is not judged on the samples that it suits.
             data, held = (data.part(data.indices[first::2]) for first in (0, 1))
         self.samples, self.held = (each.limited(count).groups() for each in (data, held))
         self.calibration = calibration_samples(teacher.floats, teacher.settings, schedule.data)
 
-    def run(self, start: Program, job: str) -> tuple[Program, Retraining, Ledger]:
+    def run(self, start: Program, job: str) -> tuple[Program, Retraining, MoveLedger]:
         """Returns the start of the long training, that training, and the record of the moves."""
         whole = replace(trained(self.teacher, start, start.integers), floats=start.floats)
         costs, aims = self.meter.of(whole), self.meter.aims
-        resumed = self.checkpoint and Ledger.resume(self.checkpoint, job)
-        program, self.ledger = resumed or (whole, Ledger(job, costs, [*over(costs, aims)]))
+        resumed = self.checkpoint and MoveLedger.resume(self.checkpoint, job)
+        program, self.ledger = resumed or (whole, MoveLedger(job, costs, [*over(costs, aims)]))
         while over(costs := self.meter.of(program), aims):
             program = self._round(program, costs)
         training = self._training(program, aims, is_last=True)

@@ -16,7 +16,7 @@ from neurodeploy.errors import NeurodeployError, printable_record
 from neurodeploy.evaluation.energy_counts import OperationCounts
 from neurodeploy.evaluation.resources import in_words
 from neurodeploy.finetuning.moves import Move
-from neurodeploy.finetuning.search import Trial
+from neurodeploy.finetuning.search import Candidate
 from neurodeploy.ir import Array
 from neurodeploy.program import Program, load
 from neurodeploy.storage import ndp, schema
@@ -39,7 +39,7 @@ class Entry:
 
 
 @dataclass
-class Ledger:
+class MoveLedger:
     job: str  # a digest of all that decides the result
     whole: Costs  # of the program before any move
     too_high: list[str]  # the kinds of cost
@@ -48,7 +48,7 @@ class Ledger:
     updates: int = 0  # of the last, long training
     kept: Costs | None = None  # of the last round's program that had all its outputs
 
-    def record(self, trial: Trial, before: Costs, following: Move | None) -> None:
+    def record(self, trial: Candidate, before: Costs, following: Move | None) -> None:
         """Adds a move. `following` is the same one on the graph that it has left, if any can be."""
         same = (each for each in self.entries if (each.layer, each.kind) == trial.move.key)
         if not (entry := next(same, None)):
@@ -78,7 +78,7 @@ class Ledger:
         ndp.write(program, path, asdict(self))
 
     @classmethod
-    def resume(cls, path: Path, job: str) -> tuple[Program, Ledger] | None:
+    def resume(cls, path: Path, job: str) -> tuple[Program, MoveLedger] | None:
         """Returns what an earlier run of the same job has left."""
         if not path.exists():
             return None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from neurodeploy.data.tasks import output_label
-from neurodeploy.finetuning.ledger import Ledger
+from neurodeploy.finetuning.ledger import MoveLedger
 from neurodeploy.finetuning.scores import KEPT, Checked
 from neurodeploy.finetuning.training import Training
 from neurodeploy.passes import changes
@@ -20,14 +20,14 @@ def failures(program: Program) -> list[str]:
     return [note for note in program.notes if note.startswith(FAILED)]
 
 
-def on_fitting(ledger: Ledger, costs: Costs) -> Iterator[str]:
+def on_fitting(ledger: MoveLedger, costs: Costs) -> Iterator[str]:
     yield from ledger.changes()
     now, before = map(ledger.in_words, (costs, ledger.whole))
     yield f"Fine-tuning made it fit: it takes {now}, where it took {before}."
 
 
 def report(
-    start: Program, training: Training, checked: Callable[..., Checked], ledger: Ledger | None
+    start: Program, training: Training, checked: Callable[..., Checked], ledger: MoveLedger | None
 ) -> Iterator[str]:
     """Yields the notes. `checked` gives any graph's scores."""
     network, held = training.loss.teacher.original, training.held
@@ -86,7 +86,7 @@ def _cause(start: Program, training: Training, lost: list[float]) -> str:
     return f"An earlier fine-tuning {left}, from the program as it was compiled."
 
 
-def _too_small(ledger: Ledger) -> str:
+def _too_small(ledger: MoveLedger) -> str:
     kept = ledger.in_words(ledger.kept or ledger.whole)
     return (
         f"The budget is too small for it: it last kept its outputs at {kept}. Give a budget "

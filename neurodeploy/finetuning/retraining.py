@@ -27,6 +27,8 @@ STRETCH = 150  # updates between two checks
 WORK, QUARTER = 6e7, 0.25
 NEURON_WORK, INPUT_WORK = 250, 100  # the multiply-accumulates that take as long as one of those
 PACE = 3  # times the usual step, for the longest training. A shorter one could not settle again.
+# The last training goes on from its best with a finer step, which is all that a slight change needs.
+FIRST_PASS, FINER = 0.6, 0.2
 ASTRAY = 3  # A loss that has risen so much sends it back, with a smaller step.
 
 
@@ -72,6 +74,8 @@ class Retraining(Training):
         self.program, self.meter, self.aims = start, meter, aims
         updates = schedule.updates(loss.teacher.original, start.floats)
         self.total = updates if is_last else max(round(BRIEF * updates), LEAST)
+        middle = round(FIRST_PASS * self.total) if is_last else self.total
+        self.passes = (0, middle), (middle, self.total)
         if self.may_back_off:
             self.share = PACE * float(np.clip(updates / LONG, QUARTER, 1)) / (1 if is_last else 2)
         self.thrift = Thrift.of(meter, trained(loss.teacher, start, start.integers), aims)
@@ -80,12 +84,14 @@ class Retraining(Training):
     def stretches(self, first: int) -> Iterator[int]:
         """Trains from the `first` update on, and yields how many are done after each check."""
         indices = list(self.data.indices)
-        for done in range(first, self.total, STRETCH):
-            count = min(STRETCH, self.total - done) * self.batch
-            epochs = [self.rng.permutation(indices) for _ in range(-(-count // len(indices)))]
-            self._descend(np.concatenate(epochs)[:count].tolist(), done, self.total)
-            self._review()
-            yield done + count // self.batch
+        for start, end in self.passes:
+            for done in range(max(first, start), end, STRETCH):
+                count = min(STRETCH, end - done) * self.batch
+                epochs = [self.rng.permutation(indices) for _ in range(-(-count // len(indices)))]
+                self._descend(np.concatenate(epochs)[:count].tolist(), done - start, end - start)
+                self._review()
+                yield done + count // self.batch
+            self._go_back(FINER if self.may_back_off else 1)
 
     def _loss_of(self, x: Array, y: Array | None, batch: int) -> torch.Tensor:
         loss = super()._loss_of(x, y, batch)

@@ -25,7 +25,7 @@ HALVINGS = 4  # of the last move's share, so that it takes no more than the budg
 
 
 @dataclass(frozen=True)
-class Trial:
+class Candidate:
     move: Move
     share: float
     graph: Graph
@@ -46,12 +46,12 @@ class Search:
         self.worth: dict[tuple[str, str], float] = {}  # of each move, when it was last tried
         self._move_to(model)
 
-    def best(self) -> Trial | None:
+    def best(self) -> Candidate | None:
         """Returns the best move, if any saves something.
 
         A move's worth changes little with the others, so only the leaders are tried again.
         """
-        trials: dict[tuple[str, str], Trial | None] = {}
+        trials: dict[tuple[str, str], Candidate | None] = {}
         with progress("Trying moves") as advance:
             while self.moves:
                 key = max(self.moves, key=lambda each: self.worth.get(each, np.inf))
@@ -64,7 +64,7 @@ class Search:
                 advance()
         return None
 
-    def make(self, trial: Trial) -> None:
+    def make(self, trial: Candidate) -> None:
         self.costs = trial.costs
         self._move_to(replace(self.model, graph=trial.graph))
 
@@ -83,7 +83,7 @@ class Search:
     def _move_to(self, model: Model) -> None:
         self.model, self.moves, self.outputs = model, moves(model), self._outputs(model.graph)
 
-    def _least(self, trial: Trial) -> Trial:
+    def _least(self, trial: Candidate) -> Candidate:
         if over(trial.costs, self.limits) or isinstance(trial.move, Shorten | Coarsen):
             return trial
         too_much = 1.0
@@ -96,20 +96,20 @@ class Search:
                 trial = replace(trial, share=share, graph=graph, costs=costs)
         return replace(trial, harm=self._harm(trial.graph))
 
-    def _tried(self, move: Move) -> Trial | None:
+    def _tried(self, move: Move) -> Candidate | None:
         for share in SHARES[:1] if isinstance(move, Shorten | Coarsen) else SHARES:
             if not (graph := move.apply(share)):
                 return None
             if self._saved(costs := self._estimate(graph)) > 0:
                 harm = self._harm(move.rounded() if isinstance(move, Shorten) else graph)
-                return Trial(move, share, graph, costs, harm)
+                return Candidate(move, share, graph, costs, harm)
         return None
 
     def _estimate(self, graph: Graph) -> Costs:
         found = self.meter.estimate(graph, self.model.bits, self.held)
         return {kind: found[kind] * factor for kind, factor in self.corrections.items()}
 
-    def _worth(self, trial: Trial) -> float:
+    def _worth(self, trial: Candidate) -> float:
         saved = self._saved(trial.costs)
         return saved / (trial.harm + 1e-6) * min(saved / (SLIGHT * self._saved(self.limits)), 1)
 

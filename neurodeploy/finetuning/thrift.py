@@ -10,7 +10,7 @@ import numpy as np
 from neurodeploy.evaluation.energy import PRICES
 from neurodeploy.evaluation.resources import over
 from neurodeploy.finetuning.meter import ENERGIES, Meter
-from neurodeploy.finetuning.search import Trial
+from neurodeploy.finetuning.search import Candidate
 from neurodeploy.finetuning.trainable import Trainable
 from neurodeploy.program import Program
 from neurodeploy.target import Costs
@@ -50,7 +50,7 @@ class Thrift:
         share = OF_SAVING * (costs[kind] - (1 + LAST_STRETCH) * aims[kind])
         return cls(kind, prices, cost, aim, min(max(share, 0), OF_SPIKES * cost)) if cost else None
 
-    def is_better(self, trial: Trial, costs: Costs, aims: Costs) -> bool:
+    def is_better(self, trial: Candidate, costs: Costs, aims: Costs) -> bool:
         """Returns whether it can save the rest, and will probably lose less than this move."""
         saved = 1 - trial.costs[self.kind] / costs[self.kind]
         can_save = not over(costs, aims | {self.kind: aims[self.kind] + self.share})

@@ -16,7 +16,7 @@ from snn_models import counts, leaky, lively
 from torch import nn
 
 import neurodeploy as nd
-from neurodeploy.finetuning.ledger import Ledger
+from neurodeploy.finetuning.ledger import MoveLedger
 from neurodeploy.finetuning.notes import failures
 from neurodeploy.targets.c.footprint import needs
 from neurodeploy.targets.lava.environment import lava_python
@@ -136,7 +136,7 @@ def test_a_budget_that_cannot_be_had_names_one_that_can(whole):
 
 
 def test_it_goes_on_after_an_interruption(whole, tmp_path, monkeypatch, caplog):
-    path, save, saves = tmp_path / "fitting", Ledger.save, []
+    path, save, saves = tmp_path / "fitting", MoveLedger.save, []
     options = {"budget": {"flash": 5_500}, "epochs": 2, "checkpoint": path}
 
     def interrupted(self, *arguments):
@@ -145,7 +145,7 @@ def test_it_goes_on_after_an_interruption(whole, tmp_path, monkeypatch, caplog):
         if len(saves) == 1:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Ledger, "save", interrupted)
+    monkeypatch.setattr(MoveLedger, "save", interrupted)
     with pytest.raises(KeyboardInterrupt):
         nd.finetune(whole, X, **options)
     assert 5_500 < flash(nd.load(path)) < flash(whole)
