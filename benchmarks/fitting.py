@@ -100,12 +100,15 @@ def pruning(data: Path, runs: Path) -> None:
             print_row(f"{left:.0%}", bits, *costs, score(program, *test))
 
 
-def unseen(data: Path, runs: Path) -> None:
-    """Two models that played no part in choosing the method's constants."""
+def recurrent(data: Path, runs: Path) -> None:
     train, test = models.spoken_digits(data / "labelled", 16)
     program = compiled(models.trained(models.recurrent, train, 30, runs), train[0])
     print_header(*BUDGET_HEADER)
     shrink("recurrent", program, train[0], test, flash=0.25)
+
+
+def convolutional(data: Path, runs: Path) -> None:
+    print_header(*BUDGET_HEADER)
     path = data / "nir" / "paper_cnn" / "cnn_sinabs.nir"
     options = {"exporter": "sinabs", "bin": "1ms", "sensor": "34x34", "steps": 300}
     digits = data_for(nd.compile(path, **options), data / "labelled" / "nmnist")
@@ -175,7 +178,7 @@ def pets(data: Path, runs: Path) -> None:
         print_row(times, f"{nd.energy(fitted, boxes).ratio:.1f}", score(fitted, *test), seconds)
 
 
-PARTS = speech, pruning, unseen, localizer, regressor, stock, pets
+PARTS = speech, pruning, recurrent, convolutional, localizer, regressor, stock, pets
 
 if __name__ == "__main__":
     logging.getLogger("neurodeploy").setLevel(logging.ERROR)

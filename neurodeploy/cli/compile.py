@@ -18,6 +18,8 @@ from neurodeploy.cli.inspect import show_program
 from neurodeploy.errors import TooLarge
 from neurodeploy.frontend.sources import SOURCES
 
+OWN = "context", "source", "out", "json", "options"  # The other arguments go to the compiler.
+
 
 @reads_recordings
 def compile(
@@ -79,8 +81,7 @@ def compile(
     options: Any = None,
 ) -> None:
     """Turn a trained network into a fixed-point program."""
-    own = "context", "source", "out", "json", "options"
-    keywords = {key: value for key, value in locals().items() if key not in (*own, "own")}
+    keywords = {key: value for key, value in locals().items() if key not in OWN}
     from neurodeploy import compiler
     from neurodeploy.frontend.nir.questions import parse_lost
 

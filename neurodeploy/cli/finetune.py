@@ -61,10 +61,11 @@ def finetune(
     """
     from neurodeploy import finetuning
     from neurodeploy.evaluation.resources import parse_budget
-    from neurodeploy.finetuning.notes import failures
+    from neurodeploy.finetuning.notes import failures, was_fitted
     from neurodeploy.program import data_for, load
 
     check_output(out, data)
+    pairs = named_values(",".join(budget), "--budget", "flash=32kB") if budget else {}
     program, checkpoint = load(net), out.with_name(f"{out.name}.checkpoint")
     tuned = finetuning.finetune(
         program,
@@ -73,9 +74,7 @@ def finetune(
         batch=batch,
         learning_rate=learning_rate,
         target=target,
-        budget=parse_budget(named_values(",".join(budget), "--budget", "flash=32kB"))
-        if budget
-        else None,
+        budget=parse_budget(pairs),
         checkpoint=checkpoint,
         weight_bits=widths(weight_bits),
         reset_to_zero=reset_to_zero,
@@ -84,7 +83,8 @@ def finetune(
         seed=seed,
     )
     tuned.save(out)
-    checkpoint.unlink(missing_ok=True)
+    if was_fitted(tuned):  # Otherwise, any file there is another job's.
+        checkpoint.unlink(missing_ok=True)
     failed = failures(tuned)  # They have been logged as warnings already.
     lines = [note for note in tuned.notes if note not in failed]
     lines.append(

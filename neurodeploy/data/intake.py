@@ -69,6 +69,11 @@ class Intake:
         return cls(graph.input.shape, settings, graph.answers_last, options, sample_steps=steps)
 
     @property
+    def is_tracker(self) -> bool:
+        """Returns whether the program never restarts, though it knows the length of a window."""
+        return bool(self.settings.steps) and not self.sample_steps
+
+    @property
     def image_shape(self) -> Shape:
         """Returns the input's shape as an image. A flat input has one if --frame was given."""
         return self.settings.binning.frame if self.settings.binning else self.shape

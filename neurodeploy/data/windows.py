@@ -10,6 +10,7 @@ from neurodeploy.data.intake import Clip, EventFile, Intake, is_events
 from neurodeploy.data.spool import Spool
 from neurodeploy.events.arrays import Packer, as_events, with_sensor
 from neurodeploy.events.reading import read_recording
+from neurodeploy.ir import Array
 from neurodeploy.support.progress import track
 
 
@@ -17,7 +18,7 @@ def in_windows(data: Data) -> Data:
     """Returns the windows that hold events. Other data, and any with labels, stays as it is."""
     intake, (first, label) = data.intake, data.get(data.indices[0])
     steps, binning = intake.settings.steps, intake.settings.binning
-    if intake.sample_steps or label is not None or not (steps and binning and binning.bin_us):
+    if not intake.is_tracker or label is not None or not (steps and binning and binning.bin_us):
         return data
     if not (isinstance(first, EventFile) or is_events(first) or len(first) >= 2 * steps):
         return data
@@ -40,22 +41,29 @@ def in_windows(data: Data) -> Data:
 def _windows(
     given: Any, intake: Intake, place: str, steps: int, bin_us: int
 ) -> Iterator[tuple[int, Any]]:
-    """Yields each window with its first step. Silence fills the last."""
+    """Yields each window with its first step. Silence fills those at the end."""
     if isinstance(given, EventFile):
         given = read_recording(given.path, given.options)
     if not is_events(given):
-        for start in range(0, len(given), steps):
-            if (window := np.asarray(given[start : start + steps])).any():
-                yield (
-                    start,
-                    np.pad(window, [(0, steps - len(window))] + [(0, 0)] * (window.ndim - 1)),
-                )
+        frames = np.asarray(given)
+        for start in _starts(np.nonzero(frames)[0], steps):
+            window = frames[start : start + steps]
+            yield start, np.pad(window, [(0, steps - len(window))] + [(0, 0)] * (window.ndim - 1))
         return
     options = intake.options
     events = as_events(given, place, Packer(place, options.time_unit, options.subpixel))
     events = with_sensor(events, options.sensor) if options.sensor else events
     events = events[np.argsort(events["t"], kind="stable")]
     bins = events["t"] // bin_us
-    numbers, firsts = np.unique((bins - bins[:1]) // steps, return_index=True)
-    for number, own in zip(numbers.tolist(), np.split(events, firsts[1:]), strict=False):
-        yield number * steps, Clip(own, (int(bins[0]) + number * steps) * bin_us, steps)
+    for start in _starts(bins - bins[:1], steps):
+        first = int(bins[0]) + start
+        own = events[slice(*bins.searchsorted([first, first + steps]))]
+        yield start, Clip(own, first * bin_us, steps)
+
+
+def _starts(bins: Array, steps: int) -> list[int]:
+    """Returns as many windows as hold any event, each around an equal share of the events. So they
+    lie closer where something moves, and few show only the sensor's noise."""
+    count = len(np.unique(bins // steps))
+    middles = bins[(2 * np.arange(count) + 1) * len(bins) // (2 * count or 1)]
+    return np.unique((middles - steps // 2).clip(0)).tolist()

@@ -8,6 +8,7 @@ from neurodeploy.data.batches import Data
 from neurodeploy.data.tasks import pieces
 from neurodeploy.evaluation.comparison import Probe, jittered
 from neurodeploy.evaluation.diagnosis import LayerError, remedy
+from neurodeploy.evaluation.energy_counts import is_smaller
 from neurodeploy.evaluation.scoring import Plan, Scores
 from neurodeploy.ir import Graph, Population
 from neurodeploy.sim.session import simulate
@@ -72,6 +73,11 @@ def _of_training(network: Graph, tuned: Graph) -> str:
         lost_decays = np.ptp(ours.beta) > 0.01 and not np.ptp(theirs.beta)
         return bool(theirs.kind != ours.kind or lost_decays)
 
+    if is_smaller(tuned, network):
+        return (
+            "Rounding explains little of this: it was lost in making the program fit. Fit the "
+            "compiled program again, with a larger budget, with labels, or on more data."
+        )
     again = "Fine-tune the compiled program again, with a smaller --learning-rate or on more data"
     if not (replaced := [repr(each.name) for each in network.populations if is_replaced(each)]):
         return f"Rounding explains little of this: it was lost in fine-tuning. {again}."

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from neurodeploy.compiler import build_program, calibration_samples
+from neurodeploy.data.warping import warped
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.evaluation.resources import in_words, over
 from neurodeploy.finetuning.ledger import MoveLedger
@@ -25,7 +26,7 @@ from neurodeploy.target import Costs
 
 ROUND = 0.6  # of each cost is left after a round
 MOST_ROUNDS = 40
-SEARCH_SAMPLES, SEARCH_VALUES = (8, 128), 2**25  # The values are those of all layers together.
+SEARCH_SAMPLES, SEARCH_VALUES = (32, 128), 2**25  # The values are those of all layers together.
 log = logging.getLogger(__name__)
 
 
@@ -42,7 +43,13 @@ class Fitting:
         data, held = schedule.data, schedule.held
         if held is data and len(data) > 1:  # A move is not judged on the samples that it suits.
             data, held = (data.part(data.indices[first::2]) for first in (0, 1))
-        self.samples, self.held = (each.limited(count).groups() for each in (data, held))
+        self.samples, self.held = (
+            warped(each.limited(count), schedule.seed).groups() for each in (data, held)
+        )
+        if not any(x.any() for x, _ in self.held):
+            raise NeurodeployError(
+                "The samples hold only zeros, so they cannot show what to keep. Give typical input."
+            )
         self.calibration = calibration_samples(teacher.floats, teacher.settings, schedule.data)
 
     def run(self, start: Program, job: str) -> tuple[Program, Retraining, MoveLedger]:

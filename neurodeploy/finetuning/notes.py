@@ -12,6 +12,7 @@ from neurodeploy.support.wording import count_of
 from neurodeploy.target import Costs
 
 OWN = "Fine-tun"  # how each of these notes begins
+FITTED = "Fine-tuning made it fit"
 FAILED = "Fine-tuning did not keep", "Fine-tuning left"
 
 
@@ -20,10 +21,15 @@ def failures(program: Program) -> list[str]:
     return [note for note in program.notes if note.startswith(FAILED)]
 
 
+def was_fitted(program: Program) -> bool:
+    """Returns whether the last fine-tuning had to make the program smaller."""
+    return any(note.startswith(FITTED) for note in program.notes)
+
+
 def on_fitting(ledger: MoveLedger, costs: Costs) -> Iterator[str]:
     yield from ledger.changes()
     now, before = map(ledger.in_words, (costs, ledger.whole))
-    yield f"Fine-tuning made it fit: it takes {now}, where it took {before}."
+    yield f"{FITTED}: it takes {now}, where it took {before}."
 
 
 def report(

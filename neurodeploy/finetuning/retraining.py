@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from neurodeploy.data.batches import Data
+from neurodeploy.data.warping import warped
 from neurodeploy.finetuning.losses import Loss
 from neurodeploy.finetuning.meter import Meter
 from neurodeploy.finetuning.scores import Checked
@@ -27,7 +28,7 @@ STRETCH = 150  # updates between two checks
 WORK, QUARTER = 6e7, 0.25
 NEURON_WORK, INPUT_WORK = 250, 100  # the multiply-accumulates that take as long as one of those
 PACE = 3  # times the usual step, for the longest training. A shorter one could not settle again.
-# The last training goes on from its best with a finer step, which is all that a slight change needs.
+# The last training goes on from its best with a finer step, which suits a slight change better.
 FIRST_PASS, FINER = 0.6, 0.2
 ASTRAY = 3  # A loss that has risen so much sends it back, with a smaller step.
 
@@ -71,6 +72,8 @@ class Retraining(Training):
         super().__init__(
             model, loss, schedule.data, schedule.held, schedule.batch, rate, schedule.seed
         )
+        if all(task.kind in ("classes", "yes_no") for task in loss.tasks):  # No place is labelled.
+            self.data = warped(self.data, schedule.seed)
         self.program, self.meter, self.aims = start, meter, aims
         updates = schedule.updates(loss.teacher.original, start.floats)
         self.total = updates if is_last else max(round(BRIEF * updates), LEAST)

@@ -21,6 +21,7 @@ SHARES = 0.8, 0.6, 0.4, 0.25, 0.1
 # A move that saves less than this share of what must go counts for less. It may do no harm now, but
 # it takes neurons with which training could have made up for the other moves.
 SLIGHT = 0.03
+ENOUGH = 2  # times the worth of a move that is enough, since any other leaves dearer ones to come
 HALVINGS = 4  # of the last move's share, so that it takes no more than the budget needs
 
 
@@ -111,7 +112,8 @@ class Search:
 
     def _worth(self, trial: Candidate) -> float:
         saved = self._saved(trial.costs)
-        return saved / (trial.harm + 1e-6) * min(saved / (SLIGHT * self._saved(self.limits)), 1)
+        worth = saved / (trial.harm + 1e-6) * min(saved / (SLIGHT * self._saved(self.limits)), 1)
+        return worth if over(trial.costs, self.limits) else ENOUGH * worth
 
     def _saved(self, costs: Costs) -> float:
         """Returns the shares of the costs that were saved. Nothing counts below a limit."""

@@ -51,9 +51,10 @@ def with_bits(network: Graph, target: Target, given: WeightBits, usual: int) -> 
     return network.map_projections(marked), widest
 
 
-def bits_in_words(graph: Graph, widest: int) -> str:
-    narrowest = min((p.bits or widest for _, p in _weights(graph)), default=widest)
-    return f"{narrowest}- to " * (narrowest < widest) + f"{widest}-bit weights"
+def bits_in_words(graph: Graph, usual: int) -> str:
+    own = {p.bits or usual for _, p in _weights(graph) if not isinstance(p.synapses, OneToOne)}
+    low, high = min(own, default=usual), max(own, default=usual)
+    return f"{low}- to " * (low < high) + f"{high}-bit weights"
 
 
 def _weights(network: Graph) -> list[tuple[Population, Projection]]:

@@ -133,6 +133,9 @@ def test_a_budget_that_cannot_be_had_names_one_that_can(whole):
     (note,) = failures(ruined)
     kept = int(re.search(r"last kept its outputs at ([\d,]+) bytes", note)[1].replace(",", ""))
     assert least < kept < flash(whole)
+    x = X[:, ::-1].copy()
+    verdict = nd.validate(ruined, x, whole.run(x).output.sum(axis=1).argmax(axis=1))
+    assert not verdict.passed and "with a larger budget" in str(verdict.to_dict())
 
 
 def test_it_goes_on_after_an_interruption(whole, tmp_path, monkeypatch, caplog):
@@ -217,6 +220,11 @@ def test_a_budget_as_people_type_it(words, budget, files, cli, monkeypatch):
 def test_a_bad_budget_is_refused(whole, budget, message):
     with pytest.raises(nd.NeurodeployError, match=message):
         nd.finetune(whole, X, target="cpu", budget=budget)
+
+
+def test_silence_cannot_show_what_to_keep(whole):
+    with pytest.raises(nd.NeurodeployError, match="only zeros"):
+        nd.finetune(whole, 0 * X, budget={"flash": 6_000})
 
 
 def test_each_layer_has_its_own_width_and_keeps_it(tmp_path):
