@@ -108,12 +108,19 @@ def recurrent(data: Path, runs: Path) -> None:
 
 
 def convolutional(data: Path, runs: Path) -> None:
+    train, test = models.spoken_digits(data / "labelled", 64)
+    program = compiled(models.trained(models.convolutional, train, 8, runs), train[0])
+    print_header(*BUDGET_HEADER)
+    shrink("convolutional", program, train[0], test, flash=0.25)
+
+
+def nmnist(data: Path, runs: Path) -> None:
     print_header(*BUDGET_HEADER)
     path = data / "nir" / "paper_cnn" / "cnn_sinabs.nir"
     options = {"exporter": "sinabs", "bin": "1ms", "sensor": "34x34", "steps": 300}
     digits = data_for(nd.compile(path, **options), data / "labelled" / "nmnist")
     seen, rest = (digits.part(digits.indices[first::2]) for first in (0, 1))
-    shrink("convolutional", nd.compile(path, calibrate=seen, **options), seen, (rest,), flash=0.25)
+    shrink("N-MNIST CNN", nd.compile(path, calibrate=seen, **options), seen, (rest,), flash=0.25)
 
 
 def shipped(name: str, samples: int) -> tuple[nd.Program, Any, Any]:
@@ -178,7 +185,7 @@ def pets(data: Path, runs: Path) -> None:
         print_row(times, f"{nd.energy(fitted, boxes).ratio:.1f}", score(fitted, *test), seconds)
 
 
-PARTS = speech, pruning, recurrent, convolutional, localizer, regressor, stock, pets
+PARTS = speech, pruning, recurrent, convolutional, nmnist, localizer, regressor, stock, pets
 
 if __name__ == "__main__":
     logging.getLogger("neurodeploy").setLevel(logging.ERROR)

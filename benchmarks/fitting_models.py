@@ -49,6 +49,16 @@ def recurrent() -> Classifier:
     return Classifier(layers, [looped(160), looped(96)])
 
 
+def convolutional() -> Classifier:
+    def over_bands(ins: int, outs: int) -> nn.Module:
+        return nn.Conv1d(ins, outs, 5, stride=2, padding=2)
+
+    first = nn.Sequential(nn.Unflatten(1, (1, 64)), over_bands(1, 24))
+    last = nn.Sequential(nn.Flatten(), nn.Linear(96 * 8, 10))
+    layers = [first, over_bands(24, 64), over_bands(64, 96), last]
+    return Classifier(layers, [snn.Leaky(0.85) for _ in range(3)])
+
+
 def spoken_digits(folder: Path, bands: int) -> tuple[Labelled, Labelled]:
     files = (np.load(folder / "spoken_digits" / f"{part}{bands}.npz") for part in ("train", "test"))
     train, test = ((each["x"], np.int64(each["y"])) for each in files)

@@ -22,6 +22,8 @@ from neurodeploy.targets.c.footprint import needs
 from neurodeploy.targets.lava.environment import lava_python
 from neurodeploy.targets.lava.export import verdict
 
+pytestmark = pytest.mark.slow
+
 
 def roomy():
     """Its 96 and 64 neurons repeat a dozen, so that a right choice loses little."""
@@ -78,7 +80,6 @@ def test_the_linker_agrees(fitted, tmp_path):
     assert board.linked_sizes(tmp_path)[0] <= 5_500
 
 
-@pytest.mark.slow
 def test_a_fitted_program_serves_every_command(whole, fitted, cli, tmp_path):
     fitted.save(tmp_path / "net.ndp")
     x = X[::-1, ::-1].copy()
@@ -165,7 +166,6 @@ def test_it_goes_on_after_an_interruption(whole, tmp_path, monkeypatch, caplog):
         nd.finetune(whole, X, **options)
 
 
-@pytest.mark.slow
 def test_the_commands_in_a_refusal_work(cli, tmp_path):
     import nir
 
@@ -247,7 +247,6 @@ def test_each_layer_has_its_own_width_and_keeps_it(tmp_path):
         compiled(weight_bits={"0": 9})
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("form", ["folder", "list", "one", "frames"])
 def test_a_trackers_long_recordings_are_cut_into_windows_and_its_frame_made_coarser(form, tmp_path):
     model = nn.Sequential(nn.Flatten(), nn.Linear(24 * 32, 24), leaky(), nn.Linear(24, 2))
@@ -307,7 +306,6 @@ def test_learned_decays_become_a_few_groups_that_the_chip_holds(grouped):
     assert [len(np.unique(node.beta)) for node in one.populations] == [1, 1, 1]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("sample_steps", [12, 0])
 def test_the_groups_give_the_same_integers_on_lava(grouped, sample_steps, tmp_path):
     grouped.export("lava", tmp_path, sample_steps=sample_steps)

@@ -10,10 +10,12 @@ from snn_models import Function, counts, leaky, lively
 from torch import nn
 
 import neurodeploy as nd
+from neurodeploy.data.warping import warped
 from neurodeploy.finetuning import channels
 from neurodeploy.finetuning.moves import POOLED, Model, moves
 from neurodeploy.ir.verify import verify
 from neurodeploy.passes.dequantize import dequantize
+from neurodeploy.program import data_for
 from neurodeploy.sim import reference
 from neurodeploy.sim.session import simulate
 
@@ -133,3 +135,19 @@ def test_pruning_spares_the_weights_that_carry_most():
     x = counts(4, 20, 4) * np.float32([0, 1, 1, 1])
     ((_, pruned),) = moves(model_of(module, x))["0", "weights"].apply(0.5).projections()
     assert pruned.pruned and (pruned.synapses.weight != 0).tolist() == [[False, False, True, True]]
+
+
+def test_warping_moves_only_a_trackers_object_all_over_the_frame(classifier):
+    module, x = nn.Sequential(nn.Flatten(), nn.Linear(400, 2)), np.zeros((1, 3, 1, 20, 20), "u1")
+    x[..., 2:5, 2:5] = 1
+    options = {"bin": "1ms", "sensor": "20x20", "steps": 3}
+    seen = {}
+    for metric in "rmse", "accuracy":
+        data = data_for(nd.compile(module, torch.zeros(1, 1, 20, 20), metric=metric, **options), x)
+        data = warped(data, 0)
+        frames = np.stack([data.sample(0)[0] for _ in range(400)])
+        assert (frames == frames[:, :1]).all() and frames.mean() == pytest.approx(x.mean(), rel=0.1)
+        seen[metric] = frames.any(axis=(0, 1)).mean()
+    assert seen["accuracy"] < 0.6 < 0.9 < seen["rmse"]
+    plain = data_for(*classifier[:2])
+    assert warped(plain, 0) is plain

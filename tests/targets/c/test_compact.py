@@ -35,6 +35,8 @@ from neurodeploy.targets.c import footprint
 from neurodeploy.targets.c.source import CSource
 from neurodeploy.targets.loihi.widths import LOIHI
 
+pytestmark = pytest.mark.slow
+
 
 def leaky():
     return snn.Leaky(0.9, init_hidden=True)
