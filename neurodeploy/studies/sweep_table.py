@@ -69,7 +69,7 @@ def compared(rows: list[SweepRow]) -> list[SweepRow]:
 
     def costs(row: SweepRow) -> np.ndarray:
         error = -row["score"] if row["higher"] else row["score"]
-        return np.array([error, row["counted_pj"], row["flash"], row["cores"] or 0])
+        return np.array([error, *(row.get(key) or 0 for key in ("counted_pj", "flash", "cores"))])
 
     clean = {model(row): row for row in rows if not row["corruption"]}
     for row in rows:
