@@ -88,8 +88,8 @@ def finetune(
     rest, held = _split(data)
     meter = Meter(replace(program, target=device), limits, held)
     with data.locating(starts[-1].integers.input):
-        starts = [each for each in starts if meter.allows(each, each.integers)] or starts
-        fits = meter.allows(starts[0], starts[0].integers)
+        allowed = [each for each in starts if meter.allows(each, each.integers)]
+        starts, fits = allowed or starts, bool(allowed)
         changed = (
             starts[-1].floats if fits and any(map(changes.is_change, starts[-1].notes)) else None
         )

@@ -33,12 +33,8 @@ class Loss:
     def __init__(
         self, teacher: Program, tasks: list[Task], data: Data, changed: Graph | None
     ) -> None:
-        self.teacher, self.tasks, self.changed, network = (
-            teacher,
-            tasks,
-            bool(changed),
-            teacher.original,
-        )
+        self.teacher, self.tasks, self.changed = teacher, tasks, bool(changed)
+        network = teacher.original
         shown = {output.source for output in network.outputs}
         self.hidden = tuple(
             Output(node.name, node.shape)

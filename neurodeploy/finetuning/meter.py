@@ -1,13 +1,13 @@
 """Measuring what a program costs, or would cost."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from neurodeploy.data.batches import Batch, Data
 from neurodeploy.evaluation.energy import PRICES, priced_layers
 from neurodeploy.evaluation.energy_counts import OperationCounts
 from neurodeploy.evaluation.resources import over
-from neurodeploy.finetuning.starts import trained
 from neurodeploy.ir import Graph
 from neurodeploy.passes import quantize
 from neurodeploy.program import Program
@@ -36,9 +36,12 @@ class Meter:
     def of(self, program: Program) -> Costs:
         return self._sizes(program.integers, program.weight_bits) | self._energies(program)
 
+    def of_trained(self, start: Program, integers: Graph) -> Costs:
+        """Returns the costs of integers that were trained from the start's. It needs no floats."""
+        return self.of(replace(start, original=self.program.original, integers=integers))
+
     def allows(self, start: Program, integers: Graph) -> bool:
-        """Returns whether these integers, which were trained from the start's, keep the limits."""
-        return not over(self.of(trained(self.program, start, integers)), self.limits)
+        return not over(self.of_trained(start, integers), self.limits)
 
     def estimate(self, floats: Graph, bits: int, samples: list[Batch]) -> Costs:
         """Returns about what the floats would cost once compiled, in a small part of the time."""

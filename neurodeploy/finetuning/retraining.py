@@ -104,7 +104,7 @@ class Retraining(Training):
         return loss
 
     def _excess(self, graph: Graph) -> float:
-        costs = self.meter.of(trained(self.loss.teacher, self.program, graph))
+        costs = self.meter.of_trained(self.program, graph)
         return sum(max(costs[kind] / self.aims[kind] - 1, 0) for kind in costs)
 
     def _judge(self, found: Checked) -> None:

@@ -29,7 +29,6 @@ FAN_IN = 12_000  # a core's words of synapse memory; each input takes at least o
 CHIP_CORES, EMBEDDED_CORES, COUNTERS = 120, 3, 900
 READERS = EMBEDDED_CORES - 1  # one is left for the input's adapter
 
-MOST_GROUPS = 4  # into which the Lava export splits a layer, since each takes cores of its own
 NAMED = 3  # layers in a line of the verdict
 CLEAR = "uses only processes that Intel's examples run on Loihi 2"
 SHOWN, INFERRED = "shown by Intel's sources", "inferred"
@@ -161,12 +160,6 @@ def fan_in(part: Part) -> int:
         return part.takes[0]
     is_sparse = part.process.endswith("Sparse")
     return int(np.diff(part.arguments["weights"].indptr).max()) if is_sparse else 0
-
-
-def decay_groups(part: Part) -> Any:
-    """Returns a number for each of a LIF's neurons, which is the same where their decays are."""
-    du, dv = (np.broadcast_to(part.arguments[key], part.gives).ravel() for key in ("du", "dv"))
-    return np.unique(du * 2**16 + dv, return_inverse=True)[1]
 
 
 def holds_weights(weights: Any) -> bool:

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from neurodeploy.ir import Array
-from neurodeploy.targets.loihi.chip import LIFS, MOST_GROUPS, Part, decay_groups
+from neurodeploy.targets.loihi.chip import LIFS, Part
+
+MOST_GROUPS = 4  # into which the Lava export splits a layer, since each takes cores of its own
 
 
 def split_by_decays(parts: list[Part], read: Collection[int]) -> list[int]:
@@ -22,7 +24,7 @@ def split_by_decays(parts: list[Part], read: Collection[int]) -> list[int]:
     for index, part in enumerate(parts[:]):
         if part.process not in LIFS or part.model or index in read or len(part.gives) > 1:
             continue
-        groups = decay_groups(part)
+        groups = _decay_groups(part)
         around = [
             each for i, each in enumerate(parts) if i in part.sources or index in each.sources
         ]
@@ -32,6 +34,12 @@ def split_by_decays(parts: list[Part], read: Collection[int]) -> list[int]:
             _split(parts, index, [np.flatnonzero(groups == each) for each in np.unique(groups)])
             split.append(index)
     return split
+
+
+def _decay_groups(part: Part) -> Array:
+    """Returns a number for each of a LIF's neurons, which is the same where their decays are."""
+    du, dv = (np.broadcast_to(part.arguments[key], part.gives).ravel() for key in ("du", "dv"))
+    return np.unique(du * 2**16 + dv, return_inverse=True)[1]
 
 
 def _split(parts: list[Part], index: int, groups: list[Array]) -> None:

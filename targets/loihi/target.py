@@ -9,8 +9,8 @@ from neurodeploy.ir import Array, Conv, Graph, Max, Population, State, ranges
 from neurodeploy.neurons.arithmetic import Arithmetic
 from neurodeploy.target import Costs, Scales, Target
 from neurodeploy.targets.loihi import adapt, cores, maxima, stock
-from neurodeploy.targets.loihi.chip import MOST_GROUPS
 from neurodeploy.targets.loihi.cores import CoreMap, Cores
+from neurodeploy.targets.loihi.groups import MOST_GROUPS
 from neurodeploy.targets.loihi.limits import MAX_STOCK_LEVELS, has_few_levels
 from neurodeploy.targets.loihi.widths import LOIHI, STOCK
 
