@@ -62,6 +62,11 @@ BACKENDS = {
         export="neurodeploy.targets.c.export:write_folder",
         options=("name", "sample_steps"),
     ),
+    "verilog": Backend(
+        session="neurodeploy.targets.verilog.session:VerilogSession",
+        export="neurodeploy.targets.verilog.export:write_folder",
+        options=("name", "sample_steps"),
+    ),
     "float": Backend(SIMULATOR, floats=True),
 }
 

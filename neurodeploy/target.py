@@ -24,6 +24,8 @@ TARGETS = {
     "loihi2": "neurodeploy.targets.loihi.target:Loihi",
     "loihi2-stock": "neurodeploy.targets.loihi.target:Loihi",
     "cpu": "neurodeploy.targets.loihi.target:Loihi",
+    "ice40-up5k": "neurodeploy.targets.verilog.target:Fpga",
+    "ecp5-85f": "neurodeploy.targets.verilog.target:Fpga",
 }
 
 Scales = dict[str, Array]

@@ -16,7 +16,7 @@ import numpy as np
 
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.ir.outputs import Output
-from neurodeploy.ir.synapses import Array, OneToOne, Shape, Sparse, Synapses, Window
+from neurodeploy.ir.synapses import Array, Conv, OneToOne, Shape, Sparse, Synapses, Window
 from neurodeploy.neurons.arithmetic import Arithmetic
 from neurodeploy.neurons.kind import FACTORS, Kind, Unit, record
 from neurodeploy.neurons.step import Step
@@ -250,6 +250,19 @@ class Graph:
     @property
     def input(self) -> Input:
         return next(node for node in self.nodes if isinstance(node, Input))
+
+    @property
+    def input_tiles(self) -> Window | None:
+        """Returns the tiles, if the first layer only sums tiles of the input, and is no output."""
+        match self.nodes[1:2]:
+            case [Sum(inputs=[Projection(synapses=Conv() as pool, exponent=0) as each]) as node]:
+                is_shown = any(output.source == node.name for output in self.outputs)
+                window, is_now = pool.window, each.source == self.input.name and not each.delay
+                is_tiling = window == Window.tiling(window.image, window.kernel)
+                only_sums = np.array_equal(pool.weight, Conv.sum_pool(window).weight)
+                if is_now and is_tiling and only_sums and not (is_shown or node.bias.any()):
+                    return window
+        return None
 
     @property
     def answers_last(self) -> bool:

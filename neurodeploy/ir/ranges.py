@@ -86,9 +86,16 @@ def bounded_step(
     node: Population, signals: dict[str, Range], arithmetic: Arithmetic
 ) -> tuple[Step, dict[str, Range]]:
     """Returns the step without the overflows that cannot happen, and bounds on all its values."""
+    return bounded_by(node, input_range(node.inputs, node.bias, signals), arithmetic)
+
+
+def bounded_by(
+    node: Population, synaptic: Range, arithmetic: Arithmetic
+) -> tuple[Step, dict[str, Range]]:
+    """Returns the same for a summed input within these bounds."""
     step, table = node.step(arithmetic), _Ranges(arithmetic)
     found = {name: Range(int(v.min()), int(v.max())) for name, v in node.parameters.items()}
-    found["synaptic"] = input_range(node.inputs, node.bias, signals)
+    found["synaptic"] = synaptic
     states = dict.fromkeys(step.after, Range(0, 0))
     while any(found.get(name) != states[name] for name in states):
         evaluate(step.operations, table, found := found | states)

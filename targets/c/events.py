@@ -1,45 +1,20 @@
 """A program's binning, as the settings of runtime/events.c."""
 
 from dataclasses import dataclass
-from math import log2
 
-import numpy as np
-
-from neurodeploy.data.sampling import MAX_GAP_US, Sampling, needs_every_step
-from neurodeploy.events.arrays import MAX_COORDINATE
-from neurodeploy.events.binning import Binning
-from neurodeploy.events.live import MAX_LAST_GAP_US, ClockGuard, Losses
-from neurodeploy.ir import Graph
-from neurodeploy.targets.c.text import RUNTIME, Member, comment, defines, filled, renamed
-
-MOST_COUNTED = 2**16 - 1
+from neurodeploy.targets.binner import Binner
+from neurodeploy.targets.c.text import RUNTIME, Member, comment, defines
+from neurodeploy.targets.sources import filled, renamed
 
 
 @dataclass(frozen=True)
-class CEvents:
-    binning: Binning
-    sampling: Sampling
-    graph: Graph
-    keeps_counts: bool  # of its own, where the network's input does not hold them
-
-    @classmethod
-    def of(
-        cls, graph: Graph, binning: Binning | None, sampling: Sampling, stores_input: bool
-    ) -> "CEvents | None":
-        """Returns the stream's part of an export, if the program can be fed with events."""
-        node = graph.input
-        if not binning or not binning.bin_us or max(binning.frame) > MAX_COORDINATE + 1:
-            return None
-        if (node.scale or 1) > node.limit:  # not even one event is in its range
-            return None
-        holds_counts = stores_input and node.scale is None
-        return cls(binning, sampling, graph, not (binning.binary or holds_counts))
+class CEvents(Binner):
+    stores_input: bool
 
     @property
-    def read_every(self) -> int:
-        """Returns the steps between readings. A readout over time on the host needs every step."""
-        on_host = any(map(needs_every_step, self.graph.outputs))
-        return 1 if on_host else self.sampling.read_every
+    def keeps_counts(self) -> bool:
+        """Returns whether it needs counts of its own, as the network's input does not hold them."""
+        return not (self.binning.binary or (self.stores_input and self.graph.input.scale is None))
 
     @property
     def members(self) -> list[Member]:
@@ -67,25 +42,14 @@ class CEvents:
         )
 
     def code(self, name: str) -> str:
-        binning, scale = self.binning, self.graph.input.scale or 1
-        counts = np.arange(1, MOST_COUNTED + 1)
-        exponent = max(int(log2(scale)), -17)  # from there down, every count is 0
-        guard = ClockGuard(bin_us := binning.bin_us or 1, Losses())
+        binning = self.binning
         settings = defines(
             ND_FRAME_CHANNELS=binning.frame[0],
             ND_FRAME_HEIGHT=binning.frame[1],
             ND_FRAME_WIDTH=binning.frame[2],
-            ND_TAKES_OFF=binning.polarity != "on",
-            ND_TAKES_ON=binning.polarity != "off",
             ND_BINARY=binning.binary,
-            ND_MOST_EVENTS=(np.rint(counts * scale) <= self.graph.input.limit).sum(),
-            ND_COUNT_UP=max(exponent, 0),
-            ND_COUNT_DOWN=max(-exponent, 0),
             ND_KEEPS_COUNTS=self.keeps_counts,
-            ND_JUMP_US=f"INT64_C({guard.jump_us})",
-            ND_BREAK_US=f"INT64_C({guard.max_gap_us})",
-            ND_USUAL_MAX_GAP_US=f"INT64_C({MAX_GAP_US})",
-            ND_LEAST_MAX_GAP_US=f"INT64_C({self.sampling.longest_gap_us(bin_us, 0)})",
-            ND_MAX_LAST_GAP_US=f"INT64_C({MAX_LAST_GAP_US})",
+            **{f"ND_{key}": value for key, value in self.counting.items()},
+            **{f"ND_{key}": f"INT64_C({value})" for key, value in self.times.items()},
         )
         return filled(RUNTIME / "events.c", name, settings=settings)

@@ -4,7 +4,8 @@ from math import prod
 
 from neurodeploy.ir import Host, Output, Population
 from neurodeploy.targets.c.source import CSource
-from neurodeploy.targets.c.text import RUNTIME, block, comment, defines, filled, renamed
+from neurodeploy.targets.c.text import RUNTIME, block, comment, defines
+from neurodeploy.targets.sources import filled, renamed
 
 USUAL_STEPS = 100  # of a program that does not know the length of a sample
 FUNCTIONS = {

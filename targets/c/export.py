@@ -1,21 +1,21 @@
 """A folder with network.h and network.c, a self-test, and what build systems need to find them."""
 
 import re
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 from neurodeploy.errors import NeurodeployError, refuse_all
-from neurodeploy.files import PathLike, as_path, check_ours, make_folder, writing
+from neurodeploy.files import PathLike, as_path
 from neurodeploy.program import Program
 from neurodeploy.targets.c import footprint
 from neurodeploy.targets.c.example import example
-from neurodeploy.targets.c.header import feeding, header, meaning
+from neurodeploy.targets.c.header import header, meaning
 from neurodeploy.targets.c.selftest import selftest
 from neurodeploy.targets.c.source import CSource
+from neurodeploy.targets.inputs import feeding
+from neurodeploy.targets.sources import is_ours, write_all
 
 FOLDER = Path(__file__).with_name("folder")
-SIGNATURE = b"Written by neurodeploy"  # near the top of every file
 # The runtime's and the layers' own prefixes, and headers that a network's would hide.
 TAKEN = (
     r"nd(_.*)?|layer\d.*|selftest|std(arg|atomic|bool|def|int|io|lib)|strings?|assert|complex|"
@@ -41,11 +41,7 @@ def write_folder(
         f"selftest/{name}_test.c": selftest(source),
         **_build_files(folder, name),
     }
-    check_ours([folder / file for file in files], _ours)
-    with ExitStack() as stack:  # no file is replaced until all are complete
-        for file, text in files.items():
-            make_folder((folder / file).parent)
-            stack.enter_context(writing(folder / file)).write_text(text, "ascii")
+    write_all(folder, files)
 
     graph, notes = program.integers, footprint.describe(source)
     for index, output in enumerate(graph.outputs):
@@ -85,7 +81,7 @@ def _check_name(name: str) -> None:
 
 def _build_files(folder: Path, name: str) -> dict[str, str]:
     """Returns the build files, which name every network in the folder, so several can share it."""
-    beside = {each.stem for each in folder.glob("*.h") if _ours(each)}
+    beside = {each.stem for each in folder.glob("*.h") if is_ours(each)}
     names = sorted({name} | {each for each in beside if each.isidentifier() and each.isascii()})
     return {
         file.relative_to(FOLDER).as_posix(): file.read_text("ascii")
@@ -94,11 +90,3 @@ def _build_files(folder: Path, name: str) -> dict[str, str]:
         for file in sorted(FOLDER.rglob("*"))
         if file.is_file()
     }
-
-
-def _ours(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            return SIGNATURE in file.read(400)
-    except OSError:
-        return False

@@ -2,27 +2,14 @@
 
 from math import prod
 
-from neurodeploy.data.codings import SACCADE_REACH, TTFS_FIRST, TTFS_LAST
-from neurodeploy.data.settings import Settings
 from neurodeploy.ir import Output
-from neurodeploy.support.wording import listed, shape_text
+from neurodeploy.support.wording import listed
 from neurodeploy.targets.c.source import CSource
-from neurodeploy.targets.c.text import RUNTIME, as_float, comment, filled, quoted, slug
+from neurodeploy.targets.c.text import RUNTIME, as_float, comment, slug
+from neurodeploy.targets.inputs import feeding
+from neurodeploy.targets.sources import filled, quoted
 
 # What each coding feeds for an image whose values are from 0 to 1.
-CODINGS = {
-    "trainable": "Feed the image itself, from 0 to 1, in every step.",
-    "rate": "In each step, feed 1 to a pixel with the probability of its value, from 0 to 1.",
-    "phase": "In step t, feed bit 7 - t % 8 of round(255 * pixel), divided by 2^(1 + t % 8).",
-    "ttfs": (
-        "Feed 1 to each pixel p over 0.01 once: in step floor(steps * (log(p / (p - 0.01)) - "
-        f"{TTFS_FIRST:.7f}) / {TTFS_LAST - TTFS_FIRST:.7f}), or at the latest in the last."
-    ),
-    "saccades": (
-        f"Move the image along a triangle, by {SACCADE_REACH:g} of its width, and feed 1 to each "
-        "pixel that has grown by 0.1 or more since the step before."
-    ),
-}
 
 
 def header(source: CSource) -> str:
@@ -42,22 +29,6 @@ def meaning(output: Output, name: str, index: int) -> str:
     if output.gains:
         return "multiply value i " + output.explained(f"{name}_scales{index or ''}[i]")
     return "multiply " + output.explained(f"{name.upper()}_SCALE{index or ''} ({output.scale:.9g})")
-
-
-def feeding(settings: Settings) -> list[str]:
-    """Returns in words what the steps of a sample hold, where the program knows."""
-    if settings.coding:
-        return [f"The input has the coding '{settings.coding}'. {CODINGS[settings.coding]}"]
-    if settings.static:
-        return [f"Feed a sample's input again in each of its {settings.steps} steps."]
-    if not (binning := settings.binning):
-        return []
-    what = "1 where any event fell" if binning.binary else "the count of the events"
-    span = f"in {binning.bin_us} us" if binning.bin_us else "in an equal part of the sample"
-    channels = "Channel 0 has OFF events, and 1 has ON." * (binning.frame[0] == 2)
-    taken = "both polarities" if binning.polarity == "both" else f"only {binning.polarity.upper()}"
-    frame = f"(channel, y, x) of {shape_text(binning.frame)}"
-    return [f"A step is a frame {frame}, with {what} {span}. {channels or f'It has {taken}.'}"]
 
 
 def _input(source: CSource) -> list[str]:

@@ -4,9 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-import numpy as np
-
-from neurodeploy.ir import Conv, Dense, Graph, Max, OneToOne, Population, Projection, Sum, Window
+from neurodeploy.ir import Conv, Dense, Graph, Max, OneToOne, Population, Projection, Sum
 from neurodeploy.ir.graph import sources
 from neurodeploy.ir.ranges import signal_ranges
 from neurodeploy.support.wording import shape_text
@@ -14,7 +12,8 @@ from neurodeploy.targets.c.layout import lay_out
 from neurodeploy.targets.c.neurons import NeuronKernel, PrintedNeurons
 from neurodeploy.targets.c.state import CSignal, share_scratch
 from neurodeploy.targets.c.tables import Constants, cell_rows, repeating, window_fields
-from neurodeploy.targets.c.text import TYPES, Constant, Member, block, function, quoted, slug
+from neurodeploy.targets.c.text import TYPES, Constant, Member, block, function, slug
+from neurodeploy.targets.sources import quoted
 
 WINDOW_KERNELS = {"nd_convolution": "nd_convolve", "nd_channelwise": "nd_depthwise"}
 
@@ -231,16 +230,7 @@ class CPlan:
 
 def _input_tiles(graph: Graph) -> dict[str, int]:
     """Returns the settings of runtime/input.c, if the first layer only sums tiles of the input."""
-    node = graph.nodes[1]
-    if not isinstance(node, Sum) or len(node.inputs) != 1 or node.bias.any():
-        return {}
-    (projection,), is_shown = node.inputs, any(each.source == node.name for each in graph.outputs)
-    pool = projection.synapses
-    if is_shown or projection.exponent or not isinstance(pool, Conv):
-        return {}
-    window = pool.window
-    is_tiling = window == Window.tiling(window.image, window.kernel)
-    if not is_tiling or not np.array_equal(pool.weight, Conv.sum_pool(window).weight):
+    if not (window := graph.input_tiles):
         return {}
     names = "IMAGE_CHANNELS IMAGE_HEIGHT IMAGE_WIDTH TILE_HEIGHT TILE_WIDTH TILES_ACROSS"
     sizes = *window.image, *window.kernel, window.out[1]

@@ -10,7 +10,8 @@ from neurodeploy.ir.ranges import Range, bounded_step
 from neurodeploy.neurons.arithmetic import GAIN_BITS, MOST_SPIKES
 from neurodeploy.neurons.kind import Unit
 from neurodeploy.neurons.step import Operand, Operation, Step
-from neurodeploy.targets.c.text import RUNTIME, defines, filled, indented
+from neurodeploy.targets.c.text import RUNTIME, defines
+from neurodeploy.targets.sources import filled, indented
 
 OPERATIONS = {
     "add": "nd_add({0}, {1})",

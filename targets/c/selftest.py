@@ -3,20 +3,19 @@
 import numpy as np
 
 from neurodeploy.events.arrays import EVENT
-from neurodeploy.ir import Array, Graph
 from neurodeploy.sim.engine import Engine
 from neurodeploy.targets.c.events import CEvents
 from neurodeploy.targets.c.source import CSource
-from neurodeploy.targets.c.text import RUNTIME, Constant, filled
+from neurodeploy.targets.c.text import RUNTIME, Constant
+from neurodeploy.targets.inputs import lively_input
+from neurodeploy.targets.sources import filled
 
-STEPS = 16  # of a sample, beyond the delays
-VALUES = 10_000  # in a sample's inputs or outputs, so that the test fits beside the network
 LONGEST_PERIOD = 1000  # for which raw events are tested too
 
 
 def selftest(source: CSource) -> str:
     graph, engine = source.graph, Engine(source.graph)
-    x, signals, density = _lively_input(graph, engine)
+    x, signals, density = lively_input(graph, engine)
     flat = x.reshape(-1, x.shape[2])
     sizes = [signal.shape[2] for signal in signals]
     parts: list[object] = [
@@ -28,24 +27,6 @@ def selftest(source: CSource) -> str:
     if source.events and source.sampling.steps <= LONGEST_PERIOD:
         parts += _recording(engine, source.events, x.shape[1], density)
     return filled(RUNTIME / "selftest.c", source.name, vector="\n\n".join(map(str, parts)))
-
-
-def _lively_input(graph: Graph, engine: Engine) -> tuple[Array, list[Array], float]:
-    """Returns two samples, to test the reset between them, dense enough to vary every output."""
-    node, rng = graph.input, np.random.default_rng(0)
-    watch = [output.source for output in graph.outputs]
-    wanted = STEPS + min(sum(projection.longest for _, projection in graph.projections()), 200)
-    unit = max(node.limit // 16, 1) if node.scale else 1
-    for density, level in (0.02, 1), (0.1, 2), (0.3, 4), (0.5, 15):
-        values = max(node.size * density, sum(graph.by_name[name].size for name in watch))
-        shape = (2, int(np.clip(VALUES / values, 2, wanted)), node.size)
-        x = rng.integers(1, min(level * unit, node.limit) + 1, shape)
-        x *= rng.random(shape) < density
-        x[0, 0, 0] = 1  # C has no empty array
-        signals = engine.run(x / (node.scale or 1), watch).signals
-        if all((signal[0] != signal[1]).any() for signal in signals):
-            break
-    return x, signals, density
 
 
 def _recording(engine: Engine, device: CEvents, steps: int, density: float) -> list[object]:

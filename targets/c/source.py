@@ -12,16 +12,8 @@ from neurodeploy.ir import Conv, Dense, Graph
 from neurodeploy.targets.c.events import CEvents
 from neurodeploy.targets.c.layers import CPlan
 from neurodeploy.targets.c.neurons import arithmetic_defines
-from neurodeploy.targets.c.text import (
-    RUNTIME,
-    Constant,
-    Member,
-    comment,
-    defines,
-    filled,
-    function,
-    renamed,
-)
+from neurodeploy.targets.c.text import RUNTIME, Constant, Member, comment, defines, function
+from neurodeploy.targets.sources import filled, renamed
 
 # Each file of the runtime, in order, and the calls that need it.
 FILES = {

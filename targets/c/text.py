@@ -11,16 +11,11 @@ from typing import Any
 import numpy as np
 
 from neurodeploy.ir import Array
+from neurodeploy.targets.sources import indented
 
 RUNTIME = Path(__file__).with_name("runtime")
 TYPES = {1: "uint8_t", 2: "int16_t", 4: "int32_t"}  # by their bytes, as nd_load reads them
 StructFields = dict[str, Any]  # of a struct: 32-bit numbers, pointers by name, and inner structs
-
-
-def quoted(name: str) -> str:
-    """Returns a user's name for a comment, with no star, backslash or question mark to end it."""
-    safe = re.sub(r"[^A-Za-z0-9 _.,:+'()\[\]-]", lambda m: f"<U+{ord(m[0]):04X}>", name[:80])
-    return f"'{safe}'"
 
 
 def comment(text: str) -> str:
@@ -37,31 +32,12 @@ def slug(name: str) -> str:
     return "".join(f"_{word}" for word in re.findall(r"[A-Za-z0-9]+", name))[:32].rstrip("_")
 
 
-def indented(lines: Iterable[str]) -> list[str]:
-    return [f"    {line}" for each in lines for line in each.splitlines()]
-
-
 def block(head: str, lines: Iterable[str]) -> list[str]:
     return [f"{head} {{", *indented(lines), "}"]
 
 
 def function(head: str, lines: Iterable[str]) -> str:
     return "\n".join([head, "{", *indented(lines), "}"])
-
-
-def renamed(code: str, name: str) -> str:
-    """Returns code that is written for the prefix `network` with another prefix."""
-    prefixes = {"network": name, "NETWORK": name.upper()}
-    return re.sub(r"\b(network|NETWORK)(?=_|\.[ch]\b)", lambda found: prefixes[found[0]], code)
-
-
-def filled(path: Path, name: str, **parts: str) -> str:
-    """Returns a file for the network `name`, with each line `/* @part */` replaced by that part."""
-
-    def part(found: re.Match[str]) -> str:
-        return textwrap.indent(parts[found[2]], found[1]) + found[3] if parts[found[2]] else ""
-
-    return re.sub(r"(?m)^( *)/\* @(\w+) \*/(\n+)", part, renamed(path.read_text("ascii"), name))
 
 
 @dataclass(frozen=True)

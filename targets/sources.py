@@ -1,0 +1,54 @@
+"""Generated source code, in C or in Verilog: its pieces, and the folder that it is written to."""
+
+import re
+import textwrap
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+
+from neurodeploy.files import check_ours, make_folder, writing
+
+SIGNATURE = "Written by neurodeploy"  # near the top of every file
+# The word, where it begins a name, or is that of a file or a module.
+NAMED = r"(?:\b|(?<=/V))(?:network|NETWORK)(?=_|\.(?:[chv]|bi[nt]|json)\b| (?:core )?\([\n.])"
+
+
+def quoted(name: str) -> str:
+    """Returns a user's name for a comment, with no star, backslash or question mark to end it."""
+    safe = re.sub(r"[^A-Za-z0-9 _.,:+'()\[\]-]", lambda m: f"<U+{ord(m[0]):04X}>", name[:80])
+    return f"'{safe}'"
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" for each in lines for line in each.splitlines()]
+
+
+def renamed(code: str, name: str) -> str:
+    """Returns code that is written for the prefix `network` with another prefix."""
+    prefixes = {"network": name, "NETWORK": name.upper()}
+    return re.sub(NAMED, lambda found: prefixes[found[0]], code)
+
+
+def filled(path: Path, name: str, **parts: str) -> str:
+    """Returns a file for the network `name`, with each line `/* @part */` replaced by that part."""
+
+    def part(found: re.Match[str]) -> str:
+        return textwrap.indent(parts[found[2]], found[1]) + found[3] if parts[found[2]] else ""
+
+    return re.sub(r"(?m)^( *)/\* @(\w+) \*/(\n+)", part, renamed(path.read_text("ascii"), name))
+
+
+def write_all(folder: Path, files: dict[str, str]) -> None:
+    check_ours([folder / file for file in files], is_ours)
+    with ExitStack() as stack:  # no file is replaced until all are complete
+        for file, text in files.items():
+            make_folder((folder / file).parent)
+            stack.enter_context(writing(folder / file)).write_text(text, "ascii")
+
+
+def is_ours(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return SIGNATURE.encode() in file.read(400)
+    except OSError:
+        return False

@@ -1,0 +1,116 @@
+"""A folder with the core, its wrapper, a self-test, a host's script, and a board's files."""
+
+import json
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from neurodeploy.data.sampling import Sampling
+from neurodeploy.errors import NeurodeployError, refuse_all
+from neurodeploy.files import PathLike, as_path
+from neurodeploy.ir import Graph
+from neurodeploy.program import Program
+from neurodeploy.sim.engine import Engine
+from neurodeploy.target import load_target
+from neurodeploy.targets.binner import Binner
+from neurodeploy.targets.inputs import feeding, lively_input
+from neurodeploy.targets.sources import SIGNATURE, renamed, write_all
+from neurodeploy.targets.verilog import costs
+from neurodeploy.targets.verilog.bench import RESET, beats, bench
+from neurodeploy.targets.verilog.plan import Plan
+from neurodeploy.targets.verilog.source import RTL, device_file, engine_files
+from neurodeploy.targets.verilog.target import WORDS, Fpga
+
+FOLDER = Path(__file__).with_name("folder")
+ANY_PART = "ecp5-85f"  # for a program whose target is no FPGA
+PINS = {"icebreaker": "pcf", "ulx3s": "lpf"}
+SHARE = 0.05  # of active inputs and neurons, for which the cycles are given
+
+
+def write_folder(
+    program: Program, path: PathLike, name: str = "network", sample_steps: int | None = None
+) -> list[str]:
+    _check_name(name)
+    graph, folder = program.integers, as_path(path)
+    sampling, plan = Sampling.of(graph, program.settings, sample_steps), Plan(graph)
+    if binner := Binner.of(graph, program.settings.binning, sampling):
+        sampling.check_known()
+    part = program.target if isinstance(program.target, Fpga) else load_target(ANY_PART)
+    assert isinstance(part, Fpga)
+    excess, (lanes, needs) = list(part.excess(plan, binner)), part.fit(plan, binner)
+    refuse_all(excess if part is program.target else [])
+
+    loaded = bool(part.single_port_rams)
+    files = engine_files(plan, lanes, loaded, name)
+    core, sensor = files[f"{name}.v"], binner and binner.binning.sensor
+    files[f"{name}_device.v"] = device_file(binner, loaded, name, core)
+    files[f"{name}_bench.v"] = bench(plan, lanes, loaded, name, core)
+    files[f"{name}_beats.txt"], files[f"{name}_steps.txt"] = _selftest(graph)
+    factors = [np.broadcast_to(o.factor, graph.by_name[o.source].size) for o in graph.outputs]
+    facts = {
+        "about": SIGNATURE,
+        "banks_to_load": -(-plan.weights(lanes).width // 16) * loaded,
+        "takes_events": bool(binner),
+        "bin_us": binner.bin_us if binner else 1,
+        "sensor": sensor,
+        "factors": np.concatenate(factors).tolist(),
+    }
+    files[f"{name}.json"] = json.dumps(facts) + "\n"
+    copied = "host.py", "Makefile", f"{part.kit}.v", f"{part.kit}.{PINS[part.kit]}"
+    rules = (FOLDER / f"{part.kit}.mk").read_text("ascii").strip()
+    for file in copied:
+        text = (FOLDER / file).read_text("ascii").replace("@board@", rules)
+        files[file] = renamed(text.replace("@mhz@", str(part.clock_mhz)), name)
+    write_all(folder, files)
+
+    quiet, usual, full = (costs.cycles(plan, lanes, each) for each in (0, SHARE, 1))
+    used = ", ".join(
+        f"{n:,.0f} of {part.limits[kind]:,.0f} {WORDS[kind]}" for kind, n in needs.items()
+    )
+    notes = [
+        f"A step takes about {usual:,} cycles ({usual / part.clock_mhz:,.1f} us at {part.clock_mhz} "
+        f"MHz) if {SHARE:.0%} of the inputs and neurons spike, {quiet:,} if none do, and {full:,} if "
+        f"all do. It reads {lanes} weights a cycle.",
+        f"Its memory is {costs.memory_in_words(plan, lanes, binner)}.",
+        *(excess or [f"On {part.name} it takes about {used}."]),
+    ]
+    for index, output in enumerate(graph.outputs):
+        notes.append(f"Output {index}: multiply {output.explained(f'the factors in {name}.json')}")
+    if graph.input.scale:
+        notes.append(f"Feed in_value with round(x * {graph.input.scale:g}).")
+    notes += feeding(program.settings)
+    if binner:
+        notes.append(str(replace(sampling, read_once=binner.read_every > 1)))
+    elif sampling.steps:
+        notes.append(f"Raise rst before each sample of {sampling.steps} steps.")
+    if program.settings.binning and not program.settings.binning.bin_us:
+        notes.append("To bin raw events on the device, compile with --bin, such as --bin 1ms.")
+    if loaded:
+        notes.append("The weights must be loaded after each power-up, which host.py does.")
+    return [
+        *notes,
+        f"Check it in {folder} with make test. make bitstream builds it for the {part.kit}.",
+    ]
+
+
+def _selftest(graph: Graph) -> tuple[str, str]:
+    """Returns the bench's beats, and the lines that it must write. Each begins with a remark."""
+    x, signals, _ = lively_input(graph, Engine(graph))
+    given = "".join(RESET + "".join(map(beats, sample)) for sample in x)
+    rows = np.concatenate(signals, axis=2).reshape(x.shape[0] * x.shape[1], -1).tolist()
+    lines = "".join("".join(f"{value} " for value in row) + "\n" for row in rows)
+    return f"# {SIGNATURE}.\n{given}", f"# {SIGNATURE}.\n{lines}"
+
+
+def _check_name(name: str) -> None:
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,39}", name):
+        raise NeurodeployError(
+            f"--name is {name!r}. It begins names in Verilog, so give a letter and then up to 39 "
+            "letters, digits or underscores."
+        )
+    if name.lower() in {"top", *PINS, *(RTL / "keywords.txt").read_text("ascii").split()}:
+        raise NeurodeployError(
+            f"--name is '{name}', which Verilog or the export uses. Try my_{name}."
+        )

@@ -1,0 +1,151 @@
+"""The host's end of the serial port. Written by neurodeploy.
+
+    python host.py PORT                       runs the self-test on the board
+    python host.py PORT EVENTS [WIDTH HEIGHT] prints the readouts for lines of "t_us,x,y,p"
+
+It needs pyserial. A command is its kind and six bytes, and a reply is its kind and four.
+"""
+
+import csv
+import json
+import struct
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+SYNC, RESET, LOAD, BEAT, LAST_BEAT, EPOCH, SENSOR, OFF, ON, UNTIL, FLUSH = range(1, 12)
+VALUE, LAST_VALUE, TIME_LOW, TIME_HIGH, DONE = range(1, 6)
+BAUD = 3_000_000
+BLOCK = 70  # commands that the device can keep while it computes
+FOLDER = Path(__file__).parent
+Readout = tuple[int | None, list[int]]  # the end of its bin, if it has one, and the integers
+
+
+def command(kind: int, payload: int = 0) -> bytes:
+    return bytes([kind]) + payload.to_bytes(6, "little")
+
+
+class Device:
+    """A board behind `line`, which has `read` and `write`. It is loaded, and then at rest."""
+
+    def __init__(self, line: Any) -> None:
+        self.line, self.dropped, self.epoch = line, 0, 0
+        self.facts = json.loads((FOLDER / "network.json").read_text())
+        self.offset_us = 2**54 - 2**54 % self.facts["bin_us"]  # The device's times have no sign.
+        line.write(bytes(7))
+        list(self.ask([command(RESET), *self._weights(), command(RESET)]))
+
+    def _weights(self) -> Iterator[bytes]:
+        words = (FOLDER / "network_weights.hex").read_text().splitlines()[1:]
+        for at, word in enumerate(words):
+            for bank in range(self.facts["banks_to_load"]):
+                yield command(LOAD, at | bank << 24 | (int(word, 16) >> 16 * bank & 0xFFFF) << 32)
+
+    def ask(self, commands: Iterable[bytes]) -> Iterator[Readout]:
+        """Sends commands in blocks, and yields the readouts that each gives."""
+        commands, values, t_us = iter(commands), list[int](), None
+        while block := b"".join(islice(commands, BLOCK)):
+            self.line.write(block + command(SYNC))
+            while True:
+                if len(reply := self.line.read(5)) < 5:
+                    raise OSError("The board does not answer. Check its port and its bitstream.")
+                kind, value = struct.unpack("<Bi", reply)
+                if kind == DONE:
+                    break
+                if kind == TIME_LOW:
+                    t_us = value % 2**32 - self.offset_us
+                elif kind == TIME_HIGH:
+                    t_us = (t_us or 0) + (value << 32)
+                else:
+                    values.append(value)
+                if kind == LAST_VALUE:
+                    yield t_us, values
+                    values, t_us = [], None
+            if value & 1:
+                raise ValueError("An input's index or value was outside the network's range.")
+            self.dropped = value % 2**32 >> 1
+
+    def step(self, inputs: dict[int, int]) -> list[int]:
+        """Returns the outputs for one step's integers, which are given by their flat index."""
+        beats = [command(BEAT, i | (value & 0xFFFF) << 32) for i, value in inputs.items()]
+        if not all(0 <= i < 2**24 and abs(value) < 2**15 for i, value in inputs.items()):
+            raise ValueError("An input's index or value is outside the network's range.")
+        ((_, outputs),) = self.ask([*beats, command(LAST_BEAT)])
+        return outputs
+
+    def reset(self) -> None:
+        list(self.ask([command(RESET)]))
+        self.epoch = 0
+
+    def timed(self, kind: int, t_us: int, x: int = 0, y: int = 0) -> Iterator[bytes]:
+        """Yields the commands of an event, or of UNTIL, which says that time has passed."""
+        epoch, low = divmod(min(max(t_us + self.offset_us, 0), 2**56 - 1), 2**16)
+        if epoch != self.epoch:
+            self.epoch = epoch
+            yield command(EPOCH, epoch)
+        x, y = (each if 0 <= each < 0xFFFF else 0xFFFF for each in (x, y))
+        yield command(kind, x | y << 16 | low << 32)
+
+    def stream(self, events: Iterable[Iterable[int]], *sensor: int) -> Iterator[Readout]:
+        """Yields the readouts for events (t_us, x, y, p), and those that their end gives."""
+        if not self.facts["takes_events"]:
+            raise ValueError("This network takes no raw events. Compile it with --bin.")
+        if not (size := sensor or self.facts["sensor"]):
+            raise ValueError("The network does not know its sensor. Give its width and height.")
+        rows = (map(int, each) for each in events)
+        timed = (self.timed(ON if p > 0 else OFF, t_us, x, y) for t_us, x, y, p in rows)
+        yield from self.ask([command(SENSOR, size[0] | size[1] << 16)])
+        yield from self.ask(each for commands in timed for each in commands)
+        yield from self.ask([command(FLUSH)])
+
+    def selftest(self) -> bool:
+        steps, inputs = (FOLDER / "network_steps.txt").read_text().splitlines()[1:], {}
+        for line in (FOLDER / "network_beats.txt").read_text().splitlines()[1:]:
+            kind, index, value = map(int, line.split())
+            inputs[index] = value
+            if kind == 2:
+                self.reset()
+            elif kind == 1 and self.step(inputs) != [*map(int, steps.pop(0).split())]:
+                return False
+            inputs = {} if kind else inputs
+        return True
+
+
+def read_events(path: str) -> Iterator[list[int]]:
+    with open(path, encoding="utf-8-sig", newline="") as file:
+        for number, row in enumerate(csv.reader(file), 1):
+            try:
+                t_us, x, y, p = map(int, row)
+            except ValueError:
+                is_header = number == 1 and [each.strip()[:1] for each in row] == [*"txyp"]
+                if is_header or not "".join(row).strip():
+                    continue
+                raise ValueError(
+                    f"Line {number} of {path} is not four integers t_us,x,y,p."
+                ) from None
+            yield [t_us, x, y, p]
+
+
+def main(port: str, path: str = "", *sensor: str) -> None:
+    import serial
+
+    device = Device(serial.serial_for_url(port, BAUD, timeout=60))
+    if not path:
+        if not device.selftest():
+            sys.exit("The board's outputs are not the simulator's.")
+        print("Every output is the simulator's.")
+        return
+    for t_us, raw in device.stream(read_events(path), *map(int, sensor)):
+        pairs = zip(raw, device.facts["factors"], strict=True)
+        print(t_us, *(f"{value * factor:.7g}" for value, factor in pairs), sep=",")
+    if device.dropped:
+        print(f"The board dropped {device.dropped} events.", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    try:
+        main(*sys.argv[1:]) if len(sys.argv) in (2, 3, 5) else sys.exit(__doc__)
+    except (OSError, ValueError) as error:
+        sys.exit(str(error))

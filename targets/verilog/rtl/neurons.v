@@ -1,0 +1,45 @@
+// One pipeline for each kind of neuron, which takes a neuron in each cycle. The states and the
+// parameters come one cycle before the summed input. A name that ends in `_in3` is the same value
+// in stage 3.
+module network_neurons #(
+    parameter SUM = 2,
+    parameter VALUE = 2,
+    parameter STATE = 1,
+    parameter CELL = 1,
+    parameter SIGNAL = 1,
+    parameter STAGES = 2
+) (
+    input wire clk,
+    input wire rst,
+    input wire [SIGNAL-1:0] signal,  // which result the layer sends
+    input wire at_rest,
+    input wire [STATE-1:0] states_were,
+    input wire [CELL-1:0] parameters,
+    input wire [VALUE-1:0] frame_value,
+    input wire enters,
+    input wire signed [SUM-1:0] total,
+    output wire fired,
+    output wire [VALUE-1:0] value,
+    output wire [STATE-1:0] states_are
+);
+    reg [STAGES:2] entered;
+    wire [STAGES:1] valid = {entered, enters};
+    always @(posedge clk) entered <= rst ? 0 : valid[STAGES-1:1];
+
+    /* @pipelines */
+
+    reg [VALUE+STATE:0] chosen;
+    assign {fired, value, states_are} = chosen;
+    always @(posedge clk) begin
+        case (signal)
+            /* @signals */
+        endcase
+        if (rst) chosen[VALUE+STATE] <= 0;
+    end
+
+    // The bounds on the values leave some of these bits without a reader.
+    wire unused = &{
+    /* @wires */
+        valid, at_rest, states_were, parameters, frame_value, total
+    };
+endmodule

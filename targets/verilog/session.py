@@ -1,0 +1,87 @@
+"""The back end `verilog`: the export's core, built by Verilator and fed through its own ports."""
+
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from weakref import WeakKeyDictionary, finalize
+
+import numpy as np
+
+from neurodeploy.errors import NeurodeployError
+from neurodeploy.ir import Array, Graph, Output
+from neurodeploy.sim.session import Session
+from neurodeploy.sim.trace import encode
+from neurodeploy.support.progress import progress
+from neurodeploy.targets.verilog.bench import RESET, beats, bench, build
+from neurodeploy.targets.verilog.plan import Plan
+from neurodeploy.targets.verilog.source import engine_files
+
+LANES = 16  # The integers are the same with any number.
+
+# Each batch of a run opens a session, and building takes far longer than a batch.
+_built: WeakKeyDictionary[Graph, dict[tuple[str, ...], Path]] = WeakKeyDictionary()
+
+
+class VerilogSession(Session):
+    def __init__(self, graph: Graph, watch: Sequence[str], period: int) -> None:
+        super().__init__(graph, watch, period)
+        names = tuple(watch) or tuple(output.source for output in graph.outputs)
+        programs = _built.setdefault(graph, {})
+        if names not in programs:
+            programs[names] = _build(graph, names)
+        self.ends, self.steps = np.cumsum([graph.by_name[name].size for name in names]), 0
+        self.process = subprocess.Popen(
+            [programs[names], "+beats=/dev/stdin", "+steps=/dev/stdout"],
+            cwd=programs[names].parents[1],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        print("# beats", file=self.process.stdin)
+        self.sender = ThreadPoolExecutor(
+            1
+        )  # Either pipe would stall if it had to wait for the other.
+
+    def feed(self, frames: Array) -> list[Array]:
+        assert self.process.stdout
+        self.sender.submit(self._send, encode(self.graph.input, frames[None])[0], self.steps)
+        self.steps += len(frames)
+        found = np.empty((len(frames), self.ends[-1]), np.int32)
+        for row in found:
+            if not (line := self.process.stdout.readline()):
+                raise NeurodeployError(f"The Verilator model stopped with {self.process.wait()}.")
+            row[:] = line.split()
+        return np.split(found, self.ends[:-1], axis=1)[: len(self.watch)]
+
+    def _send(self, frames: Array, first: int) -> None:
+        assert self.process.stdin
+        for step, frame in enumerate(frames, first):
+            restarts = step % self.period == 0 if self.period else step == 0
+            self.process.stdin.write(RESET * restarts + beats(frame.astype(np.int32)))
+        self.process.stdin.flush()
+
+    def close(self) -> None:
+        self.process.kill()
+        self.sender.shutdown()
+        with suppress(BrokenPipeError), self.process:
+            pass
+
+
+@progress("Building the Verilog")
+def _build(graph: Graph, names: Sequence[str]) -> Path:
+    shown = tuple(Output(name, graph.by_name[name].shape) for name in names)
+    plan, folder = (
+        Plan(replace(graph, outputs=shown)),
+        Path(tempfile.mkdtemp(prefix="neurodeploy-")),
+    )
+    finalize(graph, shutil.rmtree, folder, ignore_errors=True)
+    files = engine_files(plan, LANES)
+    files["bench.v"] = bench(plan, LANES, False, "network", files["network.v"])
+    for name, text in files.items():
+        (folder / name).write_text(text, "ascii")
+    return build(folder, "network_bench", ["network.v", "bench.v"])
