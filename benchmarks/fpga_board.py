@@ -71,10 +71,11 @@ def board(folder: Path, netlist: bool = False) -> Iterator[Any]:
 
 def cycles(folder: Path, x: Array) -> tuple[Array, Array]:
     """Returns each step's cycles and outputs, for samples (samples, steps, size) of integers."""
-    make(folder, "obj_dir/Vnetwork_bench")
+    files = ["--Mdir", "first", "-GALL_OUTPUTS=0", "network.v", "network_bench.v"]
+    build(folder, "network_bench", files)
     given = "".join(RESET + "".join(map(beats, sample)) for sample in x)
     (folder / "given.txt").write_text(f"#\n{given}")
-    command = ["obj_dir/Vnetwork_bench", "+beats=given.txt", "+steps=found.txt", "+cycles"]
+    command = ["first/Vnetwork_bench", "+beats=given.txt", "+steps=found.txt", "+cycles"]
     subprocess.run(command, cwd=folder, check=True, capture_output=True)
     found = np.loadtxt(folder / "found.txt", np.int64, ndmin=2).reshape(*x.shape[:2], -1)
     return found[..., 0], found[..., 1:]

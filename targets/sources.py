@@ -10,7 +10,7 @@ from neurodeploy.files import check_ours, make_folder, writing
 
 SIGNATURE = "Written by neurodeploy"  # near the top of every file
 # The word, where it begins a name, or is that of a file or a module.
-NAMED = r"(?:\b|(?<=/V))(?:network|NETWORK)(?=_|\.(?:[chv]|bi[nt]|json)\b| (?:core )?\([\n.])"
+NAMED = r"(?:\b|(?<=/V))(?:network|NETWORK)(?=_|\.(?:[chv]|bi[nt]|json)\b| #\()"
 
 
 def quoted(name: str) -> str:

@@ -18,7 +18,7 @@ def memories(plan: Plan, lanes: int, binner: Binner | None) -> Iterator[Memory]:
     yield Memory("events", n["CHANNEL"] + n["MAGNITUDE"] + 1, n["EVENTS"])
     yield Memory("events", 2 * n["A"], n["LISTS"])
     yield Memory("events", n["FRAME_VALUE"], n["FRAME"])
-    yield Memory("events", n["RESULT"], n["OUTPUTS"])
+    yield Memory("events", n["RESULT"], n["ALL_VALUES"])
     yield Memory("buffers", n["SUM"], lanes * n["COMBINES"])
     yield Memory("buffers", n["A"], n["TAPS"] * n["IMAGES"])
     yield Memory("buffers", 8, 512)
@@ -48,7 +48,7 @@ def cycles(plan: Plan, lanes: int, share: float) -> int:
     """Returns an estimate for a step in which this share of every signal is 1, and the rest 0."""
     inputs = share * plan.graph.input.size
     total = inputs * (45 if plan.tiles else 5 if plan.is_framed else 1)
-    for index, layer in list(enumerate(plan.layers))[not plan.is_framed :]:
+    for index, layer in list(enumerate(plan.layers))[not plan.is_framed : plan.widths["FIRST_LAYERS"]]:
         channels, tiles = layer.image[0], -(-layer.image[0] // lanes)
         sums = [0.0] * (not layer.sums)
         for kernels in layer.sums:

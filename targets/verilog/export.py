@@ -78,6 +78,8 @@ def write_folder(
     ]
     for index, output in enumerate(graph.outputs):
         notes.append(f"Output {index}: multiply {output.explained(f'the factors in {name}.json')}")
+    if len(graph.outputs) > 1:
+        notes.append("It sends only output 0, unless its parameter ALL_OUTPUTS is 1.")
     if graph.input.scale:
         notes.append(f"Feed in_value with round(x * {graph.input.scale:g}).")
     notes += feeding(program.settings)

@@ -84,7 +84,8 @@ class Pipeline:
 
     def shift(self, bits: int, x: Value, by: int) -> Wire:
         x = self.wire(x, by + 2)
-        bits = min(bits, x.bits - by)
+        if (bits := min(bits, x.bits - by)) == x.bits:
+            return x
         return self.put(bits, f"{x.name}[{by + bits - 1}:{by}]", x.stage, False)
 
     def raised(self, x: Value, by: int) -> Value:
@@ -108,12 +109,14 @@ class Pipeline:
 
     def multiply(self, bits: int, x: Value, y: Value, plus: Value = 0) -> Wire:
         """Multiplies in parts that a multiplier takes whole. Each product has exactly its own
-        bits, because Yosys loses the sign of one that is kept in a wider register."""
+        bits, because Yosys loses the sign of one that is in a wider register. And it is
+        marked `keep`, because Yosys 0.23 crashes when it moves the next adder into the multiplier."""
         terms = [] if plus == 0 else [plus]
         for up, one in self._limbs(x):
             for further, other in self._limbs(y):
                 whole = one.bits + other.bits
                 product = self.of(whole, "{} * {}", (one, one.bits), (other, other.bits))
+                self.lines[-1] = f"(* keep *) {self.lines[-1]}"
                 terms.append(self.raised(product, up + further))
                 self.multipliers += 1
         total = self.wire(terms[0])

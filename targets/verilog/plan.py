@@ -127,6 +127,7 @@ class Plan:
         counts = [self.event_count, self.list_count, self.state_count, self.cell_count, taps]
         counts += [self.outputs, longest + 1, *(layer.sends.size for layer in self.layers)]
         bits = {name: signed_bits(each.low, each.high) for name, each in self.signals.items()}
+        needed = graph.upstream(graph.outputs[0])
         return {
             "A": max(*counts, 4).bit_length(),
             "INPUTS": graph.input.size,
@@ -161,7 +162,10 @@ class Plan:
             "CELLS": max(self.cell_count, 1),
             "SIGNAL": max(len(neurons.signals) - 1, 1).bit_length(),
             "STAGES": neurons.stages,
-            "OUTPUTS": self.outputs,
+            "FIRST_VALUES": prod(graph.outputs[0].shape),
+            "ALL_VALUES": self.outputs,
+            "FIRST_LAYERS": 1 + max(i for i, x in enumerate(self.layers) if x.node.name in needed),
+            "ALL_LAYERS": len(self.layers),
             "RESULT": max(bits[name] for name in self.results),
         }
 

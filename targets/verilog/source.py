@@ -13,7 +13,7 @@ from neurodeploy.targets.verilog.plan import Plan
 from neurodeploy.targets.verilog.tables import Row
 
 RTL = Path(__file__).with_name("rtl")
-ENGINE = ["inlet", "walker", "reader", "lanes", "writer", "counter", "outlet", "memory"]
+ENGINE = ["inlet", "walker", "reader", "lanes", "writer", "counter", "outlet"]
 LOAD_PORTS = """\
 input wire load_valid,  // Each word of network_weights.hex is loaded in parts of 16 bits.
 input wire [23:0] load_at,
@@ -56,9 +56,15 @@ def engine_files(
         ports=renamed(LOAD_PORTS, name) * loaded,
         weights=renamed(LOADED if loaded else PRELOADED, name),
     )
-    parts = [*ENGINE, *["loaded"] * loaded, *["ratio"] * bool(plan.tiles)]
-    modules = [top, *_tables(plan, lanes, sizes, name), *(module(each, name) for each in parts)]
-    modules.append(filled(RTL / "neurons.v", name, **plan.neurons.parts()))
+    parts = ["memory", *["loaded"] * loaded, *["ratio"] * bool(plan.tiles)]
+    modules = [*_tables(plan, lanes, sizes, name), module("neurons", name, **plan.neurons.parts())]
+    # Yosys also builds each module with its defaults, so those must go together.
+    default = rf"(?<=parameter )({'|'.join(sizes)}) = \d+"
+    modules = [
+        re.sub(default, lambda found: f"{found[1]} = {int(sizes[found[1]])}", text)
+        for text in [*(module(each, name) for each in ENGINE), *modules]
+    ]
+    modules = [top, *modules, *(module(each, name) for each in parts)]
     memories = {
         "weights": tables.weight_bits(plan, lanes),
         "parameters": tables.parameter_bits(plan),
@@ -150,7 +156,7 @@ def _tables(plan: Plan, lanes: int, sizes: dict[str, int], name: str) -> list[st
     loops = columns(
         (a, "first_tap last_y last_x last_tile last_width"),
         (w, "first_word tile_words"),
-        (1, "shares_weights last_layer"),
+        (1, "shares_weights"),
     )
     runs = columns(
         (a, "top bottom left right lists x_step y_step delay slot_mask events"),
@@ -163,7 +169,7 @@ def _tables(plan: Plan, lanes: int, sizes: dict[str, int], name: str) -> list[st
     writes = columns(
         (a, "last_channel last_pixel states cells events lists slot_mask results"),
         (sizes["SIGNAL"], "signal"),
-        (1, "per_channel per_neuron updates maximum listed shown last_layer"),
+        (1, "per_channel per_neuron updates maximum listed shown"),
     )
     shifts = [f"wide {'<<<' if each > 0 else '>>>'} {abs(each)}" for each in plan.exponents]
     cases = "\n".join(f"{label}: shifted = {text};" for label, text in _labelled(shifts))

@@ -76,7 +76,6 @@ def layers(plan: Plan, lanes: int, tap_counts: list[int]) -> Iterator[Row]:
                 "first_word": start,
                 "tile_words": words,
                 "shares_weights": all(kernel.shared for kernel in layer.kernels),
-                "last_layer": layer is plan.layers[-1],
                 "last_channel": channels - 1,
                 "last_pixel": layer.pixels - 1,
                 "states": plan.states.get(node.source if isinstance(node, State) else node.name, 0),

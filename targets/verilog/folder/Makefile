@@ -4,6 +4,7 @@
 #   make lint        checks the core and its wrapper
 #   make bitstream   builds for the board, and fails if the clock is too fast; MHZ= sets another
 MHZ ?= @mhz@
+ALL_OUTPUTS ?= 0
 SEED ?= 1
 YOSYS ?= yosys
 SOURCES = network.v network_device.v

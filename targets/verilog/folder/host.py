@@ -107,8 +107,10 @@ class Device:
             inputs[index] = value
             if kind == 2:
                 self.reset()
-            elif kind == 1 and self.step(inputs) != [*map(int, steps.pop(0).split())]:
-                return False
+            elif kind == 1:
+                found = self.step(inputs)
+                if found != [*map(int, steps.pop(0).split())][: len(found)]:
+                    return False
             inputs = {} if kind else inputs
         return True
 
@@ -138,7 +140,7 @@ def main(port: str, path: str = "", *sensor: str) -> None:
         print("Every output is the simulator's.")
         return
     for t_us, raw in device.stream(read_events(path), *map(int, sensor)):
-        pairs = zip(raw, device.facts["factors"], strict=True)
+        pairs = zip(raw, device.facts["factors"], strict=False)  # The board may send only one output.
         print(t_us, *(f"{value * factor:.7g}" for value, factor in pairs), sep=",")
     if device.dropped:
         print(f"The board dropped {device.dropped} events.", file=sys.stderr)

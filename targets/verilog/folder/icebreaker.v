@@ -1,5 +1,6 @@
 // Written by neurodeploy. The iCEBreaker board: its clock of 12 MHz, and its USB serial port.
 module top #(
+    parameter ALL_OUTPUTS = 0,
     parameter MHZ = 36  // a multiple of 3, from 18 up
 ) (
     input wire clock,
@@ -16,5 +17,7 @@ module top #(
 
     reg [3:0] awake = 0;
     always @(posedge clk) awake <= {awake[2:0], locked};
-    network_device #(.CYCLES(MHZ / 3)) device (.clk(clk), .waking(!awake[3]), .rx(rx), .tx(tx));
+    network_device #(.CYCLES(MHZ / 3), .ALL_OUTPUTS(ALL_OUTPUTS)) device (
+        .clk(clk), .waking(!awake[3]), .rx(rx), .tx(tx)
+    );
 endmodule

@@ -5,7 +5,8 @@ PACK ?= $(if $(shell command -v ecppack),,yowasp-)ecppack
 bitstream: network.bit
 
 network.bit: $(SOURCES) ulx3s.v ulx3s.lpf Makefile
-	$(YOSYS) -q -l yosys.log -p 'read_verilog $(SOURCES) ulx3s.v; chparam -set MHZ $(MHZ) top' \
+	$(YOSYS) -q -l yosys.log -p 'read_verilog $(SOURCES) ulx3s.v' \
+	    -p 'chparam -set MHZ $(MHZ) -set ALL_OUTPUTS $(ALL_OUTPUTS) top' \
 	    -p 'synth_ecp5 -top top -json top.json'
 	$(NEXTPNR) -q -l nextpnr.log --85k --package CABGA381 --lpf ulx3s.lpf --json top.json \
 	    --textcfg top.config --freq $(MHZ) --seed $(SEED)

@@ -1,5 +1,6 @@
 // Written by neurodeploy. The ULX3S board with an 85F: its clock of 25 MHz, and its USB serial port.
 module top #(
+    parameter ALL_OUTPUTS = 0,
     parameter MHZ = 90  // a multiple of 15
 ) (
     input wire clock,
@@ -20,5 +21,7 @@ module top #(
 
     reg [3:0] asleep = 4'hf;
     always @(posedge clk) asleep <= {asleep[2:0], !locked};
-    network_device #(.CYCLES(MHZ / 3)) device (.clk(clk), .waking(asleep[3]), .rx(rx), .tx(tx));
+    network_device #(.CYCLES(MHZ / 3), .ALL_OUTPUTS(ALL_OUTPUTS)) device (
+        .clk(clk), .waking(asleep[3]), .rx(rx), .tx(tx)
+    );
 endmodule

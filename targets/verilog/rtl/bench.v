@@ -3,7 +3,10 @@
 // A line of beats is "KIND INDEX VALUE", where the kind is 0 for a beat, 1 for the last of a step,
 // and 2 for a reset. A line of steps has the outputs. With +cycles it begins with the cycles from
 // the first beat to the last output, and with +stall both sides often keep the network waiting.
-module network_bench;
+module network_bench #(
+    parameter ALL_OUTPUTS = 1
+) (
+);
     /* @settings */
     reg clk = 0, rst = 0, in_valid = 0, in_last = 0, out_ready = 0, load_valid = 0;
     reg [23:0] in_index = 0, load_at = 0;
@@ -11,7 +14,7 @@ module network_bench;
     reg [15:0] in_value = 0, load_value = 0;
     wire in_ready, out_valid, out_last, fault;
     wire signed [31:0] out_value;
-    network core (.*);
+    network #(.*) core (.*);
 
     reg [8*1024-1:0] path;
     reg [16*BANKS-1:0] words[0:WORDS-1];

@@ -3,7 +3,8 @@
 // A command is its kind and six bytes, and a reply is its kind and four, with the lowest byte first.
 // A zero in the place of a kind is passed over, so seven zeros always find the start of a command.
 module network_device #(
-    parameter CYCLES = 12  // of a bit on the line
+    parameter CYCLES = 12,  // of a bit on the line
+    parameter ALL_OUTPUTS = 0
 ) (
     input wire clk,
     input wire waking,  // high for a cycle or more after power-up
@@ -41,7 +42,7 @@ module network_device #(
     /* @binner */
     /* @loader */
     wire rst = resets || binned_rest;
-    network core (.*);
+    network #(.*) core (.*);
 
     wire [31:0] word = reply == DONE ? {dropped, fault} : !stamps ? out_value
                      : reply == TIME_LOW ? end_us[31:0]

@@ -1,7 +1,9 @@
 // Give it a step's inputs that are not zero, in any order and each once, with `in_last` on the last
 // beat. An empty step is one beat with the value 0. It then gives the step's outputs, one a beat,
 // and takes the next step when they have all been taken. One cycle of `rst` puts it at rest.
-module network (
+module network #(
+    parameter ALL_OUTPUTS = 0  // With 1, the model's other outputs follow its first.
+) (
     input wire clk,
     input wire rst,
     input wire in_valid,
@@ -17,6 +19,8 @@ module network (
     output wire fault  // Since `rst`, a beat was dropped for its index or its value.
 );
     /* @settings */
+    localparam OUTPUTS = ALL_OUTPUTS != 0 ? ALL_VALUES : FIRST_VALUES;
+    localparam LAYERS = ALL_OUTPUTS != 0 ? ALL_LAYERS : FIRST_LAYERS;
 
     // `now` picks the slot of a delayed signal, and `age` tells which slots are from before `rst`.
     reg [A-1:0] now, age;

@@ -1,7 +1,8 @@
 // Keeps a step's outputs, and sends each as soon as it and all before it are known.
 module network_outlet #(
     parameter A = 1,
-    parameter OUTPUTS = 1,
+    parameter OUTPUTS = 1,  // the values that are sent
+    parameter ALL_VALUES = 1,
     parameter VALUE = 2,
     parameter RESULT = 2  // bits of an output
 ) (
@@ -25,14 +26,14 @@ module network_outlet #(
     wire [RESULT-1:0] word;
     wire moves = !out_valid || out_ready;
     wire fetches = moves && at != known;
-    network_memory #(RESULT, OUTPUTS, A) results (
+    network_memory #(RESULT, ALL_VALUES, A) results (
         clk, result_write, result_at, result[RESULT-1:0], fetches, at, word
     );
     wire unused = &result;
 
     always @(posedge clk) begin
         if (complete) known <= ALL;
-        else if (result_write && result_at == known) known <= known + 1'b1;
+        else if (result_write && result_at == known && known != ALL) known <= known + 1'b1;
         if (fetches) at <= at + 1'b1;
         if (moves) begin
             {fetched, out_valid, out_last} <= {fetches, fetched, at == ALL};

@@ -6,6 +6,7 @@ module network_walker #(
     parameter A = 1,
     parameter W = 1,
     parameter LANES = 1,
+    parameter LAYERS = 1,
     parameter TAPS = 1,
     parameter DELAY = 1,
     parameter JOB = 3,
@@ -42,7 +43,7 @@ module network_walker #(
 
     wire [A-1:0] first_tap, last_y, last_x, last_tile, last_width;
     wire [W-1:0] first_word, tile_words;
-    wire shares_weights, last_layer;
+    wire shares_weights;
     network_loops loops (.*);
 
     wire [A-1:0] top, bottom, left, right, lists, x_step, y_step, delay, slot_mask, events;
@@ -107,7 +108,7 @@ module network_walker #(
                 if (ends_line && ends_image) begin
                     {layer, tap, tile_weights} <= {layer + 1'b1, tap + 1'b1, {W{1'b0}}};
                     pending <= 1;
-                    if (last_layer) phase <= IDLE;
+                    if (layer == LAYERS[A-1:0] - 1'b1) phase <= IDLE;
                 end
             end
         end

@@ -2,6 +2,7 @@
 module network_writer #(
     parameter A = 1,
     parameter LANES = 1,
+    parameter LAYERS = 1,
     parameter LANE = 1,
     parameter JOB = 3,
     parameter SUM = 1,         // bits of a neuron's summed input
@@ -42,7 +43,8 @@ module network_writer #(
     reg [A-1:0] layer;
     wire [A-1:0] last_channel, last_pixel, states, cells, events, lists, slot_mask, results;
     wire [SIGNAL-1:0] signal;
-    wire per_channel, per_neuron, updates, maximum, listed, shown, last_layer;
+    wire per_channel, per_neuron, updates, maximum, listed, shown;
+    wire last_layer = layer == LAYERS[A-1:0] - 1'b1;
     network_layers layers (.*);
 
     // Each projection is floored by its own exponent, and only then joins the others.
