@@ -3,7 +3,7 @@ WORKERS ?= --numprocesses auto --dist worksteal
 INSTALL = -m pip install --quiet --constraint constraints.txt
 PLATFORMS = x86_64-manylinux_2_28 aarch64-manylinux_2_28 aarch64-apple-darwin x86_64-pc-windows-msvc
 
-.PHONY: demo test test-quick test-avx2 test-lowest lint wheel-check platform-check bench
+.PHONY: demo test test-quick test-hardware test-avx2 test-lowest lint wheel-check platform-check bench
 
 demo: .venv-demo/installed
 	.venv-demo/bin/neurodeploy demo
@@ -13,7 +13,11 @@ test: .venv/installed
 
 # All but the tests that start Lava, train, or run the manual.
 test-quick: .venv/installed
-	.venv/bin/python -m pytest -q $(WORKERS) -m "not slow"
+	.venv/bin/python -m pytest -q $(WORKERS) -m "not slow and not hardware"
+
+# Many more graphs under Verilator, and synthesis down to the bitstreams and the iCE40's netlist.
+test-hardware: .venv/installed
+	.venv/bin/python -m pytest -q $(WORKERS) -m hardware
 
 # As on an x86 processor without AVX-512, where the kernels and PyTorch take other paths.
 test-avx2: .venv/installed
@@ -22,7 +26,7 @@ test-avx2: .venv/installed
 
 # The quick tests and the demo, with every dependency at its lower bound. It needs Python 3.11.
 test-lowest: .venv-lowest/installed
-	.venv-lowest/bin/python -m pytest -q $(WORKERS) -m "not slow"
+	.venv-lowest/bin/python -m pytest -q $(WORKERS) -m "not slow and not hardware"
 	.venv-lowest/bin/neurodeploy demo
 
 lint: .venv/installed

@@ -137,11 +137,21 @@ def localizer(data: Path, runs: Path) -> None:
         print_row(name, *linked(each).values(), score(each, testing), seconds * (each is fitted))
 
 
-def regressor(data: Path, runs: Path) -> None:
-    """It is fitted on three real recordings, and scored on the others."""
+def ball_recordings(data: Path) -> tuple[list[Array], dict[str, Array]]:
+    """Returns three real recordings to fit on, and the others to score on."""
     paths = sorted((data / "events" / "ball_dvxplorer").glob("*.h5"))
     recordings = {path.name: events for path in paths if len(events := nd.read_events(path))}
-    seen = [recordings.pop(name) for name in list(recordings)[::3]]
+    return [recordings.pop(name) for name in list(recordings)[::3]], recordings
+
+
+def ball_error(program: nd.Program, events: Array) -> float:
+    x = program.frames(events)[None]
+    middles = events["t"][0] // 1000 * 1000 + 1000 * np.arange(x.shape[1]) + 500
+    return np.sqrt(np.nanmean((program.run(x).output[0] - median_positions(events, middles)) ** 2))
+
+
+def regressor(data: Path, runs: Path) -> None:
+    seen, recordings = ball_recordings(data)
     program = nd.compile("regressor")
     fitted, seconds = fit(program, seen, budget=BOARD)
     print(f"{linked(program)} became {linked(fitted)} in {seconds} s")
@@ -150,11 +160,7 @@ def regressor(data: Path, runs: Path) -> None:
     rows = []
     for name, events in recordings.items():
         x = program.frames(events)[None]
-        middles = events["t"][0] // 1000 * 1000 + 1000 * np.arange(x.shape[1]) + 500
-        wanted = median_positions(events, middles)
-        errors = [
-            np.sqrt(np.nanmean((p.run(x).output[0] - wanted) ** 2)) for p in (program, fitted)
-        ]
+        errors = [ball_error(each, events) for each in (program, fitted)]
         _, raw, _ = board.run_recording(folder, events, BALL_SENSOR, "-DSTEP_COSTS")
         costs = np.fromfile(folder / "costs.bin", np.uint32)
         np.testing.assert_array_equal(raw, fitted.run(x).raw[0])

@@ -19,12 +19,17 @@ class Resource:
     units: Mapping[str, float]
     example: str
     words: str  # for an amount
+    target: str = ""  # one that has it, if not all do
 
 
 RESOURCES = {
     "flash": Resource("flash", BYTES, "32kB, 512KiB or 1MB", "{:,.0f} bytes of flash"),
     "ram": Resource("ram", BYTES, "32kB, 512KiB or 1MB", "{:,.0f} bytes of RAM"),
-    "cores": Resource("cores", {"": 1}, "12", "{:,.0f} cores"),
+    "cores": Resource("cores", {"": 1}, "12", "{:,.0f} cores", "loihi2"),
+    "block_rams": Resource("block_rams", {"": 1}, "20", "{:,.0f} block RAMs", "ecp5-85f"),
+    "spram": Resource("spram", BYTES, "64KiB", "{:,.0f} bytes of single-port RAM", "ice40-up5k"),
+    "multipliers": Resource("multipliers", {"": 1}, "4", "{:,.0f} multipliers", "ecp5-85f"),
+    "cells": Resource("cells", {"": 1}, "4000", "{:,.0f} logic cells", "ecp5-85f"),
     "energy_pj": Resource("energy", PICOJOULES, "300nJ, 5uJ or 2mJ", "{:,.0f} pJ a sample"),
     "paper_pj": Resource(
         "paper", PICOJOULES, "300nJ, 5uJ or 2mJ", "{:,.0f} pJ a sample by the paper's model"
@@ -61,8 +66,8 @@ def limits_of(target: Target, budget: Mapping[str, float] | None) -> Costs:
             raise NeurodeployError(f"The budget names {kind!r}. It takes {listed([*RESOURCES])}.")
         if not isinstance(most, Real) or isinstance(most, bool) or not float(most) > 0:
             raise NeurodeployError(f"The budget for {kind} is {most!r}. Give a positive number.")
-        if kind == "cores" and kind not in limits:
-            raise NeurodeployError(f"{target.name} has no cores to budget. Add --target loihi2.")
+        if (other := RESOURCES[kind].target) and kind not in limits:
+            raise NeurodeployError(f"{target.name} has no {kind} to budget. Add --target {other}.")
         limits[kind] = min(float(most), limits.get(kind, float("inf")))
     return limits
 
@@ -70,7 +75,7 @@ def limits_of(target: Target, budget: Mapping[str, float] | None) -> Costs:
 def in_words(costs: Costs) -> str:
     words = {kind: each.words for kind, each in RESOURCES.items()}
     found = (words.get(kind, "a " + kind + " of {:.3g}").format(costs[kind]) for kind in costs)
-    return listed([re.sub("^1 cores", "1 core", each) for each in found])
+    return listed([re.sub("^(1 .*)s$", r"\1", each) for each in found])
 
 
 def over(costs: Costs, limits: Costs) -> Costs:

@@ -70,9 +70,9 @@ def write_folder(
         f"{n:,.0f} of {part.limits[kind]:,.0f} {WORDS[kind]}" for kind, n in needs.items()
     )
     notes = [
-        f"A step takes about {usual:,} cycles ({usual / part.clock_mhz:,.1f} us at {part.clock_mhz} "
-        f"MHz) if {SHARE:.0%} of the inputs and neurons spike, {quiet:,} if none do, and {full:,} if "
-        f"all do. It reads {lanes} weights a cycle.",
+        f"A step takes about {usual:,} cycles ({usual / part.clock_mhz:,.1f} us at "
+        f"{part.clock_mhz} MHz) if {SHARE:.0%} of the inputs and neurons spike, {quiet:,} if none "
+        f"do, and {full:,} if all do. It reads {lanes} weights a cycle.",
         f"Its memory is {costs.memory_in_words(plan, lanes, binner)}.",
         *(excess or [f"On {part.name} it takes about {used}."]),
     ]

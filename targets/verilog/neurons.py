@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -95,7 +95,7 @@ class Neurons:
             found[name] = self.pipeline.put(bits, text, 0, True, f"{prefix}_{name}")
         return found
 
-    def _stepped(self, circuit: Circuit, prefix: str) -> dict[object, Value]:
+    def _stepped(self, circuit: Circuit, prefix: str) -> dict[Any, Any]:
         """Prints a circuit, and returns all its values."""
         pipeline = self.pipeline
         names = ", ".join(quoted(node.name) for node in circuit.nodes[:3])
@@ -105,7 +105,7 @@ class Neurons:
             f"// {getattr(circuit.nodes[0], 'kind', 'Sums and maxima')}: {names}{more}",
         ]
         pipeline.label, bits = f"{prefix}_sum", circuit.bits["synaptic"]
-        values: dict[object, Value] = {
+        values: dict[Any, Any] = {
             "sum": pipeline.of(bits, "{}", Wire("total", self.sum_bits, 1), held=False)
         }
         values.update(circuit.constants.items())
@@ -125,19 +125,19 @@ class Neurons:
             pipeline.lines += ["", f"// Signal {index}"]
             pipeline.label, kept = f"signal{index}", []
             if not circuit:
-                value: Value = pipeline.put(self.value_bits, "frame_value", 0, True)
+                value: Any = pipeline.put(self.value_bits, "frame_value", 0, True)
             else:
                 values, step = stepped[circuit], circuit.step
                 after = {name: values.get(each, each) for name, each in step.after.items()}
-                value = values.get(step.spike, step.spike)  # type: ignore[assignment]
+                value = values.get(step.spike, step.spike)
                 if variable:
-                    state = (after if steps else values)[variable]  # type: ignore[index]
+                    state = (after if steps else values)[variable]
                     value = pipeline.shift(32, pipeline.saturate(32, state), shift)
                 kept = [(after[name], bits) for name, bits in self.states(circuit).items()] * steps
             spare = self.state_bits - sum(bits for _, bits in kept)
             parts = [(value, self.value_bits), *[(0, spare)] * bool(spare), *reversed(kept)]
-            stage = reduce(max, (x.stage for x, _ in parts if isinstance(x, Wire)), 1)
-            texts = (pipeline.text(x, stage, bits) for x, bits in parts)  # type: ignore[arg-type]
+            stage = max((x.stage for x, _ in parts if isinstance(x, Wire)), default=1)
+            texts = (pipeline.text(x, stage, bits) for x, bits in parts)
             yield stage, ", ".join([f"valid[{stage}]", *texts])
 
     @property

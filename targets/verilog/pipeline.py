@@ -109,8 +109,8 @@ class Pipeline:
 
     def multiply(self, bits: int, x: Value, y: Value, plus: Value = 0) -> Wire:
         """Multiplies in parts that a multiplier takes whole. Each product has exactly its own
-        bits, because Yosys loses the sign of one that is in a wider register. And it is
-        marked `keep`, because Yosys 0.23 crashes when it moves the next adder into the multiplier."""
+        bits, because Yosys loses the sign of one that is in a wider register. It is marked
+        `keep`, because Yosys 0.23 crashes when it moves the next adder into the multiplier."""
         terms = [] if plus == 0 else [plus]
         for up, one in self._limbs(x):
             for further, other in self._limbs(y):

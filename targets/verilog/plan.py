@@ -41,7 +41,7 @@ class Plan:
             self.slots[name] = max(self.slots.get(name, 1), slots)
         self.listed = [layer for layer in self.layers if layer.sends.name in self.slots]
         self.events, self.event_count = self._shared([prod(each.image) for each in self.listed])
-        self.lists, self.list_count = self._shared([each.pixels for each in self.listed])
+        self.lists, self.list_count = self._shared([each.lists for each in self.listed])
 
         circuits = self.neurons.circuit
         nodes = [layer.node for layer in self.layers if layer.node.name in circuits]
@@ -86,7 +86,7 @@ class Plan:
     def is_live(self, index: int) -> bool:
         """Returns whether a layer's first tap can follow the list of the layer before it."""
         before, kernels = self.layers[index - 1], self.layers[index].kernels
-        if not kernels or kernels[0].projection.source != before.sends.name or before.pixels > 1:
+        if not kernels or kernels[0].projection.source != before.sends.name or before.lists > 1:
             return False
         _, _, spans = kernels[0].places[0]
         return kernels[0].delays[0] == 0 and all(0 in each for each in spans)
@@ -144,7 +144,7 @@ class Plan:
             "LONGEST": longest,
             "EVENTS": self.event_count,
             "LISTS": self.list_count,
-            "CHANNEL": max(1, *(x.image[0] - 1 for x in self.listed), 1).bit_length(),
+            "CHANNEL": max(1, *(x.listed_as[0] - 1 for x in self.listed), 1).bit_length(),
             "MAGNITUDE": magnitude,
             "SIGNED": any(each.low < 0 for each in sent),
             "WEIGHT": self.weight_bits,

@@ -169,7 +169,7 @@ def _tables(plan: Plan, lanes: int, sizes: dict[str, int], name: str) -> list[st
     writes = columns(
         (a, "last_channel last_pixel states cells events lists slot_mask results"),
         (sizes["SIGNAL"], "signal"),
-        (1, "per_channel per_neuron updates maximum listed shown"),
+        (1, "per_channel per_neuron updates maximum listed one_list shown"),
     )
     shifts = [f"wide {'<<<' if each > 0 else '>>>'} {abs(each)}" for each in plan.exponents]
     cases = "\n".join(f"{label}: shifted = {text};" for label, text in _labelled(shifts))

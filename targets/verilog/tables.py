@@ -90,6 +90,7 @@ def layers(plan: Plan, lanes: int, tap_counts: list[int]) -> Iterator[Row]:
                 "updates": node.name in plan.states,
                 "maximum": isinstance(node, Max),
                 "listed": sent in plan.slots,
+                "one_list": layer.lists < layer.pixels,
                 "shown": sent in plan.results,
             },
         )

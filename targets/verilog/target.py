@@ -17,9 +17,9 @@ KITS = {"icebreaker": 3, "ulx3s": 15}  # Each board's clock is a multiple of so 
 BANK_WORDS = 16384  # of a single-port memory, which is 16 bits wide
 WORDS = {
     "block_rams": "block RAMs",
-    "weight_bytes": "bytes of single-port RAM",
+    "spram": "bytes of single-port RAM",
     "multipliers": "multipliers",
-    "logic_cells": "logic cells",
+    "cells": "logic cells",
 }
 
 
@@ -28,7 +28,7 @@ class Fpga(Target):
     kit: str
     clock_mhz: int
     lanes: int  # the most weights that are read in a cycle
-    logic_cells: int
+    cells: int
     multipliers: int
     block_rams: int
     block_shapes: tuple[tuple[int, ...], ...]
@@ -42,7 +42,7 @@ class Fpga(Target):
             raise ValueError(f"clock_mhz must be a multiple of {KITS[self.kit]}, from 18 up")
         if self.lanes not in [2**each for each in range(9)]:
             raise ValueError("lanes must be a power of two, from 1 to 256")
-        if min(self.logic_cells, self.multipliers, self.block_rams, self.single_port_rams + 1) < 1:
+        if min(self.cells, self.multipliers, self.block_rams, self.single_port_rams + 1) < 1:
             raise ValueError("the counts of cells, multipliers and memories must be positive")
         if {len(each) for each in self.block_shapes} != {2} or min(map(min, self.block_shapes)) < 1:
             raise ValueError("block_shapes must list pairs of positive numbers")
@@ -53,9 +53,9 @@ class Fpga(Target):
 
     @property
     def limits(self) -> Costs:
-        own: Costs = {kind: getattr(self, kind) for kind in WORDS if kind != "weight_bytes"}
+        own: Costs = {kind: getattr(self, kind) for kind in WORDS if kind != "spram"}
         if self.single_port_rams:
-            own["weight_bytes"] = self.single_port_rams * BANK_WORDS * 2
+            own["spram"] = self.single_port_rams * BANK_WORDS * 2
         return super().limits | own
 
     def costs(
@@ -74,9 +74,10 @@ class Fpga(Target):
         lanes, needs = self.fit(plan, binner)
         for kind, need in needs.items():
             if need > self.limits[kind]:
+                memory = costs.memory_in_words(plan, lanes, binner)
                 yield (
                     f"The program needs {need:,.0f} {WORDS[kind]}, and {self.name} has "
-                    f"{self.limits[kind]:,.0f}. Its memory is {costs.memory_in_words(plan, lanes, binner)}. "
+                    f"{self.limits[kind]:,.0f}. Its memory is {memory}. "
                     f"neurodeploy finetune --target {self.name} can make it fit."
                 )
 
@@ -98,15 +99,16 @@ class Fpga(Target):
         found: Costs = {"block_rams": sum(map(self._blocks, others))}
         if banks := self.single_port_rams:
             deep = max(banks // -(-weights.width // 16), 1)  # Banks that are left over are lost.
-            found["weight_bytes"] = -(-weights.depth * 2 * banks // deep)
+            found["spram"] = -(-weights.depth * 2 * banks // deep)
         else:
             found["block_rams"] += self._blocks(weights)
         found["multipliers"] = plan.neurons.pipeline.multipliers
-        return found | {"logic_cells": costs.logic_cells(plan, lanes, binner)}
+        return found | {"cells": costs.logic_cells(plan, lanes, binner)}
 
     def _blocks(self, memory: Memory) -> int:
         shapes = self.block_shapes
-        return min(-(-memory.width // bits) * -(-memory.depth // words) for bits, words in shapes)
+        count = min(-(-memory.width // bits) * -(-memory.depth // words) for bits, words in shapes)
+        return count * (memory.width * memory.depth > 64 * count)  # Yosys makes the rest of logic.
 
 
 def _binner(graph: Graph, settings: Settings) -> Binner | None:

@@ -94,6 +94,7 @@ class Layer:
     node: Node
     sends: Node
     image: Shape
+    listed_as: Shape  # the image that its readers see
     sums: tuple[tuple[Kernel, ...], ...]  # The kernels of one sum are floored together.
 
     @property
@@ -104,27 +105,41 @@ class Layer:
     def pixels(self) -> int:
         return prod(self.image[1:])
 
+    @property
+    def lists(self) -> int:
+        return prod(self.listed_as[1:])
+
 
 def layers_of(graph: Graph) -> tuple[list[Layer], Window | None]:
     """Returns the layers, and the tiles whose sums take the place of the input, if any."""
-    images, tiles = _images(graph), graph.input_tiles
-    shown = {output.source for output in graph.outputs}
-    if graph.input.name in shown or len(graph.readers(graph.input.name)) > 1:
-        tiles = None
-    sends = {graph.input.name: graph.nodes[1]} if tiles else {}
-    for node in graph.populations:
-        if not graph.is_heard(node.name):
-            sends[node.name] = next(iter(graph.states(node.name)), node)
+    is_shown = any(output.source == graph.input.name for output in graph.outputs)
+    tiles = None if is_shown or len(graph.readers(graph.input.name)) > 1 else graph.input_tiles
+    sends: dict[str, Node] = {graph.input.name: graph.nodes[1]} if tiles else {}
+    for each in graph.populations:
+        if not graph.is_heard(each.name):
+            sends[each.name] = next(iter(graph.states(each.name)), each)
     spared = {each.name for name, each in sends.items() if each.name != name}
+
+    # A signal that only matrices read is one list, whatever its image.
+    images, in_place = _images(graph), {name for n in graph.nodes for name, _ in _windows(n)}
+    in_place |= {p.source for _, p in graph.projections() if isinstance(p.synapses, OneToOne)}
+    listed = {k: image if k in in_place else (prod(image), 1, 1) for k, image in images.items()}
     layers = []
-    for node in graph.nodes:
-        if node.name not in spared:
-            sent = sends.get(node.name, node)
-            sums = (
-                tuple(_kernels(p, images[p.source], images[node.name])) for p in _fed(node, images)
-            )
-            layers.append(Layer(node, sent, images[sent.name], tuple(filter(None, sums))))
+    for node in (each for each in graph.nodes if each.name not in spared):
+        sent = sends.get(node.name, node)
+        image = (listed if node is graph.input else images)[sent.name]
+        sums = (tuple(_kernels(each, listed[each.source], image)) for each in _fed(node, listed))
+        layers.append(Layer(node, sent, image, listed[sent.name], tuple(filter(None, sums))))
     return layers, tiles
+
+
+def _windows(node: Node) -> Iterator[tuple[str, Window]]:
+    """Yields each source that a node reads through a window."""
+    if isinstance(node, Max):
+        yield node.source, node.window
+    for each in getattr(node, "inputs", ()):
+        if isinstance(each.synapses, Conv):
+            yield each.source, each.synapses.window
 
 
 def _images(graph: Graph) -> dict[str, Shape]:
@@ -132,12 +147,7 @@ def _images(graph: Graph) -> dict[str, Shape]:
     given: dict[str, Shape] = {}
     wanted: dict[str, Shape] = {}
     for node in graph.nodes:
-        windows = [(node.source, node.window)] if isinstance(node, Max) else []
-        for each in getattr(node, "inputs", ()):
-            windows += (
-                [(each.source, each.synapses.window)] if isinstance(each.synapses, Conv) else []
-            )
-        for name, window in windows:
+        for name, window in _windows(node):
             source = graph.by_name[name]
             wanted.setdefault(source.source if isinstance(source, State) else name, window.image)
             given.setdefault(node.name, (node.size // prod(window.out), *window.out))
@@ -157,7 +167,7 @@ def _fed(node: Node, images: dict[str, Shape]) -> Iterator[Projection]:
     elif isinstance(node, Max) and images[node.source] == (window := node.window).image:
         for place in np.ndindex(*window.kernel):
             padding = tuple(window.padding[i] - k * window.dilation[i] for i, k in enumerate(place))
-            ones = np.ones((window.image[0], 1, 1, 1), np.int8)
+            ones: Array = np.ones((window.image[0], 1, 1, 1), np.int8)
             yield Projection(
                 node.source, Conv(ones, replace(window, kernel=(1, 1), padding=padding))
             )

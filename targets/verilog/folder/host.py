@@ -81,21 +81,28 @@ class Device:
 
     def timed(self, kind: int, t_us: int, x: int = 0, y: int = 0) -> Iterator[bytes]:
         """Yields the commands of an event, or of UNTIL, which says that time has passed."""
-        epoch, low = divmod(min(max(t_us + self.offset_us, 0), 2**56 - 1), 2**16)
+        if abs(t_us) >= 2**53 or not (0 <= x < 2**16 and 0 <= y < 2**16):
+            x, y, t_us = (
+                2**16 - 1,
+                0,
+                -self.offset_us,
+            )  # No sensor has this pixel, so it is dropped.
+        epoch, low = divmod(t_us + self.offset_us, 2**16)
         if epoch != self.epoch:
             self.epoch = epoch
             yield command(EPOCH, epoch)
-        x, y = (each if 0 <= each < 0xFFFF else 0xFFFF for each in (x, y))
         yield command(kind, x | y << 16 | low << 32)
 
     def stream(self, events: Iterable[Iterable[int]], *sensor: int) -> Iterator[Readout]:
         """Yields the readouts for events (t_us, x, y, p), and those that their end gives."""
         if not self.facts["takes_events"]:
             raise ValueError("This network takes no raw events. Compile it with --bin.")
-        if not (size := sensor or self.facts["sensor"]):
-            raise ValueError("The network does not know its sensor. Give its width and height.")
+        size = sensor or self.facts["sensor"]
+        if not size or not all(0 < each < 2**16 for each in size):
+            raise ValueError("Give the sensor's width and height, each from 1 to 65535.")
         rows = (map(int, each) for each in events)
-        timed = (self.timed(ON if p > 0 else OFF, t_us, x, y) for t_us, x, y, p in rows)
+        kinds = {1: ON, 0: OFF, -1: OFF}
+        timed = (self.timed(kinds.get(p, ON), t, x if p in kinds else -1, y) for t, x, y, p in rows)
         yield from self.ask([command(SENSOR, size[0] | size[1] << 16)])
         yield from self.ask(each for commands in timed for each in commands)
         yield from self.ask([command(FLUSH)])
@@ -140,7 +147,9 @@ def main(port: str, path: str = "", *sensor: str) -> None:
         print("Every output is the simulator's.")
         return
     for t_us, raw in device.stream(read_events(path), *map(int, sensor)):
-        pairs = zip(raw, device.facts["factors"], strict=False)  # The board may send only one output.
+        pairs = zip(
+            raw, device.facts["factors"], strict=False
+        )  # The board may send only one output.
         print(t_us, *(f"{value * factor:.7g}" for value, factor in pairs), sep=",")
     if device.dropped:
         print(f"The board dropped {device.dropped} events.", file=sys.stderr)

@@ -43,7 +43,7 @@ module network_writer #(
     reg [A-1:0] layer;
     wire [A-1:0] last_channel, last_pixel, states, cells, events, lists, slot_mask, results;
     wire [SIGNAL-1:0] signal;
-    wire per_channel, per_neuron, updates, maximum, listed, shown;
+    wire per_channel, per_neuron, updates, maximum, listed, one_list, shown;
     wire last_layer = layer == LAYERS[A-1:0] - 1'b1;
     network_layers layers (.*);
 
@@ -96,9 +96,9 @@ module network_writer #(
     assign {clears, cleared_at} = {fired && layer == 0, flat};
 
     // A pixel's list holds the channel, the sign and the size of each value that is not zero. The
-    // lists of a signal's last steps are interleaved.
+    // lists of a signal's last steps are interleaved. What only matrices read is all in one list.
     wire [VALUE-1:0] sent = beat_valid ? beat_value : value;
-    wire [A-1:0] sender = beat_valid ? beat_index : channel;
+    wire [A-1:0] sender = beat_valid ? beat_index : one_list ? flat : channel;
     wire negative = SIGNED != 0 && sent[VALUE-1];
     wire [VALUE-1:0] size = negative ? -sent : sent;
     wire unused = &{size, sender};
@@ -112,7 +112,7 @@ module network_writer #(
         event_write <= listed && (beat_valid || fired) && size[MAGNITUDE-1:0] != 0;
         written_event <= {sender[CHANNEL-1:0], negative, size[MAGNITUDE-1:0]};
         {result_write, result_at, result} <= {fired && shown, results + flat, value};
-        pixel_ends <= beat_last || fired && ends_pixel;
+        pixel_ends <= beat_last || fired && (one_list ? ends_layer : ends_pixel);
         {list_write, pixel_ended} <= {pixel_ends && listed, pixel_ends};
         {layer_done, ending} <= {ending, beat_last || fired && ends_layer};
         if (event_write) head <= head + stride;

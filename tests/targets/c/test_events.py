@@ -5,11 +5,16 @@ from dataclasses import replace
 import microcontroller_board as board
 import numpy as np
 import pytest
-import torch
 from c_tools import build_and_run, need, run_main
+from devices import (
+    binned_program,
+    streamed,
+    troubled_events,
+    with_input,
+    with_output,
+    with_settings,
+)
 from recordings import random_events
-from snn_models import leaky, lively
-from torch import nn
 
 import neurodeploy as nd
 from neurodeploy.events.arrays import EVENT
@@ -26,33 +31,18 @@ def on_device(program, events, folder, tool="gcc", sensor=SENSOR):
 
 
 def assert_streams_alike(program, events, folder, tool="gcc", live=False, sensor=SENSOR):
-    """A live stream gets its events one by one, as the device does."""
-    stream, times, values = program.stream(sensor=sensor, live=live, allow_overflow=True), [], []
-    for chunk in [*np.split(events, len(events) if live else 1), None]:
-        values.append(stream.flush() if chunk is None else stream.push(chunk))
-        times.append(stream.last.t_us)
+    stream, times, values = streamed(program, events, sensor, live)
     t_us, raw, counts = on_device(program, events, folder, tool, sensor)
-    np.testing.assert_array_equal(t_us, np.concatenate(times))
+    np.testing.assert_array_equal(t_us, times)
     ours = program.integers.outputs[0].in_model_units(raw[None])[0]
-    np.testing.assert_array_equal(ours, np.concatenate(values))
+    np.testing.assert_array_equal(ours, values)
     assert len(np.unique(raw, axis=0)) > 2
     return stream, counts
 
 
-def with_settings(program, **changes):
-    return replace(program, settings=replace(program.settings, **changes))
-
-
-def with_output(program, **changes):
-    outputs = (replace(program.integers.outputs[0], **changes),)
-    return replace(program, integers=replace(program.integers, outputs=outputs))
-
-
 @pytest.fixture(scope="module")
 def dense():
-    torch.manual_seed(0)
-    model = nn.Sequential(nn.Flatten(), nn.Linear(96, 9), leaky(0.8), nn.Linear(9, 3))
-    return nd.compile(lively(model), torch.zeros(1, 2, 6, 8), bin="1ms", sensor="16x12")
+    return binned_program()
 
 
 @pytest.mark.slow
@@ -77,9 +67,7 @@ def test_each_binning(model, changes, request, tmp_path):
 
 @pytest.mark.parametrize("scale", [4.0, 0.25])
 def test_counts_into_a_real_valued_input(dense, scale, tmp_path):
-    first, *others = dense.integers.nodes
-    graph = replace(dense.integers, nodes=(replace(first, scale=scale), *others))
-    assert_streams_alike(replace(dense, integers=graph), random_events(9000), tmp_path)
+    assert_streams_alike(with_input(dense, scale=scale), random_events(9000), tmp_path)
 
 
 @pytest.mark.parametrize("kind", ["accumulator", "fixed length"])
@@ -103,15 +91,7 @@ def test_a_readout_over_time_is_given_every_step(tracker, tmp_path):
 def test_bad_events_wild_times_and_restarts(model, steps, request, tmp_path):
     program = with_settings(request.getfixturevalue(model), steps=steps)
     program = with_output(program, answer="last" if steps else "each")
-    first, *others = program.integers.nodes
-    graph = replace(program.integers, nodes=(replace(first, limit=5), *others))
-    starts = [2**62 - 9000, 5_000_000, 5_300_000, 0, 2**50, -(2**62) + 1]
-    events = np.concatenate([random_events(120, 8000, start_us=t, seed=t % 7) for t in starts])
-    events[30:45] = events[30]  # a burst
-    events["t"][[10, 130, 260, 390, 391, 500, -1]] = 0, 2**40, 9**8, 2**63 - 1, -(2**63), -7, 9**12
-    events["x"][[5, 200]], events["y"][[6, 201]] = (-1, 16), (2**31 - 1, 12)
-    events["p"][[7, 8]] = 7, -1
-    program = replace(program, integers=graph)
+    program, events = with_input(program, limit=5), troubled_events(2**62)
     stream, (_, dropped, restarts) = assert_streams_alike(program, events, tmp_path, live=True)
     losses = stream.losses
     assert dropped == losses.bad_events + losses.wild_events + losses.burst_events
