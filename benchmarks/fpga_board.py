@@ -44,9 +44,9 @@ def make(folder: Path, *words: str) -> str:
     return done.stdout.decode()
 
 
-def bitstream(folder: Path) -> dict[str, float]:
+def bitstream(folder: Path, *options: str) -> dict[str, float]:
     """Builds it, which fails unless it meets timing. Returns nextpnr's counts and its MHz."""
-    report = make(folder, "bitstream")
+    report = make(folder, "bitstream", *options)
     found = {name: float(count) for name, count in re.findall(r"(\w+): +(\d+)/", report)}
     return found | {"MHz": float(re.findall(r"([\d.]+) MHz \(PASS", report)[-1])}
 

@@ -77,6 +77,11 @@ class Target(ABC):
         """Returns a like target with freer scales, for the remedy in a note."""
         return None
 
+    @property
+    def export(self) -> str:
+        """Returns the format in which a program reaches the device."""
+        return "c" if self.board else "lava"
+
     # `compile` calls these in turn, and quantizes after the first.
 
     def refusals(self, floats: Graph) -> Iterator[str]:

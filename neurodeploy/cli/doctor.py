@@ -6,7 +6,7 @@ from neurodeploy.cli.common import Json, show
 
 
 def doctor(json: Json = False) -> None:
-    """Show versions, threads, extras, Lava's environment and the C compiler."""
+    """Show versions, threads, extras, Lava's environment, and the tools for C and Verilog."""
     import platform
     from importlib import metadata
 
@@ -15,6 +15,7 @@ def doctor(json: Json = False) -> None:
     from neurodeploy.sim.session import thread_count
     from neurodeploy.targets.c.session import find_compiler
     from neurodeploy.targets.lava import environment
+    from neurodeploy.targets.verilog.bench import tools
 
     def version(package: str) -> str:
         return next(
@@ -40,6 +41,7 @@ def doctor(json: Json = False) -> None:
         "threads": thread_count(None),
         "lava": environment.state(),
         "C compiler": " ".join(find_compiler() or ["none; --backend c needs gcc or clang"]),
+        **tools(),
     }
     found: dict[str, Any] = {"versions": versions, "extras": extras, "machine": machine}
     show(json, found, [facts(title.capitalize(), values) for title, values in found.items()])

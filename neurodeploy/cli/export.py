@@ -16,7 +16,7 @@ def export(
         bool, Option("--step", help="ONNX: one step, with its state as inputs and outputs.")
     ] = False,
     name: Annotated[
-        str | None, Option(help="C: the prefix of its files and functions. By default, network.")
+        str | None, Option(help="C and Verilog: the prefix of all names. By default, network.")
     ] = None,
     convolutions: Annotated[
         str | None, Option(help="Lava: hold them in conv (the default) or sparse processes.")

@@ -52,6 +52,10 @@ class Fpga(Target):
         return LOIHI
 
     @property
+    def export(self) -> str:
+        return "verilog"
+
+    @property
     def limits(self) -> Costs:
         own: Costs = {kind: getattr(self, kind) for kind in WORDS if kind != "spram"}
         if self.single_port_rams:

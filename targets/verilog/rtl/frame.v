@@ -60,7 +60,7 @@ module network_frame #(
             LOAD: {phase, held} <= {counts ? PICK : SCAN, word};
             PICK: {phase, count} <= {RAISE, held[BITS*place+:BITS]};
             RAISE: begin
-                if (count != BURST) held[BITS*place+:BITS] <= count + 1'b1;
+                if (count != BURST) held <= held + ({{(WORD - 1){1'b0}}, 1'b1} << BITS * place);
                 {phase, lost} <= {STORE, MOST_EVENTS == 0 ? 16'b0 : burst[15:0]};
             end
             STORE: phase <= IDLE;

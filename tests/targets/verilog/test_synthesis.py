@@ -1,12 +1,17 @@
 """The exports reach bitstreams that meet timing, and the iCE40's netlist still computes right."""
 
+from dataclasses import replace
+
 import fpga
 import fpga_board
 import numpy as np
 import pytest
 from devices import binned_program, streamed, with_settings
+from random_graphs import random_program, watched
 from recordings import random_events
+from stock_graphs import as_program
 
+from neurodeploy.sim import reference
 from neurodeploy.target import load_target
 
 pytestmark = pytest.mark.hardware
@@ -24,10 +29,10 @@ def test_the_dense_network_on_the_ecp5(tmp_path):
     assert row["cycles"] <= 250 and row["MHz"] >= 90
 
 
-def built(program, folder):
+def built(program, folder, *options):
     """Also checks that the export's estimates are not below what the tools then take."""
     program.export("verilog", folder)
-    used = fpga_board.bitstream(folder)
+    used = fpga_board.bitstream(folder, *options)
     needs = UP5K.costs(program.integers, 8, program.settings, UP5K.limits)
     assert 0.7 * needs["cells"] <= used["ICESTORM_LC"] <= needs["cells"]
     assert used["ICESTORM_RAM"] <= needs["block_rams"]
@@ -35,8 +40,6 @@ def built(program, folder):
 
 
 def test_the_netlist_takes_raw_events(tmp_path):
-    from dataclasses import replace
-
     program, events = (
         replace(with_settings(binned_program(), steps=7), target=UP5K),
         random_events(200),
@@ -49,3 +52,15 @@ def test_the_netlist_takes_raw_events(tmp_path):
     np.testing.assert_array_equal(
         program.integers.outputs[0].in_model_units(np.array([raw]))[0], values
     )
+
+
+@pytest.mark.parametrize("seed", [20, 37, 42, 93, 123, 157, 160])
+def test_the_netlist_of_a_random_graph(seed, tmp_path):
+    """The seeds give graphs that fit the part. All but one overflow."""
+    graph, x = random_program(seed, layers=3, wide=4, modern=seed % 2 == 1)
+    built(as_program(graph, target="ice40-up5k"), tmp_path, "ALL_OUTPUTS=1")
+    trace = reference.run(graph, x[:1, :8], watched(graph))
+    assert seed == 93 or (trace.overflows.wraps or trace.overflows.saturations)
+    with fpga_board.board(tmp_path, netlist=True) as device:
+        found = [device.step({i: v for i, v in enumerate(row) if v}) for row in x[0, :8].tolist()]
+    np.testing.assert_array_equal(found, np.concatenate(trace.signals, axis=2)[0])
