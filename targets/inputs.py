@@ -41,6 +41,12 @@ def feeding(settings: Settings) -> list[str]:
     return [f"A step is a frame {frame}, with {what} {span}. {channels or f'It has {taken}.'}"]
 
 
+def feeding_notes(settings: Settings) -> list[str]:
+    lacks_bin = settings.binning and not settings.binning.bin_us
+    remedy = "To bin raw events on the device, compile with --bin, such as --bin 1ms."
+    return [*feeding(settings), *[remedy] * bool(lacks_bin)]
+
+
 def lively_input(graph: Graph, engine: Engine) -> tuple[Array, list[Array], float]:
     """Returns two samples, to test the reset between them, dense enough to vary every output."""
     node, rng = graph.input, np.random.default_rng(0)

@@ -2,10 +2,11 @@
 
 import re
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
+from neurodeploy.errors import NeurodeployError
 from neurodeploy.files import check_ours, make_folder, writing
 
 SIGNATURE = "Written by neurodeploy"  # near the top of every file
@@ -30,12 +31,30 @@ def renamed(code: str, name: str) -> str:
 
 
 def filled(path: Path, name: str, **parts: str) -> str:
-    """Returns a file for the network `name`, with each line `/* @part */` replaced by that part."""
+    """Returns a file for the network `name`, with its parts."""
+    return with_parts(renamed(path.read_text("ascii"), name), parts)
+
+
+def with_parts(code: str, parts: dict[str, str]) -> str:
+    """Replaces the line `/* @part */` of each part by its text."""
 
     def part(found: re.Match[str]) -> str:
         return textwrap.indent(parts[found[2]], found[1]) + found[3] if parts[found[2]] else ""
 
-    return re.sub(r"(?m)^( *)/\* @(\w+) \*/(\n+)", part, renamed(path.read_text("ascii"), name))
+    return re.sub(rf"(?m)^( *)/\* @({'|'.join(parts)}) \*/(\n+)", part, code)
+
+
+def check_name(name: str, language: str, is_taken: Callable[[str], object]) -> None:
+    """Checks the prefix of an export's names. `is_taken` is given it in lower case."""
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,39}", name):
+        raise NeurodeployError(
+            f"--name is {name!r}. It begins names in {language}, so give a letter and then up to "
+            "39 letters, digits or underscores."
+        )
+    if is_taken(name.lower()):
+        raise NeurodeployError(
+            f"--name is '{name}', which {language} or the export uses. Try my_{name}."
+        )
 
 
 def write_all(folder: Path, files: dict[str, str]) -> None:

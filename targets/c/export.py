@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from neurodeploy.errors import NeurodeployError, refuse_all
+from neurodeploy.errors import refuse_all
 from neurodeploy.files import PathLike, as_path
 from neurodeploy.program import Program
 from neurodeploy.targets.c import footprint
@@ -12,8 +12,8 @@ from neurodeploy.targets.c.example import example
 from neurodeploy.targets.c.header import header, meaning
 from neurodeploy.targets.c.selftest import selftest
 from neurodeploy.targets.c.source import CSource
-from neurodeploy.targets.inputs import feeding
-from neurodeploy.targets.sources import is_ours, write_all
+from neurodeploy.targets.inputs import feeding_notes
+from neurodeploy.targets.sources import check_name, is_ours, write_all
 
 FOLDER = Path(__file__).with_name("folder")
 # The runtime's and the layers' own prefixes, and headers that a network's would hide.
@@ -26,7 +26,7 @@ TAKEN = (
 def write_folder(
     program: Program, path: PathLike, name: str = "network", sample_steps: int | None = None
 ) -> list[str]:
-    _check_name(name)
+    check_name(name, "C", re.compile(TAKEN).fullmatch)
     source, folder = (
         CSource.of(program.integers, program.settings, name, sample_steps),
         as_path(path),
@@ -48,9 +48,7 @@ def write_folder(
         notes.append(f"Output {index}: {meaning(output, name, index)}")
     if graph.input.scale:
         notes.append(f"Feed {name}_add with round(x * {graph.input.scale:g}).")
-    notes += feeding(program.settings)
-    if program.settings.binning and not program.settings.binning.bin_us:
-        notes.append("To bin raw events on the device, compile with --bin, such as --bin 1ms.")
+    notes += feeding_notes(program.settings)
     notes += _when_it_restarts(source)
     return [*notes, f"Check it in {folder} with make test, or make qemu for a Cortex-M4."]
 
@@ -67,16 +65,6 @@ def _when_it_restarts(source: CSource) -> list[str]:
             "after a longer one. To change that, define ND_MAX_GAP_US."
         )
     return notes
-
-
-def _check_name(name: str) -> None:
-    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,39}", name):
-        raise NeurodeployError(
-            f"--name is {name!r}. It begins names in C, so give a letter and then up to 39 "
-            "letters, digits or underscores."
-        )
-    if re.fullmatch(TAKEN, name.lower()):
-        raise NeurodeployError(f"--name is '{name}', which C or the export uses. Try my_{name}.")
 
 
 def _build_files(folder: Path, name: str) -> dict[str, str]:

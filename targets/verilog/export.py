@@ -1,26 +1,25 @@
 """A folder with the core, its wrapper, a self-test, a host's script, and a board's files."""
 
 import json
-import re
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from neurodeploy.data.sampling import Sampling
-from neurodeploy.errors import NeurodeployError, refuse_all
+from neurodeploy.errors import refuse_all
 from neurodeploy.files import PathLike, as_path
 from neurodeploy.ir import Graph
 from neurodeploy.program import Program
 from neurodeploy.sim.engine import Engine
 from neurodeploy.target import load_target
 from neurodeploy.targets.binner import Binner
-from neurodeploy.targets.inputs import feeding, lively_input
-from neurodeploy.targets.sources import SIGNATURE, renamed, write_all
+from neurodeploy.targets.inputs import feeding_notes, lively_input
+from neurodeploy.targets.sources import SIGNATURE, check_name, renamed, write_all
 from neurodeploy.targets.verilog import costs
-from neurodeploy.targets.verilog.bench import RESET, beats, bench
+from neurodeploy.targets.verilog.bench import RESET, beats
 from neurodeploy.targets.verilog.plan import Plan
-from neurodeploy.targets.verilog.source import RTL, device_file, engine_files
+from neurodeploy.targets.verilog.source import RTL, design
 from neurodeploy.targets.verilog.target import WORDS, Fpga
 
 FOLDER = Path(__file__).with_name("folder")
@@ -32,7 +31,8 @@ SHARE = 0.05  # of active inputs and neurons, for which the cycles are given
 def write_folder(
     program: Program, path: PathLike, name: str = "network", sample_steps: int | None = None
 ) -> list[str]:
-    _check_name(name)
+    taken = {"top", *PINS, *(RTL / "keywords.txt").read_text("ascii").split()}
+    check_name(name, "Verilog", taken.__contains__)
     graph, folder = program.integers, as_path(path)
     sampling, plan = Sampling.of(graph, program.settings, sample_steps), Plan(graph)
     if binner := Binner.of(graph, program.settings.binning, sampling):
@@ -43,10 +43,7 @@ def write_folder(
     refuse_all(excess if part is program.target else [])
 
     loaded = bool(part.single_port_rams)
-    files = engine_files(plan, lanes, loaded, name)
-    core, sensor = files[f"{name}.v"], binner and binner.binning.sensor
-    files[f"{name}_device.v"] = device_file(binner, loaded, name, core)
-    files[f"{name}_bench.v"] = bench(plan, lanes, loaded, name, core)
+    files = design(plan, lanes, loaded, binner, name)
     files[f"{name}_beats.txt"], files[f"{name}_steps.txt"] = _selftest(graph)
     factors = [np.broadcast_to(o.factor, graph.by_name[o.source].size) for o in graph.outputs]
     facts = {
@@ -54,15 +51,14 @@ def write_folder(
         "banks_to_load": -(-plan.weights(lanes).width // 16) * loaded,
         "takes_events": bool(binner),
         "bin_us": binner.bin_us if binner else 1,
-        "sensor": sensor,
+        "sensor": binner and binner.binning.sensor,
         "factors": np.concatenate(factors).tolist(),
     }
     files[f"{name}.json"] = json.dumps(facts) + "\n"
-    copied = "host.py", "Makefile", f"{part.kit}.v", f"{part.kit}.{PINS[part.kit]}"
-    rules = (FOLDER / f"{part.kit}.mk").read_text("ascii").strip()
-    for file in copied:
-        text = (FOLDER / file).read_text("ascii").replace("@board@", rules)
-        files[file] = renamed(text.replace("@mhz@", str(part.clock_mhz)), name)
+    clocks = " ".join(map(str, part.clocks))
+    for file in "host.py", "Makefile", f"{part.kit}.v", f"{part.kit}.{PINS[part.kit]}":
+        text = (FOLDER / file).read_text("ascii").replace("@kit@", part.kit)
+        files[file] = renamed(text.replace("@clocks@", clocks), name)
     write_all(folder, files)
 
     quiet, usual, full = (costs.cycles(plan, lanes, each) for each in (0, SHARE, 1))
@@ -82,13 +78,11 @@ def write_folder(
         notes.append("It sends only output 0, unless its parameter ALL_OUTPUTS is 1.")
     if graph.input.scale:
         notes.append(f"Feed in_value with round(x * {graph.input.scale:g}).")
-    notes += feeding(program.settings)
+    notes += feeding_notes(program.settings)
     if binner:
         notes.append(str(replace(sampling, read_once=binner.read_every > 1)))
     elif sampling.steps:
         notes.append(f"Raise rst before each sample of {sampling.steps} steps.")
-    if program.settings.binning and not program.settings.binning.bin_us:
-        notes.append("To bin raw events on the device, compile with --bin, such as --bin 1ms.")
     if loaded:
         notes.append("The weights must be loaded after each power-up, which host.py does.")
     return [
@@ -104,15 +98,3 @@ def _selftest(graph: Graph) -> tuple[str, str]:
     rows = np.concatenate(signals, axis=2).reshape(x.shape[0] * x.shape[1], -1).tolist()
     lines = "".join("".join(f"{value} " for value in row) + "\n" for row in rows)
     return f"# {SIGNATURE}.\n{given}", f"# {SIGNATURE}.\n{lines}"
-
-
-def _check_name(name: str) -> None:
-    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,39}", name):
-        raise NeurodeployError(
-            f"--name is {name!r}. It begins names in Verilog, so give a letter and then up to 39 "
-            "letters, digits or underscores."
-        )
-    if name.lower() in {"top", *PINS, *(RTL / "keywords.txt").read_text("ascii").split()}:
-        raise NeurodeployError(
-            f"--name is '{name}', which Verilog or the export uses. Try my_{name}."
-        )

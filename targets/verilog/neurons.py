@@ -20,6 +20,12 @@ def parameters_of(node: Node) -> dict[str, Array]:
     return {"bias": getattr(node, "bias", np.zeros(1, np.int32)), **getattr(node, "parameters", {})}
 
 
+def case(index: str, statements: list[str]) -> str:
+    labels = [*range(len(statements) - 1), "default"]
+    lines = (f"{label}: {each}" for label, each in zip(labels, statements, strict=True))
+    return "\n".join([f"case ({index})", *indented(lines), "endcase"])
+
+
 def summed(node: Node, signals: dict[str, Range]) -> Range:
     """Returns bounds on what a layer's projections give it, with its bias."""
     if isinstance(node, Sum | Population):
@@ -146,12 +152,10 @@ class Neurons:
 
     def parts(self) -> dict[str, str]:
         """Returns the parts of rtl/neurons.v."""
-        labels = [*map(str, range(len(self._cases) - 1)), "default"]
-        cases = zip(labels, self._cases, strict=True)
         names = [*self.pipeline.wires]
         rows = (", ".join(names[start : start + 6]) + "," for start in range(0, len(names), 6))
         return {
             "pipelines": "\n".join(self.pipeline.lines).strip(),
-            "signals": "\n".join(f"{label}: chosen <= {{{text}}};" for label, (_, text) in cases),
-            "wires": "\n".join(indented(rows)),
+            "signals": case("signal", [f"chosen <= {{{text}}};" for _, text in self._cases]),
+            "values": "\n".join(indented(rows)),
         }

@@ -63,23 +63,15 @@ class Plan:
         """Returns each list's place, and the words of all. A list takes the place of those that
         no layer will read again."""
         last_read = {k.projection.source: i for i, x in enumerate(self.layers) for k in x.kernels}
-        taken: list[tuple[int, int, range]] = []
+        taken: list[tuple[int, int, set[int]]] = []
         for layer, size in zip(self.listed, sizes, strict=True):
-            slots, born = self.slots[layer.sends.name], self.layers.index(layer)
-            life = (
-                range(len(self.layers))
-                if slots > 1
-                else range(born, last_read[layer.sends.name] + 1)
-            )
-            start = 0
+            start, slots = 0, self.slots[layer.sends.name]
+            life = range(self.layers.index(layer), last_read[layer.sends.name] + 1)
+            life = life if slots == 1 else range(len(self.layers))
             for begin, end, other in sorted(taken, key=lambda each: each[0]):
-                if (
-                    other.start < life.stop
-                    and life.start < other.stop
-                    and begin < start + size * slots
-                ):
+                if other.intersection(life) and begin < start + size * slots:
                     start = max(start, end)
-            taken.append((start, start + size * slots, life))
+            taken.append((start, start + size * slots, set(life)))
         places = {x.sends.name: start for x, (start, _, _) in zip(self.listed, taken, strict=True)}
         return places, max((end for _, end, _ in taken), default=1)
 
@@ -127,6 +119,7 @@ class Plan:
         counts = [self.event_count, self.list_count, self.state_count, self.cell_count, taps]
         counts += [self.outputs, longest + 1, *(layer.sends.size for layer in self.layers)]
         bits = {name: signed_bits(each.low, each.high) for name, each in self.signals.items()}
+        tiling = (*tiles.image[1:], *tiles.kernel) if tiles else (0, 0, 0, 0)
         needed = graph.upstream(graph.outputs[0])
         return {
             "A": max(*counts, 4).bit_length(),
@@ -135,10 +128,7 @@ class Plan:
             "HIGHEST": graph.input.limit,
             "FRAME": first.sends.size if self.is_framed else 0,
             "FRAME_VALUE": bits[first.sends.name],
-            "HEIGHT": tiles.image[1] if tiles else 1,
-            "WIDTH": tiles.image[2] if tiles else 1,
-            "TILE_HEIGHT": tiles.kernel[0] if tiles else 1,
-            "TILE_WIDTH": tiles.kernel[1] if tiles else 1,
+            **dict(zip(("HEIGHT", "WIDTH", "TILE_HEIGHT", "TILE_WIDTH"), tiling, strict=True)),
             "IMAGES": any(layer.pixels > 1 for layer in self.layers),
             "TAPS": taps,
             "LONGEST": longest,

@@ -17,9 +17,9 @@ from neurodeploy.ir import Array, Graph, Output
 from neurodeploy.sim.session import Session
 from neurodeploy.sim.trace import encode
 from neurodeploy.support.progress import progress
-from neurodeploy.targets.verilog.bench import RESET, beats, bench, build
+from neurodeploy.targets.verilog.bench import RESET, beats, build
 from neurodeploy.targets.verilog.plan import Plan
-from neurodeploy.targets.verilog.source import engine_files
+from neurodeploy.targets.verilog.source import design
 
 LANES = 16  # The integers are the same with any number.
 
@@ -80,8 +80,6 @@ def _build(graph: Graph, names: Sequence[str]) -> Path:
         Path(tempfile.mkdtemp(prefix="neurodeploy-")),
     )
     finalize(graph, shutil.rmtree, folder, ignore_errors=True)
-    files = engine_files(plan, LANES)
-    files["bench.v"] = bench(plan, LANES, False, "network", files["network.v"])
-    for name, text in files.items():
+    for name, text in design(plan, LANES).items():
         (folder / name).write_text(text, "ascii")
-    return build(folder, "network_bench", ["network.v", "bench.v"])
+    return build(folder, "network_bench", ["network.v", "network_bench.v"])

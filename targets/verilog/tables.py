@@ -1,13 +1,13 @@
 """What the engine runs on: its tables of layers and taps, and the words of its memories."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from neurodeploy.ir import Array, Max, State
 from neurodeploy.ir.graph import spread
-from neurodeploy.targets.sources import quoted
-from neurodeploy.targets.verilog.neurons import parameters_of
+from neurodeploy.targets.sources import SIGNATURE, indented, quoted
+from neurodeploy.targets.verilog.neurons import case, parameters_of
 from neurodeploy.targets.verilog.plan import Plan
 from neurodeploy.targets.verilog.wiring import Kernel, Layer
 
@@ -15,7 +15,32 @@ Row = tuple[str, dict[str, int]]  # a comment, and the value of each column
 NOTHING = {"delay": -1, "is_first": 1, "is_last": 1, "run_closes": 1}  # No step is so long ago.
 
 
-def taps(plan: Plan, lanes: int) -> Iterator[list[Row]]:
+def cases(plan: Plan, lanes: int, bits: int) -> dict[str, str]:
+    """Returns the bodies of the modules in rtl/tables.v. An address has so many `bits`."""
+    taps = list(_taps(plan, lanes))
+    loops, layers = zip(*_layers(plan, lanes, [len(rows) for rows in taps]), strict=True)
+    signs = [f"wide {'<<<' if each > 0 else '>>>'} {abs(each)}" for each in plan.exponents]
+    exponents = [f"shifted <= {each};" for each in signs]
+    return {
+        "loops": _table("layer", loops, bits),
+        "layers": _table("layer", layers, bits),
+        "taps": _table("tap", [row for rows in taps for row in rows] or [("", NOTHING)], bits),
+        "exponents": f"always @(posedge clk) {case('exponent', exponents)}",
+    }
+
+
+def _table(index: str, rows: Sequence[Row], bits: int) -> str:
+    """Each row sets the columns that are not zero. A negative offset wraps, as its adder does."""
+    lines = ["/* @zeros */", f"case ({index})"]
+    for number, (text, row) in enumerate(rows):
+        given = (f"{k} <= {v % 2**bits if v < 0 else int(v)};" for k, v in row.items() if v)
+        lines.append(f"    {number}: begin {' '.join(given)} end  // {text}")
+    return "\n".join(
+        ["always @(posedge clk) begin", *indented([*lines, "    default: ;", "endcase"]), "end"]
+    )
+
+
+def _taps(plan: Plan, lanes: int) -> Iterator[list[Row]]:
     """Yields each layer's rows of the table of taps."""
     for index, layer in enumerate(plan.layers):
         rows, weights = list[Row](), 0
@@ -59,41 +84,41 @@ def _taps_of(plan: Plan, kernel: Kernel, weights: int, rows: int) -> Iterator[di
             }
 
 
-def layers(plan: Plan, lanes: int, tap_counts: list[int]) -> Iterator[Row]:
-    """Yields each layer's row, of which the walker and the writer each take their columns."""
+def _layers(plan: Plan, lanes: int, tap_counts: list[int]) -> Iterator[tuple[Row, Row]]:
+    """Yields each layer's row for the walker, and its row for the writer."""
     start = 0
     for index, layer in enumerate(plan.layers):
         node, sent, (channels, height, width) = layer.node, layer.sends.name, layer.image
         tiles, words = plan.words(layer, lanes)
-        yield (
-            quoted(node.name),
-            {
-                "first_tap": sum(tap_counts[:index]),
-                "last_y": height - 1,
-                "last_x": width - 1,
-                "last_tile": (channels - 1) // lanes * lanes,
-                "last_width": (channels - 1) % lanes,
-                "first_word": start,
-                "tile_words": words,
-                "shares_weights": all(kernel.shared for kernel in layer.kernels),
-                "last_channel": channels - 1,
-                "last_pixel": layer.pixels - 1,
-                "states": plan.states.get(node.source if isinstance(node, State) else node.name, 0),
-                "cells": plan.cells[node.name],
-                "events": plan.events.get(sent, 0),
-                "lists": plan.lists.get(sent, 0),
-                "slot_mask": plan.slots.get(sent, 1) - 1,
-                "results": plan.results.get(sent, 0),
-                "signal": plan.neurons.signal_of(layer),
-                "per_channel": plan.cells_of(layer) > 1,
-                "per_neuron": plan.cells_of(layer) > channels,
-                "updates": node.name in plan.states,
-                "maximum": isinstance(node, Max),
-                "listed": sent in plan.slots,
-                "one_list": layer.lists < layer.pixels,
-                "shown": sent in plan.results,
-            },
-        )
+        loops = {
+            "first_tap": sum(tap_counts[:index]),
+            "last_y": height - 1,
+            "last_x": width - 1,
+            "last_tile": (channels - 1) // lanes * lanes,
+            "last_width": (channels - 1) % lanes,
+            "first_word": start,
+            "tile_words": words,
+            "shares_weights": all(kernel.shared for kernel in layer.kernels),
+        }
+        writes = {
+            "last_channel": channels - 1,
+            "last_pixel": layer.pixels - 1,
+            "states": plan.states.get(node.source if isinstance(node, State) else node.name, 0),
+            "cells": plan.cells[node.name],
+            "events": plan.events.get(sent, 0),
+            "lists": plan.lists.get(sent, 0),
+            "slot_mask": plan.slots.get(sent, 1) - 1,
+            "results": plan.results.get(sent, 0),
+            "signal": plan.neurons.signal_of(layer),
+            "per_channel": plan.cells_of(layer) > 1,
+            "per_neuron": plan.cells_of(layer) > channels,
+            "updates": node.name in plan.states,
+            "maximum": isinstance(node, Max),
+            "listed": sent in plan.slots,
+            "one_list": layer.lists < layer.pixels,
+            "shown": sent in plan.results,
+        }
+        yield (quoted(node.name), loops), (quoted(node.name), writes)
         start += tiles * words
 
 
@@ -146,4 +171,4 @@ def as_hex(bits: Array) -> str:
     """Returns words as $readmemh takes them, one on a line."""
     words = np.packbits(bits, axis=1, bitorder="little")[:, ::-1]
     lines = words.tobytes().hex("\n", words.shape[1]).split()
-    return "".join(f"{line[-bits.shape[1] // 4 :]}\n" for line in lines)
+    return f"// {SIGNATURE}.\n" + "".join(f"{line[-bits.shape[1] // 4 :]}\n" for line in lines)

@@ -52,6 +52,13 @@ class Fpga(Target):
         return LOIHI
 
     @property
+    def clocks(self) -> list[int]:
+        """Returns the rates in MHz to try in turn, since a full part has longer wires."""
+        step = KITS[self.kit]
+        rates = (self.clock_mhz * sixths // 6 // step * step for sixths in (6, 5, 4, 3))
+        return [each for each in dict.fromkeys(rates) if each >= 18]
+
+    @property
     def export(self) -> str:
         return "verilog"
 

@@ -10,21 +10,8 @@ from math import prod
 
 import numpy as np
 
-from neurodeploy.ir import (
-    Array,
-    Conv,
-    Graph,
-    Max,
-    Node,
-    OneToOne,
-    Population,
-    Projection,
-    Shape,
-    Sparse,
-    State,
-    Sum,
-    Window,
-)
+from neurodeploy.ir.graph import Graph, Max, Node, Population, Projection, State, Sum
+from neurodeploy.ir.synapses import Array, Conv, OneToOne, Shape, Sparse, Window
 
 
 def signed_bits(low: float, high: float) -> int:

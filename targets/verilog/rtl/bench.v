@@ -5,20 +5,19 @@
 // the first beat to the last output, and with +stall both sides often keep the network waiting.
 module network_bench #(
     parameter ALL_OUTPUTS = 1
-) (
 );
     /* @settings */
     reg clk = 0, rst = 0, in_valid = 0, in_last = 0, out_ready = 0, load_valid = 0;
     reg [23:0] in_index = 0, load_at = 0;
     reg [7:0] load_bank = 0;
     reg [15:0] in_value = 0, load_value = 0;
-    wire in_ready, out_valid, out_last, fault;
-    wire signed [31:0] out_value;
+    /* @wires */
     network #(.*) core (.*);
 
     reg [8*1024-1:0] path;
-    reg [16*BANKS-1:0] words[0:WORDS-1];
-    reg signed [31:0] outputs[0:OUTPUTS-1];
+    localparam BANKS = (WORD + 15) / 16;
+    reg [16*BANKS-1:0] words[0:(LOADED != 0 ? WORDS - 1 : 0)];
+    reg signed [31:0] outputs[0:ALL_VALUES];
     reg stalls, taken, over;
     integer beats, steps, kind, index, value, cycles = 0, count, i;
 

@@ -3,9 +3,8 @@
 // An event whose time jumps is held until the next one shows what happened: a silence, a single
 // wild time, or a restart of the clock. After a long silence, the network starts from rest.
 module network_binner (
-    input wire clk,
-    input wire rst,
-    input wire acts,  // A command waits, until `done`.
+    input wire clk, rst,
+    input wire acts,  // I command waits, until `done`.
     input wire [3:0] kind,
     input wire [47:0] payload,
     output reg done,
@@ -26,7 +25,7 @@ module network_binner (
     localparam [3:0] ALIGN = 7, OPEN = 8, CATCH_UP = 9, CLOSE = 10, STEP = 11, ADVANCE = 12;
     localparam [3:0] PLACE = 13, COUNT = 14;
     localparam R = $clog2(BIN_US + 1) + 1, P = $clog2(PERIOD + 2);
-    localparam INPUTS = CHANNELS * HEIGHT * WIDTH, A = $clog2(INPUTS + 1) + 5;
+    localparam I = $clog2(INPUTS + 1) + 5, S = $clog2(BREAK_US + MAX_LAST_GAP_US + JUMP_US + 1);
 
     reg [3:0] phase, then;
     reg [3:0] settling;  // A phase acts when its comparison has been made.
@@ -42,21 +41,21 @@ module network_binner (
 
     wire aligned, has_row, has_column, counted, closed, unused_result;
     wire [R-1:0] into_bin;
-    wire [A-1:0] row, column;
+    wire [I-1:0] row, column;
     wire [17:0] unused_row, unused_column;
     wire [15:0] lost;
     reg [1:0] placed;
-    reg [A-1:0] index;
+    reg [I-1:0] index;
     network_ratio #(56, R, 1) to_bin (
         clk, rst, starts && phase == ALIGN, now_us, BIN_US[R-1:0], aligned, unused_result, into_bin
     );
-    network_ratio #(16, 18, A, HEIGHT[17:0], WIDTH[A-1:0]) to_row (
+    network_ratio #(16, 18, I, ROWS[17:0], COLUMNS[I-1:0]) to_row (
         clk, rst, starts && phase == PLACE, y, {2'b0, height}, has_row, row, unused_row
     );
-    network_ratio #(16, 18, A, WIDTH[17:0]) to_column (
+    network_ratio #(16, 18, I, COLUMNS[17:0]) to_column (
         clk, rst, starts && phase == PLACE, x, {2'b0, width}, has_column, column, unused_column
     );
-    network_frame #(A, INPUTS, MOST_EVENTS, COUNT_UP, COUNT_DOWN) frame (
+    network_frame #(.*) frame (
         clk, rst, phase == COUNT, index, counted, lost, phase == CLOSE, closed, in_valid, in_ready,
         in_index, in_value, in_last
     );
@@ -65,8 +64,10 @@ module network_binner (
     // Each phase compares two times, and all share one subtraction.
     reg [55:0] later, earlier;
     reg [56:0] gap;
-    reg is_back, is_on, jumps, breaks, is_long, is_unsure;
+    reg is_back, is_on, jumps, breaks, is_long, is_unsure, is_outside, asked;
     wire [55:0] size = gap[55:0] ^ {56{gap[56]}};  // For a step back, it is one less.
+    wire [S-1:0] near = size[S-1:0];
+    wire is_far = size >> S != 0;
     always @(posedge clk) begin
         later <= phase == HELD || phase == BELIEVE ? held_us
                : phase == OPEN || phase == CATCH_UP ? now_us : t_us;
@@ -74,11 +75,14 @@ module network_binner (
                  : phase == OPEN ? {{(56 - R){1'b0}}, into_bin} : now_us;
         gap <= {1'b0, later} - {1'b0, earlier};
         {is_back, is_on} <= {gap[56], !gap[56] && size != 0};
-        jumps <= size > JUMP_US || gap[56] && size == JUMP_US;
-        is_long <= size > MAX_GAP_US || size > BREAK_US;
-        {breaks, is_unsure} <= {size > BREAK_US, gap[56] || size > MAX_LAST_GAP_US};
+        jumps <= is_far || near > JUMP_US[S-1:0] || gap[56] && near == JUMP_US[S-1:0];
+        is_long <= is_far || near > (MAX_GAP_US < BREAK_US ? MAX_GAP_US[S-1:0] : BREAK_US[S-1:0]);
+        breaks <= is_far || near > BREAK_US[S-1:0];
+        is_unsure <= is_far || gap[56] || near > MAX_LAST_GAP_US[S-1:0];
+        is_outside <= payload[15:0] >= width || payload[31:16] >= height;
+        asked <= acts && !done;
         placed <= phase == PLACE ? placed | {has_row, has_column} : 2'b0;
-        index <= row + column + (on && CHANNELS == 2 ? INPUTS[A:1] : {A{1'b0}});
+        index <= row + column + (on && CHANNELS == 2 ? INPUTS[I:1] : {I{1'b0}});
     end
     wire is_break = is_back ? jumps : breaks, is_end = is_back ? jumps : is_long;
     wire is_wild = kind == FLUSH ? started && is_unsure : score > {1'b0, started && is_break};
@@ -106,10 +110,10 @@ module network_binner (
         else if (settling[3]) case (phase)
             IDLE:
                 if (owned) {owned, done} <= 2'b01;
-                else if (acts && !done && kind >= EPOCH) begin
+                else if (asked && acts && !done && kind >= EPOCH) begin
                     if (kind == EPOCH) epoch <= payload[39:0];
                     if (kind == SENSOR) {height, width} <= payload[31:0];
-                    if (is_event && (payload[15:0] >= width || payload[31:16] >= height)) begin
+                    if (is_event && is_outside) begin
                         dropped <= dropped + 1'b1;
                         leave;
                     end else if (kind < OFF || kind > FLUSH) leave;

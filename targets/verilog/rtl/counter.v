@@ -1,11 +1,7 @@
 // Counts through a layer in the order in which it is computed: pixel by pixel, and within a pixel
 // by channel. `flat` is the neuron's place in PyTorch's order.
-module network_counter #(
-    parameter A = 1,
-    parameter IMAGES = 0
-) (
-    input wire clk,
-    input wire rst,
+module network_counter #(.*) (
+    input wire clk, rst,
     input wire counts,
     input wire [A-1:0] last_channel, last_pixel,
     output reg [A-1:0] channel,

@@ -22,8 +22,7 @@ module network_device #(
     reg whole, stepping, resets, load_valid;
     reg [2:0] reply, part;
 
-    wire in_ready, out_valid, out_last, fault;
-    wire signed [31:0] out_value;
+    /* @wires */
     wire binned_valid, binned_last, binned_rest, binned_done, mutes, stamps;
     wire [23:0] binned_index;
     wire [15:0] binned_value;
@@ -39,8 +38,19 @@ module network_device #(
     wire [15:0] in_value = binned_valid ? binned_value : payload[47:32];
     wire replied = is_free && reply != 0 && part == 4;
     wire out_ready = mutes || replied && (reply == VALUE || reply == LAST_VALUE);
-    /* @binner */
-    /* @loader */
+`ifdef BINNED
+    network_binner binner (
+        clk, resets, acts, kind, payload, binned_done, binned_valid, in_ready, binned_index,
+        binned_value, binned_last, stepping, binned_rest, mutes, stamps, end_us, dropped
+    );
+`else
+    assign {binned_valid, binned_last, binned_index, binned_value, binned_rest} = 0;
+    assign {mutes, stamps, end_us, dropped, binned_done} = {89'b0, acts && kind > LAST_BEAT};
+`endif
+    wire [23:0] load_at = payload[23:0];
+    wire [7:0] load_bank = payload[31:24];
+    wire [15:0] load_value = payload[47:32];
+    wire unused = &{load_valid, load_at, load_bank, load_value};
     wire rst = resets || binned_rest;
     network #(.*) core (.*);
 

@@ -1,22 +1,13 @@
 // One accumulator for each neuron of a tile. Closed sums leave one a cycle, while the next begin.
-module network_lanes #(
-    parameter A = 1,
-    parameter LANES = 1,
-    parameter WEIGHT = 8,   // bits of a weight. Narrower ones lie two or four in its place.
-    parameter OWN_DELAY = 0,  // bits of each synapse's own delay, stored above its weight
-    parameter DELAY = 1,
-    parameter ADDEND = 8,   // bits of a weight times a value
-    parameter LANE = 8,     // bits of an accumulator
-    parameter JOB = 1
-) (
-    input wire clk,
-    input wire rst,
+// Narrow weights lie two or four in the place of one, and a synapse's own delay lies above it.
+module network_lanes #(.*) (
+    input wire clk, rst,
     input wire adds, doubles, negative, closes,
     input wire [1:0] packing, part,
     input wire [DELAY-1:0] lateness,
     input wire [A-1:0] width,
     input wire [JOB:0] job,
-    input wire [LANES*(OWN_DELAY+WEIGHT)-1:0] word,  // It comes one cycle after the others.
+    input wire [WORD-1:0] word,  // It comes one cycle after the others.
     output wire sum_valid,
     output wire [LANE-1:0] sum,
     output reg [A-1:0] sum_lane,
@@ -28,7 +19,7 @@ module network_lanes #(
     reg [1:0] doubling;
     reg [DELAY+3:0] manner1, manner2;
     reg [A+JOB:0] job1, job2, job3;
-    reg [LANES*SLOT-1:0] held;
+    reg [WORD-1:0] held;
     always @(posedge clk) begin
         adding <= rst ? 3'b0 : {adding[1:0], adds};
         closing <= rst ? 3'b0 : {closing[1:0], closes};

@@ -15,67 +15,51 @@ module network #(
     input wire out_ready,
     output wire signed [31:0] out_value,
     output wire out_last,
-    /* @ports */
+`ifdef LOADED
+    input wire load_valid,  // Each word of network_weights.hex is loaded in parts of 16 bits.
+    input wire [23:0] load_at,
+    input wire [7:0] load_bank,  // 0 for the lowest part
+    input wire [15:0] load_value,
+`endif
     output wire fault  // Since `rst`, a beat was dropped for its index or its value.
 );
+    // These are in bits: A of an address, W of a weight's address, WEIGHT of a weight and OWN_DELAY
+    // of its delay, ADDEND of a weight times a value, LANE of their sum, SUM of a neuron's whole
+    // input, STATE of its states, CELL of its parameters, VALUE of what it sends, and CHANNEL and
+    // MAGNITUDE of an event. The names in the plural are counts, and FRAME is 0 for a flat input.
     /* @settings */
     localparam OUTPUTS = ALL_OUTPUTS != 0 ? ALL_VALUES : FIRST_VALUES;
     localparam LAYERS = ALL_OUTPUTS != 0 ? ALL_LAYERS : FIRST_LAYERS;
+    /* @wires */
 
     // `now` picks the slot of a delayed signal, and `age` tells which slots are from before `rst`.
     reg [A-1:0] now, age;
-    wire begins, layer_done, complete, sent;
     wire opens = complete && sent;
-    always @(posedge clk) begin
-        if (opens) {now, age} <= {now + 1'b1, age == LONGEST[A-1:0] ? age : age + 1'b1};
+    always @(posedge clk)
         if (rst) {now, age} <= 0;
-    end
+        else if (opens) {now, age} <= {now + 1'b1, age == LONGEST[A-1:0] ? age : age + 1'b1};
 
-    wire beat_valid, beat_last, clears;
-    wire [A-1:0] beat_index, frame_at, cleared_at;
-    wire [VALUE-1:0] beat_value, frame_value;
-    network_inlet #(.*) inlet (.*);
-
-    wire event_write, list_write, advance;
-    wire [A-1:0] head, event_at, written_list_at, list_at;
-    wire [CHANNEL+MAGNITUDE:0] written_event, event_word;
-    wire [2*A-1:0] written_list, list;
+    wire [CHANNEL+MAGNITUDE:0] event_word;
+    wire [2*A-1:0] list;
     network_memory #(CHANNEL + MAGNITUDE + 1, EVENTS, A) events (
         clk, event_write, head, written_event, advance, event_at, event_word
     );
     network_memory #(2 * A, LISTS, A) lists (
         clk, list_write, written_list_at, written_list, 1'b1, list_at, list
     );
-
-    wire run_valid, run_ready, run_live, run_closes, pending;
-    wire [A-1:0] run_first, run_limit, run_stride, run_channel, run_width;
-    wire [W-1:0] run_weights;
-    wire [DELAY+2:0] run_manner;
-    wire [JOB:0] run_job;
-    network_walker #(.*) walker (.*);
-
-    wire adds, doubles, negative, closes;
-    wire [1:0] packing, part;
-    wire [DELAY-1:0] lateness;
-    wire [A-1:0] width;
-    wire [JOB:0] job;
-    wire [W-1:0] weight_at;
-    network_reader #(.*) reader (.*);
-
-    localparam WORD = LANES * (OWN_DELAY + WEIGHT);
+`ifdef LOADED
+    network_loaded #(.*) weights (.*);
+`else
     wire [WORD-1:0] word;
-    /* @weights */
+    network_memory #(WORD, WORDS, W, "network_weights.hex") weights (
+        clk, 1'b0, weight_at, {WORD{1'b0}}, 1'b1, weight_at, word
+    );
+`endif
 
-    wire sum_valid;
-    wire [LANE-1:0] sum;
-    wire [A-1:0] sum_lane;
-    wire [JOB:0] sum_job;
+    network_inlet #(.*) inlet (.*);
+    network_walker #(.*) walker (.*);
+    network_reader #(.*) reader (.*);
     network_lanes #(.*) lanes (.*);
-
-    wire result_write;
-    wire [A-1:0] result_at;
-    wire [VALUE-1:0] result;
     network_writer #(.*) writer (.*);
-
     network_outlet #(.*) outlet (.*);
 endmodule

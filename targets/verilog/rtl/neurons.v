@@ -1,16 +1,8 @@
 // One pipeline for each kind of neuron, which takes a neuron in each cycle. The states and the
 // parameters come one cycle before the summed input. A name that ends in `_in3` is the same value
 // in stage 3.
-module network_neurons #(
-    parameter SUM = 2,
-    parameter VALUE = 2,
-    parameter STATE = 1,
-    parameter CELL = 1,
-    parameter SIGNAL = 1,
-    parameter STAGES = 2
-) (
-    input wire clk,
-    input wire rst,
+module network_neurons #(.*) (
+    input wire clk, rst,
     input wire [SIGNAL-1:0] signal,  // which result the layer sends
     input wire at_rest,
     input wire [STATE-1:0] states_were,
@@ -31,15 +23,13 @@ module network_neurons #(
     reg [VALUE+STATE:0] chosen;
     assign {fired, value, states_are} = chosen;
     always @(posedge clk) begin
-        case (signal)
-            /* @signals */
-        endcase
+        /* @signals */
         if (rst) chosen[VALUE+STATE] <= 0;
     end
 
     // The bounds on the values leave some of these bits without a reader.
     wire unused = &{
-    /* @wires */
+    /* @values */
         valid, at_rest, states_were, parameters, frame_value, total
     };
 endmodule

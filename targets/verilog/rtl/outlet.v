@@ -1,13 +1,6 @@
 // Keeps a step's outputs, and sends each as soon as it and all before it are known.
-module network_outlet #(
-    parameter A = 1,
-    parameter OUTPUTS = 1,  // the values that are sent
-    parameter ALL_VALUES = 1,
-    parameter VALUE = 2,
-    parameter RESULT = 2  // bits of an output
-) (
-    input wire clk,
-    input wire rst,
+module network_outlet #(.*) (
+    input wire clk, rst,
     input wire opens,
     input wire result_write,
     input wire [A-1:0] result_at,

@@ -7,8 +7,7 @@ module network_ratio #(
     parameter [R-1:0] TIMES = 1,
     parameter [A-1:0] SPACING = 1
 ) (
-    input wire clk,
-    input wire rst,
+    input wire clk, rst,
     input wire start,
     input wire [X-1:0] x,
     input wire [R-1:0] divisor,

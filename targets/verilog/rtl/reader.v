@@ -2,17 +2,8 @@
 //
 // No lane multiplies. An event's value is taken a bit at a time, while the lanes double their
 // weights, so a spike takes one cycle and a count of 5 takes three.
-module network_reader #(
-    parameter A = 1,
-    parameter W = 1,
-    parameter LANES = 1,
-    parameter CHANNEL = 1,    // bits of an event's channel
-    parameter MAGNITUDE = 1,  // bits of its value, beside the sign
-    parameter DELAY = 1,
-    parameter JOB = 1
-) (
-    input wire clk,
-    input wire rst,
+module network_reader #(.*) (
+    input wire clk, rst,
     input wire run_valid,
     output wire run_ready,
     input wire run_live,

@@ -2,8 +2,7 @@
 module network_serial #(
     parameter CYCLES = 12  // of a bit
 ) (
-    input wire clk,
-    input wire rst,
+    input wire clk, rst,
     input wire rx,
     output wire tx,
     input wire wants,  // A byte comes one cycle after this, if there is one.

@@ -2,19 +2,8 @@
 //
 // A tap is one place of a kernel, at one delay; a dense layer has one pixel, and one tap for each
 // projection. The walker looks up which events the tap meets, and hands that run to the reader.
-module network_walker #(
-    parameter A = 1,
-    parameter W = 1,
-    parameter LANES = 1,
-    parameter LAYERS = 1,
-    parameter TAPS = 1,
-    parameter DELAY = 1,
-    parameter JOB = 3,
-    parameter IMAGES = 0,  // whether any layer has more than one pixel
-    parameter FRAME = 0    // Without one, beats go straight into a list, and layer 0 has no taps.
-) (
-    input wire clk,
-    input wire rst,
+module network_walker #(.*) (
+    input wire clk, rst,
     input wire begins,      // A step begins.
     input wire layer_done,  // The last neuron of a layer has been written.
     input wire [A-1:0] now,
@@ -41,18 +30,9 @@ module network_walker #(
     reg [W-1:0] tile_weights;
     reg meets, outside, ends_pixel, ends_line, ends_image;
 
-    wire [A-1:0] first_tap, last_y, last_x, last_tile, last_width;
-    wire [W-1:0] first_word, tile_words;
-    wire shares_weights;
-    network_loops loops (.*);
-
-    wire [A-1:0] top, bottom, left, right, lists, x_step, y_step, delay, slot_mask, events;
-    wire [W-1:0] weights;
-    wire [1:0] packing;
-    wire [DELAY-1:0] lateness;
-    wire [JOB-3:0] exponent;
-    wire diagonal, is_first, is_last, live, last_tap;
-    network_taps taps (.*);
+    /* @wires */
+    network_loops #(.*) loops (.*);
+    network_taps #(.*) taps (.*);
 
     // Each tap remembers where it stands in its source, which spares two multiplications.
     wire [A-1:0] stored;

@@ -1,26 +1,6 @@
 // Takes the sums through the neurons, and writes what they send as lists of events.
-module network_writer #(
-    parameter A = 1,
-    parameter LANES = 1,
-    parameter LAYERS = 1,
-    parameter LANE = 1,
-    parameter JOB = 3,
-    parameter SUM = 1,         // bits of a neuron's summed input
-    parameter VALUE = 2,       // bits of what a neuron sends
-    parameter CHANNEL = 1,
-    parameter MAGNITUDE = 1,
-    parameter SIGNED = 0,      // whether any event is negative
-    parameter STATE = 1,       // bits of a neuron's states,
-    parameter STATES = 1,      // and the neurons that have any
-    parameter CELL = 1,        // bits of a neuron's parameters,
-    parameter CELLS = 1,       // and how many sets of them there are
-    parameter SIGNAL = 1,
-    parameter STAGES = 2,
-    parameter IMAGES = 0,
-    parameter COMBINES = 0     // whether any neuron gets several sums
-) (
-    input wire clk,
-    input wire rst,
+module network_writer #(.*) (
+    input wire clk, rst,
     input wire begins, opens,
     input wire [A-1:0] now, age,
     input wire sum_valid,
@@ -41,17 +21,15 @@ module network_writer #(
     output reg layer_done, complete
 );
     reg [A-1:0] layer;
-    wire [A-1:0] last_channel, last_pixel, states, cells, events, lists, slot_mask, results;
-    wire [SIGNAL-1:0] signal;
-    wire per_channel, per_neuron, updates, maximum, listed, one_list, shown;
+    /* @wires */
     wire last_layer = layer == LAYERS[A-1:0] - 1'b1;
-    network_layers layers (.*);
+    network_layers #(.*) layers (.*);
 
     // Each projection is floored by its own exponent, and only then joins the others.
     wire outside, is_first, is_last;
     wire [JOB-3:0] exponent;
     assign {outside, is_first, is_last, exponent} = sum_job;
-    wire signed [SUM-1:0] floored, earlier;
+    wire signed [SUM-1:0] earlier;
     reg signed [SUM-1:0] total;
     reg [1:0] summing, finishing;
     reg starting, skipping;
@@ -71,11 +49,11 @@ module network_writer #(
     wire fired, ends_pixel, ends_layer;
     wire [1:0] unused_ends;
     wire [A-1:0] asked_channel, channel, flat;
-    network_counter #(A, IMAGES) entering (
+    network_counter #(.*) entering (
         clk, rst, sum_valid && is_last, last_channel, last_pixel, asked_channel, frame_at,
         unused_ends[0], unused_ends[1]
     );
-    network_counter #(A, IMAGES) leaving (
+    network_counter #(.*) leaving (
         clk, rst, fired, last_channel, last_pixel, channel, flat, ends_pixel, ends_layer
     );
 

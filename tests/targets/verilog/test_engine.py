@@ -25,19 +25,16 @@ from neurodeploy.neurons.lif import Lif
 from neurodeploy.sim import reference
 from neurodeploy.sim.trace import encode
 from neurodeploy.targets.loihi.widths import LOIHI
-from neurodeploy.targets.verilog.bench import RESET, beats, bench, build
+from neurodeploy.targets.verilog.bench import RESET, beats, build
 from neurodeploy.targets.verilog.plan import Plan
-from neurodeploy.targets.verilog.source import engine_files
+from neurodeploy.targets.verilog.source import design
 
 pytestmark = pytest.mark.usefixtures("verilator")
 QUICK = [1, 3, 20, 35]  # seeds that between them overflow, and have every sort of node
 
 
 def written(graph, folder, lanes, loaded=False):
-    plan = Plan(graph)
-    files = engine_files(plan, lanes, loaded)
-    files["bench.v"] = bench(plan, lanes, loaded, "network", files["network.v"])
-    for name, text in files.items():
+    for name, text in design(Plan(graph), lanes, loaded).items():
         (folder / name).write_text(text)
     lint = ["verilator", "--lint-only", "-Wall", "--language", "1364-2005", "network.v"]
     done = subprocess.run(lint, cwd=folder, capture_output=True, text=True)
@@ -46,7 +43,9 @@ def written(graph, folder, lanes, loaded=False):
 
 def in_verilator(folder):
     """Every register and memory starts with random bits."""
-    program = build(folder, "network_bench", ["--x-initial", "unique", "network.v", "bench.v"])
+    program = build(
+        folder, "network_bench", ["--x-initial", "unique", "network.v", "network_bench.v"]
+    )
     return [program, "+verilator+rand+reset+2"]
 
 
@@ -54,7 +53,7 @@ def in_icarus(folder):
     """They start unknown, and an unknown bit spreads to all that depends on it."""
     if not shutil.which("iverilog"):
         pytest.skip("Icarus is not installed")
-    subprocess.run(["iverilog", "-g2005", "network.v", "bench.v"], cwd=folder, check=True)
+    subprocess.run(["iverilog", "-g2005", "network.v", "network_bench.v"], cwd=folder, check=True)
     return ["vvp", "-n", "a.out"]
 
 
