@@ -65,7 +65,7 @@ def doctor(json: Json = False) -> None:
 
 
 def _fpga_tools() -> dict[str, str]:
-    """Returns, for each use of the Verilog, the programs that were found and those that were not."""
+    """Returns, for each use of the Verilog, the programs that were found, and those that lack."""
     return {
         use: ", ".join(
             next(filter(shutil.which, names), f"no {names[0]} ({remedy})")

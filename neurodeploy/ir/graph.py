@@ -7,7 +7,7 @@ gives. `sim/reference.py` defines what both compute.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
@@ -286,6 +286,12 @@ class Graph:
     @property
     def populations(self) -> list[Population]:
         return [node for node in self.nodes if isinstance(node, Population)]
+
+    def showing(self, names: Iterable[str]) -> Graph:
+        """Returns the graph with these nodes' signals as its outputs."""
+        return replace(
+            self, outputs=tuple(Output(each, self.by_name[each].shape) for each in names)
+        )
 
     def map_populations(self, change: Callable[[Population], Node]) -> Graph:
         """Returns the graph with each population replaced by what `change` makes of it."""

@@ -7,14 +7,13 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from neurodeploy.errors import NeurodeployError
-from neurodeploy.ir import Array, Graph, Output
+from neurodeploy.ir import Array, Graph
 from neurodeploy.sim.session import Session
 from neurodeploy.sim.trace import encode
 from neurodeploy.support.progress import progress
@@ -38,10 +37,7 @@ class CSession(Session):
         super().__init__(graph, watch, period)
         libraries = _built.setdefault(graph, {})
         if tuple(watch) not in libraries:
-            shown = tuple(Output(name, graph.by_name[name].shape) for name in watch)
-            libraries[tuple(watch)] = _build(
-                CSource(replace(graph, outputs=shown or graph.outputs))
-            )
+            libraries[tuple(watch)] = _build(CSource(graph.showing(watch) if watch else graph))
         self.library, self.steps = libraries[tuple(watch)], 0
         self.state = np.zeros(self.library.state_bytes() // 4, np.uint32)
         names = watch or [output.source for output in graph.outputs]

@@ -24,10 +24,7 @@ def beats(frame: Array) -> str:
 def build(folder: Path, top: str, arguments: Sequence[str]) -> Path:
     """Returns the program that Verilator makes of files in a folder."""
     if not shutil.which("verilator"):
-        raise NeurodeployError(
-            f"The back end 'verilog' needs Verilator 5, and there is none. {INSTALL}. Exporting "
-            "works without it."
-        )
+        raise NeurodeployError(f"The back end 'verilog' needs Verilator. {INSTALL}.")
     command = ["verilator", "--binary", "-j", str(thread_count(None)), "--top-module", top]
     done = subprocess.run(
         [*command, *arguments], cwd=folder, capture_output=True, text=True, errors="replace"

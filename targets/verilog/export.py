@@ -62,9 +62,7 @@ def write_folder(
     write_all(folder, files)
 
     quiet, usual, full = (costs.cycles(plan, lanes, each) for each in (0, SHARE, 1))
-    used = ", ".join(
-        f"{n:,.0f} of {part.limits[kind]:,.0f} {WORDS[kind]}" for kind, n in needs.items()
-    )
+    used = ", ".join(f"{n:,} of {part.limits[kind]:,} {WORDS[kind]}" for kind, n in needs.items())
     notes = [
         f"A step takes about {usual:,} cycles ({usual / part.clock_mhz:,.1f} us at "
         f"{part.clock_mhz} MHz) if {SHARE:.0%} of the inputs and neurons spike, {quiet:,} if none "
@@ -85,10 +83,7 @@ def write_folder(
         notes.append(f"Raise rst before each sample of {sampling.steps} steps.")
     if loaded:
         notes.append("The weights must be loaded after each power-up, which host.py does.")
-    return [
-        *notes,
-        f"Check it in {folder} with make test. make bitstream builds it for the {part.kit}.",
-    ]
+    return [*notes, f"In {folder}, make test checks it, and make bitstream builds it."]
 
 
 def _selftest(graph: Graph) -> tuple[str, str]:

@@ -10,6 +10,7 @@
 import re
 import textwrap
 from collections.abc import Mapping
+from functools import partial
 
 from neurodeploy.targets.sources import indented
 
@@ -36,28 +37,23 @@ class Linker:
     def _linked(self, module: str) -> str:
         if module not in self.done:
             wires: list[str] = []
-            text = re.sub(
-                INSTANCE, lambda found: self._instance(found, wires), self.sources[module]
-            )
+            text = re.sub(INSTANCE, partial(self._instance, wires), self.sources[module])
             own = {name: way for way, _, name in _ports(text)}
             outputs = ", ".join(name for name in own if own[name] == "output")
             text = text.replace("/* @zeros */", f"{{{outputs}}} <= 0;")
             wires = [f"wire {each};" for each in wires if each.split()[-1] not in own]
             text = text.replace("    /* @wires */", "\n".join(indented(wires)))
             words = set(re.findall(r"(?<![.\w])\w+", re.sub("//.*", "", text)))
-            declared = re.findall(
-                r"(\w+) = ", " ".join(re.findall(r"(?:param|parameter) .*", text))
-            )
-            used = [
-                _assigned(k, int(v)) for k, v in self.settings.items() if k in words - set(declared)
-            ]
+            for line in re.findall(r"(?:localparam|parameter) .*", text):
+                words -= set(re.findall(r"(\w+) = ", line))
+            used = [_assigned(name, int(v)) for name, v in self.settings.items() if name in words]
             head = ",\n".join(indented(f"parameter {each}" for each in used))
             constants = "\n".join(indented(f"localparam {each};" for each in used))
             text = text.replace("#(.*)", f"#(\n{head}\n)")
             self.done[module] = text.replace("    /* @settings */", constants)
         return self.done[module]
 
-    def _instance(self, found: re.Match[str], wires: list[str]) -> str:
+    def _instance(self, wires: list[str], found: re.Match[str]) -> str:
         indent, module, given, label, connected = found.groups()
         ports = _ports(text := self._linked(module))
         if connected == ".*":

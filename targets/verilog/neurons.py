@@ -46,9 +46,8 @@ class Circuit:
         if isinstance(first, Population):
             step, bounds = bounded_by(replace(first, parameters=values), synaptic, graph.arithmetic)
         bias = Operation("synaptic", "add", ("sum", "bias"))
-        self.step = replace(step, operations=(bias, *step.operations)).given(
-            {} if values["bias"].any() else {"bias": 0}
-        )
+        step = replace(step, operations=(bias, *step.operations))
+        self.step = step.given({} if values["bias"].any() else {"bias": 0})
         self.bits = {name: signed_bits(each.low, each.high) for name, each in bounds.items()}
         used = {name: each for name, each in values.items() if name in self.step.reads}
         self.constants = {k: int(v[0]) for k, v in used.items() if (v == v[0]).all()}
@@ -69,14 +68,14 @@ class Neurons:
         self.circuits = [Circuit(graph, nodes, signals) for nodes in kinds.values()]
         self.circuit = {node.name: each for each in self.circuits for node in each.nodes}
         self.copied = [layer.node for layer in layers if isinstance(layer.node, State)]
-        self.layers, self.arithmetic = layers, graph.arithmetic
         self.sum_bits = max((each.bits["synaptic"] for each in self.circuits), default=2)
         self.value_bits = max(signed_bits(*vars(signals[x.sends.name]).values()) for x in layers)
-        self.state_bits = max(1, *(sum(self.states(each).values()) for each in self.circuits), 1)
-        self.cell_bits = max(1, *(sum(each.cell.values()) for each in self.circuits), 1)
+        self.state_bits = max([1, *(sum(self.states(each).values()) for each in self.circuits)])
+        self.cell_bits = max([1, *(sum(each.cell.values()) for each in self.circuits)])
         self.signals = list(dict.fromkeys(map(self._signal, layers)))
         self.pipeline = Pipeline(graph.arithmetic)
         self._cases = list(self._printed())
+        self.stages = max(2, *(stage for stage, _ in self._cases))
 
     def states(self, circuit: Circuit) -> Fields:
         """Returns the states that a later step or a later layer reads."""
@@ -106,15 +105,11 @@ class Neurons:
         pipeline = self.pipeline
         names = ", ".join(quoted(node.name) for node in circuit.nodes[:3])
         more = f" and {len(circuit.nodes) - 3} more" * (len(circuit.nodes) > 3)
-        pipeline.lines += [
-            "",
-            f"// {getattr(circuit.nodes[0], 'kind', 'Sums and maxima')}: {names}{more}",
-        ]
-        pipeline.label, bits = f"{prefix}_sum", circuit.bits["synaptic"]
-        values: dict[Any, Any] = {
-            "sum": pipeline.of(bits, "{}", Wire("total", self.sum_bits, 1), held=False)
-        }
-        values.update(circuit.constants.items())
+        kind = getattr(circuit.nodes[0], "kind", "Sums and maxima")
+        pipeline.lines += ["", f"// {kind}: {names}{more}"]
+        pipeline.label, total = f"{prefix}_sum", Wire("total", self.sum_bits, 1)
+        values: dict[Any, Any] = dict(circuit.constants)
+        values["sum"] = pipeline.of(circuit.bits["synaptic"], "{}", total, held=False)
         values.update(self._fields("parameters", circuit.cell, prefix).items())
         values.update(self._fields("states_were", self.states(circuit), prefix).items())
         for result, name, operands in circuit.step.operations:
@@ -145,10 +140,6 @@ class Neurons:
             stage = max((x.stage for x, _ in parts if isinstance(x, Wire)), default=1)
             texts = (pipeline.text(x, stage, bits) for x, bits in parts)
             yield stage, ", ".join([f"valid[{stage}]", *texts])
-
-    @property
-    def stages(self) -> int:
-        return max(2, *(stage for stage, _ in self._cases))
 
     def parts(self) -> dict[str, str]:
         """Returns the parts of rtl/neurons.v."""

@@ -1,8 +1,9 @@
 """Where all things lie in the engine's memories, and how wide its parts are."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +13,7 @@ from neurodeploy.targets.verilog.neurons import Neurons, parameters_of
 from neurodeploy.targets.verilog.wiring import Kernel, Layer, layers_of, signed_bits
 
 
-@dataclass(frozen=True)
-class Memory:
+class Memory(NamedTuple):
     what: str
     width: int
     depth: int
@@ -48,7 +48,7 @@ class Plan:
         sizes = {n.name: n.size for n in nodes if self.neurons.states(circuits[n.name])}
         self.states, self.state_count = _in_turn(sizes)
         self.cells, self.cell_count = _in_turn({x.node.name: self.cells_of(x) for x in self.layers})
-        self.weight_bits = max(4, *(kernel.bits for kernel in self.kernels), 4)
+        self.weight_bits = max([4, *(kernel.bits for kernel in self.kernels)])
         self.own_delay = max((len(k.delays) - 1 for k in self.kernels), default=0).bit_length()
         self.exponents = sorted({0, *(kernel.projection.exponent for kernel in self.kernels)})
 
@@ -108,14 +108,14 @@ class Plan:
         """Returns the settings of rtl/network.v that hold for any number of lanes."""
         graph, neurons, first, tiles = self.graph, self.neurons, self.layers[0], self.tiles
         sent = [self.signals[layer.sends.name] for layer in self.listed]
-        magnitude = max(1, *(int(each.peak).bit_length() for each in sent), 1)
+        magnitude = max([1, *(int(each.peak).bit_length() for each in sent)])
         lane = self.weight_bits
         for kernels in (each for layer in self.layers for each in layer.sums):
             source = self.signals[kernels[0].projection.source]
             parts = [projection_range(replace(k.projection, exponent=0), source) for k in kernels]
             lane = max(lane, signed_bits(sum(x.low for x in parts), sum(x.high for x in parts)))
         taps = sum(sum(len(k.places) * len(k.delays) for k in x.kernels) or 1 for x in self.layers)
-        longest = max(1, *(kernel.delays[-1] for kernel in self.kernels), 1)
+        longest = max([1, *(kernel.delays[-1] for kernel in self.kernels)])
         counts = [self.event_count, self.list_count, self.state_count, self.cell_count, taps]
         counts += [self.outputs, longest + 1, *(layer.sends.size for layer in self.layers)]
         bits = {name: signed_bits(each.low, each.high) for name, each in self.signals.items()}
@@ -134,7 +134,7 @@ class Plan:
             "LONGEST": longest,
             "EVENTS": self.event_count,
             "LISTS": self.list_count,
-            "CHANNEL": max(1, *(x.listed_as[0] - 1 for x in self.listed), 1).bit_length(),
+            "CHANNEL": max([1, *(x.listed_as[0] - 1 for x in self.listed)]).bit_length(),
             "MAGNITUDE": magnitude,
             "SIGNED": any(each.low < 0 for each in sent),
             "WEIGHT": self.weight_bits,

@@ -1,19 +1,18 @@
 """The back end `verilog`: the export's core, built by Verilator and fed through its own ports."""
 
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
+from subprocess import PIPE, Popen
 from weakref import WeakKeyDictionary, finalize
 
 import numpy as np
 
 from neurodeploy.errors import NeurodeployError
-from neurodeploy.ir import Array, Graph, Output
+from neurodeploy.ir import Array, Graph
 from neurodeploy.sim.session import Session
 from neurodeploy.sim.trace import encode
 from neurodeploy.support.progress import progress
@@ -35,17 +34,11 @@ class VerilogSession(Session):
         if names not in programs:
             programs[names] = _build(graph, names)
         self.ends, self.steps = np.cumsum([graph.by_name[name].size for name in names]), 0
-        self.process = subprocess.Popen(
-            [programs[names], "+beats=/dev/stdin", "+steps=/dev/stdout"],
-            cwd=programs[names].parents[1],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
+        program = programs[names]
+        command = [str(program), "+beats=/dev/stdin", "+steps=/dev/stdout"]
+        self.process = Popen(command, stdin=PIPE, stdout=PIPE, cwd=program.parents[1], text=True)
         print("# beats", file=self.process.stdin)
-        self.sender = ThreadPoolExecutor(
-            1
-        )  # Either pipe would stall if it had to wait for the other.
+        self.sender = ThreadPoolExecutor(1)  # A full pipe must not keep us from the other.
 
     def feed(self, frames: Array) -> list[Array]:
         assert self.process.stdout
@@ -74,12 +67,8 @@ class VerilogSession(Session):
 
 @progress("Building the Verilog")
 def _build(graph: Graph, names: Sequence[str]) -> Path:
-    shown = tuple(Output(name, graph.by_name[name].shape) for name in names)
-    plan, folder = (
-        Plan(replace(graph, outputs=shown)),
-        Path(tempfile.mkdtemp(prefix="neurodeploy-")),
-    )
+    folder = Path(tempfile.mkdtemp(prefix="neurodeploy-"))
     finalize(graph, shutil.rmtree, folder, ignore_errors=True)
-    for name, text in design(plan, LANES).items():
+    for name, text in design(Plan(graph.showing(names)), LANES).items():
         (folder / name).write_text(text, "ascii")
     return build(folder, "network_bench", ["network.v", "network_bench.v"])

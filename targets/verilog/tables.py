@@ -12,32 +12,34 @@ from neurodeploy.targets.verilog.plan import Plan
 from neurodeploy.targets.verilog.wiring import Kernel, Layer
 
 Row = tuple[str, dict[str, int]]  # a comment, and the value of each column
+OFFSETS = {"lists", "x_step", "y_step", "delay"}
 NOTHING = {"delay": -1, "is_first": 1, "is_last": 1, "run_closes": 1}  # No step is so long ago.
 
 
 def cases(plan: Plan, lanes: int, bits: int) -> dict[str, str]:
     """Returns the bodies of the modules in rtl/tables.v. An address has so many `bits`."""
     taps = list(_taps(plan, lanes))
+    for _, row in (each for rows in taps for each in rows):  # An offset wraps, as its adder does.
+        row |= {key: row[key] % 2**bits for key in row.keys() & OFFSETS}
     loops, layers = zip(*_layers(plan, lanes, [len(rows) for rows in taps]), strict=True)
     signs = [f"wide {'<<<' if each > 0 else '>>>'} {abs(each)}" for each in plan.exponents]
     exponents = [f"shifted <= {each};" for each in signs]
     return {
-        "loops": _table("layer", loops, bits),
-        "layers": _table("layer", layers, bits),
-        "taps": _table("tap", [row for rows in taps for row in rows] or [("", NOTHING)], bits),
+        "loops": _table("layer", loops),
+        "layers": _table("layer", layers),
+        "taps": _table("tap", [row for rows in taps for row in rows]),
         "exponents": f"always @(posedge clk) {case('exponent', exponents)}",
     }
 
 
-def _table(index: str, rows: Sequence[Row], bits: int) -> str:
-    """Each row sets the columns that are not zero. A negative offset wraps, as its adder does."""
+def _table(index: str, rows: Sequence[Row]) -> str:
+    """Each row sets the columns that are not zero."""
     lines = ["/* @zeros */", f"case ({index})"]
     for number, (text, row) in enumerate(rows):
-        given = (f"{k} <= {v % 2**bits if v < 0 else int(v)};" for k, v in row.items() if v)
-        lines.append(f"    {number}: begin {' '.join(given)} end  // {text}")
-    return "\n".join(
-        ["always @(posedge clk) begin", *indented([*lines, "    default: ;", "endcase"]), "end"]
-    )
+        given = " ".join(f"{column} <= {int(value)};" for column, value in row.items() if value)
+        lines.append(f"    {number}: begin {given} end  // {text}")
+    lines += ["    default: ;", "endcase"]
+    return "\n".join(["always @(posedge clk) begin", *indented(lines), "end"])
 
 
 def _taps(plan: Plan, lanes: int) -> Iterator[list[Row]]:

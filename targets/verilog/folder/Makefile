@@ -30,12 +30,12 @@ lint:
 
 bitstream:
 	rm -f network.bin network.bit
-	for mhz in $(MHZ); do \
+	for mhz in $(MHZ); do [ $$mhz -le $${reached:-$$mhz} ] || continue; \
 	    yosys -q -l yosys.log -p "read_verilog $(SOURCES) $(BOARD).v" \
 	        -p "chparam -set MHZ $$mhz -set ALL_OUTPUTS $(ALL_OUTPUTS) top" \
 	        -p "$($(BOARD)_synth) -top top -json top.json" || exit; \
 	    $($(BOARD)_route) -q -l nextpnr.log --json top.json --freq $$mhz --seed $(SEED) && exit; \
-	    grep -q '^ERROR: Max frequency' nextpnr.log || exit; \
+	    reached=$$(sed -n 's/^ERROR: Max freq.*: \([0-9]*\).*/\1/p' nextpnr.log | grep .) || exit; \
 	done; false
 	$($(BOARD)_pack)
 	@grep -E '(_LC|_RAM|_SPRAM|_DSP|_COMB|DP16KD|MULT18X18D):' nextpnr.log

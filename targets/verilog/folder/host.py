@@ -6,8 +6,8 @@
 It needs pyserial. A command is its kind and six bytes, and a reply is its kind and four.
 """
 
-import csv
 import json
+import re
 import struct
 import sys
 from collections.abc import Iterable, Iterator
@@ -34,7 +34,6 @@ class Device:
         self.line, self.dropped, self.epoch = line, 0, 0
         self.facts = json.loads((FOLDER / "network.json").read_text())
         self.offset_us = 2**54 - 2**54 % self.facts["bin_us"]  # The device's times have no sign.
-        line.write(bytes(7))
         list(self.ask([command(RESET), *self._weights(), command(RESET)]))
 
     def _weights(self) -> Iterator[bytes]:
@@ -54,10 +53,8 @@ class Device:
                 kind, value = struct.unpack("<Bi", reply)
                 if kind == DONE:
                     break
-                if kind == TIME_LOW:
-                    t_us = value % 2**32 - self.offset_us
-                elif kind == TIME_HIGH:
-                    t_us = (t_us or 0) + (value << 32)
+                if kind in (TIME_LOW, TIME_HIGH):
+                    t_us = value % 2**32 if t_us is None else t_us + (value << 32) - self.offset_us
                 else:
                     values.append(value)
                 if kind == LAST_VALUE:
@@ -82,11 +79,7 @@ class Device:
     def timed(self, kind: int, t_us: int, x: int = 0, y: int = 0) -> Iterator[bytes]:
         """Yields the commands of an event, or of UNTIL, which says that time has passed."""
         if abs(t_us) >= 2**53 or not (0 <= x < 2**16 and 0 <= y < 2**16):
-            x, y, t_us = (
-                2**16 - 1,
-                0,
-                -self.offset_us,
-            )  # No sensor has this pixel, so it is dropped.
+            x, y, t_us = 2**16 - 1, 0, -self.offset_us  # No sensor has this pixel.
         epoch, low = divmod(t_us + self.offset_us, 2**16)
         if epoch != self.epoch:
             self.epoch = epoch
@@ -123,36 +116,28 @@ class Device:
 
 
 def read_events(path: str) -> Iterator[list[int]]:
-    with open(path, encoding="utf-8-sig", newline="") as file:
-        for number, row in enumerate(csv.reader(file), 1):
-            try:
-                t_us, x, y, p = map(int, row)
-            except ValueError:
-                is_header = number == 1 and [each.strip()[:1] for each in row] == [*"txyp"]
-                if is_header or not "".join(row).strip():
-                    continue
-                raise ValueError(
-                    f"Line {number} of {path} is not four integers t_us,x,y,p."
-                ) from None
-            yield [t_us, x, y, p]
+    with open(path, encoding="utf-8-sig", errors="replace") as file:
+        for number, line in enumerate(file, 1):
+            if re.fullmatch(r"(\s*-?\d+\s*,){3}\s*-?\d+\s*", line):
+                yield [*map(int, line.split(","))]
+            elif not re.fullmatch(r"[\s,]*|t\w*, *x, *y, *p\w*\s*", line, re.IGNORECASE):
+                raise ValueError(f"Line {number} of {path} is not four integers t_us,x,y,p.")
 
 
 def main(port: str, path: str = "", *sensor: str) -> None:
     import serial
 
-    device = Device(serial.serial_for_url(port, BAUD, timeout=60))
-    if not path:
-        if not device.selftest():
-            sys.exit("The board's outputs are not the simulator's.")
-        print("Every output is the simulator's.")
-        return
-    for t_us, raw in device.stream(read_events(path), *map(int, sensor)):
-        pairs = zip(
-            raw, device.facts["factors"], strict=False
-        )  # The board may send only one output.
-        print(t_us, *(f"{value * factor:.7g}" for value, factor in pairs), sep=",")
-    if device.dropped:
-        print(f"The board dropped {device.dropped} events.", file=sys.stderr)
+    line = serial.serial_for_url(port, BAUD, timeout=0.5)
+    line.write(bytes(7))  # An earlier run may have left half a command, and some replies.
+    while line.read(4096):
+        pass
+    line.timeout = 60
+    device = Device(line)
+    if not path and not device.selftest():
+        sys.exit("The board's outputs are not the simulator's.")
+    for t_us, raw in device.stream(read_events(path), *map(int, sensor)) if path else ():
+        print(t_us, *(f"{v * device.facts['factors'][i]:.7g}" for i, v in enumerate(raw)), sep=",")
+    print(f"{device.dropped} events were dropped." if path else "Passed.", file=sys.stderr)
 
 
 if __name__ == "__main__":

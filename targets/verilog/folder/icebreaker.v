@@ -3,8 +3,7 @@ module top #(
     parameter ALL_OUTPUTS = 0,
     parameter MHZ = 36  // a multiple of 3, from 18 up
 ) (
-    input wire clock,
-    input wire rx,
+    input wire clock, rx,
     output wire tx
 );
     localparam HALVINGS = $clog2(533 / MHZ + 1);  // The oscillator runs between 533 and 1066 MHz.

@@ -3,8 +3,7 @@ module top #(
     parameter ALL_OUTPUTS = 0,
     parameter MHZ = 90  // a multiple of 15
 ) (
-    input wire clock,
-    input wire rx,
+    input wire clock, rx,
     output wire tx
 );
     localparam DIVISOR = (600 + MHZ / 2) / MHZ;  // The oscillator runs between 400 and 800 MHz.

@@ -15,15 +15,16 @@ module network_ratio #(
     output reg [A-1:0] result,
     output reg [R-1:0] remainder
 );
-    reg busy;
+    reg busy, compared;  // A wide remainder takes a cycle of its own to be compared.
     reg [X:0] digits;  // The lowest one marks their end.
-    wire [R:0] less = {1'b0, remainder} - {1'b0, divisor};
+    reg [R:0] held;
+    wire [R:0] difference = {1'b0, remainder} - {1'b0, divisor}, less = R > 10 ? held : difference;
 
     always @(posedge clk) begin
-        done <= 0;
+        {done, held, compared} <= {1'b0, difference, busy && !compared && !start};
         if (rst) busy <= 0;
         else if (start) {busy, digits, result, remainder} <= {1'b1, x, 1'b1, {(A + R){1'b0}}};
-        else if (busy) begin
+        else if (busy && (compared || R <= 10)) begin
             if (!less[R]) {remainder, result} <= {less[R-1:0], result + SPACING};
             else if (digits[X-1:0] == 0) {busy, done} <= 2'b01;
             else begin
