@@ -289,9 +289,8 @@ class Graph:
 
     def showing(self, names: Iterable[str]) -> Graph:
         """Returns the graph with these nodes' signals as its outputs."""
-        return replace(
-            self, outputs=tuple(Output(each, self.by_name[each].shape) for each in names)
-        )
+        shown = tuple(Output(name, self.by_name[name].shape) for name in names)
+        return replace(self, outputs=shown)
 
     def map_populations(self, change: Callable[[Population], Node]) -> Graph:
         """Returns the graph with each population replaced by what `change` makes of it."""
