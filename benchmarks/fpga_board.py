@@ -61,7 +61,13 @@ def board(folder: Path, netlist: bool = False) -> Iterator[Any]:
         text = (folder / "netlist.v").read_text()
         (folder / "netlist.v").write_text(text.replace("SB_PLL40_PAD", "direct_clock"))
         cells = Path(str(shutil.which("yosys"))).resolve().parents[1] / "share/yosys/ice40"
-        sources = ["-DCYCLES=12", "-DNETLIST", "-DNO_ICE40_DEFAULT_ASSIGNMENTS", "-Wno-fatal"]
+        mhz = float(re.findall(r"PASS at ([\d.]+)", (folder / "nextpnr.log").read_text())[-1])
+        sources = [
+            f"-DCYCLES={round(mhz / 3)}",
+            "-DNETLIST",
+            "-DNO_ICE40_DEFAULT_ASSIGNMENTS",
+            "-Wno-fatal",
+        ]
         sources += ["--timescale", "1ps/1ps", "netlist.v", str(cells / "cells_sim.v")]
     program = build(folder, "line", [*sources, str(LINE)])
     pipe = subprocess.PIPE

@@ -41,7 +41,7 @@ module line;
                 tick(`CYCLES);
             end
             if (number < 0) begin
-                for (patience = 50_000_000; patience > 0 && heard.size() < -number; patience--) tick(1);
+                for (patience = 10_000_000; patience > 0 && heard.size() < -number; patience--) tick(1);
                 for (; number < 0 && heard.size() > 0; number++) $write("%0d ", heard.pop_front());
                 $write("\n");
                 $fflush;

@@ -24,7 +24,7 @@ def memories(plan: Plan, lanes: int, binner: Binner | None) -> Iterator[Memory]:
     yield Memory("buffers", 8, 512)
     if binner:
         bits = (0 if binner.binning.binary else binner.counting["MOST_EVENTS"]) + 1
-        group = 32 >> (bits.bit_length() - 1).bit_length()
+        group = max(32 >> (bits.bit_length() - 1).bit_length(), 2)
         yield Memory("events", bits.bit_length() * group, -(-n["INPUTS"] // group))
 
 
@@ -63,5 +63,5 @@ def cycles(plan: Plan, lanes: int, share: float) -> int:
         # The first sum of a dense layer is made while its source is still being written.
         if plan.is_live(index):
             total -= max(sums[0], channels / tiles) - (channels / tiles if sums[0] > lanes else 0)
-        total += plan.neurons.stages + 17
+        total += plan.neurons.stages + 15
     return round(total)

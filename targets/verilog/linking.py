@@ -14,6 +14,7 @@ from functools import partial
 
 from neurodeploy.targets.sources import indented
 
+MODULE = r"(?ms)^(?://[^\n]*\n)*(?:\(\* \w+ \*\) )?module (\w+).*?^endmodule\n"
 INSTANCE = r"(?ms)^( +)(network\w*)(?: #\((.*?)\))? (\w+) \((.*?)\);"
 PARAMETER = r"(?m)^    parameter (?:\[.*?\] )?(\w+)"
 
@@ -25,8 +26,7 @@ class Linker:
         self.settings, self.done = settings, dict[str, str]()
         choice = r"(?ms)^`ifdef (\w+)\n(.*?)(?:^`else\n(.*?))?^`endif\n"
         sources = re.sub(choice, lambda m: m[2] if settings[m[1]] else m[3] or "", sources)
-        modules = re.finditer(r"(?ms)^(?://[^\n]*\n)*module (\w+).*?^endmodule\n", sources)
-        self.sources = {found[1]: found[0] for found in modules}
+        self.sources = {found[1]: found[0] for found in re.finditer(MODULE, sources)}
 
     def file(self, top: str) -> str:
         """Returns a module, and those below it that no earlier file has."""

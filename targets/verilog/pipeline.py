@@ -1,6 +1,7 @@
 """The operations of a neuron's step as a pipeline, with at most one carry chain in a stage."""
 
 from dataclasses import dataclass
+from itertools import product
 
 from neurodeploy.neurons.arithmetic import GAIN_BITS, MOST_SPIKES, Arithmetic
 from neurodeploy.targets.verilog.wiring import signed_bits
@@ -108,17 +109,16 @@ class Pipeline:
         return self.where(bits, self.greater(2, x, y), x, y)
 
     def multiply(self, bits: int, x: Value, y: Value, plus: Value = 0) -> Wire:
-        """Multiplies in parts that a multiplier takes whole. Each product has exactly its own
-        bits, because Yosys loses the sign of one that is in a wider register. It is marked
-        `keep`, because Yosys 0.23 crashes when it moves the next adder into the multiplier."""
+        """Multiplies in parts that a multiplier takes whole."""
         terms = [] if plus == 0 else [plus]
-        for up, one in self._limbs(x):
-            for further, other in self._limbs(y):
-                whole = one.bits + other.bits
-                product = self.of(whole, "{} * {}", (one, one.bits), (other, other.bits))
-                self.lines[-1] = f"(* keep *) {self.lines[-1]}"
-                terms.append(self.raised(product, up + further))
-                self.multipliers += 1
+        for (up, one), (further, other) in product(self._limbs(x), self._limbs(y)):
+            stage, name = max(one.stage, other.stage), f"{self.label}_part{self.multipliers}"
+            ports = f"clk, {self.at(one, stage).name}, {self.at(other, stage).name}, {name}"
+            self.wires[name] = part = Wire(name, one.bits + other.bits, stage + 1)
+            self.lines.append(f"wire signed [{part.bits - 1}:0] {name};")
+            self.lines.append(f"network_product #({one.bits}, {other.bits}) {name}_of ({ports});")
+            terms.append(self.raised(part, up + further))
+            self.multipliers, self.registers = self.multipliers + 1, self.registers + part.bits
         total = self.wire(terms[0])
         for term in terms[1:]:
             total = self.add(bits, total, term)

@@ -34,12 +34,13 @@ def cases(plan: Plan, lanes: int, bits: int) -> dict[str, str]:
 
 def _table(index: str, rows: Sequence[Row]) -> str:
     """Each row sets the columns that are not zero."""
-    lines = ["/* @zeros */", f"case ({index})"]
+    lines = ["/* @zeros */", f"case ({index}[{max(len(rows) - 1, 1).bit_length() - 1}:0])"]
     for number, (text, row) in enumerate(rows):
         given = " ".join(f"{column} <= {int(value)};" for column, value in row.items() if value)
         lines.append(f"    {number}: begin {given} end  // {text}")
     lines += ["    default: ;", "endcase"]
-    return "\n".join(["always @(posedge clk) begin", *indented(lines), "end"])
+    body = "\n".join(indented(lines))
+    return f"wire unused = &{index};\nalways @(posedge clk) begin\n{body}\nend"
 
 
 def _taps(plan: Plan, lanes: int) -> Iterator[list[Row]]:

@@ -18,7 +18,7 @@ module network_frame #(.*) (
     output reg in_last
 );
     localparam I = $clog2(INPUTS + 1) + 5;
-    localparam BITS = $clog2(MOST_EVENTS + 2), G = 5 - $clog2(BITS), WORD = BITS << G;
+    localparam BITS = $clog2(MOST_EVENTS + 2), G = BITS > 8 ? 1 : 5 - $clog2(BITS), WORD = BITS << G;
     localparam WORDS = (INPUTS - 1 >> G) + 1, LAST = WORDS - 1;
     localparam [BITS-1:0] MOST = MOST_EVENTS[BITS-1:0], BURST = MOST + 1'b1;
     localparam [3:0] WIPE = 0, IDLE = 1, READ = 2, LOAD = 3, PICK = 4, RAISE = 5, STORE = 6;

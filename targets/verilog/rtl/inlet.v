@@ -73,16 +73,15 @@ module network_inlet #(.*) (
     end
 `else
     localparam X = $clog2(INPUTS + 1);
-    reg ready;
-    reg [1:0] opening;  // The writer needs these cycles to turn to the input's list.
+    reg ready, opening;  // The writer needs a cycle to turn to the input's list.
     reg [X-1:0] count;
     wire unused_frame = &{frame_at, cleared_at, clears};
-    assign {in_ready, begins, has_room} = {ready, opening[0], count != INPUTS[X-1:0]};
+    assign {in_ready, begins, has_room} = {ready, opening, count != INPUTS[X-1:0]};
     assign {beat_valid, beat_last} = {is_event, taken && last};
     assign {beat_index, beat_value, frame_value} = {index[A-1:0], {2{wide[VALUE-1:0]}}};
     always @(posedge clk) begin
-        opening <= rst ? 2'b1 : {opening[0], opens};
-        ready <= !rst && (opening[1] || ready && !(in_valid && in_last));
+        opening <= rst || opens;
+        ready <= !rst && (opening || ready && !(in_valid && in_last));
         count <= begins ? 0 : is_event ? count + 1'b1 : count;
     end
 `endif

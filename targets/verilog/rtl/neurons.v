@@ -33,3 +33,17 @@ module network_neurons #(.*) (
         valid, at_rest, states_were, parameters, frame_value, total
     };
 endmodule
+
+// One multiplier. It stays a module of its own, because Yosys 0.23 crashes or loses the sign when it
+// moves a wider register or adder into an iCE40's.
+(* keep_hierarchy *) module network_product #(
+    parameter X = 2,
+    parameter Y = 2
+) (
+    input wire clk,
+    input wire signed [X-1:0] x,
+    input wire signed [Y-1:0] y,
+    output reg signed [X+Y-1:0] product
+);
+    always @(posedge clk) product <= x * y;
+endmodule

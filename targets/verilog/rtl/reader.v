@@ -14,7 +14,7 @@ module network_reader #(.*) (
     input wire [A-1:0] run_width,
     input wire [JOB:0] run_job,
     input wire [A-1:0] head,  // where the list that is being written ends
-    input wire pending,       // whether it may still grow
+    input wire pending, list_done,  // It may still grow, or has just got its last event.
     output wire advance,
     output reg [A-1:0] event_at,
     input wire [CHANNEL+MAGNITUDE:0] event_word,
@@ -37,7 +37,7 @@ module network_reader #(.*) (
     assign run_ready = advance && (!busy || ends);
 
     always @(posedge clk) begin
-        if (follows) {limit, follows} <= {head, pending};
+        if (follows) {limit, follows} <= {head, pending && !list_done};
         if (advance && has_event) event_at <= event_at + stride;
         if (run_ready) begin
             {busy, follows} <= {run_valid, run_valid && run_live};

@@ -18,6 +18,7 @@ module network_writer #(.*) (
     output reg [CHANNEL+MAGNITUDE:0] written_event,
     output wire [2*A-1:0] written_list,
     output reg [VALUE-1:0] result,
+    output wire list_done,
     output reg layer_done, complete
 );
     reg [A-1:0] layer;
@@ -84,10 +85,10 @@ module network_writer #(.*) (
     reg [A-1:0] first;
     reg pixel_ends, pixel_ended;
     reg [1:0] ending, opening;
-    assign written_list = {first, head};
+    assign {written_list, list_done} = {first, head, ending[1]};
 
     always @(posedge clk) begin
-        event_write <= listed && (beat_valid || fired) && size[MAGNITUDE-1:0] != 0;
+        event_write <= listed && (beat_valid || fired) && sent[MAGNITUDE-1:0] != 0;
         written_event <= {sender[CHANNEL-1:0], negative, size[MAGNITUDE-1:0]};
         {result_write, result_at, result} <= {fired && shown, results + flat, value};
         pixel_ends <= beat_last || fired && (one_list ? ends_layer : ends_pixel);

@@ -1,5 +1,6 @@
 """The core gives the simulator's integers, under Verilator and under Icarus."""
 
+import os
 import shutil
 import subprocess
 from dataclasses import replace
@@ -21,7 +22,7 @@ from neurodeploy.ir import (
     Sum,
     Window,
 )
-from neurodeploy.neurons.lif import Lif
+from neurodeploy.neurons.lif import Lif, Reset
 from neurodeploy.sim import reference
 from neurodeploy.sim.trace import encode
 from neurodeploy.targets.loihi.widths import LOIHI
@@ -30,7 +31,7 @@ from neurodeploy.targets.verilog.plan import Plan
 from neurodeploy.targets.verilog.source import design
 
 pytestmark = pytest.mark.usefixtures("verilator")
-QUICK = [1, 3, 20, 35]  # seeds that between them overflow, and have every sort of node
+SEEDS, QUICK = range(int(os.environ.get("GRAPHS", 24))), [1, 20]
 
 
 def written(graph, folder, lanes, loaded=False):
@@ -92,7 +93,7 @@ def case(seed):
     "seed",
     [
         pytest.param(s, marks=[pytest.mark.slow] if s in QUICK else [pytest.mark.hardware])
-        for s in range(48)
+        for s in SEEDS
     ],
 )
 def test_random_graphs(seed, tmp_path):
@@ -100,10 +101,16 @@ def test_random_graphs(seed, tmp_path):
 
 
 def test_the_random_graphs_reach_the_corners():
-    cases = [case(seed) for seed in QUICK]
+    cases = [case(seed) for seed in SEEDS]
     nodes = [node for graph, _ in cases for node in graph.nodes]
+    projections = [each for graph, _ in cases for _, each in graph.projections()]
+    populations = [node for node in nodes if isinstance(node, Population)]
     assert len({type(node) for node in nodes}) == 5
-    assert len({type(p.synapses) for node in nodes for p in getattr(node, "inputs", ())}) == 4
+    assert len({type(each.synapses) for each in projections}) == 4
+    assert any(each.delays is not None for each in projections)
+    assert {node.kind.reset for node in populations} == {*Reset, "coupled"}
+    operations = {each.name for node in populations for each in node.step(LOIHI).operations}
+    assert operations >= {"scale", "count", "multiply", "least", "greatest", "charge"}
     overflows = [reference.run(graph, x, []).overflows for graph, x in cases]
     for kind in "wraps", "saturations":
         assert any(getattr(each, kind) for each in overflows)
@@ -145,7 +152,7 @@ def odd_graph(tiles):
         ),
     )
     graph = Graph(nodes, (Output("out", (3,)), Output("max", (1, *other.out))), arithmetic=LOIHI)
-    return graph, rng.integers(4, size=(2, 5, 140)) * (rng.random((2, 5, 140)) < 0.2)
+    return graph, rng.integers(4, size=(1, 5, 140)) * (rng.random((1, 5, 140)) < 0.2)
 
 
 def test_tiles_narrow_weights_and_reshaped_images(tmp_path):

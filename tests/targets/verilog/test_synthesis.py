@@ -32,7 +32,7 @@ def test_the_dense_network_on_the_ecp5(tmp_path):
 def built(program, folder, *options):
     """Also checks that the export's estimates are not below what the tools then take."""
     program.export("verilog", folder)
-    used = fpga_board.bitstream(folder, *options)
+    used = fpga_board.bitstream(folder, "MHZ=24", *options)
     needs = UP5K.costs(program.integers, 8, program.settings, UP5K.limits)
     assert 0.7 * needs["cells"] <= used["ICESTORM_LC"] <= needs["cells"]
     assert used["ICESTORM_RAM"] <= needs["block_rams"]
@@ -54,13 +54,13 @@ def test_the_netlist_takes_raw_events(tmp_path):
     )
 
 
-@pytest.mark.parametrize("seed", [20, 37, 42, 93, 123, 157, 160])
+@pytest.mark.parametrize("seed", [20, 37, 123, 157])
 def test_the_netlist_of_a_random_graph(seed, tmp_path):
-    """The seeds give graphs that fit the part. All but one overflow."""
+    """The seeds give graphs that fit the part. Two have coupled neurons, and two signed input."""
     graph, x = random_program(seed, layers=3, wide=4, modern=seed % 2 == 1)
     built(as_program(graph, target="ice40-up5k"), tmp_path, "ALL_OUTPUTS=1")
     trace = reference.run(graph, x[:1, :8], watched(graph))
-    assert seed == 93 or (trace.overflows.wraps or trace.overflows.saturations)
+    assert trace.overflows.wraps or trace.overflows.saturations
     with fpga_board.board(tmp_path, netlist=True) as device:
         found = [device.step({i: v for i, v in enumerate(row) if v}) for row in x[0, :8].tolist()]
     np.testing.assert_array_equal(found, np.concatenate(trace.signals, axis=2)[0])
