@@ -26,9 +26,8 @@ def build(folder: Path, top: str, arguments: Sequence[str]) -> Path:
     if not shutil.which("verilator"):
         raise NeurodeployError(f"The back end 'verilog' needs Verilator. {INSTALL}.")
     command = ["verilator", "--binary", "-j", str(thread_count(None)), "--top-module", top]
-    done = subprocess.run(
-        [*command, *arguments], cwd=folder, capture_output=True, text=True, errors="replace"
-    )
+    command += arguments
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise NeurodeployError(
             f"Verilator did not build the network ({done.stderr.strip()[-2000:]}). It must be "

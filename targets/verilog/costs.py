@@ -48,9 +48,8 @@ def cycles(plan: Plan, lanes: int, share: float) -> int:
     """Returns an estimate for a step in which this share of every signal is 1, and the rest 0."""
     inputs = share * plan.graph.input.size
     total = inputs * (45 if plan.tiles else 5 if plan.is_framed else 1)
-    for index, layer in list(enumerate(plan.layers))[
-        not plan.is_framed : plan.widths["FIRST_LAYERS"]
-    ]:
+    first = int(not plan.is_framed)
+    for index, layer in enumerate(plan.layers[first : plan.widths["FIRST_LAYERS"]], first):
         channels, tiles = layer.image[0], -(-layer.image[0] // lanes)
         sums = [0.0] * (not layer.sums)
         for kernels in layer.sums:

@@ -163,10 +163,8 @@ class Pipeline:
         total, above, below = self._beyond(total)
         above += f" && {total.name} != {self.text(never, 0, total.bits)}"
         down, up, none = (self.text(each * never, 0, total.bits) for each in (-2, 2, 0))
-        fold = self.put(
-            total.bits, f"{above} ? {down} : {below} ? {up} : {none}", total.stage, True
-        )
-        return self.add(min(bits, total.bits), total, fold)
+        fold = f"{above} ? {down} : {below} ? {up} : {none}"
+        return self.add(min(bits, total.bits), total, self.put(total.bits, fold, total.stage, True))
 
     def saturate(self, bits: int, x: Value) -> Wire:
         x, above, below = self._beyond(x)

@@ -34,9 +34,8 @@ class VerilogSession(Session):
         if names not in programs:
             programs[names] = _build(graph, names)
         self.ends, self.steps = np.cumsum([graph.by_name[name].size for name in names]), 0
-        program = programs[names]
-        command = [str(program), "+beats=/dev/stdin", "+steps=/dev/stdout"]
-        self.process = Popen(command, stdin=PIPE, stdout=PIPE, cwd=program.parents[1], text=True)
+        command = programs[names], "+beats=/dev/stdin", "+steps=/dev/stdout"
+        self.process = Popen(command, stdin=PIPE, stdout=PIPE, cwd=command[0].parents[1], text=True)
         print("# beats", file=self.process.stdin)
         self.sender = ThreadPoolExecutor(1)  # A full pipe must not keep us from the other.
 

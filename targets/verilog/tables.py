@@ -23,12 +23,12 @@ def cases(plan: Plan, lanes: int, bits: int) -> dict[str, str]:
         row |= {key: row[key] % 2**bits for key in row.keys() & OFFSETS}
     loops, layers = zip(*_layers(plan, lanes, [len(rows) for rows in taps]), strict=True)
     signs = [f"wide {'<<<' if each > 0 else '>>>'} {abs(each)}" for each in plan.exponents]
-    exponents = [f"shifted <= {each};" for each in signs]
+    exponents = case("exponent", [f"shifted <= {each};" for each in signs])
     return {
         "loops": _table("layer", loops),
         "layers": _table("layer", layers),
         "taps": _table("tap", [row for rows in taps for row in rows]),
-        "exponents": f"always @(posedge clk) {case('exponent', exponents)}",
+        "exponents": f"always @(posedge clk) {exponents}",
     }
 
 
@@ -48,11 +48,8 @@ def _taps(plan: Plan, lanes: int) -> Iterator[list[Row]]:
     for index, layer in enumerate(plan.layers):
         rows, weights = list[Row](), 0
         for kernels in layer.sums:
-            job = {
-                "is_first": kernels is layer.sums[0],
-                "is_last": kernels is layer.sums[-1],
-                "exponent": plan.exponents.index(kernels[0].projection.exponent),
-            }
+            job = {"exponent": plan.exponents.index(kernels[0].projection.exponent)}
+            job |= {"is_first": kernels is layer.sums[0], "is_last": kernels is layer.sums[-1]}
             for kernel in kernels:
                 text = f"{quoted(layer.node.name)} from {quoted(kernel.projection.source)}"
                 for tap in _taps_of(plan, kernel, weights, plan.rows(kernel, lanes)):

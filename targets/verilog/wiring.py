@@ -65,10 +65,8 @@ class Kernel:
         weights, rows, columns, steps = self.projection.listed()
         source = (1, 1, 1) if self.diagonal else self.window.image
         both = np.zeros((2, prod(self.target), prod(source)), np.int16)
-        both[:, rows, 0 if self.diagonal else columns] = (
-            weights,
-            np.searchsorted(self.delays, steps),
-        )
+        ranks = np.searchsorted(self.delays, steps)
+        both[:, rows, 0 if self.diagonal else columns] = weights, ranks
         both = both.reshape(2, self.target[0], -1, *source).transpose(0, 2, 1, 4, 5, 3)
         weight, rank = both[:, :1] if self.shared else both
         return weight, rank
@@ -155,9 +153,8 @@ def _fed(node: Node, images: dict[str, Shape]) -> Iterator[Projection]:
         for place in np.ndindex(*window.kernel):
             padding = tuple(window.padding[i] - k * window.dilation[i] for i, k in enumerate(place))
             ones: Array = np.ones((window.image[0], 1, 1, 1), np.int8)
-            yield Projection(
-                node.source, Conv(ones, replace(window, kernel=(1, 1), padding=padding))
-            )
+            shifted = replace(window, kernel=(1, 1), padding=padding)
+            yield Projection(node.source, Conv(ones, shifted))
     elif isinstance(node, Max):
         ones, rows, size = np.ones(node.size, np.int8), np.arange(node.size), prod(window.image)
         for columns in window.places():
