@@ -40,7 +40,7 @@ def logic_cells(plan: Plan, lanes: int, binner: Binner | None) -> int:
     n = plan.widths
     lane = 2 * n["LANE"] + n["ADDEND"] + 3 * (n["WEIGHT"] + n["OWN_DELAY"])
     control = n["A"] * (45 + 20 * n["IMAGES"] + n["TAPS"] // 2 + len(plan.layers))
-    wrapper = 400 + 1900 * bool(binner) + 400 * bool(plan.tiles)
+    wrapper = 400 + 2100 * bool(binner) + 400 * bool(plan.tiles)
     return lanes * lane + control + plan.neurons.pipeline.registers + wrapper
 
 

@@ -64,7 +64,7 @@ PROGRAMS = {
         bin_us=777,
     ),
     "scaled up": lambda p: on("ecp5-85f", with_input(p, scale=4.0)),
-    "scaled down": lambda p: on("ecp5-85f", with_input(p, scale=0.25)),
+    "scaled down": lambda p: on("ecp5-85f", with_input(p, scale=0.5), bin_us=4000),
 }
 MARKS = dict.fromkeys(["counts", "samples"], pytest.mark.slow)
 

@@ -152,7 +152,7 @@ def odd_graph(tiles):
         ),
     )
     graph = Graph(nodes, (Output("out", (3,)), Output("max", (1, *other.out))), arithmetic=LOIHI)
-    return graph, rng.integers(4, size=(1, 5, 140)) * (rng.random((1, 5, 140)) < 0.2)
+    return graph, rng.integers(4, size=(1, 8, 140)) * (rng.random((1, 8, 140)) < 0.2)
 
 
 def test_tiles_narrow_weights_and_reshaped_images(tmp_path):
