@@ -12,6 +12,11 @@ if TYPE_CHECKING:  # The command line reads this table, and must not wait for Nu
 
 _imported = cache(resolve_name)  # Looking a name up takes a tenth of the shortest run.
 SIMULATOR = "neurodeploy.sim.session:Simulator"
+IN_TURN = "That is for Xylo's integers. Compile or finetune with a --target such as xylo-audio3."
+NOT_IN_TURN = (
+    "Only Xylo saturates its currents spike by spike, so that would not give this program's "
+    "integers. Use --format xylo or --backend xylosim, or compile for another --target."
+)
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,7 @@ class Backend:
     obstacles: str = ""  # a function (graph) that lists what the back end refuses
     verdict: str = ""  # a function (program, **options): where the export stands on its chip
     floats: bool = False  # whether it runs the user's own model, from before quantization
+    adds_in_turn: bool | None = None  # as a program's arithmetic must have it, unless both serve
 
     def can(self, job: str) -> bool:
         runs = bool(self.session)
@@ -30,7 +36,13 @@ class Backend:
         return jobs.get(job, bool(self.export))
 
     def refusals(self, graph: Any) -> list[str]:
-        return resolve_name(self.obstacles)(graph) if self.obstacles else []
+        own = resolve_name(self.obstacles)(graph) if self.obstacles else []
+        return own or self.other_sums(graph)
+
+    def other_sums(self, graph: Any) -> list[str]:
+        if self.adds_in_turn in (None, graph.arithmetic.adds_in_turn):
+            return []
+        return [IN_TURN if self.adds_in_turn else NOT_IN_TURN]
 
 
 BACKENDS = {
@@ -56,17 +68,22 @@ BACKENDS = {
         streams=False,
         export="neurodeploy.targets.onnx.export:write_onnx",
         options=("step", "sample_steps"),
+        adds_in_turn=False,
     ),
     "c": Backend(
         session="neurodeploy.targets.c.session:CSession",
         export="neurodeploy.targets.c.export:write_folder",
         options=("name", "sample_steps"),
+        adds_in_turn=False,
     ),
     "verilog": Backend(
         session="neurodeploy.targets.verilog.session:VerilogSession",
         export="neurodeploy.targets.verilog.export:write_folder",
         options=("name", "sample_steps"),
+        adds_in_turn=False,
     ),
+    "xylo": Backend(export="neurodeploy.targets.xylo.export:write_folder", adds_in_turn=True),
+    "xylosim": Backend("neurodeploy.targets.xylo.session:XylosimSession", adds_in_turn=True),
     "float": Backend(SIMULATOR, floats=True),
 }
 

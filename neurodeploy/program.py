@@ -19,7 +19,7 @@ from neurodeploy.data.sampling import Sampling
 from neurodeploy.data.settings import Settings
 from neurodeploy.data.task_choice import choose_tasks
 from neurodeploy.data.tasks import Metric, Task, metric_named
-from neurodeploy.errors import NeurodeployError, Overflow, taken_options
+from neurodeploy.errors import NeurodeployError, Overflow, refuse_all, taken_options
 from neurodeploy.events.arrays import ReadOptions, Size, as_events, parse_size
 from neurodeploy.events.binning import Binning
 from neurodeploy.files import PathLike
@@ -130,7 +130,9 @@ class Program:
         return layers_of(self.integers, self.scales)
 
     def graph_for(self, backend: str) -> Graph:
-        return self.original if backends.choose(backend, "run").floats else self.integers
+        chosen = backends.choose(backend, "run")
+        refuse_all(chosen.other_sums(self.integers))
+        return self.original if chosen.floats else self.integers
 
     def sampling(self, sample_steps: int | None = None) -> Sampling:
         """Returns when it starts from rest, and when it is read."""
@@ -183,9 +185,11 @@ class Program:
 
     def overflow_errors(self, overflows: Overflows) -> list[str]:
         """Returns an error for each overflow that changes a result. Others are harmless."""
-        width = f"The {self.target.arithmetic.state_bits}-bit"
+        arithmetic = self.target.arithmetic
+        width = f"The {arithmetic.state_bits}-bit"
+        current = f"{width} current {'saturated' if arithmetic.adds_in_turn else 'wrapped'}"
         found = {
-            width + " current wrapped in {}, so the result is wrong there.": overflows.wraps,
+            current + " in {}, so the result is wrong there.": overflows.wraps,
             width + " membrane saturated in {}, which changed the result.": overflows.changes,
         }
         return [
@@ -252,6 +256,7 @@ class Program:
         """Writes the program for another tool. Returns what its user needs to know."""
         chosen = backends.choose(format, "export")
         given = taken_options({"step": step, **options}, chosen.options, f"the format {format}")
+        refuse_all(chosen.other_sums(self.integers))
         return resolve_name(chosen.export)(self, path, **given)
 
 

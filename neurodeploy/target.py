@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, ClassVar
 
 from neurodeploy.data.settings import Settings
 from neurodeploy.errors import NeurodeployError
@@ -26,6 +26,9 @@ TARGETS = {
     "cpu": "neurodeploy.targets.loihi.target:Loihi",
     "ice40-up5k": "neurodeploy.targets.verilog.target:Fpga",
     "ecp5-85f": "neurodeploy.targets.verilog.target:Fpga",
+    "xylo-audio2": "neurodeploy.targets.xylo.target:Xylo",
+    "xylo-audio3": "neurodeploy.targets.xylo.target:Xylo",
+    "xylo-imu": "neurodeploy.targets.xylo.target:Xylo",
 }
 
 Scales = dict[str, Array]
@@ -59,6 +62,11 @@ class Target(ABC):
     weight_bits: int
     energy: Prices | None = None
     board: Board | None = None
+
+    # A function like `passes.quantize.quantize`, for a device whose scales follow other rules.
+    quantizer: ClassVar[str] = ""
+    # Whether its neurons are so unlike others that `finetune` must teach them a model anew.
+    relearns: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if not 2 <= self.weight_bits <= 16:
@@ -119,9 +127,10 @@ class Target(ABC):
             raise NeurodeployError(f"Drop --reset-to-zero, which {self.name} does not take.")
         return floats
 
-    def has_spare_current(self, node: Population) -> bool:
-        """Returns whether a changed layer may smooth its input with a current, at no cost."""
-        return False
+    def refits(self, node: Population) -> Iterator[tuple[Population, list[str]]]:
+        """Yields the variants of a changed layer, each with its notes, from which the one that
+        fires most as before is taken. The first is the layer as it is."""
+        yield node, []
 
     def exponent_limit(self, to_zero: bool) -> float:
         """Returns the exponent past which the largest weights are to be clipped."""

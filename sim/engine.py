@@ -34,7 +34,8 @@ class Engine:
         is_delayed = any(each.delays is not None for _, each in graph.projections())
         most = min(DELAYED_FRAMES, MAX_FRAMES) if is_delayed else MAX_FRAMES
         self.frames = min(max(BLOCK_BYTES // widest, MIN_FRAMES), most)
-        self.most_steps = CYCLE_STEPS if graph.feedback() else MAX_FRAMES
+        self.is_stepwise = bool(graph.feedback()) or self.packed.adds_in_turn
+        self.most_steps = CYCLE_STEPS if self.is_stepwise else MAX_FRAMES
         self.values = graph.input.size // 8 + sum(padded(node.size) for node in graph.nodes[1:])
         self._idle: dict[tuple[int, ...], list[Machine]] = {}
 
@@ -55,7 +56,7 @@ class Engine:
         x = x.reshape(samples, steps, -1)
         trace = Trace(self.empty_signals(watch, samples, steps, narrow))
         wanted = max(self.frames // steps, 1)
-        if self.graph.feedback():
+        if self.is_stepwise:
             wanted = max(wanted, min(CYCLE_SAMPLES, self.frames // 2))
         if self.values * samples * steps < THREAD_WORK:
             threads = 1

@@ -10,9 +10,11 @@ import numpy as np
 from neurodeploy.ir import Array
 from neurodeploy.sim.buffers import Buffers
 from neurodeploy.sim.inputs import Converter
+from neurodeploy.sim.memory import in_memory_order
 from neurodeploy.sim.neuron_kernels import COUNTS, KEEP, LANES, RESUME, STRAYED
 from neurodeploy.sim.packing import Packed
 from neurodeploy.sim.plan import plan_block, shares
+from neurodeploy.sim.reference import Moment
 from neurodeploy.sim.script import Script
 from neurodeploy.sim.signal_kernels import read_out
 from neurodeploy.sim.trace import Overflows
@@ -36,6 +38,7 @@ class Machine:
         self._scripts: dict[int, list[Script]] = {}  # by the block's steps; one for each thread
         self._reached = np.zeros(threads, np.int64)  # meetings, by thread
         self._unfinished = False
+        self.reset()
 
     def reset(self) -> None:
         """Goes back to rest. Overflow counts and extremes carry on."""
@@ -49,6 +52,21 @@ class Machine:
         for name, steps in self.buffers.history.items():
             if steps:
                 self.buffers.signals[name][:steps] = 0
+        if self.packed.start:
+            self._take_start(self.packed.start)
+
+    def _take_start(self, start: Moment) -> None:
+        buffers = self.buffers
+        for name, states in start.states.items():
+            for row, values in zip(buffers.states[name][0], states.values(), strict=True):
+                row[:, : values.size] = in_memory_order(values[0], self.packed.channels[name])
+        for name, steps in buffers.history.items():
+            frames = buffers.signals[name][:steps][::-1]
+            for frame, now in zip(frames, reversed(start.past), strict=False):
+                frame[:, : now[name].size] = in_memory_order(
+                    now[name][0], self.packed.channels[name]
+                )
+        buffers.flags[RESUME] = True
 
     def clear_notes(self) -> None:
         self.buffers.all_notes.fill(0)

@@ -15,7 +15,7 @@ from neurodeploy.ir import Array
 from neurodeploy.neurons.arithmetic import GAIN_BITS, MOST_SPIKES, WIDE_MAX, Arithmetic
 from neurodeploy.neurons.kind import Kind, record
 from neurodeploy.neurons.step import Operand, Step
-from neurodeploy.sim.jit import PRINTED, function, helper, specialized
+from neurodeploy.sim.jit import PRINTED, function, helper, kernel, specialized
 from neurodeploy.sim.lanes import (  # noqa: F401
     REGISTER_BYTES,
     as_type,
@@ -24,6 +24,7 @@ from neurodeploy.sim.lanes import (  # noqa: F401
     excess,
     like,
     load,
+    lowest_bit,
     store,
     where,
 )
@@ -60,14 +61,14 @@ QUICK = REAL | {
 COUNTED = "{0} + _counted({1}, {a.sum_max}, notes) * {a.unit}"
 CAREFUL = QUICK | {
     "weigh": COUNTED,
-    "count": f"_saturate({QUICK['count']}, {MOST_SPIKES}, notes)",
+    "count": f"_saturate({QUICK['count']}, 0, {MOST_SPIKES}, notes)",
     "charge": f"_wrap({COUNTED}, {{1}}, {{a.state_max}}, notes)",
-    "saturate": "_saturate({0}, {a.state_max}, notes)",
+    "saturate": "_saturate({0}, {a.state_min}, {a.state_max}, notes)",
 }
 WIDE = QUICK | {
     "count": "_whole_count({0}, {1}, {2}, False)",
     "charge": "_fold({0} + {1} * {a.unit}, {a.state_max})",
-    "saturate": f"_clip({{0}}, {WIDE_MAX})",
+    "saturate": f"_clip({{0}}, {-WIDE_MAX}, {WIDE_MAX})",
 }
 
 
@@ -127,13 +128,13 @@ def _wrap(x: Any, synaptic: Any, most: int, notes: Array) -> Any:
 
 
 @helper
-def _clip(x: Any, most: int) -> Any:
-    return where(x < -most, -most, where(x > most, most, x))
+def _clip(x: Any, least: int, most: int) -> Any:
+    return where(x < least, least, where(x > most, most, x))
 
 
 @helper
-def _saturate(x: Any, most: int, notes: Array) -> Any:
-    clipped = _clip(x, most)
+def _saturate(x: Any, least: int, most: int, notes: Array) -> Any:
+    clipped = _clip(x, least, most)
     notes[SATURATIONS] += count_bits(bits(clipped != x))
     return clipped
 
@@ -212,6 +213,36 @@ def _advance(
     return stopped
 
 
+@kernel
+def add_in_turn(
+    x: Array,
+    weights: Array,
+    u: Array,
+    flags: Array,
+    opens: int,
+    most: int,
+    notes: Array,
+    currents: Array,
+) -> None:
+    """Adds one step's spikes to the current `u`, which saturates after each. `currents` has the
+    change of u so far. `weights` has a row for each of x's places."""
+    width = currents.shape[1]
+    for at in range(0, currents.size, LANES):
+        sample, base = divmod(at, width)
+        given = load(currents, at, LANES)
+        before = load(u, at, LANES) if flags[RESUME] or not opens else like(given, 0)
+        held = unbounded = before + given
+        for first in range(0, x.shape[1], LANES):
+            events = bits(load(x[sample], first, LANES) != 0)
+            while events:
+                place = first + lowest_bit(events)
+                weighed = load(weights, place * width + base, LANES) * np.int32(x[sample, place])
+                held, unbounded = _clip(held + weighed, -most - 1, most), unbounded + weighed
+                events &= events - 1
+        notes[WRAPS] += count_bits(bits(held != unbounded))
+        store(currents, at, held - before)
+
+
 @cache
 def advance_kernel(kind: Kind, step: Step, arithmetic: Arithmetic | None, quick: bool) -> Any:
     source = "\n".join(_printed(kind, step, arithmetic, quick))
@@ -286,7 +317,7 @@ def _printed(kind: Kind, step: Step, arithmetic: Arithmetic | None, quick: bool)
 
 def _shown(kind: Kind, step: Step, arithmetic: Arithmetic | None) -> Iterator[str]:
     """Yields the lines that store the spikes and the traces."""
-    cut = f"_clip({{}}, {arithmetic.state_max})" if arithmetic else "{}"
+    cut = f"_clip({{}}, {arithmetic.state_min}, {arithmetic.state_max})" if arithmetic else "{}"
     values = {k: cut.format(variable(v)) for k, v in step.after.items()}
     values |= {each.result: " - ".join(map(variable, each.operands[:2])) for each in step.margins}
     yield "spikes, at, traces, traced, start = shown"

@@ -24,6 +24,7 @@ from neurodeploy.ir import (
 )
 from neurodeploy.ir.ranges import signal_ranges
 from neurodeploy.neurons.kind import Unit
+from neurodeploy.sim import reference
 from neurodeploy.sim.delays import DelayedSynapses
 from neurodeploy.sim.memory import buffer, by_source, dense_in_memory, in_memory_order
 from neurodeploy.sim.methods import PackedWeights
@@ -32,11 +33,11 @@ from neurodeploy.sim.signal_kernels import WORD, padded
 SLIDE_LANES = 16
 
 
-@dataclass
+@dataclass(eq=False)
 class Link:
     """A projection or a maximum, ready for the kernel that `kind` names."""
 
-    kind: str  # "weights", "slide", "maximum", "one-to-one", "scatter" or "delayed"
+    kind: str  # "weights", "slide", "maximum", "one-to-one", "scatter", "delayed" or "in turn"
     source: str
     source_channels: int  # the layouts that the kernel reads and writes
     channels: int
@@ -67,7 +68,9 @@ class Packed:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.sum_type = np.int32 if graph.arithmetic else np.float32
-        self.channels = _choose_channels(graph)
+        self.channels, self.start = _choose_channels(graph), reference.at_start(graph)
+        # Each step's sums then depend on the current that the step before has left.
+        self.adds_in_turn = bool(graph.arithmetic and graph.arithmetic.adds_in_turn)
         self.signal_types = self._signal_types()
         # Training changes the other parameters in place, so only the decays shape the kernels.
         self.steps = {n.name: n.step(graph.arithmetic, [Unit.DECAY]) for n in graph.populations}
@@ -100,6 +103,7 @@ class Packed:
                     return False
             for ours, theirs in arrays:
                 ours[...] = theirs
+        self.start = reference.at_start(graph)
         return True
 
     def _signal_types(self) -> dict[str, Any]:
@@ -138,7 +142,10 @@ class Packed:
         gain = 2 ** max(projection.exponent, 0)
         arrays: tuple[Array, ...] = ()
         window, weights, fixed = None, None, bool(self.graph.arithmetic)
-        if isinstance(synapses, Conv):
+        if self.adds_in_turn:
+            kind, arrays = "in turn", (buffer((synapses.size_in, padded(node.size)), np.int32),)
+            arrays[0][:, : node.size] = synapses.weight.T.astype(np.int32) * gain
+        elif isinstance(synapses, Conv):
             have, want = synapses.window.image[0], len(synapses.weight)
             if synapses.weight.shape[1] == 1 and have == want:
                 kind, window = "slide", synapses.window

@@ -18,7 +18,7 @@ from neurodeploy.sim.buffers import Buffers
 from neurodeploy.sim.delay_kernels import clear
 from neurodeploy.sim.geometry import Image, Tile
 from neurodeploy.sim.memory import memory_places, same_layout
-from neurodeploy.sim.neuron_kernels import LANES, advance_kernel
+from neurodeploy.sim.neuron_kernels import LANES, add_in_turn, advance_kernel
 from neurodeploy.sim.packing import SLIDE_LANES, Link, Packed
 from neurodeploy.sim.product_kernels import slide_kernel
 from neurodeploy.sim.script import KernelCall, Script, call, meeting
@@ -54,7 +54,7 @@ class _Planner:
     def stages(self) -> list[Stage]:
         nodes, steps = self.graph.nodes, self.steps
         place = {node.name: index for index, node in enumerate(nodes)}
-        cycle_end: dict[int, int] = {}
+        cycle_end = {1: len(nodes) - 1} if self.packed.adds_in_turn else {}
         for source, target in self.graph.feedback():
             start = place[target.name]
             cycle_end[start] = max(cycle_end.get(start, start), place[source.name])
@@ -137,10 +137,10 @@ class _Planner:
         stages, looped, currents = [], {}, {}
         for node in nodes:
             links = self.packed.links.get(node.name, [])
-            looped[node.name] = [link for link in links if link.source in inside]
+            looped[node.name] = [x for x in links if x.source in inside or x.kind == "in turn"]
             if not isinstance(node, State):
                 currents[node.name] = self._currents(("cycle", node.name), node.size)
-                outside = [link for link in links if link.source not in inside]
+                outside = [link for link in links if link not in looped[node.name]]
                 stages += self._whole_links(node, outside, currents[node.name])
         calls: list[KernelCall] = []
         for step in range(steps):
@@ -151,9 +151,21 @@ class _Planner:
                 now = currents[node.name][step * self.samples : (step + 1) * self.samples]
                 for link in looped[node.name]:
                     source = self._source(link, step, step + 1, calls)
-                    calls += self._add(node, link, source, now, 0, 0, node.size)
+                    if link.kind == "in turn":
+                        calls.append(self._in_turn(node, link, source, now, step))
+                    else:
+                        calls += self._add(node, link, source, now, 0, 0, node.size)
                 calls.append(self._finish(node, now, step, step + 1))
         return [*stages, [calls]]
+
+    def _in_turn(
+        self, node: Node, link: Link, source: Array, currents: Array, step: int
+    ) -> KernelCall:
+        assert isinstance(node, Population) and self.graph.arithmetic
+        buffers, most = self.buffers, self.graph.arithmetic.state_max
+        state = buffers.states[node.name][0, node.kind.states.index("u")], buffers.flags, step == 0
+        notes = buffers.notes[node.name][0]
+        return call(add_in_turn, source, *link.arrays, *state, most, notes, currents)
 
     def _whole_links(self, node: Node, links: list[Link], currents: Array) -> list[Stage]:
         """Returns the stages that fill a whole layer's currents. Threads share its frames."""

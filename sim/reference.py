@@ -96,48 +96,96 @@ def table_of(graph: Graph) -> Real:
     return Fixed(graph.arithmetic) if graph.arithmetic else Real()
 
 
-def run(graph: Graph, x: Array, watch: Sequence[str], follow: Follow | None = None) -> Trace:
-    """Runs x (samples, steps, size) from rest, and records the signals named in `watch`."""
-    math, x = table_of(graph), encode(graph.input, x)
-    samples, steps = x.shape[:2]
-    rest = {node.name: np.zeros((samples, node.size), math.dtype) for node in graph.nodes}
-    layers = {node.name: Interpreter(node, table_of(graph)) for node in graph.populations}
-    states = {name: layer.rest(samples) for name, layer in layers.items()}
-    longest = max((projection.longest for _, projection in graph.projections()), default=0)
-    past, shadows = deque([rest] * longest, maxlen=longest + 1), dict[str, _Shadow]()
-    trace = Trace([np.empty((samples, steps, rest[name].shape[1]), math.dtype) for name in watch])
+def _in_turn(node: Population, math: Fixed, read: Read, u: Array) -> Array:
+    """Returns by how much the spikes change a current that saturates after each of them."""
+    held = u
+    for projection in node.inputs:
+        x = read(projection.source, projection.delay)
+        weight = projection.synapses.weight.astype(np.int32) << projection.exponent
+        unbounded = held + x @ weight.T
+        for place in np.flatnonzero(x.any(axis=0)):
+            held = np.clip(held + x[:, place, None] * weight[:, place], math.lowest, math.limit)
+        math.counts["wraps"] += int(np.count_nonzero(held != unbounded))
+    return held - u
 
-    def read(name: str, delay: int) -> Array:
-        return past[-1 - delay][name]
 
-    def advance(node: Population, step: int) -> Array:
-        name, synaptic = node.name, synaptic_input(node, math, read)
-        layer, before = layers[name], states[name]
-        spikes, states[name] = (
-            follow(layer, step, synaptic, before) if follow else layer.advance(synaptic, before)
-        )
-        if isinstance(layer.math, Fixed) and layer.math.counts["saturations"]:
-            shadows[name] = shadows.get(name) or _Shadow(graph, node, layer.math, before)
-            layer.math.counts["changes"] += shadows[name].changes(synaptic, spikes, states[name])
-        return spikes
+class Moment:
+    """Some samples between two steps: their `states`, and their signals of the `past` steps."""
 
-    for step in range(steps):
-        past.append(now := {})
-        for node in graph.nodes:
+    def __init__(self, graph: Graph, samples: int, follow: Follow | None = None) -> None:
+        self.graph, self.math, self.follow = graph, table_of(graph), follow
+        self.zeros = {n.name: np.zeros((samples, n.size), self.math.dtype) for n in graph.nodes}
+        self.layers = {node.name: Interpreter(node, table_of(graph)) for node in graph.populations}
+        self.states = {name: layer.rest(samples) for name, layer in self.layers.items()}
+        longest = max((projection.longest for _, projection in graph.projections()), default=0)
+        self.past = deque([self.zeros] * longest, maxlen=longest + 1)
+        self.shadows = dict[str, _Shadow]()
+        for step in range(-_head_start(graph), 0):
+            self.advance(self.zeros[graph.input.name], step)
+        self.shadows.clear()  # What happens before the first step is not counted.
+        for layer in self.layers.values():
+            getattr(layer.math, "counts", {}).clear()
+
+    def advance(self, x: Array, step: int) -> dict[str, Array]:
+        """Returns every node's signal."""
+        self.past.append(now := {})
+        for node in self.graph.nodes:
             match node:
                 case Input():
-                    now[node.name] = x[:, step]
+                    now[node.name] = x
                 case Sum():
-                    now[node.name] = rest[node.name] + synaptic_input(node, math, read)
+                    total = synaptic_input(node, self.math, self._read)
+                    now[node.name] = self.zeros[node.name] + total
                 case Max():
                     now[node.name] = maximum(node, now[node.source])
                 case State():
-                    state = math.saturate(states[node.source][node.variable])
-                    now[node.name] = math.shift(state, node.shift)
+                    state = self.math.saturate(self.states[node.source][node.variable])
+                    now[node.name] = self.math.shift(state, node.shift)
                 case Population():
-                    now[node.name] = advance(node, step)
+                    waits = step < -node.kind.head_start
+                    now[node.name] = self.zeros[node.name] if waits else self._fire(node, step)
+        return now
+
+    def _read(self, name: str, delay: int) -> Array:
+        return self.past[-1 - delay][name]
+
+    def _fire(self, node: Population, step: int) -> Array:
+        name, layer, before = node.name, self.layers[node.name], self.states[node.name]
+        math, follow = layer.math, self.follow
+        if isinstance(math, Fixed) and math.arithmetic.adds_in_turn:
+            synaptic = _in_turn(node, math, self._read, before["u"])
+        else:
+            synaptic = synaptic_input(node, math, self._read)
+        spikes, self.states[name] = (
+            follow(layer, step, synaptic, before) if follow else layer.advance(synaptic, before)
+        )
+        if isinstance(math, Fixed) and math.counts["saturations"]:
+            self.shadows[name] = self.shadows.get(name) or _Shadow(self.graph, node, math, before)
+            math.counts["changes"] += self.shadows[name].changes(
+                synaptic, spikes, self.states[name]
+            )
+        return spikes
+
+
+def _head_start(graph: Graph) -> int:
+    return max((node.kind.head_start for node in graph.populations), default=0)
+
+
+def at_start(graph: Graph) -> Moment | None:
+    """Returns a sample as its first input finds it, if any layer has a head start."""
+    return Moment(graph, 1) if _head_start(graph) else None
+
+
+def run(graph: Graph, x: Array, watch: Sequence[str], follow: Follow | None = None) -> Trace:
+    """Runs x (samples, steps, size) from rest, and records the signals named in `watch`."""
+    x = encode(graph.input, x)
+    (samples, steps), moment = x.shape[:2], Moment(graph, len(x), follow)
+    shapes = ((samples, steps, graph.by_name[name].size) for name in watch)
+    trace = Trace([np.empty(shape, moment.math.dtype) for shape in shapes])
+    for step in range(steps):
+        now = moment.advance(x[:, step], step)
         for signal, name in zip(trace.signals, watch, strict=True):
             signal[:, step] = now[name]
-    for name, layer in layers.items():
+    for name, layer in moment.layers.items():
         trace.overflows.count(name, **getattr(layer.math, "counts", {}))
     return trace

@@ -16,6 +16,7 @@ class Misfit(NeurodeployError):
 class Overflows:
     """How often, per population, a neuron's current wrapped or its membrane saturated.
 
+    Where spikes are added in turn, a current saturates instead, and that counts as its wrap.
     `changes` counts the spikes, and the values of a membrane that is read, which would have been
     others without saturation. `wide_sums` counts summed inputs past the arithmetic's `sum_bits`.
     """

@@ -51,6 +51,7 @@ def doctor(json: Json = False) -> None:
         "data": "tonic",
         "hdf5": "hdf5plugin",
         "ros": "rosbags",
+        "xylo": "xylosim",
     }
     extras = {extra: f"{package} {version(package)}" for extra, package in packages.items()}
     machine = {

@@ -64,7 +64,7 @@ class Yardstick:
 
     @classmethod
     def of(cls, network: Graph, output: Output, batches: Sequence[Array]) -> Yardstick:
-        last, smooth = output.answer != "each", _is_smooth(network, output.source)
+        last, smooth = output.answer != "each", is_smooth(network, output.source)
         views = [_view(batch, last, smooth) for batch in batches]
         rows = np.concatenate([each.reshape(-1, each.shape[2]) for each in views])
         answers = np.concatenate([each.sum(axis=1) for each in views])
@@ -182,7 +182,7 @@ def _view(output: Array, last: bool, smooth: bool) -> Array:
     return np.stack(sums, axis=1)
 
 
-def _is_smooth(network: Graph, name: str) -> bool:
+def is_smooth(network: Graph, name: str) -> bool:
     """Returns whether a node is a membrane that remembers, and that no spike resets."""
     node = network.by_name[name]
     layer = network.by_name[node.source] if isinstance(node, State) else None

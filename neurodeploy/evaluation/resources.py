@@ -30,6 +30,11 @@ RESOURCES = {
     "spram": Resource("spram", BYTES, "64KiB", "{:,.0f} bytes of single-port RAM", "ice40-up5k"),
     "multipliers": Resource("multipliers", {"": 1}, "4", "{:,.0f} multipliers", "ecp5-85f"),
     "cells": Resource("cells", {"": 1}, "4000", "{:,.0f} logic cells", "ecp5-85f"),
+    "neurons": Resource("neurons", {"": 1}, "100", "{:,.0f} hidden neurons", "xylo-audio3"),
+    "synapses": Resource("synapses", {"": 1}, "2000", "{:,.0f} hidden synapses", "xylo-audio3"),
+    "fan_out": Resource("fan_out", {"": 1}, "32", "a fan-out of {:,.0f}", "xylo-audio3"),
+    "reached": Resource("reached", {"": 1}, "64", "{:,.0f} first-layer neurons", "xylo-audio3"),
+    "read": Resource("read", {"": 1}, "64", "{:,.0f} last-layer neurons", "xylo-audio3"),
     "energy_pj": Resource("energy", PICOJOULES, "300nJ, 5uJ or 2mJ", "{:,.0f} pJ a sample"),
     "paper_pj": Resource(
         "paper", PICOJOULES, "300nJ, 5uJ or 2mJ", "{:,.0f} pJ a sample by the paper's model"

@@ -22,6 +22,7 @@ from neurodeploy.finetuning.fitting import Fitting
 from neurodeploy.finetuning.ledger import digest
 from neurodeploy.finetuning.losses import Loss
 from neurodeploy.finetuning.meter import Meter
+from neurodeploy.finetuning.relearning import Relearning
 from neurodeploy.finetuning.retraining import Schedule
 from neurodeploy.finetuning.scores import check
 from neurodeploy.finetuning.starts import recompiled, trainable, trained
@@ -87,25 +88,30 @@ def finetune(
         starts.append(recompiled(program, data, device, weight_bits, reset_to_zero))
     rest, held = _split(data)
     meter = Meter(replace(program, target=device), limits, held)
+    schedule, ledger = Schedule(rest, held, epochs, batch, learning_rate, seed or 0), None
+    training: Training
     with data.locating(starts[-1].integers.input):
-        allowed = [each for each in starts if meter.allows(each, each.integers)]
-        starts, fits = allowed or starts, bool(allowed)
-        changed = (
-            starts[-1].floats if fits and any(map(changes.is_change, starts[-1].notes)) else None
-        )
-        loss, start, ledger = Loss(program, tasks, data, changed), starts[0], None
-        if len(starts) > 1:
-            start = min(starts, key=lambda each: check(each.integers, loss, held).rank)
-        model = trainable(start, loss.hidden, program.original)
-        if not model.weights:
+        if not trainable(starts[-1], (), program.original).weights:
             raise NeurodeployError("The program has no dense or convolution weights to train.")
-        if fits:
-            training = Training(model, loss, rest, held, batch, learning_rate, seed)
-            training.run(epochs, partial(meter.allows, start))
-        else:
-            schedule = Schedule(rest, held, epochs, batch, learning_rate, seed or 0)
+        if relearns := device.relearns and starts[-1] is not program:
+            plain = recompiled(program, data, device, weight_bits, reset_to_zero, refit=False)
+            loss = Loss(program, tasks, data, plain.floats, loose=True)
+            training = lesson = Relearning(loss, meter, schedule).run([plain, starts[-1]])
+            start, starts = lesson.program, [lesson.result]
+        allowed = [each for each in starts if meter.allows(each, each.integers)]
+        if not allowed:
+            loss = Loss(program, tasks, data, None, device.relearns)
+            start = _best(starts, loss, held)
             job = digest(start, tuned_on, limits, schedule, [each.output for each in tasks])
             start, training, ledger = Fitting(loss, meter, schedule, path).run(start, job)
+        elif not relearns:
+            is_changed = any(map(changes.is_change, allowed[-1].notes))
+            changed = allowed[-1].floats if is_changed else None
+            loss = Loss(program, tasks, data, changed, device.relearns)
+            start = _best(allowed, loss, held)
+            model = trainable(start, loss.hidden, program.original)
+            training = Training(model, loss, rest, held, batch, learning_rate, seed)
+            training.run(epochs, partial(meter.allows, start))
     tuned = replace(trained(program, start, training.best.graph), tuned_on=tuned_on)
     if 0 < len(tasks) < len(tuned.integers.outputs):  # It may have taught further outputs too.
         loss = Loss(program, program_tasks(tuned, held, None, output), data, None)
@@ -117,6 +123,10 @@ def finetune(
     for note in notes.failures(tuned):
         log.warning("%s", note)
     return tuned
+
+
+def _best(starts: list[Program], loss: Loss, held: Data) -> Program:
+    return min(starts, key=lambda each: len(starts) > 1 and check(each.integers, loss, held).rank)
 
 
 def _seen(program: Program, *forms: Data) -> Array:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from neurodeploy.compiler import build_program, calibration_samples
+from neurodeploy.compiler import calibration_samples
 from neurodeploy.data.warping import warped
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.evaluation.resources import in_words, over
@@ -16,11 +16,9 @@ from neurodeploy.finetuning.meter import ENERGIES, Meter
 from neurodeploy.finetuning.moves import Model
 from neurodeploy.finetuning.retraining import Retraining, Schedule
 from neurodeploy.finetuning.search import Search
-from neurodeploy.finetuning.starts import trained
+from neurodeploy.finetuning.starts import rebuilt, trained
 from neurodeploy.finetuning.thrift import Thrift
-from neurodeploy.frontend.sources import Source
 from neurodeploy.ir import Graph
-from neurodeploy.passes import changes
 from neurodeploy.program import Program
 from neurodeploy.target import Costs
 
@@ -73,9 +71,7 @@ class Fitting:
     def _round(self, program: Program, costs: Costs) -> Program:
         ledger = self.ledger
         aims = {kind: max(most, ROUND * costs[kind]) for kind, most in self.meter.aims.items()}
-        notes = [*self.teacher.source_notes, *filter(changes.is_change, program.notes)]
-        source = Source(self._moved(program, costs, aims), program.settings, notes)
-        start = build_program(source, program.target, program.weight_bits, self.calibration)
+        start = rebuilt(self.teacher, program, self._moved(program, costs, aims), self.calibration)
         ledger.rounds += 1
         training = self._training(start, aims, is_last=False)
         list(training.stretches(0))

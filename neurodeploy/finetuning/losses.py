@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from neurodeploy.data.batches import Data
 from neurodeploy.data.tasks import Task
+from neurodeploy.evaluation.comparison import is_smooth
 from neurodeploy.ir import Array, Graph, Output, Population, State
 from neurodeploy.program import Program
 
@@ -20,6 +21,7 @@ OF_SPIKES, OF_MEMBRANES = 0.2, 0.9
 # The weight of an output's distance from the teacher's, where the labels weigh 1: if they describe
 # it too, and if no output that they describe depends on its layer.
 LABELLED, BESIDE = 3.0, 20.0
+RANKING = 3.0  # the weight of which value leads, beside that of the values themselves
 LOGITS = {"classes": 2, "yes_no": 8}  # their size, which weights at their limit could not raise
 
 
@@ -27,20 +29,27 @@ class Loss:
     """A term for each task, and one for each signal that is to stay near the teacher's.
 
     The teacher is the user's own model. Given a student whose neurons were `changed`, it also
-    teaches the spikes of those hidden layers that have kept their size.
+    teaches the spikes of those hidden layers that have kept their size. For a student
+    that cannot follow it spike by spike, the loss is `loose`: it also teaches which of an output's
+    values lead, and asks for each step only of a membrane that is smooth.
     """
 
     def __init__(
-        self, teacher: Program, tasks: list[Task], data: Data, changed: Graph | None
+        self,
+        teacher: Program,
+        tasks: list[Task],
+        data: Data,
+        changed: Graph | None,
+        loose: bool = False,
     ) -> None:
-        self.teacher, self.tasks, self.changed = teacher, tasks, bool(changed)
+        self.teacher, self.tasks, self.changed, self.loose = teacher, tasks, bool(changed), loose
         network = teacher.original
         shown = {output.source for output in network.outputs}
         self.hidden = tuple(
             Output(node.name, node.shape)
             for node in network.populations
             if changed and network.is_heard(node.name) and node.name not in shown
-            if changed.by_name[node.name].size == node.size
+            if node.name in changed.by_name and changed.by_name[node.name].size == node.size
         )
         self.watched = network.outputs + self.hidden
         x, y = max(data.limited(SCALING_SAMPLES).groups(), key=lambda group: len(group[0]))
@@ -61,6 +70,13 @@ class Loss:
             return trust if layer in layers else BESIDE if tasks and layer.name not in behind else 1
 
         self.weights = [*map(weight, self.watched)]
+        others = {task.output for task in tasks if task.kind != "classes"}
+        ranks = loose and teacher.settings.metric in (None, "accuracy")
+        self.ranked = {
+            index: _spread(self.views(index, taught[index])[0]) / LOGITS["classes"]
+            for index, output in enumerate(network.outputs)
+            if ranks and index not in others and not output.value_names
+        }
 
     def __call__(
         self, raws: list[Tensor], graph: Graph, taught: list[Tensor], y: Array | None
@@ -71,6 +87,14 @@ class Loss:
             for index, (output, weight) in enumerate(zip(graph.outputs, self.weights, strict=False))
             if weight
         ]
+        for index, unit in self.ranked.items():
+            views = (
+                self.views(index, raws[index], graph.outputs[index]),
+                self.views(index, taught[index]),
+            )
+            ours, theirs = ((each[0][:, 0] / unit).log_softmax(1) for each in views)
+            distance = functional.kl_div(ours, theirs, reduction="batchmean", log_target=True)
+            terms.append(RANKING * self.weights[index] * distance)
         for task, scale in zip(self.tasks, self.scales, strict=True):
             assert y is not None
             answers = self._answers(task, raws[task.output], graph.outputs[task.output])
@@ -104,7 +128,8 @@ class Loss:
         return [values.sum(1, keepdim=True), values]
 
     def _is_membrane(self, index: int) -> bool:
-        return isinstance(self.teacher.original.by_name[self.watched[index].source], State)
+        network, name = self.teacher.original, self.watched[index].source
+        return is_smooth(network, name) if self.loose else isinstance(network.by_name[name], State)
 
     def _answers(self, task: Task, raw: Tensor, output: Output) -> Tensor:
         """Returns a task's answers, such that 0 parts yes from no."""
@@ -124,8 +149,15 @@ class Loss:
             return torch.tensor([_variance(each) ** 0.5 for each in labels.T])
         answers = self._answers(task, taught, self.watched[task.output])
         if task.kind == "classes":
-            answers = answers - answers.mean(2, keepdim=True)
+            return _spread(answers) / LOGITS["classes"]
         return float(answers.square().mean().sqrt()) / LOGITS.get(task.kind, 1) or 1.0
+
+
+def _spread(answers: Tensor) -> float:
+    """Returns how far the values of an answer usually lie from their mean."""
+    return (
+        float((answers - answers.mean(2, keepdim=True)).square().mean().sqrt()) or LOGITS["classes"]
+    )
 
 
 def _of_labels(task: Task, answers: Tensor, targets: Array, scale: Tensor | float) -> Tensor:

@@ -25,8 +25,7 @@ PARTS = {
     "shift": ("{g} * 0.5**{last}",),
     "leak": ("{g} * {1} * 0.5**{a.decay_bits}",),
     "scale": (f"{{g}} * {{1}} * 0.5**{GAIN_BITS}",),
-    # Past the first spike, the count rises by one for each threshold.
-    "count": ("{g} * _surrogate(where({m} > 0, zero, {m}), n_threshold, {a.unit})",),
+    "count": ("{g} * _surrogate(_outside({m}, n_threshold, {2}), n_threshold, {a.unit})",),
     "weigh": ("{g}", "{g} * {a.unit}"),
     "charge": ("{g}", "{g} * {a.unit}"),
     "saturate": ("{g}",),
@@ -47,6 +46,13 @@ def _surrogate(margin: Any, threshold: Any, unit: int) -> Any:
     width = where(threshold < 0, threshold * -1, threshold)
     width = where(width < unit, unit, width)
     return width / (width * width + margin * margin * pi**2)
+
+
+@helper
+def _outside(margin: Any, threshold: Any, most: Any) -> Any:
+    # From the first spike to the last, the count rises by one for each threshold.
+    last = (most - 1) * threshold
+    return where(margin > last, margin - last, where(margin > 0, like(margin, 0), margin))
 
 
 def _through_neurons(

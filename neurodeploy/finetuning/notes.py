@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from neurodeploy.data.tasks import output_label
 from neurodeploy.finetuning.ledger import MoveLedger
+from neurodeploy.finetuning.relearning import Lesson
 from neurodeploy.finetuning.scores import KEPT, Checked
 from neurodeploy.finetuning.training import Training
 from neurodeploy.passes import changes
@@ -60,8 +61,10 @@ def report(
 
 def _outcome(training: Training) -> str:
     epochs, start = count_of(len(training.losses), "epoch"), training.start
+    taught = "labels" if training.loss.tasks else "the float model's outputs"
+    if isinstance(training, Lesson):
+        return f"Fine-tuned on {taught}, from the best of a few starts."
     if training.best is not start:
-        taught = "labels" if training.loss.tasks else "the float model's outputs"
         return f"Fine-tuned on {taught}, for {epochs}."
     found = f"Fine-tuning found nothing better in {epochs}: no epoch helped, so it keeps its start."
     if _has_risen(training):

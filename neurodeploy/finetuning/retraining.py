@@ -68,7 +68,7 @@ class Retraining(Training):
         aims: Costs,
         is_last: bool,
     ) -> None:
-        model, rate = trainable(start, (), loss.teacher.original), schedule.learning_rate
+        model, rate = trainable(start, loss.hidden, loss.teacher.original), schedule.learning_rate
         super().__init__(
             model, loss, schedule.data, schedule.held, schedule.batch, rate, schedule.seed
         )
@@ -78,7 +78,7 @@ class Retraining(Training):
         updates = schedule.updates(loss.teacher.original, start.floats)
         self.total = updates if is_last else max(round(BRIEF * updates), LEAST)
         middle = round(FIRST_PASS * self.total) if is_last else self.total
-        self.passes = (0, middle), (middle, self.total)
+        self.passes: tuple[tuple[int, int], ...] = (0, middle), (middle, self.total)
         if self.may_back_off:
             self.share = PACE * float(np.clip(updates / LONG, QUARTER, 1)) / (1 if is_last else 2)
         self.thrift = Thrift.of(meter, trained(loss.teacher, start, start.integers), aims)

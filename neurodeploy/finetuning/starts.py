@@ -1,7 +1,6 @@
 """Where training starts: the model with what its target lacks replaced, and rounded afresh."""
 
 from dataclasses import replace
-from itertools import product
 
 import numpy as np
 
@@ -19,18 +18,22 @@ from neurodeploy.support.progress import track
 from neurodeploy.target import Target
 
 FITTING_SAMPLES, FITTING_VALUES = 24, 2**23  # of input, on which changed layers are refitted
-SHARES, ALPHAS = (1, 0.8, 0.65, 0.5, 1.25), (0, 0.25, 0.5, 0.7)  # that `changes.refitted` is given
 LEAK = 0.9  # of the membrane that spikes are taken to meet
 
 
 def recompiled(
-    program: Program, data: Data, target: Target, weight_bits: WeightBits, reset_to_zero: bool
+    program: Program,
+    data: Data,
+    target: Target,
+    weight_bits: WeightBits,
+    reset_to_zero: bool,
+    refit: bool = True,
 ) -> Program:
     """Returns the program for this target, calibrated on the data. Its `original` is the changed
     model, and its notes say what this and any earlier fine-tuning have changed."""
     notes = [*filter(changes.is_change, program.notes)]
     network = target.adapted(program.floats, reset_to_zero, notes)
-    network = _firing_as_before(program, network, data, target, notes)
+    network = _firing_as_before(program, network, data, target, notes) if refit else network
     usual = min(program.weight_bits, target.weight_bits)
     network, bits = with_bits(network, target, weight_bits, usual)
     x = calibration_samples(network, program.settings, data)
@@ -42,6 +45,13 @@ def recompiled(
     start = built(network)
     sizes = _past_exponent(start, target.exponent_limit(reset_to_zero))
     return built(changes.clip_weights(network, sizes, notes)) if sizes else start
+
+
+def rebuilt(teacher: Program, program: Program, floats: Graph, x: list[Array] | None) -> Program:
+    """Returns a program that is in training with other floats, quantized afresh."""
+    notes = [*teacher.source_notes, *filter(changes.is_change, program.notes)]
+    source = Source(floats, program.settings, notes)
+    return build_program(source, program.target, program.weight_bits, x)
 
 
 def _past_exponent(start: Program, limit: float) -> dict[str, float]:
@@ -66,6 +76,7 @@ def _firing_as_before(
         for node in network.populations
         if node.threshold is not None and node is not before.by_name.get(node.name)
         if not network.states(node.name)
+        and node.name.removesuffix(changes.UNPOOLED) in before.by_name
     ]
     if not changed:
         return network
@@ -89,11 +100,12 @@ def _firing_as_before(
             node.name if node.name in before.by_name else node.name.removesuffix(changes.UNPOOLED)
         )
         wanted = felt(before, name)
-        errors = {
-            way: np.square(felt(swapped(changes.refitted(node, *way, [])), name) - wanted).sum()
-            for way in product(SHARES, ALPHAS if target.has_spare_current(node) else [0])
-        }
-        network = swapped(changes.refitted(node, *min(errors, key=errors.__getitem__), notes))
+        best, own = min(
+            target.refits(node),
+            key=lambda way: np.square(felt(swapped(way[0]), name) - wanted).sum(),
+        )
+        network = swapped(best)
+        notes += own
     return network
 
 

@@ -16,6 +16,7 @@ from neurodeploy.finetuning.backward import Backward
 from neurodeploy.ir import Array, Conv, Dense, Graph, Population, Projection, spread
 from neurodeploy.ir.verify import verify
 from neurodeploy.ir.widths import BYTE_MAX
+from neurodeploy.passes.quantizer.fitting import SLOW
 from neurodeploy.sim.machine import Machine
 from neurodeploy.sim.packing import Packed
 
@@ -46,7 +47,8 @@ class Trainable(nn.Module):
                     if latent.ndim == 2:  # input by input, as the kernels and its gradient have it
                         latent = latent.T.contiguous().T
                     self.weights[projection] = nn.Parameter(latent)
-            if node.bias.any() or node.drive.any():  # a layer without a bias keeps none
+            # A layer without a bias keeps none, unless its device always has one.
+            if node.bias.any() or node.drive.any() or self.arithmetic.adds_in_turn:
                 self.offsets[node.name] = nn.Parameter(torch.zeros(node.shape[0]))
         self.all = nn.ParameterList([*self.weights.values(), *self.offsets.values()])
         self.spike_prices: dict[str, float] = {}  # what each spike of a layer adds to the loss
@@ -95,13 +97,17 @@ class Trainable(nn.Module):
             return node
         offset = self.offsets[node.name].detach().numpy()
 
-        def moved(values: Array, unit: int) -> Array:
+        def moved(values: Array, unit: float) -> Array:
             size = max(len(values), len(offset))
             return spread(values, size) + unit * spread(offset, size)
 
-        if node.alpha.any():
+        unit: float = self.arithmetic.unit
+        if self.arithmetic.adds_in_turn:  # The drive gives what a bias in the current would.
+            alpha = min(node.alpha.mean() / self.arithmetic.decay_one, SLOW)
+            unit *= 2 ** min((p.exponent for p in inputs), default=0) * alpha / (1 - alpha)
+        elif node.alpha.any():
             return replace(node, bias=np.rint(moved(node.bias, 1)).astype(np.int32))
-        drive = moved(node.drive, self.arithmetic.unit)
+        drive = moved(node.drive, unit)
         return node.having(drive=self.arithmetic.nearest_drive(drive))
 
 

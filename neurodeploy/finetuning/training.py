@@ -42,7 +42,8 @@ class Training:
         seed: int,
     ) -> None:
         self.model, self.loss, self.data, self.held, self.batch = model, loss, data, held, batch
-        self.steps, self.may_back_off = _steps(model, rate, loss.changed), rate is None
+        of_weight = OF_WEIGHT * (CHANGED if loss.changed else 1)
+        self.steps, self.may_back_off = steps_of(model, rate, of_weight, OF_THRESHOLD), rate is None
         groups = [{"params": [each]} for each in self.steps]
         self.optimizer = torch.optim.Adam(groups, eps=1e-16, fused=True)
         self.rng, self.share = np.random.default_rng(seed), 1.0
@@ -116,11 +117,12 @@ class Training:
         return check(replace(graph, outputs=graph.outputs[:count]), self.loss, self.held)
 
 
-def _steps(model: Trainable, rate: float | None, changed: bool) -> dict[torch.Tensor, float]:
+def steps_of(
+    model: Trainable, rate: float | None, share: float, of_threshold: float
+) -> dict[torch.Tensor, float]:
     """Returns each parameter's step, in units of weight. A few large weights can leave a layer's
     other weights and its threshold only a few units, which one step for all layers would swamp."""
-    steps, share = dict[torch.Tensor, float](), OF_WEIGHT * (CHANGED if changed else 1)
-    unit = model.arithmetic.unit
+    steps, unit = dict[torch.Tensor, float](), model.arithmetic.unit
     for node in model.start.populations:
         own = []
         threshold = np.inf if node.threshold is None else np.abs(node.threshold).mean() / unit
@@ -128,7 +130,7 @@ def _steps(model: Trainable, rate: float | None, changed: bool) -> dict[torch.Te
             weight = model.weights[projection]
             usual = float(weight.detach().abs().sum() / weight.count_nonzero().clamp(min=1)) or 1
             reach = max(threshold / 2.0**projection.exponent, usual)
-            steps[weight] = rate or min(share * usual, OF_THRESHOLD * reach)
+            steps[weight] = rate or min(share * usual, of_threshold * reach)
             own.append(steps[weight])
         if node.name in model.offsets:
             steps[model.offsets[node.name]] = rate or min(own, default=share)

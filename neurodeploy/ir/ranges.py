@@ -155,7 +155,7 @@ class _Ranges:
         return total if total.peak < self.arithmetic.state_max else ANY
 
     def saturate(self, x: Any) -> Range:
-        return self.greatest(self.least(x, self.arithmetic.state_max), -self.arithmetic.state_max)
+        return self.greatest(self.least(x, self.arithmetic.state_max), self.arithmetic.state_min)
 
 
 def _over(function: Callable[[Any, Any], Any], *operands: Range | int) -> Range:

@@ -95,6 +95,10 @@ def _rules(graph: Graph) -> Iterator[tuple[str, str, bool]]:
 
 def _node_rules(node: Node, graph: Graph) -> Iterator[tuple[str, bool]]:
     arithmetic, fixed = graph.arithmetic, bool(graph.arithmetic)
+    if arithmetic and arithmetic.adds_in_turn:
+        yield "only matrices, where spikes are added in turn", _takes_turns(node)
+    if isinstance(node, Population):
+        yield f"a head start of at most {MAX_NODES:,}", 0 <= node.kind.head_start <= MAX_NODES
     if isinstance(node, Input):
         yield f"inputs of at most {MAX_INPUT}", fixed <= node.limit <= MAX_INPUT * fixed
         yield "a scale that is a power of two", math.frexp(node.scale or 1)[0] == 0.5
@@ -129,6 +133,15 @@ def _node_rules(node: Node, graph: Graph) -> Iterator[tuple[str, bool]]:
                     f"{name} is what its arithmetic holds",
                     _holds(arithmetic, unit, parameters[name]),
                 )
+
+
+def _takes_turns(node: Node) -> bool:
+    if not isinstance(node, Population):
+        return isinstance(node, Input | State)
+    return not node.bias.any() and all(
+        isinstance(each.synapses, Dense) and each.delays is None and each.exponent >= 0
+        for each in node.inputs
+    )
 
 
 def _holds(arithmetic: Arithmetic, unit: Unit, values: Array) -> bool:

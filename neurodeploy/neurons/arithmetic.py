@@ -34,6 +34,9 @@ class Arithmetic:
     drive_step: int = 1
     input_bits: int = 6  # for the largest ordinary value of a real-valued input
     sums_must_fit: bool = False  # whether the device may differ where a sum passes `sum_bits`
+    # Each spike's weight goes straight into the current, which saturates each time, at the ends of
+    # its two's complement. So the order of the synapses matters, and there is no bias among them.
+    adds_in_turn: bool = False
 
     def __post_init__(self) -> None:
         # The kernels and the C compute in 32 bits, which must hold a few states and a leak's parts.
@@ -45,6 +48,10 @@ class Arithmetic:
     @property
     def state_max(self) -> int:
         return 2 ** (self.state_bits - 1) - 1
+
+    @property
+    def state_min(self) -> int:
+        return -self.state_max - self.adds_in_turn
 
     @property
     def never(self) -> int:
@@ -110,6 +117,7 @@ class Fixed(Real):
 
     def __init__(self, arithmetic: Arithmetic, limit: int | None = None) -> None:
         self.arithmetic, self.limit = arithmetic, limit or arithmetic.state_max
+        self.lowest = -limit if limit else arithmetic.state_min
         self.counts: Counter[str] = Counter()
 
     def shift(self, x: Any, bits: int) -> Any:
@@ -147,6 +155,6 @@ class Fixed(Real):
         return np.where(above, x - span, np.where(below, x + span, x))
 
     def saturate(self, x: Any) -> Any:
-        clipped = np.clip(x, -self.limit, self.limit)
+        clipped = np.clip(x, self.lowest, self.limit)
         self.counts["saturations"] += int(np.count_nonzero(clipped != x))
         return clipped

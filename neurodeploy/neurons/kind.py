@@ -18,6 +18,7 @@ KINDS = [  # Capture gives a neuron's equation to the first kind that matches it
     "neurodeploy.neurons.lif:Integrator",
     "neurodeploy.neurons.coupled:Coupled",
     "neurodeploy.targets.loihi.stock:HeldInCurrent",
+    "neurodeploy.targets.xylo.neuron:XyloNeuron",
 ]
 
 
@@ -81,6 +82,7 @@ class Kind(ABC):
     states: ClassVar[tuple[str, ...]] = ("u", "v")
     membrane_state: ClassVar[str] = "v"
     reset: str = "none"  # what a spike does, as the user is told
+    head_start: int = 0  # the steps that a device runs it for, before any input can reach it
 
     @property
     def parameters(self) -> dict[str, Unit]:

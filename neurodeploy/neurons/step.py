@@ -130,7 +130,7 @@ class Neuron:
     """What a kind writes its step with. Its states and its parameters are its attributes."""
 
     def __init__(self, arithmetic: Arithmetic | None) -> None:
-        self._arithmetic, self.operations = arithmetic, list[Operation]()
+        self.arithmetic, self.operations = arithmetic, list[Operation]()
 
     def __getattr__(self, name: str) -> Term:
         return Term(self, name)
@@ -147,9 +147,9 @@ class Neuron:
 
     def charge(self, x: Term) -> Term:
         """Adds the summed input to a current, which overflows as the arithmetic says."""
-        if not self._arithmetic or self._arithmetic.wraps:
+        if not self.arithmetic or self.arithmetic.wraps:
             return self.apply("charge", x, self.synaptic)
         # Any larger input saturates the current too, but its product could leave 32 bits.
-        most = 2 * self._arithmetic.never // self._arithmetic.unit
+        most = 2 * self.arithmetic.never // self.arithmetic.unit
         bounded = self.greatest(self.least(self.synaptic, most), -most)
         return self.saturate(self.apply("weigh", x, bounded))

@@ -5,6 +5,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pkgutil import resolve_name
 
 import numpy as np
 
@@ -55,6 +56,8 @@ def quantize(
     network: Graph, options: Request, batches: Sequence[Array] | None = None, threads: int = 1
 ) -> Quantized:
     """Returns the network in integers. `batches` is calibration data, (samples, steps, ...)."""
+    if options.target.quantizer:
+        return resolve_name(options.target.quantizer)(network, options, batches, threads)
     data = None if batches is None else Calibration(network, batches, threads)
     attempt = _Attempt(network, options, data)
     if data and attempt.excess > 1 and data.has_outliers:

@@ -186,3 +186,23 @@ def _moved(network: Graph, pool: Max) -> dict[str, Node | None] | None:
         pool.name: None,
         neurons.name: Max(neurons.name, neurons.shape, name, pool.window),
     }
+
+
+def refitted(node: Population, share: float, alpha: float) -> tuple[Population, list[str]]:
+    """Returns the population with a share of its threshold, and its input spread over the next
+    steps by a current that decays by `alpha`. Its notes say so.
+
+    Both give back what a reset to zero throws away: the part of the membrane above the threshold.
+    """
+    assert node.threshold is not None
+    notes = []
+    if share != 1:
+        node = node.having(threshold=node.threshold * np.float32(share))
+        notes.append(f"'{node.name}' now has {share:g} times its threshold.")
+    if not alpha:
+        return node, notes
+    notes.append(f"'{node.name}' now smooths its input, with a current whose alpha is {alpha:g}.")
+    gain, bias = np.float32(1 - alpha), spread(node.bias, node.size) + spread(node.drive, node.size)
+    inputs = tuple(each.with_weight(each.synapses.weight * gain) for each in node.inputs)
+    node = node.having(alpha=np.full(1, alpha, np.float32), drive=np.zeros(1, np.float32))
+    return replace(node, inputs=inputs, bias=compact(bias * gain, node.shape)), notes

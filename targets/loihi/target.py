@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import astuple, dataclass
 from functools import partial
+from itertools import product
 
 from neurodeploy.data.settings import Settings
 from neurodeploy.ir import Array, Conv, Graph, Max, Population, State, ranges
@@ -14,6 +15,7 @@ from neurodeploy.targets.loihi.groups import MOST_GROUPS
 from neurodeploy.targets.loihi.limits import MAX_STOCK_LEVELS, has_few_levels
 from neurodeploy.targets.loihi.widths import LOIHI, STOCK
 
+SHARES, ALPHAS = (1, 0.8, 0.65, 0.5, 1.25), (0, 0.25, 0.5, 0.7)  # that `adapt.refitted` is given
 SPIKES_ONLY = "No target takes a value back that is no spike: feed back spikes instead."
 
 
@@ -120,11 +122,12 @@ class Loihi(Target):
             )
         return adapt.replace_resets(floats, [node.name for node in self._lacking(floats)], notes)
 
-    def has_spare_current(self, node: Population) -> bool:
-        """Returns True for a stock neuron, unless it is in a loop, where a current fades too
-        slowly."""
+    def refits(self, node: Population) -> Iterator[tuple[Population, list[str]]]:
+        """A stock neuron's current is free, but in a loop it would fade too slowly."""
         is_loop = any(each.source == node.name for each in node.inputs)
-        return self.is_stock and not (node.alpha.any() or is_loop)
+        has_spare_current = self.is_stock and not (node.alpha.any() or is_loop)
+        for share, alpha in product(SHARES, ALPHAS if has_spare_current else [0]):
+            yield adapt.refitted(node, share, alpha)
 
     def exponent_limit(self, to_zero: bool) -> float:
         """Returns 1 for a stock synapse, which has no exponent unless its layer is doubled."""

@@ -1,0 +1,1 @@
+"""SynSense's Xylo chips: their neuron, their limits, the way to them, and their export."""
