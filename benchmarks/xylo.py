@@ -41,7 +41,7 @@ RECIPES = {
     "leaky": Recipe("Leaky", (64,), "membranes"),
     "deep": Recipe("Synaptic", (64, 32), "membranes", "xylo-imu", alpha=0.7, beta=0.85),
     "plain": Recipe("Leaky", (128,), "spikes", beta=0.8),
-    "looped": Recipe("RLeaky", (56,), "membranes", beta=0.8, rate=0.003),
+    "looped": Recipe("RLeaky", (56,), "membranes", beta=0.8),
     "wide": Recipe("Synaptic", (256,), "spikes", alpha=0.6, rate=0.005),
 }
 
@@ -79,6 +79,9 @@ def trained(recipe: Recipe, x: Array, y: Array, path: Path, epochs: int = 30) ->
     torch.manual_seed(0)
     model, inputs, labels = Digits(recipe), torch.tensor(x).float(), torch.tensor(y).long()
     if not path.exists():
+        for each in model.neurons:  # Gradients that go round a loop would grow without bound.
+            if hasattr(each, "recurrent"):
+                each.recurrent.register_forward_pre_hook(lambda _, x: x[0].detach().lerp(x[0], 0.3))
         optimizer = torch.optim.Adam(model.parameters())
         batches = [part for _ in range(epochs) for part in torch.randperm(len(x)).split(64)]
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, recipe.rate, len(batches))
@@ -90,7 +93,7 @@ def trained(recipe: Recipe, x: Array, y: Array, path: Path, epochs: int = 30) ->
             optimizer.step()
             schedule.step()
         torch.save(model.state_dict(), path)
-    model.load_state_dict(torch.load(path))
+    (model := Digits(recipe)).load_state_dict(torch.load(path))
     return model
 
 

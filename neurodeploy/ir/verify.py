@@ -98,7 +98,8 @@ def _node_rules(node: Node, graph: Graph) -> Iterator[tuple[str, bool]]:
     if arithmetic and arithmetic.adds_in_turn:
         yield "only matrices, where spikes are added in turn", _takes_turns(node)
     if isinstance(node, Population):
-        yield f"a head start of at most {MAX_NODES:,}", 0 <= node.kind.head_start <= MAX_NODES
+        most = MAX_NODES if not arithmetic or arithmetic.adds_in_turn else 0
+        yield f"a head start of at most {most:,} steps", 0 <= node.kind.head_start <= most
     if isinstance(node, Input):
         yield f"inputs of at most {MAX_INPUT}", fixed <= node.limit <= MAX_INPUT * fixed
         yield "a scale that is a power of two", math.frexp(node.scale or 1)[0] == 0.5

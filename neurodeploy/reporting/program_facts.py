@@ -105,6 +105,7 @@ def _layers(program: Program) -> list[Facts]:
             # For any input that the program accepts. Where it is possible, runs count it.
             step, _ = ranges.bounded_step(node, bounds, program.target.arithmetic)
             layer["can_wrap"] = any(each.name == "charge" for each in step.operations)
+            layer["can_wrap"] |= program.target.arithmetic.adds_in_turn
         found.append(layer)
     return found
 

@@ -98,7 +98,8 @@ def neurons(node: Population, dt_s: float, reads_u: bool, caveats: list[str]) ->
 
 def _as_lif(node: Population, dt_s: float, reads_u: bool, caveats: list[str]) -> NirNeurons:
     """Returns a kind that NIR lacks as a LIF, with its true equations in the metadata."""
-    plain = replace(node, kind=Lif()).having(beta=node.beta.clip(0, 1))
+    usual = Integrator() if node.threshold is None else Lif()
+    plain = replace(node, kind=usual).having(beta=node.beta.clip(0, 1))
     made = neurons(plain, dt_s, reads_u, caveats)
     own = {
         k: spread(v, node.size) for k, v in node.parameters.items() if k not in ("alpha", "drive")

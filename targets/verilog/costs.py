@@ -6,10 +6,10 @@ from math import prod
 
 from neurodeploy.support.wording import listed
 from neurodeploy.targets.binner import Binner
-from neurodeploy.targets.verilog.plan import Memory, Plan
+from neurodeploy.targets.verilog.plan import Floorplan, Memory
 
 
-def memories(plan: Plan, lanes: int, binner: Binner | None) -> Iterator[Memory]:
+def memories(plan: Floorplan, lanes: int, binner: Binner | None) -> Iterator[Memory]:
     """Yields every memory, the weights first."""
     n = plan.widths
     yield plan.weights(lanes)
@@ -28,14 +28,14 @@ def memories(plan: Plan, lanes: int, binner: Binner | None) -> Iterator[Memory]:
         yield Memory("events", bits.bit_length() * group, -(-n["INPUTS"] // group))
 
 
-def memory_in_words(plan: Plan, lanes: int, binner: Binner | None) -> str:
+def memory_in_words(plan: Floorplan, lanes: int, binner: Binner | None) -> str:
     totals = Counter[str]()
     for memory in memories(plan, lanes, binner):
         totals[memory.what] += memory.bytes
     return listed([f"{count:,} bytes of {what}" for what, count in totals.items() if count])
 
 
-def logic_cells(plan: Plan, lanes: int, binner: Binner | None) -> int:
+def logic_cells(plan: Floorplan, lanes: int, binner: Binner | None) -> int:
     """Returns an estimate. Its factors are from Yosys and nextpnr, for the iCE40."""
     n = plan.widths
     lane = 2 * n["LANE"] + n["ADDEND"] + 3 * (n["WEIGHT"] + n["OWN_DELAY"])
@@ -44,7 +44,7 @@ def logic_cells(plan: Plan, lanes: int, binner: Binner | None) -> int:
     return lanes * lane + control + plan.neurons.pipeline.registers + wrapper
 
 
-def cycles(plan: Plan, lanes: int, share: float) -> int:
+def cycles(plan: Floorplan, lanes: int, share: float) -> int:
     """Returns an estimate for a step in which this share of every signal is 1, and the rest 0."""
     inputs = share * plan.graph.input.size
     total = inputs * (45 if plan.tiles else 5 if plan.is_framed else 1)

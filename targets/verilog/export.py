@@ -18,7 +18,7 @@ from neurodeploy.targets.inputs import feeding_notes, lively_input
 from neurodeploy.targets.sources import SIGNATURE, check_name, renamed, write_all
 from neurodeploy.targets.verilog import costs
 from neurodeploy.targets.verilog.bench import RESET, beats
-from neurodeploy.targets.verilog.plan import Plan
+from neurodeploy.targets.verilog.plan import Floorplan
 from neurodeploy.targets.verilog.source import RTL, design
 from neurodeploy.targets.verilog.target import WORDS, Fpga
 
@@ -34,7 +34,7 @@ def write_folder(
     taken = {"top", *PINS, *(RTL / "keywords.txt").read_text("ascii").split()}
     check_name(name, "Verilog", taken.__contains__)
     graph, folder = program.integers, as_path(path)
-    sampling, plan = Sampling.of(graph, program.settings, sample_steps), Plan(graph)
+    sampling, plan = Sampling.of(graph, program.settings, sample_steps), Floorplan(graph)
     if binner := Binner.of(graph, program.settings.binning, sampling):
         sampling.check_known()
     part = program.target if isinstance(program.target, Fpga) else load_target(ANY_PART)

@@ -11,7 +11,7 @@ from neurodeploy.ir.ranges import Range, bounded_by, input_range
 from neurodeploy.neurons.step import Operation, Step
 from neurodeploy.targets.sources import indented, quoted
 from neurodeploy.targets.verilog.pipeline import Pipeline, Value, Wire
-from neurodeploy.targets.verilog.wiring import Layer, signed_bits
+from neurodeploy.targets.verilog.wiring import Pass, signed_bits
 
 Fields = dict[str, int]  # the bits of each part of a word, from the lowest up
 
@@ -56,10 +56,10 @@ class Circuit:
         self.carried = [name for name in step.after if name in step.reads]
 
 
-class Neurons:
+class Circuits:
     """The circuits of a graph, and the signals that its layers take from them."""
 
-    def __init__(self, graph: Graph, layers: Sequence[Layer], signals: dict[str, Range]) -> None:
+    def __init__(self, graph: Graph, layers: Sequence[Pass], signals: dict[str, Range]) -> None:
         assert graph.arithmetic
         kinds: dict[object, list[Node]] = {}
         for layer in layers:
@@ -82,10 +82,10 @@ class Neurons:
         read = [each.variable for each in self.copied if self.circuit[each.source] is circuit]
         return {name: circuit.bits[name] for name in [*circuit.carried, *read]}
 
-    def signal_of(self, layer: Layer) -> int:
+    def signal_of(self, layer: Pass) -> int:
         return self.signals.index(self._signal(layer))
 
-    def _signal(self, layer: Layer) -> tuple[Circuit | None, bool, str, int]:
+    def _signal(self, layer: Pass) -> tuple[Circuit | None, bool, str, int]:
         """Returns the layer's circuit, whether it steps, and the state that it sends, shifted."""
         node, sent = layer.node, layer.sends
         circuit = self.circuit.get(node.source if isinstance(node, State) else node.name)

@@ -9,8 +9,8 @@ import numpy as np
 
 from neurodeploy.ir import Graph, OneToOne, Projection, Sum
 from neurodeploy.ir.ranges import limits_of, projection_range, signal_ranges
-from neurodeploy.targets.verilog.neurons import Neurons, parameters_of
-from neurodeploy.targets.verilog.wiring import Kernel, Layer, layers_of, signed_bits
+from neurodeploy.targets.verilog.neurons import Circuits, parameters_of
+from neurodeploy.targets.verilog.wiring import Kernel, Pass, layers_of, signed_bits
 
 
 class Memory(NamedTuple):
@@ -23,13 +23,13 @@ class Memory(NamedTuple):
         return -(-self.width * self.depth // 8)
 
 
-class Plan:
+class Floorplan:
     """All that does not depend on the number of lanes. Only sizes are computed, so it is quick."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph = _distinct_outputs(graph)
         (self.layers, self.tiles), self.signals = layers_of(graph), signal_ranges(graph)
-        self.neurons = Neurons(graph, self.layers, self.signals)
+        self.neurons = Circuits(graph, self.layers, self.signals)
         self.kernels = [kernel for layer in self.layers for kernel in layer.kernels]
         self.results, self.outputs = _in_turn({o.source: prod(o.shape) for o in graph.outputs})
         first = self.layers[0]
@@ -52,7 +52,7 @@ class Plan:
         self.own_delay = max((len(k.delays) - 1 for k in self.kernels), default=0).bit_length()
         self.exponents = sorted({0, *(kernel.projection.exponent for kernel in self.kernels)})
 
-    def cells_of(self, layer: Layer) -> int:
+    def cells_of(self, layer: Pass) -> int:
         """Returns its sets of parameters: none, one, one for each channel, or for each neuron."""
         circuit, values = self.neurons.circuit.get(layer.node.name), parameters_of(layer.node)
         counts = [len(values[name]) for name in circuit.cell] if circuit else []
@@ -93,7 +93,7 @@ class Plan:
         channels = kernel.window.image[0]
         return -(-(min(channels, lanes) if kernel.diagonal else channels) >> self.packing(kernel))
 
-    def words(self, layer: Layer, lanes: int) -> tuple[int, int]:
+    def words(self, layer: Pass, lanes: int) -> tuple[int, int]:
         """Returns a layer's tiles of weights, and the words of each."""
         pixels = 1 if all(kernel.shared for kernel in layer.kernels) else layer.pixels
         words = sum(len(kernel.places) * self.rows(kernel, lanes) for kernel in layer.kernels)

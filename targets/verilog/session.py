@@ -17,7 +17,7 @@ from neurodeploy.sim.session import Session
 from neurodeploy.sim.trace import encode
 from neurodeploy.support.progress import progress
 from neurodeploy.targets.verilog.bench import RESET, beats, build
-from neurodeploy.targets.verilog.plan import Plan
+from neurodeploy.targets.verilog.plan import Floorplan
 from neurodeploy.targets.verilog.source import design
 
 LANES = 16  # The integers are the same with any number.
@@ -68,6 +68,6 @@ class VerilogSession(Session):
 def _build(graph: Graph, names: Sequence[str]) -> Path:
     folder = Path(tempfile.mkdtemp(prefix="neurodeploy-"))
     finalize(graph, shutil.rmtree, folder, ignore_errors=True)
-    for name, text in design(Plan(graph.showing(names)), LANES).items():
+    for name, text in design(Floorplan(graph.showing(names)), LANES).items():
         (folder / name).write_text(text, "ascii")
     return build(folder, "network_bench", ["network.v", "network_bench.v"])

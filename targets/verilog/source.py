@@ -7,7 +7,7 @@ from neurodeploy.targets.binner import Binner
 from neurodeploy.targets.sources import SIGNATURE, renamed, with_parts
 from neurodeploy.targets.verilog import costs, tables
 from neurodeploy.targets.verilog.linking import Linker
-from neurodeploy.targets.verilog.plan import Plan
+from neurodeploy.targets.verilog.plan import Floorplan
 
 RTL = Path(__file__).with_name("rtl")
 HEAD = f"// {SIGNATURE}.\n`default_nettype none\n/* verilator lint_off DECLFILENAME */\n\n"
@@ -16,7 +16,7 @@ MOST_BYTES, MOST_ADDRESS_BITS = 2**25, 24
 
 
 def design(
-    plan: Plan,
+    plan: Floorplan,
     lanes: int,
     loaded: bool = False,
     binner: Binner | None = None,

@@ -8,15 +8,15 @@ from neurodeploy.ir import Array, Max, State
 from neurodeploy.ir.graph import spread
 from neurodeploy.targets.sources import SIGNATURE, indented, quoted
 from neurodeploy.targets.verilog.neurons import case, parameters_of
-from neurodeploy.targets.verilog.plan import Plan
-from neurodeploy.targets.verilog.wiring import Kernel, Layer
+from neurodeploy.targets.verilog.plan import Floorplan
+from neurodeploy.targets.verilog.wiring import Kernel, Pass
 
 Row = tuple[str, dict[str, int]]  # a comment, and the value of each column
 OFFSETS = {"lists", "x_step", "y_step", "delay"}
 NOTHING = {"delay": -1, "is_first": 1, "is_last": 1, "run_closes": 1}  # No step is so long ago.
 
 
-def cases(plan: Plan, lanes: int, bits: int) -> dict[str, str]:
+def cases(plan: Floorplan, lanes: int, bits: int) -> dict[str, str]:
     """Returns the bodies of the modules in rtl/tables.v. An address has so many `bits`."""
     taps = list(_taps(plan, lanes))
     for _, row in (each for rows in taps for each in rows):  # An offset wraps, as its adder does.
@@ -43,7 +43,7 @@ def _table(index: str, rows: Sequence[Row]) -> str:
     return f"wire unused = &{index};\nalways @(posedge clk) begin\n{body}\nend"
 
 
-def _taps(plan: Plan, lanes: int) -> Iterator[list[Row]]:
+def _taps(plan: Floorplan, lanes: int) -> Iterator[list[Row]]:
     """Yields each layer's rows of the table of taps."""
     for index, layer in enumerate(plan.layers):
         rows, weights = list[Row](), 0
@@ -61,7 +61,7 @@ def _taps(plan: Plan, lanes: int) -> Iterator[list[Row]]:
         yield rows if index or plan.is_framed else []
 
 
-def _taps_of(plan: Plan, kernel: Kernel, weights: int, rows: int) -> Iterator[dict[str, int]]:
+def _taps_of(plan: Floorplan, kernel: Kernel, weights: int, rows: int) -> Iterator[dict[str, int]]:
     source, window = kernel.projection.source, kernel.window
     slots, width, (step_y, step_x) = plan.slots[source], window.image[2], window.stride
     for index, (_, (y, x), (lines, columns)) in enumerate(kernel.places):
@@ -84,7 +84,7 @@ def _taps_of(plan: Plan, kernel: Kernel, weights: int, rows: int) -> Iterator[di
             }
 
 
-def _layers(plan: Plan, lanes: int, tap_counts: list[int]) -> Iterator[tuple[Row, Row]]:
+def _layers(plan: Floorplan, lanes: int, tap_counts: list[int]) -> Iterator[tuple[Row, Row]]:
     """Yields each layer's row for the walker, and its row for the writer."""
     start = 0
     for index, layer in enumerate(plan.layers):
@@ -122,7 +122,7 @@ def _layers(plan: Plan, lanes: int, tap_counts: list[int]) -> Iterator[tuple[Row
         start += tiles * words
 
 
-def weight_bits(plan: Plan, lanes: int) -> Array:
+def weight_bits(plan: Floorplan, lanes: int) -> Array:
     """Returns the memory of the weights as (words, bits), with each word's lowest bit first."""
     width = plan.weight_bits + plan.own_delay
     blocks = [_tiles(plan, layer, lanes) for layer in plan.layers if layer.kernels]
@@ -130,7 +130,7 @@ def weight_bits(plan: Plan, lanes: int) -> Array:
     return _bits(words, width).reshape(len(words), -1)
 
 
-def _tiles(plan: Plan, layer: Layer, lanes: int) -> Array:
+def _tiles(plan: Floorplan, layer: Pass, lanes: int) -> Array:
     """Returns a layer's words, tile by tile, so that an event's channel is an offset."""
     channels, blocks = layer.image[0], []
     for kernel in layer.kernels:
@@ -150,7 +150,7 @@ def _tiles(plan: Plan, layer: Layer, lanes: int) -> Array:
     return np.concatenate(blocks, axis=1).reshape(-1, lanes)
 
 
-def parameter_bits(plan: Plan) -> Array:
+def parameter_bits(plan: Floorplan) -> Array:
     """Returns the memory of the neurons' parameters in the same way."""
     found = np.zeros((plan.widths["CELLS"], plan.widths["CELL"]), np.uint8)
     for layer in plan.layers:

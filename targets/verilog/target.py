@@ -7,12 +7,12 @@ from neurodeploy.data.sampling import Sampling
 from neurodeploy.data.settings import Settings
 from neurodeploy.ir import Graph
 from neurodeploy.neurons.arithmetic import Arithmetic
-from neurodeploy.target import Costs, Target
+from neurodeploy.target import Costs, Target, load_target
 from neurodeploy.targets.binner import Binner
-from neurodeploy.targets.loihi.widths import LOIHI
 from neurodeploy.targets.verilog import costs
-from neurodeploy.targets.verilog.plan import Memory, Plan
+from neurodeploy.targets.verilog.plan import Floorplan, Memory
 
+ARITHMETIC = load_target("cpu").arithmetic  # So a program for that needs no new integers.
 KITS = {"icebreaker": 3, "ulx3s": 15}  # Each board's clock is a multiple of so many MHz.
 BANK_WORDS = 16384  # of a single-port memory, which is 16 bits wide
 WORDS = {
@@ -49,7 +49,7 @@ class Fpga(Target):
 
     @property
     def arithmetic(self) -> Arithmetic:
-        return LOIHI
+        return ARITHMETIC
 
     @property
     def clocks(self) -> list[int]:
@@ -74,14 +74,14 @@ class Fpga(Target):
     ) -> Costs:
         found = super().costs(integers, weight_bits, settings, kinds)
         if set(kinds) & set(WORDS):
-            found |= self.fit(Plan(integers), _binner(integers, settings))[1]
+            found |= self.fit(Floorplan(integers), _binner(integers, settings))[1]
         return found
 
     def misfits(self, integers: Graph, weight_bits: int, settings: Settings) -> Iterator[str]:
-        yield from self.excess(Plan(integers), _binner(integers, settings))
+        yield from self.excess(Floorplan(integers), _binner(integers, settings))
         yield from super().misfits(integers, weight_bits, settings)
 
-    def excess(self, plan: Plan, binner: Binner | None) -> Iterator[str]:
+    def excess(self, plan: Floorplan, binner: Binner | None) -> Iterator[str]:
         lanes, needs = self.fit(plan, binner)
         for kind, need in needs.items():
             if need > self.limits[kind]:
@@ -92,7 +92,7 @@ class Fpga(Target):
                     f"neurodeploy finetune --target {self.name} can make it fit."
                 )
 
-    def fit(self, plan: Plan, binner: Binner | None) -> tuple[int, Costs]:
+    def fit(self, plan: Floorplan, binner: Binner | None) -> tuple[int, Costs]:
         """Returns the most lanes with which a program fits, or comes closest, and what it takes.
 
         Fewer lanes waste less memory on a layer's last tile, but a quarter is the least, so that
@@ -105,7 +105,7 @@ class Fpga(Target):
         choices = [(n, self._needs(plan, n, binner)) for n in (most, most // 2, most // 4) if n]
         return min(choices, key=lambda x: max(1, *(n / self.limits[k] for k, n in x[1].items())))
 
-    def _needs(self, plan: Plan, lanes: int, binner: Binner | None) -> Costs:
+    def _needs(self, plan: Floorplan, lanes: int, binner: Binner | None) -> Costs:
         weights, *others = costs.memories(plan, lanes, binner)
         found: Costs = {"block_rams": sum(map(self._blocks, others))}
         if banks := self.single_port_rams:

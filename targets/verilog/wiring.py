@@ -73,7 +73,7 @@ class Kernel:
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class Pass:
     """One pass of the engine, which computes `node` and sends the signal of `sends`."""
 
     node: Node
@@ -95,7 +95,7 @@ class Layer:
         return prod(self.listed_as[1:])
 
 
-def layers_of(graph: Graph) -> tuple[list[Layer], Window | None]:
+def layers_of(graph: Graph) -> tuple[list[Pass], Window | None]:
     """Returns the layers, and the tiles whose sums take the place of the input, if any."""
     is_shown = any(output.source == graph.input.name for output in graph.outputs)
     tiles = None if is_shown or len(graph.readers(graph.input.name)) > 1 else graph.input_tiles
@@ -114,7 +114,7 @@ def layers_of(graph: Graph) -> tuple[list[Layer], Window | None]:
         sent = sends.get(node.name, node)
         image = (listed if node is graph.input else images)[sent.name]
         sums = (tuple(_kernels(each, listed[each.source], image)) for each in _fed(node, listed))
-        layers.append(Layer(node, sent, image, listed[sent.name], tuple(filter(None, sums))))
+        layers.append(Pass(node, sent, image, listed[sent.name], tuple(filter(None, sums))))
     return layers, tiles
 
 

@@ -12,7 +12,7 @@ from neurodeploy.sim.session import engine_of
 from neurodeploy.support.wording import count_of
 from neurodeploy.targets.inputs import feeding, lively_input
 from neurodeploy.targets.sources import SIGNATURE, is_ours, write_all
-from neurodeploy.targets.xylo.layout import Layout
+from neurodeploy.targets.xylo.placement import Placement
 from neurodeploy.targets.xylo.specification import reading, specification
 from neurodeploy.targets.xylo.target import Xylo
 
@@ -24,8 +24,8 @@ def write_folder(program: Program, path: PathLike) -> list[str]:
     graph, chip, folder = program.integers, program.target, as_path(path)
     assert isinstance(chip, Xylo)
     refuse_all(chip.misfits(graph, program.weight_bits, program.settings))
-    layout, binning = Layout(graph), program.settings.binning
-    readings = [reading(layout, output.source) for output in graph.outputs]
+    placement, binning = Placement(graph), program.settings.binning
+    readings = [reading(placement, output.source) for output in graph.outputs]
     x, signals, _ = lively_input(graph, engine_of(graph))
     facts = {
         "about": SIGNATURE,
@@ -49,8 +49,8 @@ def write_folder(program: Program, path: PathLike) -> list[str]:
         write_all(folder, files)
 
     notes = [
-        f"On {chip.name} it takes {layout.neurons:,} of {chip.neurons:,} hidden neurons, and "
-        f"{layout.output_neurons} of {chip.outputs} output neurons."
+        f"On {chip.name} it takes {placement.neurons:,} of {chip.neurons:,} hidden neurons, and "
+        f"{placement.output_neurons} of {chip.outputs} output neurons."
     ]
     for index, (where, output) in enumerate(zip(readings, graph.outputs, strict=True)):
         notes.append(

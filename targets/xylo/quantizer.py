@@ -14,8 +14,8 @@ from neurodeploy.passes.quantizer.fitting import whole, with_integers
 from neurodeploy.passes.quantizer.rounding import round_balanced
 from neurodeploy.sim.session import Simulator
 from neurodeploy.support.wording import count_of, first_few
-from neurodeploy.targets.xylo.layout import Layout
 from neurodeploy.targets.xylo.neuron import MOST_INPUT, MOST_SHIFT, XYLO
+from neurodeploy.targets.xylo.placement import Placement
 from neurodeploy.targets.xylo.restating import on_chip, restated
 
 HEADROOM = 3  # times the largest state that was seen
@@ -127,14 +127,17 @@ def _reach(chip: Graph, batches: Sequence[Array], threads: int) -> dict[str, Arr
 
 class _Integers:
     def __init__(self, chip: Graph, request: Request, reach: dict[str, Array]) -> None:
-        self.chip, self.request, self.layout = chip, request, Layout(chip)
+        self.chip, self.request, self.placement = chip, request, Placement(chip)
         roomy = {node.name: self._roomy(node, reach[node.name]) for node in chip.populations}
         # The shift is the largest at which the usual neuron of each layer still fills its bits.
         self.shifts = dict.fromkeys(("in", "rec", "out"), MOST_SHIFT)
         for node in chip.populations:
             for each in node.inputs:
                 if (steps := roomy[node.name] * self._steps(each)).any():
-                    matrix, wanted = self.layout.matrix_of(node, each), np.median(steps[steps > 0])
+                    matrix, wanted = (
+                        self.placement.matrix_of(node, each),
+                        np.median(steps[steps > 0]),
+                    )
                     self.shifts[matrix] = min(self.shifts[matrix], int(np.log2(max(wanted, 1))))
         self.scales = {chip.input.name: np.ones(1)}
         for node in chip.populations:
@@ -161,7 +164,7 @@ class _Integers:
         return np.abs(projection.synapses.weight).max(axis=1).astype(float) / self._top(projection)
 
     def _shift(self, node: Population, projection: Projection) -> int:
-        return self.shifts[self.layout.matrix_of(node, projection)]
+        return self.shifts[self.placement.matrix_of(node, projection)]
 
     def _roomy(self, node: Population, reach: Array) -> Array:
         """Returns each neuron's largest scale at which its states have headroom."""

@@ -6,9 +6,8 @@ import numpy as np
 
 from neurodeploy.ir import Array, Graph, Population, compact, spread
 from neurodeploy.neurons.coupled import Coupled
-from neurodeploy.neurons.lif import Lif, Reset
-from neurodeploy.targets.xylo.layout import Layout
 from neurodeploy.targets.xylo.neuron import MOST_HIDDEN, MOST_OUTPUT, XyloNeuron, dash_of, decay_of
+from neurodeploy.targets.xylo.placement import Placement
 from neurodeploy.targets.xylo.wiring import Change, summed_gain, wired
 
 COUNTING = Coupled(("most", "v_each", "v_input"))  # as Rockpool's and Sinabs' neurons are read
@@ -20,24 +19,24 @@ def restated(graph: Graph) -> tuple[Graph, list[Change]]:
     Without changes, it is the same function."""
     changes: list[Change] = []
     graph = wired(graph, changes)
-    hidden = Layout(graph).hidden
+    hidden = Placement(graph).hidden
     graph = graph.map_populations(lambda node: _neuron(graph, node, node in hidden, changes))
     return graph, list(dict.fromkeys(changes))
 
 
 def on_chip(graph: Graph) -> Graph:
     """Returns a restated graph as the chip would compute it, if its states were real numbers."""
-    layout = Layout(graph)
+    placement = Placement(graph)
 
     def placed(node: Population) -> Population:
         node = with_current(node, decay_of(dash_of(node.alpha).clip(1)))
         drive = _each(node, "drive") + spread(node.bias, node.size) * _gain(node, node.alpha)
         most = np.full(1, MOST_HIDDEN if node.name in hidden else MOST_OUTPUT, np.float32)
         node = node.having(beta=decay_of(dash_of(node.beta)), drive=_stored(node, drive), most=most)
-        kind = XyloNeuron(node.threshold is not None, layout.latencies[node.name])
+        kind = XyloNeuron(node.threshold is not None, placement.latencies[node.name])
         return replace(node, kind=kind, bias=np.zeros(1, np.float32))
 
-    hidden = {node.name for node in layout.hidden}
+    hidden = {node.name for node in placement.hidden}
     return graph.map_populations(placed)
 
 
@@ -103,7 +102,7 @@ def _unlike(graph: Graph, node: Population, is_hidden: bool) -> str | None:
     if is_hidden and _each(node, "most", 1).min() < MOST_HIDDEN:
         fires = "once" if node.most_spikes == 1 else f"{node.most_spikes} times"
         return f"fires at most {fires} in a step, and the chip up to {MOST_HIDDEN} times"
-    if not (node.kind == Lif(Reset.SUBTRACT) or counts) or beta.min() < 0 or beta.max() > 1:
+    if not (node.kind.reset == XyloNeuron().reset or counts) or beta.min() < 0 or beta.max() > 1:
         return f"{node.kind.peculiarity}, and the chip only subtracts its threshold at once"
     if counts and graph.is_read(node.name, "v"):
         return "shows its membrane from before the reset, and the chip from after it"

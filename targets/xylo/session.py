@@ -9,7 +9,7 @@ from neurodeploy.errors import NeurodeployError
 from neurodeploy.ir import Array, Graph
 from neurodeploy.sim.session import Session, parts
 from neurodeploy.sim.trace import encode
-from neurodeploy.targets.xylo.layout import Layout
+from neurodeploy.targets.xylo.placement import Placement
 from neurodeploy.targets.xylo.specification import reading, specification
 
 BLOCK = 4096  # steps, since xylosim records every neuron as lists
@@ -67,9 +67,9 @@ class XylosimSession(Session):
 
     def __init__(self, graph: Graph, watch: Sequence[str], period: int) -> None:
         super().__init__(graph, watch, period)
-        layout = Layout(graph)
-        self.chip = SimulatedChip(specification(graph, layout.neurons, layout.neurons))
-        self.readings = [reading(layout, name) for name in watch]
+        placement = Placement(graph)
+        self.chip = SimulatedChip(specification(graph, placement.neurons, placement.neurons))
+        self.readings = [reading(placement, name) for name in watch]
         self.latency = max((each.latency for each in self.readings), default=0)
         self.waiting = [np.zeros((0, each.stop - each.start), np.int32) for each in self.readings]
         self.fed = self.ran = 0  # the steps that were given, and the chip's since its rest

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from neurodeploy.ir import Array, Graph, Population, State, spread
-from neurodeploy.targets.xylo.layout import Layout
 from neurodeploy.targets.xylo.neuron import XYLO, dash_of
+from neurodeploy.targets.xylo.placement import Placement
 
 
-class Reading(NamedTuple):
+class Readback(NamedTuple):
     """Where the chip shows a signal."""
 
     record: str  # Rockpool's name for the recording
@@ -18,31 +18,31 @@ class Reading(NamedTuple):
     latency: int  # steps by which it trails the input
 
 
-def reading(layout: Layout, name: str) -> Reading:
-    node = layout.graph.by_name[name]
-    layer = layout.graph.by_name[node.source] if isinstance(node, State) else node
+def reading(placement: Placement, name: str) -> Readback:
+    node = placement.graph.by_name[name]
+    layer = placement.graph.by_name[node.source] if isinstance(node, State) else node
     assert isinstance(layer, Population)
     record = {"u": "Isyn", "v": "Vmem"}[node.variable] if isinstance(node, State) else "Spikes"
-    record += "_out" * (layer in layout.outputs)
-    place = layout.places[layer.name]
-    return Reading(record, place.start, place.stop, layer.kind.head_start)
+    record += "_out" * (layer in placement.outputs)
+    place = placement.places[layer.name]
+    return Readback(record, place.start, place.stop, layer.kind.head_start)
 
 
 def specification(graph: Graph, reached: int, read: int) -> dict[str, Array]:
     """The input feeds at most the first `reached` hidden neurons, and the outputs read at most the
     last `read`. A chip needs an output neuron, so a program that has none gets an idle one."""
-    layout = Layout(graph)
-    hidden, outputs = layout.neurons, max(layout.output_neurons, 1)
+    placement = Placement(graph)
+    hidden, outputs = placement.neurons, max(placement.output_neurons, 1)
     shapes = {"in": (graph.input.size, hidden), "rec": (hidden, hidden), "out": (hidden, outputs)}
     weights = {matrix: np.zeros(shape, np.int64) for matrix, shape in shapes.items()}
     found = {f"weight_shift_{matrix}": np.array(0) for matrix in shapes}
     for node in graph.populations:
         for each in node.inputs:
-            matrix = layout.matrix_of(node, each)
-            place = layout.places[each.source], layout.places[node.name]
+            matrix = placement.matrix_of(node, each)
+            place = placement.places[each.source], placement.places[node.name]
             weights[matrix][place] = each.synapses.weight.T
             found[f"weight_shift_{matrix}"] = np.array(each.exponent)
-    found |= _neurons(layout.hidden, "") | _neurons(layout.outputs, "_out")
+    found |= _neurons(placement.hidden, "") | _neurons(placement.outputs, "_out")
     return found | {
         "weights_in": weights["in"][:, :reached, None],
         "weights_rec": weights["rec"][:, :, None],

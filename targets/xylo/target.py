@@ -11,8 +11,8 @@ from neurodeploy.ir import Graph, Population, Projection
 from neurodeploy.neurons.arithmetic import Arithmetic
 from neurodeploy.support.wording import span
 from neurodeploy.target import Costs, Target
-from neurodeploy.targets.xylo.layout import Layout
-from neurodeploy.targets.xylo.neuron import MOST_DASH, XYLO, dash_of, decay_of
+from neurodeploy.targets.xylo.neuron import MOST_DASH, XYLO, XyloNeuron, dash_of, decay_of
+from neurodeploy.targets.xylo.placement import Placement
 from neurodeploy.targets.xylo.restating import amplified, on_chip, restated, with_current
 from neurodeploy.targets.xylo.wiring import unwirable, wired
 
@@ -68,7 +68,7 @@ class Xylo(Target):
         if floats.input.scale:
             problems.append("The model takes real values, and Xylo only spikes. Code them as such.")
         yield from problems
-        if not problems and (count := Layout(wired(floats, [])).output_neurons) > self.outputs:
+        if not problems and (count := Placement(wired(floats, [])).output_neurons) > self.outputs:
             larger = "Use --target xylo-audio3, which has 32, or keep" if count <= 32 else "Keep"
             yield (
                 f"The model needs {count:,} output neurons, and {self.name} has {self.outputs}. "
@@ -82,12 +82,16 @@ class Xylo(Target):
     def costs(
         self, integers: Graph, weight_bits: int, settings: Settings, kinds: Collection[str]
     ) -> Costs:
-        return Layout(integers).costs
+        return super().costs(integers, weight_bits, settings, kinds) | Placement(integers).costs
 
     def misfits(self, integers: Graph, weight_bits: int, settings: Settings) -> Iterator[str]:
-        for kind, cost in Layout(integers).costs.items():
+        for kind, cost in Placement(integers).costs.items():
             if cost > self.limits[kind]:
                 yield LIMITS[kind].format(cost, self.name, self.limits[kind])
+
+    def written(self, graph: Graph) -> Graph:
+        """Returns the graph without head starts, which no other device has."""
+        return graph.map_populations(lambda n: replace(n, kind=XyloNeuron(n.threshold is not None)))
 
     def adapted(self, floats: Graph, to_zero: bool, notes: list[str]) -> Graph:
         floats = super().adapted(floats, to_zero, notes)
@@ -95,9 +99,9 @@ class Xylo(Target):
             return floats
         graph, changes = restated(floats)
         notes += [f"'{each.layer}' now {each.now}." for each in changes]
-        layout = Layout(graph := on_chip(graph))
-        for node in layout.hidden:
-            if layout.fan_out(node).max() > self.fan_out:
+        placement = Placement(graph := on_chip(graph))
+        for node in placement.hidden:
+            if placement.fan_out(node).max() > self.fan_out:
                 graph = self._within_fan_out(graph, node.name, notes)
         return graph
 
@@ -115,7 +119,7 @@ class Xylo(Target):
 
     def _within_fan_out(self, graph: Graph, name: str, notes: list[str]) -> Graph:
         """Keeps the strongest synapses of each neuron that feeds too many."""
-        sent = [p for node in Layout(graph).hidden for p in node.inputs if p.source == name]
+        sent = [p for node in Placement(graph).hidden for p in node.inputs if p.source == name]
         sizes = np.abs(np.vstack([each.synapses.weight for each in sent]))
         notes.append(
             f"'{name}' now feeds at most {self.fan_out} hidden neurons from each of its own."

@@ -29,9 +29,9 @@ from neurodeploy.ir import (
     compact,
     spread,
 )
-from neurodeploy.neurons.lif import Integrator, Lif, Reset
+from neurodeploy.neurons.lif import COMPARATOR, Integrator
 from neurodeploy.support.wording import fresh_name
-from neurodeploy.targets.xylo.layout import Layout
+from neurodeploy.targets.xylo.placement import Placement
 
 HORIZON = 64  # steps, over which two decays are taken to be alike if they sum to the same
 
@@ -64,10 +64,10 @@ def wired(graph: Graph, changes: list[Change]) -> Graph:
     """Returns the graph with its nodes, and each one's inputs, in the chip's order."""
     flat = _Matrices(_with_output_neurons(_summed_by_host(graph)), changes).graph()
     flat = _with_relay(flat, changes)
-    layout = Layout(flat)
-    late, read = layout.latencies, {p.source for node in layout.outputs for p in node.inputs}
+    placement = Placement(flat)
+    late, read = placement.latencies, {p.source for node in placement.outputs for p in node.inputs}
     layers = sorted(
-        flat.populations, key=lambda n: (late[n.name], n not in layout.fed, n.name in read)
+        flat.populations, key=lambda n: (late[n.name], n not in placement.fed, n.name in read)
     )
     order = [flat.input.name, *(node.name for node in layers)]
 
@@ -139,16 +139,14 @@ def _with_output_neurons(graph: Graph) -> Graph:
 def _with_relay(graph: Graph, changes: list[Change]) -> Graph:
     """Gives the first output's spikes to output neurons, which alone a board sends as it runs."""
     node = graph.by_name[graph.outputs[0].source]
-    if node not in Layout(graph).hidden:
+    if node not in Placement(graph).hidden:
         return graph
     name = fresh_name(f"{node.name}.out", graph.by_name)
     has = "gives the output, but the chip's output neurons take no input and feed nothing"
     changes.append(Change(node.name, has, f"passes its spikes through the output layer '{name}'"))
     link = Projection(node.name, Dense(np.eye(node.size, dtype=np.float32)))
-    parameters = {"threshold": np.full(1, 0.5, np.float32)}
-    return _read_from(
-        graph, 0, Population(name, node.shape, (link,), Lif(Reset.SUBTRACT), parameters)
-    )
+    parameters = {"threshold": np.full(1, 0.45, np.float32)}
+    return _read_from(graph, 0, Population(name, node.shape, (link,), COMPARATOR, parameters))
 
 
 def _read_from(graph: Graph, index: int, *added: Node) -> Graph:

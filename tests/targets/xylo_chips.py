@@ -57,11 +57,11 @@ def random_program(seed):
 
 
 class VendorChip:
-    """xylosim behind the two methods of Rockpool's board. It shares no code with the back end."""
+    """xylosim behind the methods of Rockpool's board. It shares no code with the back end."""
 
     def __init__(self, path, returns="Spikes_out"):
         v2 = pytest.importorskip("xylosim.v2")
-        spec, self.returns = dict(np.load(path)), returns
+        spec, self.returns, self.config = dict(np.load(path)), returns, None
         hidden, self.synapses = len(spec["weights_rec"]), []
         for weights in spec["weights_in"], spec["weights_rec"], spec["weights_out"][..., None]:
             self.synapses.append([[] for _ in weights])

@@ -47,6 +47,7 @@ def run(chip: Any, counts: np.ndarray) -> list[np.ndarray]:
         raise ValueError(f"A step must have {inputs} whole counts, each from 0 to 15.")
     steps, latency = len(counts), max(each["latency"] for each in FACTS["outputs"])
     padded = np.pad(counts.reshape(steps, inputs).astype(int), [(0, latency), (0, 0)])
+    chip.config = chip.config  # Rockpool's reset clears only an Audio 2.
     chip.reset_state()
     returned, _, records = chip.evolve(padded, record={RETURNED} != RECORDS)
     records = {**records, RETURNED: returned}

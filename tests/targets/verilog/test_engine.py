@@ -27,7 +27,7 @@ from neurodeploy.sim import reference
 from neurodeploy.sim.trace import encode
 from neurodeploy.targets.loihi.widths import LOIHI
 from neurodeploy.targets.verilog.bench import RESET, beats, build
-from neurodeploy.targets.verilog.plan import Plan
+from neurodeploy.targets.verilog.plan import Floorplan
 from neurodeploy.targets.verilog.source import design
 
 pytestmark = pytest.mark.usefixtures("verilator")
@@ -35,7 +35,7 @@ SEEDS, QUICK = range(int(os.environ.get("GRAPHS", 24))), [1, 20]
 
 
 def written(graph, folder, lanes, loaded=False):
-    for name, text in design(Plan(graph), lanes, loaded).items():
+    for name, text in design(Floorplan(graph), lanes, loaded).items():
         (folder / name).write_text(text)
     lint = ["verilator", "--lint-only", "-Wall", "--language", "1364-2005", "network.v"]
     done = subprocess.run(lint, cwd=folder, capture_output=True, text=True)
@@ -157,7 +157,7 @@ def odd_graph(tiles):
 
 def test_tiles_narrow_weights_and_reshaped_images(tmp_path):
     graph, x = odd_graph((3, 4))
-    plan = Plan(graph)
+    plan = Floorplan(graph)
     assert plan.tiles and {plan.packing(kernel) for kernel in plan.kernels} == {0, 1, 2}
     trace = assert_alike(graph, x, tmp_path, 2, simulator=in_icarus)
     assert len(np.unique(trace.signals[0])) > 10

@@ -210,8 +210,9 @@ def test_other_back_ends_and_other_programs_are_refused(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_its_nir_file_and_its_floats_reach_other_targets(tmp_path):
-    program = compiled(layered(12, 30, 5))
+@pytest.mark.parametrize("name", ["deep, with a bias", "a filter at the end"])
+def test_its_nir_file_reaches_other_targets(name, tmp_path):
+    program = compiled(MODELS[name]())
     program.export("nir", tmp_path / "net.nir")
     wanted = program.run(X, "float").output
     for target in "xylo-imu", "loihi2":

@@ -144,3 +144,12 @@ def test_spoken_digits(shared, tmp_path):
         for each in ("xylosim", "float")
     )
     assert theirs > 0.85 and ours >= theirs - 0.02
+
+
+def test_a_tuned_program_goes_on_to_other_targets():
+    x, program = patterns(200, 0), on_cpu(MODELS["spikes and membranes"]())
+    tuned = nd.finetune(program, x, target="xylo-imu", epochs=8)
+    again = nd.finetune(tuned, x, program.run(x).output.sum(1).argmax(1), epochs=1)
+    moved = nd.finetune(again, x, target="loihi2", epochs=1)
+    assert error(again, x) < 0.4 and again.target.name == "xylo-imu"
+    np.testing.assert_array_equal(moved.run(x[:5], "onnx").raw, moved.run(x[:5]).raw)

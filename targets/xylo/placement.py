@@ -8,7 +8,7 @@ from neurodeploy.ir import Array, Graph, Population, Projection
 from neurodeploy.target import Costs
 
 
-class Layout:
+class Placement:
     """A layer that feeds nothing, and that the input does not feed, is one of output neurons. All
     others are hidden. Both kinds are numbered in the graph's order."""
 
