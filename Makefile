@@ -15,7 +15,8 @@ test: .venv/installed
 test-quick: .venv/installed
 	.venv/bin/python -m pytest -q $(WORKERS) -m "not slow and not hardware"
 
-# Many more graphs under Verilator, and synthesis down to the bitstreams and the iCE40's netlist.
+# The long tests for other hardware: many more graphs under Verilator, synthesis down to the
+# bitstreams and the iCE40's netlist, real speech on Xylo, and the kernels for other processors.
 test-hardware: .venv/installed
 	.venv/bin/python -m pytest -q $(WORKERS) -m hardware
 

@@ -82,6 +82,8 @@ def test_a_full_disk_leaves_earlier_files_whole(cli, files, line):
         nn.Linear(3, 2, bias=False), leaky(reset_mechanism="zero", reset_delay=False)
     )
     small = nd.compile(model, torch.zeros(1, 3), target="loihi2-stock")
+    if "xylo" in line:
+        small = nd.finetune(small, np.ones((2, 5, 3)), target="xylo-imu", epochs=1)
     small.save("small.ndp")
     small.export("nir", "small.nir")
     np.save("events.npy", random_events())

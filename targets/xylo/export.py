@@ -2,11 +2,12 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from neurodeploy.errors import refuse_all
-from neurodeploy.files import PathLike, as_path, check_ours, make_folder, writing_from_memory
+from neurodeploy.files import PathLike, as_path, check_ours, make_folder, writing
 from neurodeploy.program import Program
 from neurodeploy.sim.session import engine_of
 from neurodeploy.support.wording import count_of
@@ -42,10 +43,10 @@ def write_folder(program: Program, path: PathLike) -> list[str]:
     # The specification has no room for a signature, so the file beside it answers for it.
     check_ours([folder / "specification.npz"], lambda _: is_ours(folder / "network.json"))
     make_folder(folder)
-    with writing_from_memory(folder / "specification.npz") as file:
-        np.savez_compressed(
-            file, allow_pickle=False, **specification(graph, chip.reached, chip.read)
-        )
+    arrays: dict[str, Any] = specification(graph, chip.reached, chip.read)
+    with writing(folder / "specification.npz") as partial:  # It is replaced with the others.
+        with partial.open("wb") as file:
+            np.savez_compressed(file, **arrays)
         write_all(folder, files)
 
     notes = [

@@ -31,7 +31,8 @@ def quantize(
 ) -> Quantized:
     exact, changes = restated(network)
     if changes:
-        raise TooLarge([f"Layer '{c.layer}' {c.has}." for c in changes], request.target.name)
+        own = [each for each in changes if each.layer in network.by_name] or changes
+        raise TooLarge([f"Layer '{each.layer}' {each.has}." for each in own], request.target.name)
     for each in batches or ():
         if each.min() < 0 or each.max() > MOST_INPUT or (each % 1).any():
             raise NeurodeployError(

@@ -45,7 +45,7 @@ def test_compile_takes_state_dicts_as_people_save_them(cli, files, classifier, n
     save = safetensors.torch.save_file if "safe" in name else torch.save
     save(SAVED[name](build_classifier().state_dict()), name)
     found = cli(f"compile model.py:Net --weights {name} --input-shape 20 -o own.ndp --json").json
-    assert found["exports"] == ["nir", "lava", "onnx", "c"]
+    assert found["exports"] == ["nir", "lava", "onnx", "c", "verilog"]
     program, x, _ = classifier
     np.testing.assert_array_equal(
         nd.load("own.ndp").run(x, "float").raw, program.run(x, "float").raw

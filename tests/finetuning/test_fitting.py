@@ -195,7 +195,7 @@ def test_the_commands_in_a_refusal_work(cli, tmp_path):
         (["flash=1,flash=2"], "Name each value once"),
         (["flash=32,000"], "Give an amount such as 32kB"),
         (["flash=1uJ"], "Give an amount such as 32kB"),
-        (["rom=1"], "It takes flash, ram, cores, energy and paper"),
+        (["rom=1"], "It takes flash, ram, cores, block_rams"),
     ],
 )
 def test_a_budget_as_people_type_it(words, budget, files, cli, monkeypatch):
@@ -212,7 +212,7 @@ def test_a_budget_as_people_type_it(words, budget, files, cli, monkeypatch):
         ({"flash": 0}, "positive number"),
         ({"flash": "32kB"}, "positive number"),
         ({"flash": float("nan")}, "positive number"),
-        ({"energy": 1}, "It takes flash, ram, cores, energy_pj and paper_pj"),
+        ({"energy": 1}, "It takes flash, ram, cores, .* energy_pj and paper_pj"),
         ({"cores": 1}, "cpu has no cores"),
         (32_000, "Write it as"),
     ],

@@ -136,7 +136,7 @@ def test_a_residual_sum_has_room_for_both_terms(limit, weight, monkeypatch):
 
 @pytest.mark.skipif(platform.machine() != "x86_64" or not dots.LANES, reason="needs AVX2")
 @pytest.mark.parametrize("cpu, features", [("haswell", "+avx2"), ("generic", "")])
-@pytest.mark.slow
+@pytest.mark.hardware
 def test_other_cpus_give_the_same_integers(cpu, features):
     chosen = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
     command = [

@@ -1,13 +1,16 @@
 """The folder, the targets and the back end, as a user meets them."""
 
 import re
+import socket
 import subprocess
+import sys
 from dataclasses import replace
 
 import fpga_board
 import numpy as np
 import pytest
 import torch
+from devices import binned_program, streamed
 from recordings import as_csv, random_events
 from snn_models import leaky, lively
 from stock_graphs import as_program
@@ -135,3 +138,27 @@ def test_a_bad_profile_names_its_figure(line, tmp_path):
     (tmp_path / "part.toml").write_text(f'base = "ecp5-85f"\n{line}')
     with pytest.raises(nd.NeurodeployError, match=line.split()[0]):
         load_target(tmp_path / "part.toml")
+
+
+@pytest.mark.hardware
+def test_the_hosts_command_line_through_pyserial(tmp_path):
+    """A socket on this machine stands in for the cable, with the simulated board at its end."""
+    program, events = binned_program(), random_events(60)
+    program.export("verilog", tmp_path)
+    (tmp_path / "events.csv").write_text(as_csv(events))
+    with fpga_board.board(tmp_path) as device, socket.create_server(("127.0.0.1", 0)) as server:
+        port = f"socket://127.0.0.1:{server.getsockname()[1]}"
+        command = [sys.executable, "host.py", port, "events.csv"]
+        with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as host:
+            with server.accept()[0] as cable, cable.makefile("rwb") as line:
+                while sent := line.read(7):
+                    device.line.write(sent)
+                    while (
+                        sent[0] == 1 and line.write(reply := device.line.read(5)) and reply[0] != 5
+                    ):
+                        pass  # SYNC is answered up to DONE.
+                    line.flush()
+            printed = np.loadtxt(host.stdout, delimiter=",")
+    _, times, values = streamed(program, events, None, False)
+    assert host.returncode == 0 and printed[:, 0].tolist() == times.tolist()
+    np.testing.assert_allclose(printed[:, 1:], values, rtol=1e-6)

@@ -128,6 +128,7 @@ def test_the_printed_commands_lead_to_every_report(cli, tmp_path):
     assert "No board was run" in cli("export net-fitted.ndp --format xylo --out chip").out
 
 
+@pytest.mark.hardware
 def test_spoken_digits(shared, tmp_path):
     train, test = (np.load(shared / f"labelled/spoken_digits/{n}16.npz") for n in ("train", "test"))
     model = xylo.trained(
