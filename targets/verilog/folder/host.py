@@ -118,9 +118,10 @@ class Device:
 def read_events(path: str) -> Iterator[list[int]]:
     with open(path, encoding="utf-8-sig", errors="replace") as file:
         for number, line in enumerate(file, 1):
-            if re.fullmatch(r"(\s*-?\d+\s*,){3}\s*-?\d+\s*", line):
+            line = re.sub(r'[ "]*[,;\t][ "]*', ",", line).strip(' ",\n')
+            if re.fullmatch(r"(-?\d+,){3}-?\d+", line):
                 yield [*map(int, line.split(","))]
-            elif not re.fullmatch(r"[\s,]*|t\w*, *x, *y, *p\w*\s*", line, re.IGNORECASE):
+            elif line and not re.fullmatch(r"t\w*,x,y,p\w*", line, re.IGNORECASE):
                 raise ValueError(f"Line {number} of {path} is not four integers t_us,x,y,p.")
 
 

@@ -104,7 +104,7 @@ def test_the_host_reads_events_as_people_save_them(tmp_path):
     binned_program().export("verilog", tmp_path)
     read, events = runpy.run_path(str(tmp_path / "host.py"))["read_events"], random_events(20)
     text, path = as_csv(events), tmp_path / "events.csv"
-    for saved in text, "\ufeff" + text.replace("\n", "\r\n") + "\r\n", text.replace(",", ", ")[11:]:
+    for saved in text, "\ufeff" + text.replace("\n", "\r\n") + "\r\n", text.replace(",", "; ")[11:]:
         path.write_bytes(saved.encode())
         assert list(read(path)) == [list(each) for each in events[[*"txyp"]].tolist()]
     path.write_text(text.replace("t,x,y,p", "x,y,t,p"))
