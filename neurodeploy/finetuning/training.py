@@ -1,7 +1,8 @@
 """The descent: a step that suits each layer, in rounds for as long as they help."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
 from math import cos, pi
@@ -23,6 +24,7 @@ OF_WEIGHT, OF_THRESHOLD = 0.01, 0.003
 CHANGED = 3  # times as much of the weight where neurons were changed, since it has further to go
 ROUND_EPOCHS, ROUND_UPDATES = (5, 20), 100  # A round has as many epochs as give those updates.
 MOST_ROUNDS, MOST_SAMPLES = 4, 30_000  # after which no further round begins
+SHARED_VALUES = 2**18  # of all layers in a batch, from which threads pay
 HELPED = 0.05  # the fall in rank that is worth another round
 RISE, BACK_OFF = 1.5, 0.3  # A loss that has risen so much sends it back, with a smaller step.
 log = logging.getLogger(__name__)
@@ -78,13 +80,14 @@ class Training:
             part = self.data.part(sorted(order[first : first + self.batch]))
             self.optimizer.zero_grad()
             for x, y in part.groups():  # Padding would change a shorter sample's answer.
-                (self._loss_of(x, y, len(part)) * len(x) / len(part)).backward()
+                with _threads_for(self.model.start, x):
+                    (self._loss_of(x, y, len(part)) * len(x) / len(part)).backward()
             self.optimizer.step()
 
     def _loss_of(self, x: Array, y: Array | None, batch: int) -> torch.Tensor:
         """Returns the mean loss of some of the samples of a batch."""
         taught = self.loss.taught(x) if any(self.loss.weights) else []
-        return self.loss(self.model(x, thread_count(None)), self.model.start, taught, y)
+        return self.loss(self.model(x, torch.get_num_threads()), self.model.start, taught, y)
 
     def _review(self) -> None:
         try:
@@ -115,6 +118,18 @@ class Training:
     def _checked(self) -> Checked:
         graph, count = self.model.graph(), len(self.loss.teacher.integers.outputs)
         return check(replace(graph, outputs=graph.outputs[:count]), self.loss, self.held)
+
+
+@contextmanager
+def _threads_for(graph: Graph, x: Array) -> Iterator[None]:
+    """Keeps a small batch on one thread. Others would only wait, and on a busy machine for long."""
+    before, values = torch.get_num_threads(), sum(node.size for node in graph.nodes[1:])
+    is_small = values * x.shape[0] * x.shape[1] < SHARED_VALUES
+    torch.set_num_threads(1 if is_small else min(before, thread_count(None)))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def steps_of(
