@@ -79,10 +79,11 @@ class Training:
                 group["lr"] = step * self.share * (1 + cos(pi * update / total)) / 2
             part = self.data.part(sorted(order[first : first + self.batch]))
             self.optimizer.zero_grad()
-            for x, y in part.groups():  # Padding would change a shorter sample's answer.
-                with _threads_for(self.model.start, x):
+            groups = part.groups()  # Padding would change a shorter sample's answer.
+            with _threads_for(self.model.start, sum(x.shape[0] * x.shape[1] for x, _ in groups)):
+                for x, y in groups:
                     (self._loss_of(x, y, len(part)) * len(x) / len(part)).backward()
-            self.optimizer.step()
+                self.optimizer.step()
 
     def _loss_of(self, x: Array, y: Array | None, batch: int) -> torch.Tensor:
         """Returns the mean loss of some of the samples of a batch."""
@@ -121,10 +122,11 @@ class Training:
 
 
 @contextmanager
-def _threads_for(graph: Graph, x: Array) -> Iterator[None]:
+def _threads_for(graph: Graph, frames: int) -> Iterator[None]:
     """Keeps a small batch on one thread. Others would only wait, and on a busy machine for long."""
     before, values = torch.get_num_threads(), sum(node.size for node in graph.nodes[1:])
-    is_small = values * x.shape[0] * x.shape[1] < SHARED_VALUES
+    weights = sum(each.synapses.weight.size for _, each in graph.projections())
+    is_small = values * frames + weights < SHARED_VALUES
     torch.set_num_threads(1 if is_small else min(before, thread_count(None)))
     try:
         yield
