@@ -48,6 +48,7 @@ class Backend:
 BACKENDS = {
     "sim": Backend(SIMULATOR),
     "reference": Backend("neurodeploy.sim.session:Reference", streams=False),
+    "torch": Backend("neurodeploy.targets.torch.session:TorchSession"),
     "nir": Backend(export="neurodeploy.targets.nir.export:write_nir"),
     "lava": Backend(
         session="neurodeploy.targets.lava.session:LavaSession",

@@ -25,7 +25,7 @@ from neurodeploy.events.binning import Binning
 from neurodeploy.files import PathLike
 from neurodeploy.ir import Array, Graph, Shape
 from neurodeploy.layers import Layers, Record, layers_of, layers_to_record, record_layers
-from neurodeploy.sim.session import simulate
+from neurodeploy.sim.session import on_device, simulate
 from neurodeploy.sim.sparse import SparseFrames, is_sparse
 from neurodeploy.sim.trace import Overflows, Trace
 from neurodeploy.storage import ndp
@@ -170,13 +170,17 @@ class Program:
         *,
         record: Iterable[str] | bool = (),
         allow_overflow: bool = False,
+        device: Any = None,
     ) -> Result:
         """Runs x (samples, steps, *input_shape), each sample from rest, by default on all cores."""
         x, graph = self.samples(x), self.graph_for(backend)
-        recorded, result = layers_to_record(graph, record), self.run_batch(x, backend, threads)
-        if recorded:
-            run = partial(backends.session_of(backend).run, x=x, threads=threads)
-            result = replace(result, records=record_layers(graph, self.scales, recorded, run))
+        if device is not None and backend not in ("torch", "float"):
+            raise NeurodeployError("device= is for the back ends 'torch' and 'float'. Choose one.")
+        with on_device(device):
+            recorded, result = layers_to_record(graph, record), self.run_batch(x, backend, threads)
+            if recorded:
+                run = partial(backends.session_of(backend).run, x=x, threads=threads)
+                result = replace(result, records=record_layers(graph, self.scales, recorded, run))
         for note in self.overflow_notes(result.overflows):
             log.warning("%s", note)
         if not allow_overflow and (errors := self.overflow_errors(result.overflows)):

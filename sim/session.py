@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
+from pkgutil import resolve_name
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from neurodeploy.errors import check_count
+from neurodeploy.errors import NeurodeployError, check_count
 from neurodeploy.ir import Array, Graph
 from neurodeploy.sim import reference
 from neurodeploy.sim.engine import Engine
@@ -16,6 +19,9 @@ from neurodeploy.sim.machine import Machine
 from neurodeploy.sim.trace import Trace
 
 STREAM_BLOCK = 32  # steps that the simulator runs at once, when a stream has that many waiting
+
+TORCH = "neurodeploy.targets.torch.session"
+DEVICE: ContextVar[Any] = ContextVar("device", default=None)  # PyTorch's, if one was chosen
 
 # Packing the weights takes longer than a short run, so an engine lives as long as its graph.
 _engines: WeakKeyDictionary[Graph, Engine] = WeakKeyDictionary()
@@ -25,6 +31,18 @@ def engine_of(graph: Graph) -> Engine:
     if graph not in _engines:
         _engines[graph] = Engine(replace(graph))  # The graph itself would keep its own entry alive.
     return _engines[graph]
+
+
+@contextmanager
+def on_device(device: Any, scheduler: str | None = None) -> Iterator[None]:
+    """Within it, the back end `torch` takes the simulator's batches. With None, it does not."""
+    if device is not None and scheduler:
+        raise NeurodeployError("--device is of this machine, and --scheduler of others. Drop one.")
+    token = DEVICE.set(None if device is None else resolve_name(f"{TORCH}:usable_device")(device))
+    try:
+        yield
+    finally:
+        DEVICE.reset(token)
 
 
 def thread_count(threads: int | None) -> int:
@@ -126,6 +144,8 @@ class Simulator(Session):
 
     @classmethod
     def run(cls, graph: Graph, x: Array, watch: Sequence[str], threads: int | None = None) -> Trace:
+        if DEVICE.get():
+            return resolve_name(f"{TORCH}:TorchSession").run(graph, x, watch)
         return engine_of(graph).run(x, watch, thread_count(threads))
 
     @classmethod
@@ -133,6 +153,8 @@ class Simulator(Session):
         cls, graph: Graph, x: Array, threads: int | None = None
     ) -> tuple[list[Array], Trace]:
         """Converts each part while it is still in the cache, and leaves the signals narrow."""
+        if DEVICE.get():
+            return super().outputs(graph, x, threads)
         values = [np.empty((*x.shape[:2], *each.shape), np.float32) for each in graph.outputs]
 
         def convert(part: slice, signals: list[Array]) -> None:

@@ -42,6 +42,9 @@ SampleSteps = Annotated[
 ]
 Threads = Annotated[int | None, Option(help="By default, every core.")]
 Sensor = Annotated[str | None, Option(metavar="WxH", help="The sensor's size, such as 640x480.")]
+Device = Annotated[
+    str | None, Option(help="Compute on this one of PyTorch's devices, such as cuda or mps.")
+]
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Spread the work over a Dask cluster.")
 ]

@@ -7,6 +7,7 @@ from typer import Exit, Option
 
 from neurodeploy.cli.common import (
     DataPath,
+    Device,
     Json,
     JudgedOutput,
     Limit,
@@ -52,6 +53,7 @@ def finetune(
     output: JudgedOutput = None,
     seed: Annotated[int, Option(min=0)] = 0,
     limit: Limit = None,
+    device: Device = None,
     json: Json = False,
     options: Any = None,
 ) -> None:
@@ -81,6 +83,7 @@ def finetune(
         labels=labels,
         output=output,
         seed=seed,
+        device=device,
     )
     tuned.save(out)
     if was_fitted(tuned):  # Otherwise, any file there is another job's.

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from neurodeploy.cli.common import (
     AllowOverflow,
+    Device,
     Json,
     JudgedOutput,
     Limit,
@@ -48,6 +49,7 @@ def sweep(
     seed: Annotated[int, Option(min=0)] = 0,
     limit: Limit = None,
     scheduler: Scheduler = None,
+    device: Device = None,
     allow_overflow: AllowOverflow = False,
     json: Json = False,
     options: Any = None,
@@ -79,6 +81,7 @@ def sweep(
             metric=metric,
             limit=limit,
             scheduler=scheduler,
+            device=device,
             allow_overflow=allow_overflow,
             read_options=options,
         )

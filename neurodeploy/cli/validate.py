@@ -8,6 +8,7 @@ from typer import Option
 
 from neurodeploy.cli.common import (
     DataPath,
+    Device,
     Json,
     JudgedOutput,
     Limit,
@@ -51,6 +52,7 @@ def validate(
     limit: Limit = None,
     threads: Threads = None,
     scheduler: Scheduler = None,
+    device: Device = None,
     json: Json = False,
     options: Any = None,
 ) -> None:
@@ -81,6 +83,7 @@ def validate(
         source=source,
         threads=threads,
         scheduler=scheduler,
+        device=device,
     )
     result.about["data"] = data
     result.about["model"] = f"{net}: {result.about['model']}"

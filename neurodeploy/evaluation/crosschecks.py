@@ -13,6 +13,7 @@ from neurodeploy.errors import NeurodeployError
 from neurodeploy.evaluation.comparison import Probe
 from neurodeploy.ir import Array, Max, Output, Population, State
 from neurodeploy.program import Program
+from neurodeploy.sim.session import on_device
 
 SOURCE_PERCENT = 1.0  # beyond twice the noise floor: only float rounding lies between the two
 
@@ -43,7 +44,9 @@ def check_backend(program: Program, x: Array, backend: str) -> BackendCheck:
     ]
     # Every layer is compared, because a difference in one need not reach an output.
     watch = [node.name for node in program.integers.nodes if node.name in {*layers, *outputs}]
-    ours, theirs = (program.trace(x, watch, each).signals for each in ("sim", backend))
+    theirs = program.trace(x, watch, backend).signals
+    with on_device(None):
+        ours = program.trace(x, watch).signals
     differences = [
         (*np.unravel_index((a != b).argmax(), a.shape), order)
         for order, (a, b) in enumerate(zip(ours, theirs, strict=True))

@@ -35,6 +35,7 @@ from neurodeploy.passes.multi_spike import multi_spike_problem
 from neurodeploy.passes.weight_bits import bits_in_words
 from neurodeploy.program import Program, data_for
 from neurodeploy.serialization import to_plain
+from neurodeploy.sim.session import on_device
 from neurodeploy.support.progress import progress
 from neurodeploy.support.wording import count_of, first_few
 
@@ -136,64 +137,67 @@ def validate(
     source: Any = None,
     threads: int | None = None,
     scheduler: str | None = None,
+    device: Any = None,
 ) -> Validation:
     """Compares float and fixed point on x: an array (samples, steps, ...), a path or a data set.
 
     The labels judge every output that they describe, `output` first; the others are compared with
     the float model's. `tolerance` is in points for accuracy, mIoU and R², and else in percent. A
     `metric` function takes (outputs, labels), and needs `higher_is_better`. `source` is the
-    user's own module.
+    user's own module. On a `device` of PyTorch's, some samples are held against the simulator.
     """
+    backend = "torch" if device is not None and backend == "sim" else backend
     backends.choose(backend, "validate")
     check_count(backend_samples, "--backend-samples")
     if tolerance is not None and not (isinstance(tolerance, Real) and tolerance >= 0):
         raise NeurodeployError(f"--tolerance is {tolerance!r}. Give a number, 0 or more.")
     data, found = data_for(program, x, y).limited(limit), Findings()
-    with data.locating(program.integers.input):
-        data = _unseen(program, data, found)
-        tasks = tasks_for(program, data, metric, higher_is_better, output)
-        probe = Probe(program, Probe.few(program, data), threads)
-    plan, task = Plan.of(probe, tasks), next(iter(tasks), None)
-    scores = _scores(plan, data, scheduler)
-    data.tally = scores.tally
-    figures, checks = _judge(plan, probe, scores, tolerance, found)
-    found.failures += program.overflow_errors(scores.overflows)
-    found.doubts += program.overflow_notes(scores.overflows)
-    if scores.multi_spikes:  # Then the float network is not the user's model.
-        found.doubts.append(multi_spike_problem(scores.multi_spikes))
-    checked = module = None
-    if backend != "sim":
-        checked = check_backend(program, data.limited(backend_samples).whole()[0], backend)
-    if source is not None:
-        longest = data.indices[int(scores["steps"].argmax())]
-        few = data.part(sorted({*probe.data.indices, longest}))
-        module = check_source(program, few, task, source, threads)
-    _judge_crosschecks(program, checked, module, int(scores["steps"].max()), found)
-    found.notes += data.notes()
-    disagreement, noise_floor = _disagreement(task, probe, scores, checks)
-    result = Validation(
-        **vars(figures),
-        verdict=found.verdict,
-        failures=found.failures or found.doubts,
-        notes=found.notes + found.doubts if found.failures else found.notes,
-        about=_about(program, x),
-        samples=len(data),
-        output=task.output if task else None,
-        output_name=program.output_names[task.output] if task else None,
-        outputs=checks,
-        disagreement=disagreement,
-        noise_floor=noise_floor,
-        wraps=scores.overflows.wraps,
-        saturations=scores.overflows.saturations,
-        backend=checked,
-        source=module,
-        _program=program,
-        _data=data,
-    )
-    if found.harmed:
-        result.failures.extend(
-            advise(plan, probe, scores, data, found.harmed, lambda: result.layers)
+    with on_device(device, scheduler):
+        with data.locating(program.integers.input):
+            data = _unseen(program, data, found)
+            tasks = tasks_for(program, data, metric, higher_is_better, output)
+            probe = Probe(program, Probe.few(program, data), threads)
+        plan, task = Plan.of(probe, tasks), next(iter(tasks), None)
+        scores = _scores(plan, data, scheduler)
+        data.tally = scores.tally
+        figures, checks = _judge(plan, probe, scores, tolerance, found)
+        found.failures += program.overflow_errors(scores.overflows)
+        found.doubts += program.overflow_notes(scores.overflows)
+        if scores.multi_spikes:  # Then the float network is not the user's model.
+            found.doubts.append(multi_spike_problem(scores.multi_spikes))
+        checked = module = None
+        if backend != "sim":
+            checked = check_backend(program, data.limited(backend_samples).whole()[0], backend)
+        if source is not None:
+            longest = data.indices[int(scores["steps"].argmax())]
+            few = data.part(sorted({*probe.data.indices, longest}))
+            module = check_source(program, few, task, source, threads)
+        _judge_crosschecks(program, checked, module, int(scores["steps"].max()), found)
+        found.notes += data.notes()
+        disagreement, noise_floor = _disagreement(task, probe, scores, checks)
+        result = Validation(
+            **vars(figures),
+            verdict=found.verdict,
+            failures=found.failures or found.doubts,
+            notes=found.notes + found.doubts if found.failures else found.notes,
+            about=_about(program, x),
+            samples=len(data),
+            output=task.output if task else None,
+            output_name=program.output_names[task.output] if task else None,
+            outputs=checks,
+            disagreement=disagreement,
+            noise_floor=noise_floor,
+            wraps=scores.overflows.wraps,
+            saturations=scores.overflows.saturations,
+            backend=checked,
+            source=module,
+            _program=program,
+            _data=data,
         )
+        if found.harmed:
+            result.failures.extend(
+                advise(plan, probe, scores, data, found.harmed, lambda: result.layers)
+            )
     return result
 
 

@@ -33,6 +33,7 @@ from neurodeploy.passes.dequantize import dequantize
 from neurodeploy.passes.weight_bits import WeightBits
 from neurodeploy.program import Program, data_for, program_tasks
 from neurodeploy.sim.inputs import Converter
+from neurodeploy.sim.session import on_device
 from neurodeploy.target import load_target
 
 # Of so many samples or more, one in five is held out to choose the best epoch, up to a limit.
@@ -59,6 +60,7 @@ def finetune(
     labels: bool = True,
     output: int | str | None = None,
     seed: int = 0,
+    device: Any = None,
 ) -> Program:
     """Returns a new program, trained on the labels and on the outputs of the user's own model.
 
@@ -75,9 +77,10 @@ def finetune(
         raise NeurodeployError(f"--learning-rate is {learning_rate!r}. Give a positive number.")
     if not isinstance(seed, Integral | None) or (seed or 0) < 0:
         raise NeurodeployError(f"--seed is {seed!r}. Give a whole number, 0 or more.")
-    given = data_for(program, x, y, split="train")
-    device = program.target if target is None else load_target(target)
-    limits, path = limits_of(device, budget), None if checkpoint is None else as_path(checkpoint)
+    with on_device(device):  # A bad one is refused before any work.
+        given = data_for(program, x, y, split="train")
+    chip = program.target if target is None else load_target(target)
+    limits, path = limits_of(chip, budget), None if checkpoint is None else as_path(checkpoint)
     data = in_windows(given)
     tuned_on, data_notes = _seen(program, *dict.fromkeys([given, data])), data.notes()
     tasks = program_tasks(program, data if labels else None, None, output)
@@ -85,29 +88,29 @@ def finetune(
     starts = [] if is_moved else [program]
     # Calibration gains at once what training would find slowly.
     if is_moved or not program.is_tuned:
-        starts.append(recompiled(program, data, device, weight_bits, reset_to_zero))
+        starts.append(recompiled(program, data, chip, weight_bits, reset_to_zero))
     rest, held = _split(data)
-    meter = Meter(replace(program, target=device), limits, held)
+    meter = Meter(replace(program, target=chip), limits, held)
     schedule, ledger = Schedule(rest, held, epochs, batch, learning_rate, seed or 0), None
     training: Training
-    with data.locating(starts[-1].integers.input):
+    with on_device(device), data.locating(starts[-1].integers.input):
         if not trainable(starts[-1], (), program.original).weights:
             raise NeurodeployError("The program has no dense or convolution weights to train.")
-        if relearns := device.relearns and starts[-1] is not program:
-            plain = recompiled(program, data, device, weight_bits, reset_to_zero, refit=False)
+        if relearns := chip.relearns and starts[-1] is not program:
+            plain = recompiled(program, data, chip, weight_bits, reset_to_zero, refit=False)
             loss = Loss(program, tasks, data, plain.floats, loose=True)
             training = lesson = Relearning(loss, meter, schedule).run([plain, starts[-1]])
             start, starts = lesson.program, [lesson.result]
         allowed = [each for each in starts if meter.allows(each, each.integers)]
         if not allowed:
-            loss = Loss(program, tasks, data, None, device.relearns)
+            loss = Loss(program, tasks, data, None, chip.relearns)
             start = _best(starts, loss, held)
             job = digest(start, tuned_on, limits, schedule, [each.output for each in tasks])
             start, training, ledger = Fitting(loss, meter, schedule, path).run(start, job)
         elif not relearns:
             is_changed = any(map(changes.is_change, allowed[-1].notes))
             changed = allowed[-1].floats if is_changed else None
-            loss = Loss(program, tasks, data, changed, device.relearns)
+            loss = Loss(program, tasks, data, changed, chip.relearns)
             start = _best(allowed, loss, held)
             model = trainable(start, loss.hidden, program.original)
             training = Training(model, loss, rest, held, batch, learning_rate, seed)

@@ -39,20 +39,30 @@ THROUGH_LOOP = 0.3
 VECTOR = 16  # the floats in a CPU's widest vector
 
 
+Gradients = tuple[dict[Projection, Tensor], dict[str, Tensor]]
+
+
 class Backward:
-    def __init__(
-        self, graph: Graph, machine: Machine, trained: set[Projection], prices: dict[str, float]
-    ) -> None:
-        """`prices` is what each spike of a population adds to the loss."""
-        self.graph, self.machine, self.trained, self.prices = graph, machine, trained, prices
-        self.channels, self.samples = machine.packed.channels, machine.samples
+    """Takes a machine that has run."""
+
+    def __init__(self, graph: Graph, machine: Machine) -> None:
+        self.graph, self.machine, self.channels = graph, machine, machine.packed.channels
+        self.samples, self.steps = machine.samples, machine.steps
         self.reached: dict[tuple[str, str], Tensor] = {}  # by node, and "signal" or a state
+        self.outputs: list[Array] = []
+        for output in graph.outputs:
+            size = graph.by_name[output.source].size
+            self.outputs.append(np.empty((self.samples, self.steps, size), np.float32))
+            machine.read(output.source, self.outputs[-1])
+
+    def spikes(self, name: str) -> int:
+        return int(self._frames(name).sum())
 
     def run(
-        self, of_outputs: Sequence[Tensor]
-    ) -> tuple[dict[Projection, Tensor], dict[str, Tensor]]:
-        """Returns the gradients of the trained weights, and of each population's bias by
-        channel."""
+        self, of_outputs: Sequence[Tensor], trained: set[Projection], prices: dict[str, float]
+    ) -> Gradients:
+        """Returns the gradients of the trained weights, and of each population's bias by channel.
+        `prices` is what each spike of a population adds to the loss."""
         for output, gradient in zip(self.graph.outputs, of_outputs, strict=True):
             self._reach(output.source, gradient.transpose(0, 1).flatten(0, 1).clone())
         of_weights: dict[Projection, Tensor] = {}
@@ -61,7 +71,10 @@ class Backward:
             earlier.remove(node.name)  # what feeds back from a later node passes no gradient
             if not any(name == node.name for name, _ in self.reached):
                 continue
-            gradient = self._neurons(node) if isinstance(node, Population) else self._taken(node)
+            gradient = self._taken(node)
+            if price := prices.get(node.name):
+                gradient += price
+            gradient = self._neurons(node, gradient) if isinstance(node, Population) else gradient
             gradient = self._by_channel(node.name, gradient)
             if isinstance(node, State):
                 self._reach(node.source, gradient / 2**node.shift, node.variable)
@@ -74,10 +87,10 @@ class Backward:
                 for projection in node.inputs:
                     for part in projection.by_delay():
                         late = gradient[part.delay * self.samples :]
-                        if len(late) and projection in self.trained:
+                        if len(late) and projection in trained:
                             own = self._to_weights(part, late)
                             if part is not projection:
-                                own *= torch.from_numpy(projection.steps == part.delay)
+                                own *= torch.as_tensor(projection.steps == part.delay)
                                 own += of_weights.get(projection, 0)
                             of_weights[projection] = own
                         if len(late) and projection.source in earlier:
@@ -89,7 +102,7 @@ class Backward:
         return values.unflatten(1, (-1, self.channels[name])).transpose(1, 2)
 
     def _frames(self, name: str) -> Array:
-        return self.machine.buffers.frames(name, 0, self.machine.steps)
+        return self.machine.buffers.frames(name, 0, self.steps)
 
     def _signal(self, name: str) -> Tensor:
         frames = torch.from_numpy(self._frames(name))[:, : self.graph.by_name[name].size]
@@ -105,29 +118,30 @@ class Backward:
         if key in self.reached:
             self.reached[key][: len(gradient)] += gradient
         else:
-            lacking = self.samples * self.machine.steps - len(gradient)
+            lacking = self.samples * self.steps - len(gradient)
             self.reached[key] = (
                 functional.pad(gradient, (0, 0, 0, lacking)) if lacking else gradient
             )
 
     def _taken(self, node: Node, variable: str = "signal") -> Tensor:
         found = self.reached.pop((node.name, variable), None)
-        frames = self.samples * self.machine.steps
+        frames = self.samples * self.steps
         return torch.zeros(frames, node.size, dtype=torch.float32) if found is None else found
 
-    def _neurons(self, node: Population) -> Tensor:
-        """Returns the gradient of their synaptic input."""
+    def _through_neurons(
+        self, node: Population, of_spikes: Tensor
+    ) -> tuple[Tensor, Callable[[int, int], None]]:
+        """Returns the gradient of their spikes, and a function that turns some of its steps into
+        that of their synaptic input, from the last one back."""
         traces, step = self.machine.buffers.traces[node.name], self.machine.packed.steps[node.name]
         assert self.graph.arithmetic
 
         def widened(gradient: Tensor) -> Tensor:
             return _padded(gradient, [0, padded(node.size) - node.size])
 
-        whole = widened(self._taken(node))
-        if price := self.prices.get(node.name):
-            whole += price
+        whole = widened(of_spikes)
         read = [widened(self._taken(node, name)) for name in traces.names if name in step.after]
-        through_neurons = gradient_kernel(node.kind, step, self.graph.arithmetic, traces.bits)
+        back = gradient_kernel(node.kind, step, self.graph.arithmetic, traces.bits)
         arguments = (
             self.machine.packed.parameters[node.name],
             traces.values,
@@ -135,6 +149,11 @@ class Backward:
             buffer((len(step.after), self.samples, padded(node.size)), np.float32),
             whole.numpy(),
         )
+        return whole, lambda start, stop: back(start, stop, *arguments)
+
+    def _neurons(self, node: Population, of_spikes: Tensor) -> Tensor:
+        """Returns the gradient of their synaptic input."""
+        whole, through_neurons = self._through_neurons(node, of_spikes)
         gradient = whole[:, : node.size]
         loops = [
             (p.delay, _to_source(p))
@@ -143,11 +162,11 @@ class Backward:
             for p in own.by_delay()
         ]
         if not loops:
-            through_neurons(0, self.machine.steps, *arguments)
+            through_neurons(0, self.steps)
         by_step = gradient.unflatten(0, (-1, self.samples))
         most = float(by_step.flatten(1).norm(dim=1).max()) if loops else 0
-        for now in reversed(range(self.machine.steps if loops else 0)):
-            through_neurons(now, now + 1, *arguments)
+        for now in reversed(range(self.steps if loops else 0)):
+            through_neurons(now, now + 1)
             for delay, to_source in loops:
                 if now >= delay:
                     back = to_source(self._by_channel(node.name, by_step[now]))
@@ -160,19 +179,26 @@ class Backward:
         if isinstance(synapses, Conv):
             x = self._signal(name)[: len(gradient)]
             return _through_convolution(synapses, x, gradient, None).mul_(gain)
-        frames, gradient = self._frames(name)[: len(gradient)], gradient.flatten(1) * gain
-        if np.count_nonzero(frames) > SPARSE * frames.size:
-            return (self._signal(name)[: len(gradient)].flatten(1).T @ gradient).T
-        found = torch.zeros(synapses.size_in, synapses.size_out, dtype=torch.float32)
-        rows = in_memory_order(np.arange(synapses.size_in), self.channels[name])
-        _add_for_events(frames, rows, gradient.contiguous().numpy(), found.numpy())
+        gradient = gradient.flatten(1) * gain
+        if (found := self._for_events(projection, gradient)) is None:
+            found = self._signal(name)[: len(gradient)].flatten(1).T @ gradient
         return found.T
+
+    def _for_events(self, projection: Projection, gradient: Tensor) -> Tensor | None:
+        """Returns a matrix's gradient (in, out) if its input is sparse, which is then quicker."""
+        synapses, frames = projection.synapses, self._frames(projection.source)[: len(gradient)]
+        if np.count_nonzero(frames) > SPARSE * frames.size:
+            return None
+        found = torch.zeros(synapses.size_in, synapses.size_out, dtype=torch.float32)
+        rows = in_memory_order(np.arange(synapses.size_in), self.channels[projection.source])
+        _add_for_events(frames, rows, gradient.contiguous().numpy(), found.numpy())
+        return found
 
 
 def _to_source(projection: Projection) -> Callable[[Tensor], Tensor]:
     """Returns the transposed map."""
     synapses = projection.synapses
-    weight = torch.from_numpy(synapses.weight.astype(np.float32)).mul_(2.0**projection.exponent)
+    weight = torch.as_tensor(synapses.weight.astype(np.float32)).mul_(2.0**projection.exponent)
 
     def transposed(gradient: Tensor) -> Tensor:
         if isinstance(synapses, Dense):
@@ -181,9 +207,9 @@ def _to_source(projection: Projection) -> Callable[[Tensor], Tensor]:
             return gradient * weight.reshape(gradient.shape[1:])
         if isinstance(synapses, Conv):
             return _through_convolution(synapses, None, gradient, weight)
-        terms = gradient.flatten(1)[:, torch.from_numpy(synapses.rows).long()] * weight
+        terms = gradient.flatten(1)[:, torch.as_tensor(synapses.rows).long()] * weight
         found = terms.new_zeros(len(terms), synapses.size_in)
-        return found.index_add_(1, torch.from_numpy(synapses.columns).long(), terms)
+        return found.index_add_(1, torch.as_tensor(synapses.columns).long(), terms)
 
     return transposed
 

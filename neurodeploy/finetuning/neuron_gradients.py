@@ -7,7 +7,11 @@ arctangent, as wide as the threshold.
 from collections.abc import Iterator
 from functools import cache
 from math import pi
+from types import FunctionType
 from typing import Any
+
+import torch
+from torch import Tensor
 
 from neurodeploy.ir import Array
 from neurodeploy.neurons.arithmetic import GAIN_BITS, Arithmetic
@@ -83,6 +87,22 @@ def gradient_kernel(kind: Kind, step: Step, arithmetic: Arithmetic, traced: int)
     return specialized(_through_neurons, function(head, *_printed(kind, step, arithmetic, traced)))
 
 
+@cache
+def gradient_function(kind: Kind, step: Step, arithmetic: Arithmetic, traced: int) -> Any:
+    """Returns the same lines for tensors on any device. It is given the length of a vector."""
+    names: dict[str, Any] = {
+        "pi": pi,
+        "where": torch.where,
+        "like": lambda model, x: x if isinstance(x, Tensor) else torch.full_like(model, x),
+        "load": lambda array, at, count: array.view(-1)[at : at + count].clone(),
+        "store": lambda array, at, x: array.view(-1)[at : at + len(x)].copy_(x),
+    }
+    names |= {x.__name__: FunctionType(x.py_func.__code__, names) for x in (_surrogate, _outside)}
+    head = "_back(parameters, traces, of_states, carried, gradient, places, LANES)"
+    exec(function(head, *_printed(kind, step, arithmetic, traced)), names)
+    return names["_back"]
+
+
 def _printed(kind: Kind, step: Step, arithmetic: Arithmetic, traced: int) -> Iterator[str]:
     yield "phase, at, own, stride = places"
     yield "of_spikes = load(gradient, at, LANES)"
@@ -92,7 +112,7 @@ def _printed(kind: Kind, step: Step, arithmetic: Arithmetic, traced: int) -> Ite
     terms = {step.spike: ["of_spikes"]}  # The gradient of each value is the sum of its terms.
     shown = [name for name, bit in trace_bits(kind, step, arithmetic).items() if traced & bit]
     for row, name in enumerate(shown):
-        place = f"{row} * gradient.size + at, LANES"
+        place = f"{row} * traces.shape[1] + at, LANES"
         if name in step.after:
             terms.setdefault(step.after[name], []).append(f"load(of_states, {place})")
         else:

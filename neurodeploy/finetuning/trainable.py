@@ -13,12 +13,14 @@ import torch
 from torch import Tensor, nn
 
 from neurodeploy.finetuning.backward import Backward
+from neurodeploy.finetuning.device_backward import DeviceBackward
 from neurodeploy.ir import Array, Conv, Dense, Graph, Population, Projection, spread
 from neurodeploy.ir.verify import verify
 from neurodeploy.ir.widths import BYTE_MAX
 from neurodeploy.passes.quantizer.fitting import SLOW
 from neurodeploy.sim.machine import Machine
 from neurodeploy.sim.packing import Packed
+from neurodeploy.sim.session import DEVICE
 
 
 class Trainable(nn.Module):
@@ -53,6 +55,7 @@ class Trainable(nn.Module):
         self.all = nn.ParameterList([*self.weights.values(), *self.offsets.values()])
         self.spike_prices: dict[str, float] = {}  # what each spike of a layer adds to the loss
         self._machine: Machine | None = None
+        self._ran: Backward | None = None
 
     def graph(self) -> Graph:
         """Returns the integer graph as it stands."""
@@ -62,8 +65,21 @@ class Trainable(nn.Module):
     def forward(self, x: Array, threads: int = 1) -> list[Tensor]:
         """Returns the integer outputs for x (samples, steps, ...). Call backward before the
         next."""
-        graph, x, machine = self._unverified(), x.reshape(*x.shape[:2], -1), self._machine
-        shape = len(x), x.shape[1], threads
+        graph, x = self._unverified(), x.reshape(*x.shape[:2], -1)
+        self._ran = None  # A device may have no room for two runs.
+        if device := DEVICE.get():
+            self._ran = DeviceBackward(graph, x, device)
+        else:
+            self._ran = Backward(graph, self._simulated(graph, x, threads))
+        return list(_Ran.apply(self, self._ran, *self.all))
+
+    def spikes(self, name: str) -> int:
+        """Returns how often a layer's neurons fired in the last run."""
+        assert self._ran
+        return self._ran.spikes(name)
+
+    def _simulated(self, graph: Graph, x: Array, threads: int) -> Machine:
+        machine, shape = self._machine, (len(x), x.shape[1], threads)
         if not machine or not machine.packed.renew(graph):
             machine = Machine(Packed(graph), *shape, for_gradients=True)
         elif (machine.samples, machine.steps, machine.threads) != shape:
@@ -71,12 +87,7 @@ class Trainable(nn.Module):
         self._machine = machine
         machine.reset()
         machine.run(x, last=True)
-        return list(_Ran.apply(self, graph, machine, *self.all))
-
-    def spikes(self, name: str) -> int:
-        """Returns how often a layer's neurons fired in the last run."""
-        assert self._machine
-        return int(self._machine.buffers.frames(name, 0, self._machine.steps).sum())
+        return machine
 
     def _unverified(self) -> Graph:
         return self.start.map_populations(self._rounded)
@@ -115,19 +126,14 @@ class _Ran(torch.autograd.Function):
     """The outputs of a machine that has run, as a function of the model's parameters."""
 
     @staticmethod
-    def forward(context: Any, model: Trainable, graph: Graph, machine: Machine, *_: Tensor) -> Any:
-        context.ran, outputs = (model, graph, machine), []
-        for output in graph.outputs:
-            size = graph.by_name[output.source].size
-            outputs.append(torch.empty(machine.samples, machine.steps, size, dtype=torch.float32))
-            machine.read(output.source, outputs[-1].numpy())
-        return tuple(outputs)
+    def forward(context: Any, model: Trainable, ran: Backward, *_: Tensor) -> Any:
+        context.ran = model, ran
+        return tuple(torch.from_numpy(each).float() for each in ran.outputs)
 
     @staticmethod
     def backward(context: Any, *of_outputs: Tensor) -> Any:
-        model, graph, machine = context.ran
-        pairs = zip(model.start.projections(), graph.projections(), strict=True)
+        model, ran = context.ran
+        pairs = zip(model.start.projections(), ran.graph.projections(), strict=True)
         trained = [now for (_, first), (_, now) in pairs if first in model.weights]
-        backward = Backward(graph, machine, set(trained), model.spike_prices)
-        of_weights, of_biases = backward.run(of_outputs)
-        return None, None, None, *map(of_weights.get, trained), *map(of_biases.get, model.offsets)
+        of_weights, of_biases = ran.run(of_outputs, set(trained), model.spike_prices)
+        return None, None, *map(of_weights.get, trained), *map(of_biases.get, model.offsets)

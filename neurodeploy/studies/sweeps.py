@@ -21,6 +21,7 @@ from neurodeploy.events.arrays import ReadOptions
 from neurodeploy.files import PathLike, as_path, make_folder, reading, writing
 from neurodeploy.passes.weight_bits import checked_bits
 from neurodeploy.program import data_for, load
+from neurodeploy.sim.session import on_device
 from neurodeploy.studies.corruptions import Corruption
 from neurodeploy.studies.sweep_cells import Cell, Twin, Work, data_of, measure
 from neurodeploy.studies.sweep_table import COLUMNS, SweepRow, compared, write_results
@@ -53,6 +54,7 @@ def sweep(
     metric: str | None = None,
     limit: int | None = None,
     scheduler: str | None = None,
+    device: Any = None,
     allow_overflow: bool = False,
     read_options: ReadOptions | None = None,
 ) -> list[SweepRow]:
@@ -79,15 +81,16 @@ def sweep(
     missing = [index for index, path in enumerate(paths) if not path.exists()]
     if len(missing) < len(cells):
         log.info("Resuming: %d of %d cells are done", len(cells) - len(missing), len(cells))
-    results = spread_out(
-        measure, work, [cells[index] for index in missing], scheduler if missing else None
-    )
-    for done, (index, row) in enumerate(
-        track(results, "cell", len(missing)), len(cells) - len(missing) + 1
-    ):
-        with writing(paths[missing[index]]) as partial:
-            partial.write_text(json.dumps(row))
-        log.info("Cell %d of %d: %s %.4g", done, len(cells), row["metric"], row["score"])
+    with on_device(device, scheduler):
+        results = spread_out(
+            measure, work, [cells[index] for index in missing], scheduler if missing else None
+        )
+        for done, (index, row) in enumerate(
+            track(results, "cell", len(missing)), len(cells) - len(missing) + 1
+        ):
+            with writing(paths[missing[index]]) as partial:
+                partial.write_text(json.dumps(row))
+            log.info("Cell %d of %d: %s %.4g", done, len(cells), row["metric"], row["score"])
     rows = []
     for path in paths:
         with reading(path, "a sweep's finished cell (delete it to run it again)"):
