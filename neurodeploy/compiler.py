@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from neurodeploy.data.intake import Intake
+from neurodeploy.data.long_frames import excerpted
 from neurodeploy.data.opening import open_data
 from neurodeploy.data.scenes import typical_images
 from neurodeploy.data.settings import InputOptions, Settings
@@ -106,8 +107,12 @@ def compile(
         several.update(multi_spikes(network, source.multi_spike, batch, thread_count(None)))
     if several:
         raise NeurodeployError(multi_spike_problem(several))
-    longest = max((each.shape[1] for each in x or ()), default=0)
-    source = source.checked_at(settings.steps or 0, longest)
+    # A module takes all its steps at once, so it is not run for the whole of a long recording.
+    longest, checked = (
+        max((each.shape[1] for each in batches), default=0)
+        for batches in (x or (), excerpted(x or ()))
+    )
+    source = source.checked_at(settings.steps or 0, checked)
     settings = (
         settings.shown(longest) if x and len(x) == 1 and longest >= TELLING_STEPS else settings
     )
@@ -181,6 +186,6 @@ def calibration_samples(
     data = data.few(CALIBRATION_SAMPLES, CALIBRATION_VALUES)
     batches = [x for x, _ in data.groups()]
     with data.locating(network.input):
-        for sample in (sample for x in batches for sample in x):
+        for sample in (sample for x in excerpted(batches) for sample in x):
             encode(network.input, sample[None])
     return batches

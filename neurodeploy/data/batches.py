@@ -6,11 +6,13 @@ import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from neurodeploy.data.intake import Intake
+from neurodeploy.data.long_frames import LongFrames, in_blocks
 from neurodeploy.data.settings import as_numbers, as_samples
 from neurodeploy.data.spool import packed, unpacked
 from neurodeploy.errors import NeurodeployError, check_count
@@ -105,9 +107,9 @@ class Data:
 
     def groups(self) -> list[Batch]:
         """Returns all of a few samples at once, in one batch for each length."""
-        by_length: dict[int, list[Pair]] = {}
+        by_length: dict[object, list[Pair]] = {}
         for x, y in map(self.sample, track(self.indices, "Reading samples")):
-            by_length.setdefault(len(x), []).append((x, y))
+            by_length.setdefault(x if isinstance(x, LongFrames) else len(x), []).append((x, y))
         return [_stacked(pairs) for pairs in by_length.values()]
 
     def whole(self) -> Batch:
@@ -128,7 +130,8 @@ class Data:
             for index in self.indices:
                 x, _ = self.sample(index)
                 try:
-                    encode(node, x.reshape(1, len(x), -1), index)
+                    for start, block in in_blocks(x.reshape(1, len(x), -1)):
+                        encode(node, block, index, start)
                 except Misfit as misfit:
                     raise (
                         Misfit(f"{self.names[index]}: {misfit}") if self.names else misfit
@@ -175,10 +178,15 @@ def fingerprints(x: Array) -> Array:
     """Returns a 64-bit hash of each sample's nonzero values and their places, so that a sample is
     known again in another type or shape, or with silence added at its end."""
     digests = []
-    for sample in x.reshape(len(x), -1):
-        places = np.flatnonzero(sample).astype("<i8")
-        content = places.tobytes() + sample[places].astype("<f4").tobytes()
-        digests.append(hashlib.sha256(content).digest()[:8])
+    for sample in (x[index : index + 1] for index in range(len(x))):
+        digest, values = hashlib.sha256(), []
+        for start, block in in_blocks(sample):
+            places = np.flatnonzero((flat := np.ravel(block)) != 0)
+            digest.update((places + start * prod(x.shape[2:])).astype("<i8").tobytes())
+            values.append(flat[places])
+        for each in values:
+            digest.update(each.astype("<f4").tobytes())
+        digests.append(digest.digest()[:8])
     return np.frombuffer(b"".join(digests), "<i8")
 
 
@@ -215,9 +223,10 @@ def _stacked(pairs: list[Pair]) -> Batch:
     """Stacks the samples and empties the list, so that they are not in memory twice."""
     xs, ys = zip(*pairs, strict=True)
     pairs.clear()
+    x = xs[0][None] if isinstance(xs[0], LongFrames) else np.stack(xs)
     if all(y is None for y in ys):
-        return np.stack(xs), None
+        return x, None
     labels = [as_numbers(y, "A label") for y in ys]
     if len({y.shape for y in labels}) > 1 or not np.isfinite(stacked := np.stack(labels)).all():
         raise NeurodeployError("The labels must be finite, and all of one shape.")
-    return np.stack(xs), stacked
+    return x, stacked

@@ -12,9 +12,17 @@ import numpy as np
 
 from neurodeploy.data import images
 from neurodeploy.data.codings import encode_image
+from neurodeploy.data.long_frames import DENSE_VALUES, bin_whole
 from neurodeploy.data.order import check_order
 from neurodeploy.data.sampling import Sampling
-from neurodeploy.data.settings import Settings, as_numbers, as_samples, flat_shape, same_shape
+from neurodeploy.data.settings import (
+    MAX_STEPS,
+    Settings,
+    as_numbers,
+    as_samples,
+    flat_shape,
+    same_shape,
+)
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.events.arrays import Packer, ReadOptions, as_events
 from neurodeploy.events.binning import Binning, Tally
@@ -123,7 +131,7 @@ class Intake:
             raise NeurodeployError(
                 f"The data has {len(x)} steps, fewer than the {self.cut_to} asked for."
             )
-        x = self.corrupt_frames(x, index) if self.corrupt_frames else x
+        x = self.corrupt_frames(np.asarray(x), index) if self.corrupt_frames else x
         return x.reshape(len(x), *self.shape), tally
 
     def binning(self, place: str) -> Binning:
@@ -141,11 +149,22 @@ class Intake:
         try:
             if isinstance(given, Clip):
                 frames, tally = given.frames(binning)
+            elif self._is_long(given):
+                frames, tally = bin_whole([given], binning, options.sensor)
             else:
                 frames, tally = binning.frames(given, self.settings.steps, options.sensor)
         except NeurodeployError as error:
             raise NeurodeployError(f"{place}: {error}") from error
         return frames.reshape(len(frames), *self.shape), tally
+
+    def _is_long(self, events: Array) -> bool:
+        binning = self.settings.binning
+        steps = binning.steps_of(events) if binning and binning.bin_us else 0
+        return (
+            not self.settings.steps
+            and steps * prod(self.shape) > DENSE_VALUES
+            and steps <= MAX_STEPS
+        )
 
     def _image(self, path: Path) -> Array:
         if not self.settings.coding:

@@ -10,15 +10,18 @@ from typing import Any
 import numpy as np
 
 from neurodeploy.data import arrays, datasets, folders, images, loaders
-from neurodeploy.data.batches import ArrayData, Data
+from neurodeploy.data.batches import Data
 from neurodeploy.data.intake import Intake, is_events
 from neurodeploy.data.labelled import from_labels
 from neurodeploy.data.labels import is_labels_file, read_labels
+from neurodeploy.data.long_frames import bin_whole, steps_of
 from neurodeploy.data.usercode import is_reference, load_object
 from neurodeploy.errors import NeurodeployError, taken_options
-from neurodeploy.events.reading import read_recording
+from neurodeploy.events.binning import Tally
+from neurodeploy.events.reading import open_recording, read_recording
 from neurodeploy.files import as_path
 from neurodeploy.ir import Array
+from neurodeploy.support.progress import track
 from neurodeploy.support.wording import count_of
 
 
@@ -100,20 +103,33 @@ def _from_path(path: Path, intake: Intake, split: str) -> Data:
     if stored and (data := stored(path, intake)) is not None:
         taken_options(vars(intake.options), ("sensor",), f"{path}, which holds frames,")
         return data
-    return _one_recording(read_recording(path, intake.options), intake, str(path))
+    if not (binning := intake.settings.binning) or not binning.bin_us:
+        return _one_recording(read_recording(path, intake.options), intake, str(path))
+    chunks = track(open_recording(path, intake.options).chunks, f"Reading {path.name}, part")
+    try:
+        frames, tally = bin_whole(chunks, binning, intake.options.sensor)
+    except NeurodeployError as error:
+        raise error if str(path) in str(error) else NeurodeployError(f"{path}: {error}") from None
+    return _as_a_stream(frames.reshape(len(frames), *intake.shape), tally, intake, str(path))
 
 
 def _one_recording(events: Array, intake: Intake, place: str) -> Data:
-    """Returns all of it as a stream would run it: whole, or cut into samples."""
     settings = intake.settings
     if intake.binning(place).bin_us:
         settings = replace(settings, steps=None, coding=None, static=False, fixed_steps=False)
-    frames, tally = replace(intake, settings=settings).binned(events, place)
+    return _as_a_stream(*replace(intake, settings=settings).binned(events, place), intake, place)
+
+
+def _as_a_stream(frames: Array, tally: Tally, intake: Intake, place: str) -> Data:
+    """Returns a recording's frames as a stream would run them: whole, or cut into samples."""
     period = intake.sample_steps or len(frames)
-    if missing := -len(frames) % period:
-        frames = np.concatenate([frames, np.zeros((missing, *intake.shape), frames.dtype)])
-    data = ArrayData(frames.reshape(-1, period, *intake.shape), None, intake)
-    data.tally, data.tally_before = replace(tally), tally
+    missing = -len(frames) % period
+
+    def get(index: int) -> tuple[Array, None]:
+        return frames if period == len(frames) else steps_of(frames, index * period, period), None
+
+    data = Data((len(frames) + missing) // period, get, intake)
+    data.tally, data.tally_before, data.is_array = replace(tally), tally, True
     if len(data) > 1 or missing:
         filled = f", and silence fills the last {count_of(missing, 'step')}" if missing else ""
         data.remarks = [f"{place} makes {count_of(len(data), 'sample')} of {period} steps{filled}."]

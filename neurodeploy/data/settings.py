@@ -109,6 +109,8 @@ def _bin_us(length: str | int) -> int:
 
 def as_numbers(values: Any, what: str) -> Array:
     """Returns a NumPy array of real numbers, from an array, a tensor or nested lists."""
+    if hasattr(values, "peaks"):  # The frames of a long recording stay where they are.
+        return values
     if hasattr(values, "detach"):
         values = values.detach().cpu()
         values = values.to_dense() if values.is_sparse else values

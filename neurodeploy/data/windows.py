@@ -1,4 +1,4 @@
-"""A tracker's long recordings without labels, as many samples to train on."""
+"""Long recordings without labels, as many samples to train on."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,10 +7,11 @@ import numpy as np
 
 from neurodeploy.data.batches import Data
 from neurodeploy.data.intake import Clip, EventFile, Intake, is_events
+from neurodeploy.data.long_frames import EXCERPT_STEPS, LongFrames, lively_starts, steps_of
+from neurodeploy.data.settings import as_numbers
 from neurodeploy.data.spool import Spool
 from neurodeploy.events.arrays import Packer, as_events, with_sensor
 from neurodeploy.events.reading import read_recording
-from neurodeploy.ir import Array
 from neurodeploy.support.progress import track
 
 
@@ -18,7 +19,11 @@ def in_windows(data: Data) -> Data:
     """Returns the windows that hold events. Other data, and any with labels, stays as it is."""
     intake, (first, label) = data.intake, data.get(data.indices[0])
     steps, binning = intake.settings.steps, intake.settings.binning
-    if not intake.is_tracker or label is not None or not (steps and binning and binning.bin_us):
+    if label is not None or not (binning and binning.bin_us):
+        return data
+    if not steps and isinstance(data.sample(data.indices[0])[0], LongFrames):
+        steps = EXCERPT_STEPS
+    elif not (steps and intake.is_tracker):
         return data
     if not (isinstance(first, EventFile) or is_events(first) or len(first) >= 2 * steps):
         return data
@@ -45,25 +50,18 @@ def _windows(
     if isinstance(given, EventFile):
         given = read_recording(given.path, given.options)
     if not is_events(given):
-        frames = np.asarray(given)
-        for start in _starts(np.nonzero(frames)[0], steps):
-            window = frames[start : start + steps]
-            yield start, np.pad(window, [(0, steps - len(window))] + [(0, 0)] * (window.ndim - 1))
+        frames = as_numbers(given, place)
+        is_long = isinstance(frames, LongFrames)
+        counts = frames.counts if is_long else np.count_nonzero(frames.reshape(len(frames), -1), 1)  # type: ignore[attr-defined]
+        for start in lively_starts(np.arange(len(frames)), counts, steps):
+            yield start, steps_of(frames, start, steps)
         return
     options = intake.options
     events = as_events(given, place, Packer(place, options.time_unit, options.subpixel))
     events = with_sensor(events, options.sensor) if options.sensor else events
     events = events[np.argsort(events["t"], kind="stable")]
     bins = events["t"] // bin_us
-    for start in _starts(bins - bins[:1], steps):
+    for start in lively_starts(bins - bins[:1], np.ones_like(bins), steps):
         first = int(bins[0]) + start
         own = events[slice(*bins.searchsorted([first, first + steps]))]
         yield start, Clip(own, first * bin_us, steps)
-
-
-def _starts(bins: Array, steps: int) -> list[int]:
-    """Returns as many windows as hold any event, each around an equal share of the events. So they
-    lie closer where something moves, and few show only the sensor's noise."""
-    count = len(np.unique(bins // steps))
-    middles = bins[(2 * np.arange(count) + 1) * len(bins) // (2 * count or 1)]
-    return np.unique((middles - steps // 2).clip(0)).tolist()

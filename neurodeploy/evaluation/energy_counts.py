@@ -1,6 +1,7 @@
 """Counting what each of the user's layers does while a program runs."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from neurodeploy.ir import Array, Conv, Graph, Max, OneToOne, Population, Projec
 from neurodeploy.ir.counting import dense_operations, fan_out
 from neurodeploy.passes.quantize import signal_scale
 from neurodeploy.program import Program
+from neurodeploy.sim.plan import shares
 from neurodeploy.sim.session import Simulator
 from neurodeploy.sim.trace import Overflows
 from neurodeploy.support.wording import fresh_name
@@ -49,6 +51,9 @@ class OperationCounts:
         }
         self.counters = {} if floats else program.target.counters(self.graph)
         self.wirings = self._wirings()
+        merged = (each for layer in self.layers.values() for each in layer.inputs)
+        every = (*merged, *(each for _, each in self.graph.projections()))
+        self.longest = max((each.longest for each in every), default=0)
 
     @property
     def knows_layers(self) -> bool:
@@ -71,20 +76,54 @@ class OperationCounts:
 
     def run(self, x: Array, threads: int | None = None) -> Overflows:
         """Runs a batch, and counts its operations."""
-        watch, overflows = list(self.graph.by_name), Overflows()
+        overflows = Overflows()
         parts = len(x) * x.shape[1] * self.values_a_step // PART_VALUES + 1
-        for part in np.array_split(x, min(len(x), parts)):
-            trace = Simulator.run(self.ran, part, watch, threads)
-            self._add(dict(zip(watch, trace.signals, strict=True)))
-            overflows.add(trace.overflows)
+        for start, stop in shares(len(x), parts):
+            # A sample's operations are all graded if any of its input is, so they wait for its end.
+            found = np.zeros((len(self.wirings), 2, stop - start), np.int64)
+            for signals in self._blocks(x[start:stop], threads, overflows):
+                for row, wiring in zip(found, self.wirings, strict=True):
+                    row += self._count(wiring, signals)
+                self._add({name: each[:, self.longest :] for name, each in signals.items()})
+            for (totals, graded), wiring in zip(found, self.wirings, strict=True):
+                counts, graded = self.counts[wiring.row], graded > 0
+                if wiring.weighted:
+                    counts["accumulates"] += int(totals[~graded].sum())
+                    counts["multiply_accumulates"] += int(totals[graded].sum())
+                else:
+                    counts["additions"] += int(totals.sum())
+        self.samples += len(x)
         return overflows
+
+    def _blocks(self, x: Array, threads: int | None, overflows: Overflows) -> Iterator[Signals]:
+        """Yields every signal, after its `longest` earlier steps. A long sample comes in parts."""
+        watch, steps = list(self.graph.by_name), max(PART_VALUES // self.values_a_step, 1)
+        if len(x) == 1 and x.shape[1] > steps:
+            session = Simulator(self.ran, watch, 0)
+            parts = (x[:, start : start + steps][0] for start in range(0, x.shape[1], steps))
+            fed = (session.feed(frames.reshape(len(frames), -1)) for frames in parts)
+            blocks: Iterable[list[Array]] = ([each[None] for each in signals] for signals in fed)
+        else:
+            trace, session = Simulator.run(self.ran, x, watch, threads), None
+            blocks = [trace.signals]
+        past = None
+        for block in blocks:
+            if self.longest:
+                past = past or [
+                    np.zeros((len(x), self.longest, s.shape[2]), s.dtype) for s in block
+                ]
+                block = [np.hstack(pair) for pair in zip(past, block, strict=True)]
+                past = [each[:, -self.longest :] for each in block]
+            yield dict(zip(watch, block, strict=True))
+        overflows.add(session.machine.overflows() if session else trace.overflows)
+
+    def _arrived(self, signal: Array, delay: int) -> Array:
+        """What is still on its way at the end does no work."""
+        return signal[:, self.longest - delay : signal.shape[1] - delay]
 
     def _add(self, signals: Signals) -> None:
         samples, steps, _ = signals[self.graph.input.name].shape
-        self.samples += samples
         self.steps += samples * steps
-        for wiring in self.wirings:
-            self._count(wiring, signals)
         for node in self.graph.populations:
             states = node.size * (1 + len(node.kind.further_states))
             self.counts[node.name]["neuron_updates"] += states * samples * steps
@@ -146,38 +185,34 @@ class OperationCounts:
                 found.append(_Wiring(each.name, meets, (each.source, 0), False))
         return found
 
-    def _count(self, wiring: _Wiring, signals: Signals) -> None:
+    def _count(self, wiring: _Wiring, signals: Signals) -> Array:
+        """Returns each sample's operations, and its steps with graded input."""
         if isinstance(wiring.reads, UserLayer):
             given, one = self._given(wiring.reads, signals), 1.0
-        else:  # what is still on its way at the end does no work
+        else:
             source, delay = wiring.reads
-            given, one = signals[source][:, : -delay or None], self._one(source)
-        counts = self.counts[wiring.row]
-        total = _operations(given, wiring.fan_out)
-        if not wiring.weighted:
-            counts["additions"] += total
-            return
-        graded = 0
-        if given.dtype.kind == "f" or one != 1 or given.max(initial=0) > 1 or given.min(initial=0):
+            given, one = self._arrived(signals[source], delay), self._one(source)
+        graded = np.zeros(len(given), np.int64)
+        if wiring.weighted and (
+            given.dtype.kind == "f" or one != 1 or given.max(initial=0) > 1 or given.min(initial=0)
+        ):
             sizes = np.abs(given)
             is_graded = ((sizes > 0) & (np.abs(sizes - one) > 1e-6 * one)).any(axis=2)
-            graded = _operations(given[np.any(is_graded, axis=1)], wiring.fan_out)
-            self.graded_by_step += _operations(given[is_graded][None], wiring.fan_out)
-        counts["accumulates"] += total - graded
-        counts["multiply_accumulates"] += graded
+            graded = is_graded.sum(axis=1)
+            self.graded_by_step += int(_operations(given[is_graded][None], wiring.fan_out)[0])
+        return np.array([_operations(given, wiring.fan_out), graded])
 
     def _given(self, layer: UserLayer, signals: Signals) -> Array:
         """Returns the input of a merged layer, which the program never computes, in the model's
         units."""
         assert layer.fan_out is not None
-        samples, steps, _ = signals[self.graph.input.name].shape
+        samples, steps, _ = self._arrived(signals[self.graph.input.name], 0).shape
         given = np.zeros((samples, steps, len(layer.fan_out)), np.float32) + layer.bias
         for each in (part for own in layer.inputs for part in own.by_delay()):
-            arrived = signals[each.source][:, : -each.delay or None]
+            arrived = self._arrived(signals[each.source], each.delay)
             frames = arrived.reshape(-1, arrived.shape[2]).astype(np.float32)
-            if len(frames):
-                mapped = each.synapses.apply(frames) / np.float32(self._one(each.source))
-                given[:, each.delay :] += mapped.reshape(samples, -1, given.shape[2])
+            mapped = each.synapses.apply(frames) / np.float32(self._one(each.source))
+            given += mapped.reshape(given.shape)
         return given
 
     def _one(self, name: str) -> float:
@@ -186,8 +221,8 @@ class OperationCounts:
         return signal_scale(node, self.program.scales) if self.graph.arithmetic else 1.0
 
 
-def _operations(given: Array, meets: Array) -> int:
-    return int(np.count_nonzero(given, axis=(0, 1)) @ meets.astype(np.int64))
+def _operations(given: Array, meets: Array) -> Array:
+    return np.count_nonzero(given, axis=1) @ meets.astype(np.int64)
 
 
 def _neurons_fed(network: Graph, starts: tuple[str, ...]) -> set[str]:

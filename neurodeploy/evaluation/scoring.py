@@ -100,7 +100,7 @@ def score(plan: Plan, data: Data) -> Scores:
             scores.columns["steps"].append(np.full(len(x), x.shape[1]))
             for model, each in floats.items():
                 if not scores.responds:
-                    idle = simulate(each, np.zeros_like(x[:1]), 1)
+                    idle = simulate(each, np.broadcast_to(np.uint8(0), (1, *x.shape[1:])), 1)
                     scores.responds = any(
                         (a != b).any() for a, b in zip(outputs[model], idle, strict=True)
                     )

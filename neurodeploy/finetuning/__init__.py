@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from neurodeploy.data.batches import Data, fingerprints
+from neurodeploy.data.long_frames import in_blocks
 from neurodeploy.data.windows import in_windows
 from neurodeploy.errors import NeurodeployError, check_count, printable_record
 from neurodeploy.evaluation.resources import limits_of, over
@@ -140,7 +141,8 @@ def _seen(program: Program, *forms: Data) -> Array:
     for data in forms:
         with data.locating(program.integers.input):
             for x, _ in data.batches():
-                refuse_misfits(x)
+                for _, block in in_blocks(x):
+                    refuse_misfits(block)
                 found.append(fingerprints(x))
     return np.unique(np.concatenate(found))
 

@@ -65,7 +65,7 @@ class Trainable(nn.Module):
     def forward(self, x: Array, threads: int = 1) -> list[Tensor]:
         """Returns the integer outputs for x (samples, steps, ...). Call backward before the
         next."""
-        graph, x = self._unverified(), x.reshape(*x.shape[:2], -1)
+        graph, x = self._unverified(), np.asarray(x).reshape(*x.shape[:2], -1)
         self._ran = None  # A device may have no room for two runs.
         if device := DEVICE.get():
             self._ran = DeviceBackward(graph, x, device)

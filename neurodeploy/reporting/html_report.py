@@ -12,6 +12,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from neurodeploy.data.batches import Data
+from neurodeploy.data.long_frames import DENSE_VALUES, LongFrames
 from neurodeploy.evaluation.diagnosis import CAUSES
 from neurodeploy.evaluation.energy import energy
 from neurodeploy.evaluation.validation import Validation
@@ -74,6 +75,9 @@ def _sections(result: Validation, program: Program, data: Data) -> Iterator[str]
         report_plots.plot_graph(program.integers), "The layers and their connections"
     )
     x, y = data.limited(SHOWN_SAMPLES).groups()[0]
+    if isinstance(x, LongFrames):
+        x = x[:, : max(DENSE_VALUES // program.integers.input.size, 1)]
+        y = y[:, : x.shape[1]] if y is not None and y.ndim > 2 else y
     if result.layers:
         yield from _layers(result, program, x[:1, :SHOWN_STEPS])
     if predictions := _predictions(program, result, x, y):

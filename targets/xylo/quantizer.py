@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from neurodeploy.data.long_frames import excerpted
 from neurodeploy.data.tasks import pieces
 from neurodeploy.errors import NeurodeployError, TooLarge
 from neurodeploy.ir import Array, Graph, Population, Projection, State, compact, spread
@@ -33,7 +34,7 @@ def quantize(
     if changes:
         own = [each for each in changes if each.layer in network.by_name] or changes
         raise TooLarge([f"Layer '{each.layer}' {each.has}." for each in own], request.target.name)
-    for each in batches or ():
+    for each in (batches := excerpted(batches or ())):
         if each.min() < 0 or each.max() > MOST_INPUT or (each % 1).any():
             raise NeurodeployError(
                 f"The data has values from {each.min():g} to {each.max():g}, and Xylo takes only "

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from neurodeploy.data.long_frames import LongFrames, excerpted
 from neurodeploy.ir import Array, Conv, Dense, Graph, Projection, State
 from neurodeploy.passes.quantizer import excerpts, outliers, rounding
 from neurodeploy.passes.quantizer.reach import RUN_AWAY, Reach, is_unstable, measured_states
@@ -16,9 +17,14 @@ RARE = 1e-3  # of the input's values
 
 
 class Calibration:
-    """Runs a float graph on `batches` (samples, steps, ...), each of its own length."""
+    """Runs a float graph on `batches` (samples, steps, ...), each of its own length.
+
+    All of a long recording shows how far the states reach. Excerpts of it show the rest.
+    """
 
     def __init__(self, network: Graph, batches: Sequence[Array], threads: int = 1) -> None:
+        self.long = [x for x in batches if isinstance(x, LongFrames)]
+        batches = excerpted(batches)
         self.network, self.batches, self.threads = network, batches, threads
         self.engine = Engine(network)
         self.peak, self.ordinary_peak = outliers.peak(batches), outliers.ordinary_peak(batches)
@@ -80,7 +86,7 @@ class Calibration:
                 reach = Reach.of(*own, is_unstable=is_unstable(node))
                 seen = np.max(list(vars(reach).values()), axis=1)
                 found[node.name] = np.maximum(found[node.name], seen)
-        return {name: Reach(*values) for name, values in found.items()}
+        return {name: Reach(*(values * self.beyond[name])) for name, values in found.items()}
 
     def _parts(self, width: int) -> Iterator[Array]:
         """Yields parts of the data that are small enough to record `width` values at each step."""
@@ -111,6 +117,14 @@ class Calibration:
                 frames = rounding.summed(signal, window)
                 count = -(-rounding.row_budget(projection) // len(parts))
                 rows[projection].append(rounding.weight_inputs(projection, frames, count, rng))
+        self.beyond = dict.fromkeys(extremes, 1.0)  # how much further all reaches than its excerpts
+        for x in self.long:
+            for name, found in self.engine.run(x, [], self.threads).extremes.items():
+                before, extremes[name] = (
+                    extremes[name],
+                    np.fmin(np.maximum(found, extremes[name]), RUN_AWAY),
+                )
+                self.beyond[name] *= float(np.max(extremes[name] / (before + 1e-30), initial=1))
         lengths = np.array([len(sample) for x in self.batches for sample in x])
         evidence = {
             p: rounding.Evidence(
