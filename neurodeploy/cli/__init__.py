@@ -6,6 +6,7 @@ Commands import what they need when they run, so that `--help` is instant.
 import atexit
 import gc
 import logging
+import os
 import signal
 import sys
 from pkgutil import resolve_name
@@ -54,6 +55,7 @@ def main(arguments: list[str] | None = None) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as for Ctrl-C
     gc.set_threshold(50_000)  # a fifth of a short run went to collecting what imports create
     atexit.register(gc.freeze)
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Huge pages spare PyTorch most page faults.
     try:
         app(arguments, prog_name="neurodeploy", obj=arguments or sys.argv[1:])
     except (NeurodeployError, MemoryError) as error:

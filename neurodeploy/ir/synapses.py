@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
+PATCH_VALUES = 2**22  # that a convolution's windows are copied to at once
 
 
 @dataclass(frozen=True)
@@ -147,16 +148,17 @@ class Conv:
         return prod(self.out_image)
 
     def apply(self, x: Array) -> Array:
-        groups, per_group = self.groups, self.weight.shape[1]
-        taps = np.ascontiguousarray(
-            self.weight.transpose(2, 3, 0, 1), np.result_type(x, self.weight)
-        )
-        total = sum(
-            taps[ky, kx].reshape(groups, -1, per_group)
-            @ read.reshape(len(x), groups, per_group, -1)
-            for ky, kx, read in self.window.taps(x)
-        )
-        return np.reshape(total, (len(x), self.size_out))
+        window, groups, dtype = self.window, self.groups, np.result_type(x, self.weight)
+        weight = self.weight.astype(dtype, copy=False).reshape(groups, -1, self.weight[0].size)
+        total = np.empty((len(x), *weight.shape[:2], prod(window.out)), dtype)
+        shape = (window.image[0], *window.kernel, *window.out)
+        for start in range(0, len(x), count := max(PATCH_VALUES // prod(shape), 1)):
+            patches = np.empty((len(frames := x[start : start + count]), *shape), dtype)
+            for ky, kx, read in window.taps(frames):
+                patches[:, :, ky, kx] = read
+            columns = patches.reshape(len(frames), groups, weight.shape[2], -1)
+            np.matmul(weight, columns, out=total[start : start + count])
+        return total.reshape(len(x), self.size_out)
 
     def matrix(self) -> csr_array:
         channels, per_group = self.weight.shape[:2]

@@ -44,8 +44,10 @@ def window_steps(node: Population) -> int:
 
 def summed(signal: Array, window: int) -> Array:
     """Returns a signal (samples, steps, size) as sums over windows of steps: (frames, size)."""
-    starts = np.arange(0, signal.shape[1], window)
-    return np.add.reduceat(signal, starts, axis=1, dtype=np.float32).reshape(-1, signal.shape[2])
+    total = signal[:, ::window].astype(np.float32)
+    for step in range(1, min(window, signal.shape[1])):
+        total[:, : len(range(step, signal.shape[1], window))] += signal[:, step::window]
+    return total.reshape(-1, signal.shape[2])
 
 
 def row_budget(projection: Projection) -> int:
@@ -149,23 +151,22 @@ def _blocks(power: Array) -> Iterator[Array]:
 
 
 def _compensate(weight: Array, inputs: Array, top: int, kept: Array) -> Array:
-    from scipy.linalg import cholesky, lapack
-
     size = inputs.shape[1]
     moments = (inputs.T @ inputs).astype(float)
     # With fewer rows than inputs the moments overfit, and need more damping.
     damping = DAMPING * (1 + 10 * min(size / len(inputs), 1))
     moments[np.diag_indices(size)] += damping * moments.diagonal().mean()
-    # The upper Cholesky factor of the inverse, without forming the inverse.
-    factor, _ = lapack.dtrtri(cholesky(moments[::-1, ::-1], lower=True)[::-1, ::-1])
-    factor = (factor / factor.diagonal()[:, None]).astype(np.float32)
-    columns = np.array(weight.T, np.float32, order="C")
-    errors = np.zeros_like(columns)
+    # With moments = U D U', U passes on the errors as GPTQ does, and no inverse is needed (the
+    # form is called LDLQ). Its transpose keeps each input's shares in one row.
+    factor = np.linalg.cholesky(moments[::-1, ::-1]).T[::-1, ::-1]
+    shares = np.divide(factor, factor.diagonal()[:, None], dtype=np.float32, order="C")
+    exact, kept = (np.array(each.T, np.float32, order="C") for each in (weight, kept))
+    columns, errors = exact.copy(), np.zeros_like(exact)
     for start in range(0, size, 64):
         stop = min(start + 64, size)
-        columns[start:stop] -= factor[:start, start:stop].T @ errors[:start]
+        columns[start:stop] += shares[start:stop, :start] @ errors[:start]
         for index in range(start, stop):
-            wanted = columns[index] - factor[start:index, index] @ errors[start:index]
-            columns[index] = np.clip(np.rint(wanted), -top - 1, top) * kept[:, index]
-            errors[index] = wanted - columns[index]
+            wanted = np.rint(columns[index] + shares[index, start:index] @ errors[start:index])
+            columns[index] = np.minimum(np.maximum(wanted, -top - 1), top) * kept[index]
+            errors[index] = exact[index] - columns[index]
     return columns.T

@@ -33,6 +33,7 @@ from neurodeploy.frontend.torch.trace.values import (
 from neurodeploy.ir import Array, Shape
 
 CONSTANT = -1  # the number of an element that does not depend on the input
+CACHED = 2**17  # numbers that are compared at once
 
 
 @dataclass
@@ -127,11 +128,15 @@ class Ledger:
         return found if isinstance(found, Value) else self.twin(tensor).numpy()
 
     def mark(self, tensor: Tensor, numbers: Value | Array) -> None:
-        """Gives a tensor its numbers, in place if it has a twin, so that its views see them too."""
+        """Gives a tensor its numbers, in place if it has a twin, so that its views see them too.
+        A new array of numbers may become that twin."""
         twin = self.twins.get(tensor)
         if not isinstance(twin, Tensor):
             if isinstance(numbers, Value):
                 self.twins[tensor] = numbers
+                return
+            if numbers.flags.owndata and numbers.flags.c_contiguous and tensor.is_contiguous():
+                self.twins[tensor] = torch.from_numpy(numbers).view(tensor.shape)
                 return
             self.twins[tensor] = twin = torch.empty_like(tensor, dtype=torch.int64)
         if isinstance(numbers, Value) and numbers.operation == "problem":
@@ -199,6 +204,10 @@ class Ledger:
 
     def along(self, tensor: Tensor, axis: int) -> tuple[Array, Array]:
         """Returns the latest step, and the last sample, in each slice along an axis."""
+        numbers, length = self.twin(tensor).numpy().ravel(), tensor.shape[axis]
+        if numbers.size and (size := self._whole_width([numbers], prod(tensor.shape[axis:]))):
+            steps, samples = self.locate(numbers[::size])  # Each slice has a part of every Value.
+            return np.full(length, steps.max()), np.full(length, samples.max())
         slices = self.twin(tensor).movedim(axis, 0).reshape(tensor.shape[axis], -1).numpy()
         steps, samples = self.locate(slices)
         return steps.max(axis=1), samples.max(axis=1)
@@ -217,16 +226,16 @@ class Ledger:
         frames, copies = self.frames(tensors, width, constants)
         if len(frames) == 1 and np.array_equal(frames[0].rows.ravel(), np.arange(len(copies))):
             return compute(frames[0])
-        numbers = None
+        firsts, widths = np.full(len(copies), CONSTANT), set()
         for frame in frames:
-            result = self.numbers(compute(frame)).reshape(*frame.rows.shape, -1)
-            if numbers is None:
-                numbers = np.full((len(copies), result.shape[2]), CONSTANT)
-            if numbers.shape[1] != result.shape[2]:
+            value = compute(frame)
+            widths.add(width := value.size // frame.rows.shape[1])
+            firsts[frame.rows.ravel()] = value.first + width * np.arange(frame.rows.size)
+            if len(widths) > 1:
                 raise Mixed
-            numbers[frame.rows] = result
-        assert numbers is not None
-        return numbers[copies]
+        numbers = firsts[copies, None] + np.arange(width)
+        numbers[firsts[copies] == CONSTANT] = CONSTANT
+        return numbers
 
     def frames(
         self,
@@ -269,7 +278,7 @@ class Ledger:
         kept = np.flatnonzero((copies == np.arange(len(step))) & live)
         step = np.full_like(step, step.max()) if one_step else step
         order = kept[np.lexsort((sample[kept], step[kept]))]
-        labels = np.repeat((step + 1) * self.samples + sample, width).reshape(shape)
+        labels = (step + 1) * self.samples + sample
         frames = []
         for group in np.split(order, np.flatnonzero(np.diff(step[order])) + 1):
             if (
@@ -277,9 +286,10 @@ class Ledger:
             ).any():
                 raise Mixed
             frame = Frame([], group.reshape(self.samples, -1), width, ())
-            frame.shape = shape_within(labels, frame.rows.shape[1] * width, self.samples)
+            frame.shape = shape_within(labels, shape, frame.rows.shape[1] * width, self.samples)
             frame.values = [
-                self.gather(frame, twin, tensor.expand(shape))
+                (whole and self._value_in(twin[frame.rows * width]))
+                or self.gather(frame, twin, tensor.expand(shape))
                 for twin, tensor in zip(twins, tensors, strict=True)
             ]
             frames.append(frame)
@@ -315,9 +325,16 @@ class Ledger:
             aligned = (
                 (rows[:, 0] >= 0) & (table[:, 1] == size) & ((rows[:, 0] - table[:, 0]) % size == 0)
             )
-            if not aligned.all() or (np.diff(rows) != 1).any():
+            parts = np.array_split(rows, min(len(rows), rows.size // CACHED + 1))
+            if not aligned.all() or any((np.diff(each) != 1).any() for each in parts):
                 return None
         return size
+
+    def _value_in(self, firsts: Array) -> Value | None:
+        """Returns the Value whose samples begin with these numbers (samples, 1), if any."""
+        value = self.values[self._owners(firsts[0])[0]]
+        wanted = value.first + value.size * np.arange(self.samples)[:, None]
+        return value if np.array_equal(firsts, wanted) else None
 
     def gather(self, frame: Frame, twin: Array, tensor: Tensor) -> Value:
         """Returns the Value that a frame of one tensor is: an old one, or a selection from old
@@ -377,12 +394,14 @@ def _first_equal_rows(parts: Sequence[Array]) -> Array:
     return first[inverse]
 
 
-def shape_within(labels: Array, size: int, samples: int) -> Shape:
-    """Returns the axes along which neither step nor sample changes."""
+def shape_within(labels: Array, whole: Shape, size: int, samples: int) -> Shape:
+    """Returns the axes of a tensor along which neither step nor sample changes. Each of the
+    `labels` is that of as many of its elements in a row."""
+    width = prod(whole) // labels.size
     shape = [
         length
-        for axis, length in enumerate(labels.shape)
-        if np.ptp(labels[(0,) * axis + (slice(None),) + (0,) * (labels.ndim - axis - 1)]) == 0
+        for axis, length in enumerate(whole)
+        if np.ptp(labels.ravel()[np.arange(length) * prod(whole[axis + 1 :]) // width]) == 0
     ]
     if samples == 1 and shape[:1] == [1] and len(shape) > 1:
         del shape[0]

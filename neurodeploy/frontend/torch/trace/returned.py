@@ -105,6 +105,6 @@ def find(
     places = reading.arrange(np.arange(numbers.size), samples)
     labels = np.empty(numbers.size, int)
     labels[places] = np.arange(samples * places.shape[1]).reshape(samples, -1, 1)
-    shape = shape_within(labels.reshape(tensor.shape), places.shape[2], samples)
+    shape = shape_within(labels, tensor.shape, places.shape[2], samples)
     value = ledger.gather(Frame([], places[:, -1], 1, shape), numbers, tensor)
     return dataclasses.replace(reading, shape=shape, skip=skip), value
