@@ -11,7 +11,7 @@ from neurodeploy.finetuning.backward import Backward, Gradients
 from neurodeploy.finetuning.neuron_gradients import gradient_function
 from neurodeploy.ir import Array, Graph, Population, Projection
 from neurodeploy.sim.neuron_kernels import trace_bits
-from neurodeploy.targets.torch.machine import Loaded, TorchMachine
+from neurodeploy.targets.torch.machine import Resident, TorchMachine
 
 
 class DeviceBackward(Backward):
@@ -21,7 +21,7 @@ class DeviceBackward(Backward):
         self.graph, self.device = graph, device
         self.samples, self.steps = x.shape[:2]
         self.channels, self.reached = dict.fromkeys(graph.by_name, 1), {}
-        self.loaded = Loaded(graph, device)
+        self.loaded = Resident(graph, device)
         machine = TorchMachine(self.loaded, self.samples, for_gradients=True)
         self.outputs = machine.run(x, [output.source for output in graph.outputs])
         self.kept = machine.kept or []

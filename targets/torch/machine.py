@@ -40,7 +40,7 @@ def full_precision(device: torch.device) -> Iterator[None]:
             engine.fp32_precision = precision  # type: ignore[union-attr]
 
 
-class Loaded:
+class Resident:
     """A graph's weights and parameters on a device."""
 
     def __init__(self, graph: Graph, device: torch.device) -> None:
@@ -89,7 +89,7 @@ class TorchMachine:
 
     def __init__(
         self,
-        loaded: Loaded,
+        loaded: Resident,
         samples: int,
         shadowed: Collection[str] = (),
         for_gradients: bool = False,

@@ -12,11 +12,11 @@ from neurodeploy.errors import NeurodeployError
 from neurodeploy.ir import Array, Graph
 from neurodeploy.sim.session import DEVICE, Session, parts
 from neurodeploy.sim.trace import Trace
-from neurodeploy.targets.torch.machine import Loaded, TorchMachine
+from neurodeploy.targets.torch.machine import Resident, TorchMachine
 
 GROUP_VALUES = 2**25  # of all layers, in one step of the samples that run side by side
 
-_loaded: WeakKeyDictionary[Graph, Loaded] = WeakKeyDictionary()
+_loaded: WeakKeyDictionary[Graph, Resident] = WeakKeyDictionary()
 
 
 def usable_device(name: Any) -> torch.device:
@@ -31,12 +31,14 @@ def usable_device(name: Any) -> torch.device:
     return device
 
 
-def loaded(graph: Graph) -> Loaded:
+def loaded(graph: Graph) -> Resident:
     """Returns the graph on the chosen device, or else on an accelerator if there is one."""
     found = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
     device = DEVICE.get() or found or torch.device("cpu")
     if graph not in _loaded or _loaded[graph].device != device:
-        _loaded[graph] = Loaded(replace(graph), device)  # The graph would keep its own entry alive.
+        _loaded[graph] = Resident(
+            replace(graph), device
+        )  # The graph would keep its own entry alive.
     return _loaded[graph]
 
 
