@@ -1,5 +1,6 @@
 import json
 import logging
+import os
 import signal
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ from neurodeploy.cli import main
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 
 torch.set_num_threads(1)  # the models are small, and Lava's processes need the other cores
+# The workers and the commands that they start inherit these. Idle threads would spin on their cores.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
 
 @pytest.fixture(scope="session", autouse=True)
