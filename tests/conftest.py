@@ -22,7 +22,7 @@ from neurodeploy.cli import main
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 
 torch.set_num_threads(1)  # the models are small, and Lava's processes need the other cores
-# The workers and the commands that they start inherit these. Idle threads would spin on their cores.
+# The workers, and the commands that they start, inherit these. Idle threads would only spin.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
 
