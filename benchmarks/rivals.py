@@ -21,7 +21,7 @@ from workloads import Chain, Membrane
 
 from neurodeploy.ir import Array, Conv, Dense, Graph, Max, Population, Projection, State, Window
 from neurodeploy.ir.graph import spread
-from neurodeploy.models.localizer import CLayer, Spiking
+from neurodeploy.models.localizer import ConvBlock, Spiking
 from neurodeploy.neurons.lif import Reset
 
 Run = Callable[[], Array]
@@ -31,7 +31,7 @@ def with_snntorch(model: nn.Module, x: Array) -> Run:
     """BatchNorm is folded, and the input is float already: neither is timed."""
     model, frames = _without_state(model), torch.from_numpy(x).float()
     for layer in model.modules():
-        if isinstance(layer, CLayer):
+        if isinstance(layer, ConvBlock):
             layer.conv = nn.utils.fuse_conv_bn_eval(layer.conv, layer.norm)
             layer.norm = nn.Identity()  # type: ignore[assignment]
     return torch.inference_mode()(lambda: model(frames).numpy())
