@@ -95,7 +95,9 @@ def names(job: str) -> list[str]:
 
 
 def choose(name: str, job: str) -> Backend:
-    if job == "stream" and name in names("run") and name not in names(job):
+    if isinstance(name, str) and name in BACKENDS and BACKENDS[name].can(job):
+        return BACKENDS[name]
+    if job == "stream" and name in names("run"):
         raise NeurodeployError(
             f"The back end '{name}' cannot stream. Choose {', '.join(names(job))}."
         )

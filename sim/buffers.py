@@ -31,10 +31,11 @@ class Buffers:
             self.history[projection.source] = max(
                 self.history[projection.source], projection.longest
             )
+        # Whatever its limit, the input is mostly small counts. So it is bytes until it needs more.
+        types = packed.signal_types | {graph.input.name: np.uint8}
         self.signals = {
             node.name: buffer(
-                (self.history[node.name] + steps, samples, padded(node.size)),
-                packed.signal_types[node.name],
+                (self.history[node.name] + steps, samples, padded(node.size)), types[node.name]
             )
             for node in graph.nodes
         }

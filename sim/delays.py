@@ -70,7 +70,7 @@ class DelayedSynapses:
         each_event = SCATTER_CYCLES * count / (self.inputs.max(initial=0) + 1)
         offers = np.array([(-np.inf, np.inf, 0, each_event), (-most, most, along, 0)])
         index = scratch("index", (x.size // WORD + 1, 2), np.int64)
-        found = scratch("found", (3,), np.int64)
+        found = scratch("found", (4,), np.int64)
 
         def chosen(method: int) -> list[KernelCall]:
             if method == 1:

@@ -21,21 +21,22 @@ from neurodeploy.sim.lanes import (
     load,
     lowest_bit,
     moved,
+    pick,
     prefetch,
     store,
     where,
 )
 from neurodeploy.sim.memory import CACHE_LINE
 from neurodeploy.sim.product_kernels import add_sums
-from neurodeploy.sim.signal_kernels import WORD
+from neurodeploy.sim.signal_kernels import LANE_NUMBERS, WORD
 
-EVENTS_AT_ONCE = 4  # a window's list is filled up to a multiple of it, with a row of zeros
+EVENTS_AT_ONCE = 4
 AHEAD = 32  # events, by which the rows of very large weights are asked for
+SKIPPED = 8  # words without an event that are passed over at once
 COPIED = 16  # events at once, from the image's list to a window's
-PEAK, EVENTS, PARTS = range(3)  # what the kernels tell one another in `found`
+PEAK, EVENTS, PARTS, PIECES = range(4)  # what the kernels tell one another in `found`
 # For each byte, the places of its set bits, and then any others.
 _SET_BITS = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, kind="stable").astype(np.int32)
-_LANE_NUMBERS = np.arange(WORD, dtype=np.uint8)
 
 
 @kernel
@@ -68,13 +69,19 @@ def scan(x: Array, first: int, offers: Array, index: Array, found: Array) -> int
 def list_events(index: Array, places: Array) -> None:
     """Lists the events' places. It writes past each word's own, to spare a mispredicted branch."""
     sixteen, few = load(places, 0, COPIED), index[-1, 1] < len(index)
-    for word in range(np.uint64(len(index) - 1)):
+    rare = index[-1, 1] * SKIPPED < len(index)
+    word, words = np.uint64(0), np.uint64(len(index) - 1)
+    while word < words:
         mask, count, base = index[word, 0], index[word, 1], np.int64(word) * WORD
+        word += np.uint64(1)
+        if rare and index[min(word + np.uint64(SKIPPED), words), 1] == count:
+            word += np.uint64(SKIPPED)
+            continue
         if few and count_bits(mask) <= 2:
             places[np.uint64(count)] = base + lowest_bit(mask)
             places[np.uint64(count + 1)] = base + lowest_bit(mask & (mask - 1))
         elif COMPRESSES:
-            first, second, third, fourth = compressed(load(_LANE_NUMBERS, 0, WORD), mask)
+            first, second, third, fourth = compressed(load(LANE_NUMBERS, 0, WORD), mask)
             store(places, count, like(sixteen, first) + base)
             if count_bits(mask) > COPIED:
                 store(places, count + COPIED, like(sixteen, second) + base)
@@ -143,13 +150,16 @@ def _events_before(index: Array, place: int) -> int:
 
 @cache
 def share_kernel(graded: bool) -> Any:
-    """Returns the kernel that gives each window its own list of rows in the weights.
+    """Returns the kernel that lists the events again, one column of windows after the other.
 
-    `spans` (windows of a frame, their rows, 3) says where a row's part of the region starts and
-    stops, and where the window's first input would lie if its rows were adjacent.
+    A window's events are then a run of the list, and the windows above and below share it. An entry
+    is a place in the weights, if the window begins at the top of its column.
 
-    The inputs are cut into parts, one for every `cuts[0]` events of the image, if it has `cuts[1]`,
-    and no more than `cuts[2]`. `ends` gets the end of each list, part by part.
+    `spans` (columns, their rows, 4) says where a row's part of the region starts and stops, where
+    the column would begin if its rows were adjacent, and where the row begins with its padding. A
+    window has so many `rows`, each `run` long. Its inputs are cut into parts, one for every
+    `cuts[0]` events of the image, if it has `cuts[1]`, up to about `cuts[2]`. For that a row is cut
+    into pieces, and `starts` gets the start of each.
     """
 
     @variant(graded)
@@ -159,58 +169,54 @@ def share_kernel(graded: bool) -> Any:
         values: Array,
         spans: Array,
         frames: int,
-        inputs: int,
+        rows: int,
+        run: int,
         scale: int,
         cuts: Array,
         found: Array,
-        ends: Array,
+        starts: Array,
         lists: Array,
         amounts: Array,
     ) -> None:
-        events, rows, count = found[EVENTS], spans.shape[1], 0
-        run, region = inputs // rows, (len(index) - 1) // frames * WORD
-        found[PARTS] = parts = max(min(events // cuts[0], cuts[2]), 1) if events >= cuts[1] else 1
-        # Copying as many as most rows have, whether this one has them or not, spares a branch.
-        usual = int(1.2 * events * min(run, inputs // parts) / (frames * region)) + 2
-        usual = min(usual, 3 * COPIED)
-        nothing = like(load(lists, 0, EVENTS_AT_ONCE), inputs << scale)
+        events, region, count = found[EVENTS], (len(index) - 1) // frames * WORD, 0
+        parts = max(min(events // cuts[0], cuts[2]), 1) if events >= cuts[1] else 1
+        found[PIECES] = pieces = -(-parts // rows)
+        found[PARTS] = parts if pieces == 1 else pieces * rows
+        # Copying as many as most pieces have, whether this one has them or not, spares a branch.
+        usual = min(int(1.2 * events * (run // pieces) / (frames * region)) + 2, 3 * COPIED)
+        length = -(-run // pieces)
 
         def take(start: int, origin: int, count: int) -> None:
             store(lists, count, (load(places, start, COPIED) - origin) << scale)
             if graded:
                 store(amounts, count, load(values, start, COPIED))
 
-        for part in range(parts):
-            first, last = inputs * part // parts, inputs * (part + 1) // parts
-            top, bottom = first // run, (last - 1) // run + 1
-            for base in range(0, frames * region, region):
-                for window in range(0, spans.size, 3 * rows):
-                    for at in range(window + 3 * top, window + 3 * bottom, 3):
-                        span = moved(spans, at)
-                        low, high, origin = span[0, 0, 0], span[0, 0, 1], span[0, 0, 2]
-                        if parts > 1:
-                            low = min(max(low, origin + first), high)
-                            high = max(min(high, origin + last), low)
-                        start = _events_before(index, base + low)
-                        own = _events_before(index, base + high) - start
-                        take(start, base + origin, count)
-                        if max(own, usual) > COPIED:
-                            take(start + COPIED, base + origin, count + COPIED)
-                            for done in range(2 * COPIED, max(own, usual), COPIED):
-                                take(start + done, base + origin, count + done)
-                        count += own
-                    store(lists, count, nothing)
-                    if graded:
-                        store(amounts, count, like(nothing, 0))
-                    count = (count + EVENTS_AT_ONCE - 1) & -EVENTS_AT_ONCE
-                    ends[0], ends = count, moved(ends, 1)
+        for base in range(0, frames * region, region):
+            for at in range(0, spans.size, 4):
+                span = moved(spans, at)
+                low, high, origin = base + span[0, 0, 0], base + span[0, 0, 1], base + span[0, 0, 2]
+                start, cut = _events_before(index, low), base + span[0, 0, 3]
+                for _ in range(pieces):
+                    cut += length
+                    own = _events_before(index, max(min(cut, high), low)) - start
+                    take(start, origin, count)
+                    if max(own, usual) > COPIED:
+                        take(start + COPIED, origin, count + COPIED)
+                        for done in range(2 * COPIED, max(own, usual), COPIED):
+                            take(start + done, origin, count + done)
+                    starts[0], starts = count, moved(starts, 1)
+                    start, count = start + own, count + own
+        starts[0] = count
 
     return share
 
 
 @cache
 def gather_kernel(lanes: int, paired: bool, graded: bool, far: bool) -> Any:
-    """Returns the kernel that sums each list's rows of `weights` (blocks, inputs + 1, `lanes`).
+    """Returns the kernel that sums each window's rows of `weights` (blocks, inputs + 1, `lanes`).
+
+    A window's origin is its first row among those of all columns. Its fourth number is how much
+    later than in the weights its entries lie. The last row of the weights is zeros.
 
     Sums stay in registers, and move to `currents` after at most `room` / peak events. A `paired`
     lane holds two 8-bit weights, 256 * high + low + 128, which spares widening them: the sum of the
@@ -224,10 +230,11 @@ def gather_kernel(lanes: int, paired: bool, graded: bool, far: bool) -> Any:
 
     @variant(lanes, paired, graded, far)
     def gather(
-        ends: Array,
+        starts: Array,
         lists: Array,
         amounts: Array,
         windows: Array,
+        window_rows: int,
         weights: Array,
         gains: Array,
         room: int,
@@ -235,37 +242,52 @@ def gather_kernel(lanes: int, paired: bool, graded: bool, far: bool) -> Any:
         currents: Array,
     ) -> None:
         nothing = like(load(weights, 0, lanes) if paired else load(currents, 0, lanes), 0)
-        parts, budget = found[PARTS], room // found[PEAK] & -EVENTS_AT_ONCE
+        parts, pieces, budget = found[PARTS], found[PIECES], room // found[PEAK] & -EVENTS_AT_ONCE
         size, line = weights.shape[1] * lanes, CACHE_LINE // weights.itemsize
         ahead = size // (parts * len(windows) * line) + 1 if parts > 1 else 0
+
+        def add(rows: Array, start: int, kept: int, zeros: int, so_far: Any) -> Any:
+            """Adds a few events. In place of all but the first `kept`, it adds zeros."""
+            sums, highs, total = so_far
+            for each in range(EVENTS_AT_ONCE):
+                event = np.uint64(start + each)
+                if far:
+                    later = np.int64(lists[event + np.uint64(AHEAD)])
+                    prefetch(rows, later), prefetch(rows, later + line)
+                is_own = each == 0 or each < kept
+                row = like(sums, load(rows, pick(is_own, np.uint32(lists[event]), zeros), lanes))
+                if not paired:  # Another's value could be infinite, which zeros do not cancel.
+                    event = np.uint64(pick(is_own, start + each, start))
+                sums = sums + (row * amounts[event] if graded else row)
+                if paired:
+                    high = row >> 8
+                    highs = highs + (high * amounts[event] if graded else high)
+                    total += amounts[event] if graded else 1
+            return sums, highs, total
+
         for block in range(len(weights)):
-            rows, start = moved(weights, block * size), 0
             for part in range(parts):
-                coming = size * (part + 1) // parts
-                for window in range(len(windows)):
+                first = moved(starts, window_rows * pieces * part // parts)
+                last = moved(starts, window_rows * pieces * (part + 1) // parts)
+                coming = block * size + size * (part + 1) // parts
+                for window in range(np.uint64(len(windows))):
                     for _ in range(ahead):
-                        prefetch(rows, coming)
+                        prefetch(weights, coming)
                         coming += line
-                    end = ends[np.uint64(part * len(windows) + window)]
+                    origin, later = np.uint64(windows[window, 0] * pieces), windows[window, 3]
+                    rows, zeros = moved(weights, block * size - later), later + size - lanes
+                    start, end = int(first[origin]), last[origin]
                     while start < end:
-                        stop, sums, highs, total = min(end, start + budget), nothing, nothing, 0
-                        while start < stop:
-                            for each in range(EVENTS_AT_ONCE):
-                                event = np.uint64(start + each)
-                                if far:
-                                    later = np.int64(lists[event + np.uint64(AHEAD)])
-                                    prefetch(rows, later), prefetch(rows, later + line)
-                                row = like(sums, load(rows, np.uint32(lists[event]), lanes))
-                                sums = sums + (row * amounts[event] if graded else row)
-                                if paired:
-                                    high = row >> 8
-                                    highs = highs + (high * amounts[event] if graded else high)
-                                    total += amounts[event] if graded else 1
+                        stop, so_far = min(end, start + budget), (nothing, nothing, 0)
+                        while start + EVENTS_AT_ONCE < stop:
+                            so_far = add(rows, start, EVENTS_AT_ONCE, zeros, so_far)
                             start += EVENTS_AT_ONCE
+                        sums, highs, total = add(rows, start, stop - start, zeros, so_far)
                         if paired:
                             second = block * outputs + lanes
                             add_sums(highs, windows, window, second, gains, currents)
                             sums = sums - highs * 256 - 128 * total
                         add_sums(sums, windows, window, block * outputs, gains, currents)
+                        start = stop
 
     return gather

@@ -43,28 +43,35 @@ class Tile:
         stop = padded(min(last + window.span[0], window.image[1]) * self.line) // WORD
         return start * WORD, max(stop - start, 0)
 
-    def windows(self, across: int, written: int, frame: int = 0, pitch: int = 0) -> Array:
+    def windows(self, across: int, written: int, frame: int, pitch: int) -> Array:
         """Returns a row for each window of `across` neighbours: its origin in an image of this
         frame and pitch, its place in the currents, and `written` if it is the last of its row, or
         else 0."""
-        window, outputs = self.window, across * self.out_channels
+        window = self.window
         counts = len(self.source), self.bottom - self.top, -(-window.out[1] // across)
         origins = frame, window.stride[0] * pitch, across * window.stride[1] * window.image[0]
-        targets = self.currents.shape[1], window.out[1] * self.out_channels, outputs
-        return _windows(counts, origins, targets, written)
+        return _windows(counts, origins, self._targets(across), written)
 
-    def spans(self, across: int, written: int, run: int) -> Array:
-        """Returns what the event kernels need of each of a frame's `windows`, whose rows are `run`
-        long."""
+    def by_column(self, across: int, written: int, run: int, lanes: int) -> tuple[Array, Array]:
+        """Returns the spans and the windows of the event kernels. A row is `run` long."""
         window, (channels, height, _) = self.window, self.window.image
-        counts = self.bottom - self.top, -(-window.out[1] // across)
-        out_y, out_x = _order(counts, -(-written // (across * self.out_channels))).T[:, :, None]
-        row = np.arange(window.kernel[0])
-        y = (self.top + out_y) * window.stride[0] - window.padding[0] + row
-        x = (out_x * across * window.stride[1] - window.padding[1]) * channels
+        counts = len(self.source), self.bottom - self.top, -(-window.out[1] // across)
+        tops = np.arange(self.top, self.bottom) * window.stride[0] - window.padding[0]
+        y = np.unique(tops[:, None] + np.arange(window.kernel[0]))
+        x = (
+            np.arange(counts[2])[:, None] * across * window.stride[1] - window.padding[1]
+        ) * channels
         begin, inside = y * self.line - self.region[0], (y >= 0) & (y < height)
         start, stop = ((begin + np.clip(each, 0, self.line)) * inside for each in (x, x + run))
-        return np.stack([start, stop, begin + x - row * run], axis=2)
+        spans = np.stack([start, stop, begin + x - np.arange(len(y)) * run, begin + x], axis=2)
+        origins = counts[2] * len(y), min(window.stride[0], window.kernel[0]), len(y)
+        windows = _windows(counts, origins, self._targets(across), written)
+        return spans, np.column_stack([windows, windows[:, 0] % len(y) * run * lanes])
+
+    def _targets(self, across: int) -> tuple[int, ...]:
+        """Returns the steps in the currents from a frame, a row and a window to the next."""
+        outputs = self.out_channels
+        return self.currents.shape[1], self.window.out[1] * outputs, across * outputs
 
 
 class Image:
@@ -73,7 +80,7 @@ class Image:
     `columns` is how many windows a row must have room for: at least those that it has.
     """
 
-    def __init__(self, tile: Tile, columns: int, fill: float = 0) -> None:
+    def __init__(self, tile: Tile, columns: int) -> None:
         self.tile, window, source = tile, tile.window, tile.source
         channels, height, width = window.image
         first = tile.top * window.stride[0] - window.padding[0]
@@ -88,7 +95,7 @@ class Image:
         self.x = tile.scratch("image", (padded(len(source) * self.frame),), source.dtype)
         left = min(window.padding[1], wide) * channels
         sizes = first, rows, height, width * channels, left, self.pitch
-        self.calls = [call(pad, source, *sizes, np.full(1, fill, source.dtype), self.x)]
+        self.calls = [call(pad, source, *sizes, self.x)]
 
     def spots(self, within_row: Array) -> Array:
         """Returns the places from a window's origin, given those within each of its rows."""

@@ -1,6 +1,7 @@
 """The user's frames, checked and converted into the input's signal."""
 
-from typing import NoReturn
+from functools import cache
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -8,10 +9,10 @@ from neurodeploy.errors import NeurodeployError
 from neurodeploy.ir import Array, Input
 from neurodeploy.ir.ranges import limits_of
 from neurodeploy.ir.widths import MAX_INPUT
-from neurodeploy.sim.jit import kernel
-from neurodeploy.sim.lanes import bits, like, load, load_first, lowest_bit, store
+from neurodeploy.sim.jit import kernel, variant
+from neurodeploy.sim.lanes import bits, like, load, load_first, store, where
 from neurodeploy.sim.memory import buffer, memory_places, same_layout
-from neurodeploy.sim.signal_kernels import SQUARE, WORD, padded, transpose
+from neurodeploy.sim.signal_kernels import LANE_NUMBERS, SQUARE, WORD, padded, transpose
 from neurodeploy.sim.sparse import SparseFrames
 from neurodeploy.sim.trace import encode
 
@@ -24,10 +25,11 @@ class Converter:
         self.node = node
         in_order = same_layout(1, channels, node.size)
         self.order = np.empty(0, np.int32) if in_order else memory_places(node.size, channels)
-        self.channels = channels if not in_order and channels >= SQUARE else 0  # to transpose
+        self.channels = 1 if in_order else channels
         bounds, largest = limits_of(node), np.finfo(np.float32).max
         limits = [bounds.low, bounds.high] if node.limit else [-largest, largest]
         self.limits = np.repeat(limits, WORD).astype(np.int32 if node.limit else np.float32)
+        self.byte_limits: Array = self.limits.clip(0, 255).astype(np.int32)
 
     def check(self, x: Array) -> None:
         """Refuses what does not fit, without running anything."""
@@ -45,10 +47,11 @@ class Converter:
     def take(self, x: Array, signal: Array) -> bool:
         """Copies (samples, steps, size) to (steps, samples, padded size), and returns if it
         fitted."""
+        limits: Array = self.byte_limits if signal.dtype == np.uint8 else self.limits
         if isinstance(x, SparseFrames):
             spans, scale = np.ascontiguousarray(x.spans), self.node.scale or 0.0
             values = x.values if x.values.dtype in _KERNEL_TYPES else x.values.astype("f8")
-            return _take_listed(spans, x.places, values, scale, self.order, self.limits, signal)
+            return _take_listed(spans, x.places, values, scale, self.order, limits, signal)
         if x.dtype == bool:
             x = x.view(np.uint8)
         known = _KERNEL_TYPES if self.node.limit else _EXACT_IN_FLOAT32
@@ -56,51 +59,57 @@ class Converter:
             with np.errstate(all="ignore"):  # infinity will not fit
                 x = x if x.dtype in known else x.astype("f8" if self.node.limit else "f4")
                 x = np.rint(x * self.node.scale) if self.node.scale else x  # a power of two
-        room = np.empty(padded(self.node.size) if self.channels else 0, signal.dtype)
-        layout = self.order, self.channels, room
+        take = _take_kernel(self.channels if self.channels < SQUARE else 0)
+        room = np.empty(padded(self.node.size) if self.channels > 1 else 0, signal.dtype)
+        limits = limits.astype(np.uint8) if x.dtype == signal.dtype == np.uint8 else limits
         if x.flags.c_contiguous:
-            return _take(x, *layout, self.limits, signal, 0)
+            return take(x, self.channels, room, limits, signal, 0)
         return all(
-            _take(np.ascontiguousarray(x[i : i + 1]), *layout, self.limits, signal, i)
+            take(np.ascontiguousarray(x[i : i + 1]), self.channels, room, limits, signal, i)
             for i in range(len(x))
         )
 
 
-@kernel
-def _take(
-    x: Array,
-    order: Array,
-    channels: int,
-    room: Array,
-    limits: Array,
-    signal: Array,
-    first_sample: int,
-) -> bool:
-    """Converts frames. Many channels are transposed in `room`, and a few event by event."""
-    by_event = len(order) and not channels
-    low, high = load(limits, 0, WORD), load(limits, WORD, WORD)
-    size, misfits = x.shape[2], 0
-    for sample in range(len(x)):
-        for step in range(x.shape[1]):
-            source, target = x[sample, step], signal[step, first_sample + sample]
-            for base in range(0, size if by_event else 0, WORD):
-                store(target, base, like(low, 0))
-            for base in range(0, size, WORD):
-                left = size - base
-                given = load(source, base, WORD) if left >= WORD else load_first(source, base, left)
-                kept = like(low, given)
-                misfits |= bits((like(given, kept) != given) | (kept < low) | (kept > high))
-                if not by_event:
-                    store(room if channels else target, base, kept)
-                    continue
-                events = bits(given != 0)
-                while events:
-                    place = np.uint64(base + lowest_bit(events))
-                    target[np.uint32(order[place])] = source[place]
-                    events &= events - 1
-            if channels:
-                transpose(room, channels, size // channels, target)
-    return misfits == 0
+@cache
+def _take_kernel(few: int) -> Any:
+    """Returns the kernel that converts frames, whose channels become last by way of `room`.
+
+    Where they are too `few` to transpose in squares, the compiler must know how many.
+    """
+
+    @variant(few)
+    def take(
+        x: Array, channels: int, room: Array, limits: Array, signal: Array, first_sample: int
+    ) -> bool:
+        low, high = load(limits, 0, WORD), load(limits, WORD, WORD)
+        size, misfits = x.shape[2], 0
+        for sample in range(len(x)):
+            for step in range(x.shape[1]):
+                source, target = x[sample, step], signal[step, first_sample + sample]
+                # What follows a frame is the next one, until x ends.
+                to_end = x.size - (sample * x.shape[1] + step) * size
+                for base in range(0, size, WORD):
+                    if to_end - base >= WORD:
+                        given = load(source, base, WORD)
+                    else:
+                        given = load_first(source, base, size - base)
+                    if size - base < WORD:
+                        given = where(load(LANE_NUMBERS, 0, WORD) > size - base - 1, 0, given)
+                    kept = like(low, given)
+                    misfits |= bits((like(given, kept) != given) | (kept < low) | (kept > high))
+                    store(target if few == 1 else room, base, kept)
+                if few > 1:
+                    pixels = np.uint64(size // few)
+                    for pixel in range(pixels):
+                        for channel in range(np.uint64(few)):
+                            target[pixel * np.uint64(few) + channel] = room[
+                                channel * pixels + pixel
+                            ]
+                elif not few:
+                    transpose(room, channels, size // channels, target)
+        return misfits == 0
+
+    return take
 
 
 @kernel

@@ -172,6 +172,42 @@ def _cut(builder: Any, vector: Any, parts: int) -> list[Any]:
     return [builder.shuffle_vector(vector, vector, indices([*range(i, i + count)])) for i in starts]
 
 
+def _quarters(context: Any, builder: Any, signature: Any, args: Any, count: int) -> list[Any]:
+    """Returns the addresses of four vectors, whose distance is the third argument."""
+    first = _address(context, builder, signature, args, Lanes(signature.args[0].dtype, count // 4))
+    element = builder.bitcast(first, first.type.pointee.element.as_pointer())
+    places = (builder.gep(element, [builder.mul(args[2], args[2].type(k))]) for k in range(4))
+    return [builder.bitcast(place, first.type) for place in places]
+
+
+@intrinsic(prefer_literal=True)
+def load_quarters(_: Any, array: Any, offset: Any, gap: Any, count: Any) -> Any:
+    """Loads a vector whose quarters begin `gap` elements apart."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        places = _quarters(context, builder, signature, args, count.literal_value)
+        parts = [builder.load(place, typ=place.type.pointee, align=1) for place in places]
+        while len(parts) > 1:
+            both = ir.VectorType(ir.IntType(32), 2 * parts[0].type.count)
+            parts = [*parts[2:], builder.shuffle_vector(*parts[:2], both([*range(both.count)]))]
+        return parts[0]
+
+    return Lanes(array.dtype, count.literal_value)(array, offset, types.intp, count), generate
+
+
+@intrinsic
+def store_quarters(_: Any, array: Any, offset: Any, gap: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        places = _quarters(context, builder, signature, args, value.count)
+        have, want = (Lanes(each.dtype, value.count // 4) for each in (value, array))
+        for part, place in zip(_cut(builder, args[3], 4), places, strict=True):
+            builder.store(as_lanes(context, builder, part, have, want), place, align=1)
+
+    return types.void(array, offset, types.intp, value), generate
+
+
 @intrinsic
 def transpose_square(_: Any, source: Any, stride: Any, target: Any, target_stride: Any) -> Any:
     """Transposes 16 rows of 16 elements, from the start of one array to that of the other."""
@@ -266,6 +302,18 @@ def where(_: Any, mask: Any, yes: Any, no: Any) -> Any:
         return builder.select(args[0], as_lanes(context, builder, args[1], yes, no), args[2])
 
     return no(mask, yes, no), generate
+
+
+@intrinsic
+def pick(_: Any, condition: Any, yes: Any, no: Any) -> Any:
+    """Returns one of two integers without a branch, which the processor could mispredict."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        chosen = builder.select(*args)
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen
+
+    return types.int64(types.boolean, types.int64, types.int64), generate
 
 
 @intrinsic

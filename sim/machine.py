@@ -1,7 +1,7 @@
 """The state of a few samples, advanced block by block on one thread or several."""
 
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from os import getpid
 from threading import get_ident
 
@@ -10,12 +10,12 @@ import numpy as np
 from neurodeploy.ir import Array
 from neurodeploy.sim.buffers import Buffers
 from neurodeploy.sim.inputs import Converter
-from neurodeploy.sim.memory import in_memory_order
+from neurodeploy.sim.memory import aligned, in_memory_order
 from neurodeploy.sim.neuron_kernels import COUNTS, KEEP, LANES, RESUME, STRAYED
 from neurodeploy.sim.packing import Packed
 from neurodeploy.sim.plan import plan_block, shares
 from neurodeploy.sim.reference import Moment
-from neurodeploy.sim.script import Script
+from neurodeploy.sim.script import Script, meeting
 from neurodeploy.sim.signal_kernels import read_out
 from neurodeploy.sim.trace import Overflows
 
@@ -74,20 +74,16 @@ class Machine:
     def run(self, x: Array, last: bool = False, place: tuple[int, int] = (0, 0)) -> None:
         """Advances by x (samples, steps, size), whose first sample and step are at `place`.
 
-        Where x is refused, one thread has done nothing, and several have left the state unusable.
-        After the `last` block the state is lost, which saves writing it.
+        Where x is refused, the state is as it was. After the `last` block it is lost, which saves
+        writing it.
         """
-        buffers, steps, name = self.buffers, x.shape[1], self.graph.input.name
-        if steps not in self._scripts:
-            self._scripts[steps] = plan_block(self.packed, buffers, steps, self._reached)
-        buffers.flags[KEEP], signal = not last, buffers.signals[name][buffers.history[name] :]
-        self._unfinished = True
-        if self.threads > 1:
-            fits = self._run_together(x, signal)
-        elif fits := self._converter.take(x, signal):
-            self._scripts[steps][0].run()
-        if not fits:
-            self._converter.refuse(x, *place)
+        buffers, name = self.buffers, self.graph.input.name
+        buffers.flags[KEEP], self._unfinished = not last, True
+        while not self._run_if_it_fits(x, buffers.signals[name][buffers.history[name] :]):
+            if buffers.signals[name].dtype == (widest := self.packed.signal_types[name]):
+                self._converter.refuse(x, *place)
+            buffers.signals[name] = aligned(buffers.signals[name], widest)
+            self._scripts.clear()
         buffers.flags[RESUME], self._unfinished = True, False
 
     def read(self, name: str, into: Array, first_step: int = 0) -> None:
@@ -116,21 +112,36 @@ class Machine:
             found[name] = np.array([max(u_high, u_low), v_high, v_low])
         return found
 
-    def _run_together(self, x: Array, signal: Array) -> bool:
-        parts, scripts = shares(x.shape[1], self.threads), self._scripts[x.shape[1]]
+    def _run_if_it_fits(self, x: Array, signal: Array) -> bool:
+        if (steps := x.shape[1]) not in self._scripts:
+            self._scripts[steps] = plan_block(self.packed, self.buffers, steps, self._reached)
+        scripts = self._scripts[steps]
+        if self.threads == 1:
+            if fits := self._converter.take(x, signal):
+                scripts[0].run()
+            return fits
+        parts, taken = shares(steps, self.threads), list[bool]()
         self._reached.fill(0)
 
-        def work(thread: int) -> bool:
+        def work(thread: int) -> None:
             try:
                 own = [slice(*part) for part in parts[thread : thread + 1]]
-                fits = all(self._converter.take(x[:, part], signal[part]) for part in own)
-                scripts[thread].run()
-                return fits
+                taken.append(all(self._converter.take(x[:, part], signal[part]) for part in own))
+                self._first_meeting[thread].run()
+                if sum(taken) == self.threads:
+                    scripts[thread].run()
             finally:  # after an error or Ctrl-C, the others wait no longer
                 self._reached[thread] = ENDED
 
         others = [helpers(self.threads).submit(work, thread) for thread in range(1, self.threads)]
-        return all([work(0), *(other.result() for other in others)])
+        work(0)
+        for other in others:
+            other.result()
+        return all(taken)
+
+    @cached_property
+    def _first_meeting(self) -> list[Script]:
+        return [Script([meeting(self._reached, thread, 1)]) for thread in range(self.threads)]
 
 
 def helpers(threads: int) -> ThreadPoolExecutor:

@@ -1,6 +1,6 @@
 """The methods that apply dense or convolution weights. The input that really came chooses.
 
-Each says what it would cost, in cycles of a core that loads 64 bytes and adds 128 in a cycle.
+Each says what it would cost, in cycles as they were measured on a Zen 5.
 A poor estimate costs only time, since all give the same sums.
 """
 
@@ -13,14 +13,15 @@ import numpy as np
 
 from neurodeploy.ir import Array, Window
 from neurodeploy.sim import dots, event_kernels, product_kernels
-from neurodeploy.sim.event_kernels import COPIED, EVENTS_AT_ONCE
+from neurodeploy.sim.event_kernels import COPIED
 from neurodeploy.sim.geometry import Image, Tile
+from neurodeploy.sim.lanes import REGISTER_BYTES
 from neurodeploy.sim.memory import aligned, buffer
 from neurodeploy.sim.product_kernels import ENTRY_UNIT, GROUP, WINDOWS_AT_ONCE
 from neurodeploy.sim.script import KernelCall, call
 from neurodeploy.sim.signal_kernels import WORD, copy, padded
 
-USUAL_DENSITY = 0.08  # for which the event methods choose their shape
+USUAL_DENSITY = 0.14  # for which the event methods choose their shape
 MOST_OUTPUTS = 128  # of neighbouring windows that are taken as one
 MOST_LISTED = 2**27  # events that the lists of a tile may have to hold
 TABLE_BYTES = 21 * 1024  # most of a level-1 cache
@@ -30,6 +31,7 @@ MIN_REUSE = 4  # uses of a weight row, below which keeping it near gains nothing
 FAR_BYTES = 2**20  # of a block of weights
 MOST_SPRAYED = 256  # outputs that an event reaches in one row
 MIN_BUDGET = 8  # terms in a 16-bit sum, below which 32 bits are faster
+PACE = 1 if REGISTER_BYTES == 64 else 0.6  # of the loops over vectors
 SUM_MAX, NO_LIMIT = 2**15 - 1, 2**62
 
 
@@ -86,7 +88,7 @@ class PackedWeights:
         methods = [each for each in self.methods if each.fits(rows * each.columns, size)]
         offers = [(*each.takes, *each.costs(rows * each.columns, size)) for each in methods]
         index = tile.scratch("index", (frames * words + 1, 2), np.int64)
-        found = tile.scratch("found", (3,), np.int64)
+        found = tile.scratch("found", (4,), np.int64)
         arguments = tile.source, first, np.array(offers), index, found
         return [
             KernelCall(
@@ -175,12 +177,11 @@ class Products(Method):
     """Takes every product, one by one."""
 
     widths: ClassVar[tuple[int, ...]] = (16, 32) if dots.BLOCK_LANES > 16 else (8, 16)
-    lanes_a_cycle = 11 if dots.SUMS_IN_16_BITS else 16
+    lanes_a_cycle = 14
 
     def costs(self, windows: int, size: int) -> tuple[float, float]:
-        each = (
-            self.inputs / self.group * (0.2 + self.lanes / self.lanes_a_cycle) + 4 + self.lanes / 6
-        )
+        each_spot = max(0.1 + self.lanes / (PACE * self.lanes_a_cycle), 1)
+        each = self.inputs / self.group * each_spot + 4 + self.lanes / 6
         return padded(windows, WINDOWS_AT_ONCE) * self.blocks * each, 0
 
     def calls(self, tile: Tile, index: Array, found: Array) -> list[KernelCall]:
@@ -197,7 +198,7 @@ class Dots(Products):
     """Takes every product, four bytes at a time."""
 
     widths, group = (16, 32, 64) if dots.BLOCK_LANES > 16 else (8, 16), GROUP
-    takes = 0, dots.MAX_INPUT
+    takes, lanes_a_cycle = (0, dots.MAX_INPUT), 25
 
     def laid_out(self) -> Array:
         groups = super().laid_out().reshape(self.blocks, -1, GROUP, self.lanes)
@@ -232,7 +233,7 @@ class Tables(Method):
 
     def costs(self, windows: int, size: int) -> tuple[float, float]:
         spots = self.inputs // GROUP
-        each = spots * (0.5 + self.lanes / 32) - -spots // self.table_spots * (4 + self.lanes / 6)
+        each = spots * (0.35 + self.lanes / 26) - -spots // self.table_spots * (4 + self.lanes / 6)
         making = spots * (10 + self.lanes)
         return self.blocks * (padded(windows, WINDOWS_AT_ONCE) * each + making) + size / 8, 0
 
@@ -254,28 +255,30 @@ class WideEvents(Method):
     """Adds event by event, in 32 bits. With more lanes, a block would outgrow the level-2 cache."""
 
     widths: ClassVar[tuple[int, ...]] = (16, 32)
-    paired, graded, lanes_a_cycle, spare_rows = False, True, 12, 1
+    paired, graded, lanes_a_cycle, spare_rows = False, True, 16, 1
 
     def fits(self, windows: int, size: int) -> bool:
         return max(windows * self.inputs, size) < MOST_LISTED
 
     def costs(self, windows: int, size: int) -> tuple[float, float]:
-        each_window = 10 * self.rows + self.blocks * (20 + self.lanes / 6)
-        each_use = self.blocks * max(self.lanes / self.lanes_a_cycle, 1) + 0.2
+        each_window = 14 * self.weights.window.stride[0] + self.blocks * (20 + self.lanes / 6)
+        each_use = self.blocks * (
+            0.3 + 0.5 * self.graded + self.lanes / (PACE * self.lanes_a_cycle)
+        )
         listing = 0.3 + 1.5 * self.graded
         return windows * each_window + size / 12, each_use * self.inputs * windows / size + listing
 
     def calls(self, tile: Tile, index: Array, found: Array) -> list[KernelCall]:
         scratch, currents, size = tile.scratch, tile.currents, (len(index) - 1) * WORD
-        windows, lanes = tile.windows(self.across, self.written), self.packed.shape[2]
-        spans = tile.spans(self.across, self.written, self.run), len(currents)
-        cuts = self._cuts(len(windows), size)
-        ends = scratch("ends", (len(windows) * cuts[2],), np.int32)
-        listed = len(windows) * self.inputs + len(ends) * EVENTS_AT_ONCE + 4 * COPIED
+        lanes = self.packed.shape[2]
+        spans, windows = tile.by_column(self.across, self.written, self.run, lanes)
+        cuts, rows = self._cuts(len(windows), size), len(currents) * spans[..., 0].size
+        starts = scratch("starts", (rows * -(-cuts[2] // self.rows) + 1,), np.int32)
+        listed = rows * self.run + 4 * COPIED
         amount: Any = np.int16 if self.paired else currents.dtype
         places, values = scratch("places", (size,), np.int32), scratch("values", (size,), amount)
-        lists = ends, scratch("lists", (listed,), np.int32), scratch("amounts", (listed,), amount)
-        shape = self.inputs, lanes.bit_length() - 1, cuts, found
+        lists = starts, scratch("lists", (listed,), np.int32), scratch("amounts", (listed,), amount)
+        shape = len(currents), self.rows, self.run, lanes.bit_length() - 1, cuts, found
         budget = SUM_MAX // self.weights.peak if self.paired else NO_LIMIT
         far = self.paired and self.packed[0].nbytes > FAR_BYTES
         region = tile.source, tile.region[0], index
@@ -284,8 +287,10 @@ class WideEvents(Method):
         return [
             call(event_kernels.list_events, index, places),
             *([call(event_kernels.list_values, *region, places, values)] if self.graded else []),
-            call(share, index, places, values, *spans, *shape, *lists),
-            call(gather, *lists, windows, self.packed, self.gains, budget, found, currents),
+            call(share, index, places, values, spans, *shape, *lists),
+            call(
+                gather, *lists, windows, self.rows, self.packed, self.gains, budget, found, currents
+            ),
         ]
 
     def _cuts(self, windows: int, size: int) -> Array:
@@ -302,7 +307,7 @@ class Counts(WideEvents):
     """Adds event by event, in 16 bits, where the values leave room for enough terms."""
 
     widths = (32, 64, 128)
-    paired, lanes_a_cycle = True, 22
+    paired, lanes_a_cycle = True, 35
 
     @property
     def takes(self) -> tuple[float, float]:
@@ -319,7 +324,7 @@ class Counts(WideEvents):
 class Spikes(Counts):
     """Adds spike by spike, in 16 bits and without products."""
 
-    graded, lanes_a_cycle = False, 34
+    graded, lanes_a_cycle = False, 46
     takes = 0, 1
 
 
@@ -336,7 +341,7 @@ class Spray(Method):
 
     def costs(self, windows: int, size: int) -> tuple[float, float]:
         straddles = len(self.weights.values) % COPIED > 0  # two cache lines
-        each_row = 5 + self.written / COPIED * (6 if straddles else 2.5)
+        each_row = 4 + self.written / COPIED * (3 if straddles else 2) / PACE
         return size / 16, 20 + self.rows / self.weights.window.stride[0] * each_row
 
     def reach(self, axis: int, low: int, high: int) -> tuple[Array, Array, Array]:

@@ -24,8 +24,10 @@ from neurodeploy.sim.lanes import (  # noqa: F401
     excess,
     like,
     load,
+    load_quarters,
     lowest_bit,
     store,
+    store_quarters,
     where,
 )
 
@@ -155,6 +157,7 @@ _constants = _resume = _keep = _step = _is_apart = _shadow = PRINTED
 def _advance(
     currents: Array,
     first: int,
+    few: int,
     parameters: Array,
     state: Array,
     flags: Array,
@@ -176,40 +179,48 @@ def _advance(
     `traced`. `notes` gets the COUNTS or, in floats, the extremes of the currents and of the other
     states.
 
+    A vector's quarters are neighbours. In a layer of only a `few` neurons, which would leave most
+    of them empty, they are the same neurons in four samples.
+
     The quick form notes in `begins` where each vector had to stop, and returns whether any did.
     """
     period, samples, size = parameters.shape[1], state.shape[2], state.shape[3]
     steps, width = len(currents) // samples, currents.shape[1]
     resume, keep, stopped = flags[RESUME] or not opens, flags[KEEP] or not closes, 0
-    for sample in range(samples):
+    together, apiece, gap = (4, LANES // 4, size) if few else (1, LANES, LANES // 4)
+    vector = -1
+    for sample in range(0, samples, together):
         phase = first % period
-        for base in range(0, width, LANES):
-            bias, constants = load(parameters, phase, LANES), _constants(parameters, phase)
-            phase, zero = phase + LANES if phase + LANES < period else 0, like(bias, 0)
-            vector, own = base // LANES * samples + sample, sample * size + first + base
+        for base in range(0, few or width, apiece):
+            bias, constants = _constants(parameters, phase, 0 if few else gap)
+            phase, zero = phase + apiece if phase + apiece < period else 0, like(bias, 0)
+            vector, own = vector + 1, (sample * size + first + base, samples * size, gap)
             step = begins[vector] if IS_CAREFUL else 0
             if IS_CAREFUL and step == steps:
                 continue
-            states = _resume(state, own, samples * size, resume or step > 0, zero)
-            apart = flags[STRAYED] and _is_apart(state, own, samples * size)
-            now, at = (step * samples + sample) * width + base, own + step * samples * size
+            states = _resume(state, own, resume or step > 0, zero)
+            apart = flags[STRAYED] and _is_apart(state, own)
+            now, at = (step * samples + sample) * width + base, own[0] + step * samples * size
             last = 0 if IS_QUICK and apart else steps
             while step < last:
-                synaptic, count = load(currents, now, LANES) + bias, notes[SATURATIONS]
-                shown = spikes, at, traces, traced, trace_start
+                synaptic, count = (
+                    load_quarters(currents, now, gap, LANES) + bias,
+                    notes[SATURATIONS],
+                )
+                shown = spikes, at, gap, traces, traced, trace_start
                 after, fired, risky = _step(states, constants, synaptic, notes, shown)
                 if risky:
                     break
                 if IS_CAREFUL and (apart or notes[SATURATIONS] != count):
                     seen = states, after, fired, traced
-                    notes[CHANGES] += _shadow(seen, constants, synaptic, state, own, samples * size)
-                    apart, flags[STRAYED] = _is_apart(state, own, samples * size), True
-                store(currents, now, zero)
+                    notes[CHANGES] += _shadow(seen, constants, synaptic, state, own)
+                    apart, flags[STRAYED] = _is_apart(state, own), True
+                store_quarters(currents, now, gap, zero)
                 states, step = after, step + 1
                 now, at = now + samples * width, at + samples * size
             begins[vector], stopped = step, stopped | (step < steps)
             if keep or step < steps:
-                _keep(state, own, samples * size, states)
+                _keep(state, own, states)
     return stopped
 
 
@@ -270,7 +281,8 @@ def _printed(kind: Kind, step: Step, arithmetic: Arithmetic | None, quick: bool)
     after = ", ".join(variable(each) for each in step.after.values())
     taking = f"{', '.join(map(variable, kind.parameters))} = constants"
     fired = variable(step.spike) if step.spike else "(n_synaptic != n_synaptic)"
-    lost = [f"state, at + {len(rows) + row} * stride" for row, _ in rows]
+    places = [f"state, own[0] + {row} * own[1], own[2]" for row in range(2 * len(rows))]
+    lost = places[len(rows) :]
 
     def computed(table: dict[str, str]) -> Iterator[str]:
         for result, name, operands in step.operations:
@@ -278,15 +290,15 @@ def _printed(kind: Kind, step: Step, arithmetic: Arithmetic | None, quick: bool)
             yield f"{variable(result)} = {text}"
 
     yield f"IS_QUICK, IS_CAREFUL = {quick}, {bool(arithmetic) and not quick}"
-    places = (f"{row + 1} * parameters.shape[1] + at" for row in range(len(kind.parameters)))
-    loads = (f"load(parameters, {place}, LANES)" for place in places)
-    yield function("_constants(parameters, at)", f"return {', '.join(loads)}")
-    loads = (f"load(state, at + {row} * stride, LANES) if resume else zero" for row, _ in rows)
-    yield function("_resume(state, at, stride, resume, zero)", f"return {', '.join(loads)}")
-    stores = (f"store(state, at + {k} * stride, states[{k}])" for k, s in rows if s in step.reads)
-    yield function("_keep(state, at, stride, states)", *stores, "return")
-    tests = (f"_any(load({place}, LANES))" for place in lost)
-    yield function("_is_apart(state, at, stride)", f"return {' or '.join(tests)}")
+    starts = (f"{row} * parameters.shape[1] + at" for row in range(len(kind.parameters) + 1))
+    bias, *others = (f"load_quarters(parameters, {start}, gap, LANES)" for start in starts)
+    yield function("_constants(parameters, at, gap)", f"return {bias}, ({', '.join(others)})")
+    loads = (f"load_quarters({places[row]}, LANES) if resume else zero" for row, _ in rows)
+    yield function("_resume(state, own, resume, zero)", f"return {', '.join(loads)}")
+    stores = (f"store_quarters({places[k]}, states[{k}])" for k, s in rows if s in step.reads)
+    yield function("_keep(state, own, states)", *stores, "return")
+    tests = (f"_any(load_quarters({place}, LANES))" for place in lost)
+    yield function("_is_apart(state, own)", f"return {' or '.join(tests)}")
     yield function(
         "_step(states, constants, n_synaptic, notes, shown)",
         f"{names} = states",
@@ -297,7 +309,7 @@ def _printed(kind: Kind, step: Step, arithmetic: Arithmetic | None, quick: bool)
         *_shown(kind, step, arithmetic),
         f"return ({after}), {fired}, False",
     )
-    head = "_shadow(seen, constants, n_synaptic, state, at, stride)"
+    head = "_shadow(seen, constants, n_synaptic, state, own)"
     if quick or not arithmetic:
         yield function(head, "return 0")
         return
@@ -305,11 +317,11 @@ def _printed(kind: Kind, step: Step, arithmetic: Arithmetic | None, quick: bool)
     yield function(
         head,
         "before, narrow, fired, traced = seen",
-        *(f"{variable(name)} = before[{k}] + load({lost[k]}, LANES)" for k, name in rows),
+        *(f"{variable(name)} = before[{k}] + load_quarters({lost[k]}, LANES)" for k, name in rows),
         taking,
         *computed(WIDE),
         f"wide, changed = ({after}), bits({fired} != fired) & {can_fire}",
-        *(f"store({lost[k]}, wide[{k}] - narrow[{k}])" for k, _ in rows),
+        *(f"store_quarters({lost[k]}, wide[{k}] - narrow[{k}])" for k, _ in rows),
         *(f"changed |= bits(wide[{k}] != narrow[{k}]) * (traced >> {k} & 1)" for k, _ in rows),
         "return count_bits(changed)",
     )
@@ -320,13 +332,13 @@ def _shown(kind: Kind, step: Step, arithmetic: Arithmetic | None) -> Iterator[st
     cut = f"_clip({{}}, {arithmetic.state_min}, {arithmetic.state_max})" if arithmetic else "{}"
     values = {k: cut.format(variable(v)) for k, v in step.after.items()}
     values |= {each.result: " - ".join(map(variable, each.operands[:2])) for each in step.margins}
-    yield "spikes, at, traces, traced, start = shown"
+    yield "spikes, at, gap, traces, traced, start = shown"
     if step.spike:
-        yield f"store(spikes, at, {variable(step.spike)})"
+        yield f"store_quarters(spikes, at, gap, {variable(step.spike)})"
     yield "if traced:"
     for name, bit in trace_bits(kind, step, arithmetic).items():
         yield f"    if traced & {bit}:"
-        yield f"        store(traces, start + at, {values[name]})"
+        yield f"        store_quarters(traces, start + at, gap, {values[name]})"
         yield "        start += traces.shape[1]"
 
 

@@ -81,11 +81,10 @@ class Packed:
                 self.links[node.name] = [self._link(node, each) for each in node.inputs]
                 self.parameters[node.name] = self._repeating(node, _parameters(node))
             elif isinstance(node, Max):
-                channels = node.window.image[0]
-                ones = self._slide_weights(Conv.sum_pool(node.window), 1)
-                link = Link("maximum", node.source, channels, channels, (ones,), node.window)
-                self.links[node.name] = [link]
-                self.parameters[node.name] = buffer((1, WORD), self.sum_type)
+                channels, *plane = node.window.image
+                pixels = replace(node.window, image=(1, *plane)).places().T
+                taps = np.ascontiguousarray(pixels * channels, np.uint32)
+                self.links[node.name] = [Link("maximum", node.source, channels, channels, (taps,))]
 
     def renew(self, graph: Graph) -> bool:
         """Takes over the weights and biases of a graph that is otherwise the same, in place.

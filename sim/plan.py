@@ -20,7 +20,7 @@ from neurodeploy.sim.geometry import Image, Tile
 from neurodeploy.sim.memory import memory_places, same_layout
 from neurodeploy.sim.neuron_kernels import LANES, add_in_turn, advance_kernel
 from neurodeploy.sim.packing import SLIDE_LANES, Link, Packed
-from neurodeploy.sim.product_kernels import slide_kernel
+from neurodeploy.sim.product_kernels import maximum_kernel, slide_kernel
 from neurodeploy.sim.script import KernelCall, Script, call, meeting
 from neurodeploy.sim.signal_kernels import WORD, padded
 
@@ -89,6 +89,12 @@ class _Planner:
         links, steps = self.packed.links.get(node.name, []), self.steps
         if isinstance(node, State):
             return [[[self._tap(node, 0, steps)]]]
+        if isinstance(node, Max):
+            before: list[KernelCall] = []
+            return [
+                [before],
+                [[each] for each in self._maxima(node, 0, steps, before, self.threads)],
+            ]
         if self._is_plain_sum(node, links):
             return [self._plain_sum(node, links)]
         tiles = self._tiles(node)
@@ -108,8 +114,8 @@ class _Planner:
         return [[prepare], stage]
 
     def _is_plain_sum(self, node: Node, links: list[Link]) -> bool:
-        """Returns whether it is a residual sum of like signals, which needs no currents."""
-        types, channels = self.packed.signal_types, self.packed.channels
+        """Returns whether it is a residual sum in one layout, which needs no currents."""
+        channels = self.packed.channels
         if not isinstance(node, Sum) or len(links) < 2 or node.bias.any():
             return False
         return all(
@@ -117,8 +123,7 @@ class _Planner:
             and link.exponent == 0
             and not link.delayed
             and (projection.synapses.weight == 1).all()
-            and (types[link.source], channels[link.source])
-            == (types[node.name], channels[node.name])
+            and channels[link.source] == channels[node.name]
             for link, projection in zip(links, node.inputs, strict=True)
         )
 
@@ -138,7 +143,7 @@ class _Planner:
         for node in nodes:
             links = self.packed.links.get(node.name, [])
             looped[node.name] = [x for x in links if x.source in inside or x.kind == "in turn"]
-            if not isinstance(node, State):
+            if isinstance(node, Sum | Population):
                 currents[node.name] = self._currents(("cycle", node.name), node.size)
                 outside = [link for link in links if link not in looped[node.name]]
                 stages += self._whole_links(node, outside, currents[node.name])
@@ -147,6 +152,9 @@ class _Planner:
             for node in nodes:
                 if isinstance(node, State):
                     calls.append(self._tap(node, step, step + 1))
+                    continue
+                if isinstance(node, Max):
+                    calls.extend(self._maxima(node, step, step + 1, calls, 1))
                     continue
                 now = currents[node.name][step * self.samples : (step + 1) * self.samples]
                 for link in looped[node.name]:
@@ -157,6 +165,19 @@ class _Planner:
                         calls += self._add(node, link, source, now, 0, 0, node.size)
                 calls.append(self._finish(node, now, step, step + 1))
         return [*stages, [calls]]
+
+    def _maxima(
+        self, node: Max, start: int, stop: int, before: list[KernelCall], threads: int
+    ) -> list[KernelCall]:
+        """Returns a call for each thread. They share the frames, if no vector passes a frame."""
+        (link,), signal = self.packed.links[node.name], self.buffers.frames(node.name, start, stop)
+        source, channels = self._source(link, start, stop, before), link.channels
+        lanes = min(max(1 << (channels - 1).bit_length(), SLIDE_LANES), WORD)
+        is_shared = source.size >= 4 * SHARED_WORK and not channels % lanes
+        return [
+            call(maximum_kernel(lanes), source[a:b], *link.arrays, channels, signal[a:b])
+            for a, b in shares(len(signal), threads if is_shared else 1)
+        ]
 
     def _in_turn(
         self, node: Node, link: Link, source: Array, currents: Array, step: int
@@ -280,7 +301,7 @@ class _Planner:
     ) -> KernelCall:
         buffers, parameters = self.buffers, self.packed.parameters[node.name]
         signal = buffers.frames(node.name, start, stop)
-        if isinstance(node, Sum | Max):
+        if isinstance(node, Sum):
             return call(signal_kernels.settle, currents, first, parameters[0], signal)
         assert isinstance(node, Population)
         traces, arithmetic = buffers.traces[node.name], self.graph.arithmetic
@@ -291,7 +312,8 @@ class _Planner:
             buffers.notes[node.name][thread],
             buffers.scratch(("begins", thread), (vectors,), "i4"),
         )
-        arguments = currents, first, parameters, *state, *shown, *notes
+        is_few = node.size <= WORD * 3 // 4 and not self.samples % 4
+        arguments = currents, first, node.size * is_few, parameters, *state, *shown, *notes
 
         def whole(_: int = 0) -> list[KernelCall]:
             """Returns the full form. Integers rarely need it, so one serves all layers of a
@@ -317,11 +339,10 @@ class _Planner:
 
 
 def _slide(link: Link, tile: Tile) -> list[KernelCall]:
-    window, (weights,), is_maximum = tile.window, link.arrays, link.kind == "maximum"
-    limits: Any = np.finfo if tile.source.dtype.kind == "f" else np.iinfo
-    image = Image(tile, window.out[1], limits(tile.source.dtype).min if is_maximum else 0)
+    window, (weights,) = tile.window, link.arrays
+    image = Image(tile, window.out[1])
     spots = image.spots(np.arange(window.kernel[1]) * window.dilation[1] * window.image[0])
-    slide = slide_kernel(SLIDE_LANES if weights.shape[1] % WORD else WORD, is_maximum)
+    slide = slide_kernel(SLIDE_LANES if weights.shape[1] % WORD else WORD)
     windows = image.windows(1, weights.shape[1])
     return [*image.calls, call(slide, image.x, windows, spots, weights, tile.currents)]
 

@@ -183,29 +183,45 @@ def look_up_kernel(lanes: int) -> Any:
 
 
 @cache
-def slide_kernel(lanes: int, maximum: bool) -> Any:
-    """Returns the kernel for a depthwise convolution, a sum pool, or with `maximum` a max-pool.
+def slide_kernel(lanes: int) -> Any:
+    """Returns the kernel for a depthwise convolution or a sum pool. `weights` is (spots, padded
+    channels)."""
 
-    `weights` is (spots, padded channels). A maximum's are ones, and zeros past the last channel.
-    """
-
-    @variant(lanes, maximum)
+    @variant(lanes)
     def slide(x: Array, windows: Array, spots: Array, weights: Array, currents: Array) -> None:
         for window in range(np.uint64(len(windows))):
             for channel in range(0, weights.shape[1], lanes):
                 source, at = moved(x, windows[window, 0] + channel), windows[window, 1] + channel
                 total = load(currents, at, lanes)
-                if maximum:
-                    largest = load(source, 0, lanes)
-                    for k in range(np.uint64(1), np.uint64(len(spots))):
-                        read = load(source, spots[k], lanes)
-                        largest = where(read > largest, read, largest)
-                    sums = load(weights, channel, lanes) * largest
-                else:
-                    sums = like(total, 0)
-                    for k in range(np.uint64(len(spots))):
-                        weight = load(weights, np.int64(k) * weights.shape[1] + channel, lanes)
-                        sums = sums + weight * load(source, spots[k], lanes)
+                sums = like(total, 0)
+                for k in range(np.uint64(len(spots))):
+                    weight = load(weights, np.int64(k) * weights.shape[1] + channel, lanes)
+                    sums = sums + weight * load(source, spots[k], lanes)
                 store(currents, at, total + sums)
 
     return slide
+
+
+@cache
+def maximum_kernel(lanes: int) -> Any:
+    """Returns the kernel for a max-pool. `taps` (windows, kernel) are the places that it reads.
+
+    What a vector writes past its window's channels, the next one writes over.
+    """
+
+    @variant(lanes)
+    def maximum(x: Array, taps: Array, channels: int, signal: Array) -> None:
+        for frame in range(len(x)):
+            source, target = x[frame], signal[frame]
+            for window in range(np.uint64(len(taps))):
+                for channel in range(0, channels, lanes):
+                    largest = load(source, taps[window, 0] + channel, lanes)
+                    for k in range(np.uint64(1), np.uint64(taps.shape[1])):
+                        read = load(source, taps[window, k] + channel, lanes)
+                        largest = where(read > largest, read, largest)
+                    store(target, channel, largest)
+                target = moved(target, channels)
+            if channels % lanes:
+                store(target, 0, like(load(source, 0, lanes), 0))
+
+    return maximum

@@ -159,7 +159,9 @@ class Simulator(Session):
 
         def convert(part: slice, signals: list[Array]) -> None:
             for output, signal, into in zip(graph.outputs, signals, values, strict=True):
-                into[part] = output.in_model_units(signal)
+                found = output.in_model_units(signal, room=into[part].reshape(signal.shape))
+                if output.host:
+                    into[part] = found
 
         watch = [output.source for output in graph.outputs]
         return values, engine_of(graph).run(x, watch, thread_count(threads), True, convert)

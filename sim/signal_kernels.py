@@ -14,6 +14,7 @@ from neurodeploy.sim.jit import helper, kernel, variant
 from neurodeploy.sim.lanes import like, load, moved, store, transpose_square
 
 WORD = 64  # elements scanned at once; frames are padded to a multiple of it
+LANE_NUMBERS = np.arange(WORD, dtype=np.uint8)
 SQUARE = 16  # rows and columns that are transposed at once
 
 
@@ -29,21 +30,13 @@ def _fill(target: Array, start: int, stop: int, value: Any) -> None:
 
 @kernel
 def pad(
-    x: Array,
-    first: int,
-    rows: int,
-    height: int,
-    line: int,
-    left: int,
-    pitch: int,
-    fill: Array,
-    image: Array,
+    x: Array, first: int, rows: int, height: int, line: int, left: int, pitch: int, image: Array
 ) -> None:
-    """Copies so many rows of each frame, from the `first`, with `fill` for what lies outside it.
+    """Copies so many rows of each frame, from the `first`, with zeros for what lies outside it.
 
-    A row is `line` values long, and becomes `pitch` long, beginning with `left` of the fill.
+    A row is `line` values long, and becomes `pitch` long, beginning with `left` zeros.
     """
-    outside, at = like(load(x, 0, WORD), fill[0]), 0
+    outside, at = like(load(x, 0, WORD), 0), 0
     kept = min(line, pitch - left)
     for frame in range(len(x)):
         for y in range(first, first + rows):
@@ -56,7 +49,7 @@ def pad(
                 done += left + kept
             at += pitch
             _fill(image, done, at, outside)
-    store(image, at, like(outside, 0))
+    store(image, at, outside)
 
 
 @kernel
@@ -94,10 +87,16 @@ def transpose(source: Array, rows: int, columns: int, target: Array) -> None:
 @kernel
 def read_out(signal: Array, channels: int, into: Array, first_step: int, steps: int) -> None:
     """Copies (steps, samples, padded size) to (samples, steps, size), in PyTorch's order."""
+    size = into.shape[2]
     for sample in range(len(into)):
         for step in range(steps):
-            target = into[sample, first_step + step]
-            transpose(signal[step, sample], len(target) // channels, channels, target)
+            source, target = signal[step, sample], into[sample, first_step + step]
+            # What a vector writes past a step, the next steps write over.
+            if channels == 1 and size + SQUARE <= (steps - step) * size:
+                for base in range(0, size, SQUARE):
+                    store(target, base, load(source, base, SQUARE))
+            else:
+                transpose(source, size // channels, channels, target)
 
 
 @kernel
@@ -114,7 +113,8 @@ def add_signals(one: Array, other: Array, start: int, stop: int, total: Array) -
     """Adds two signals, from `start` to `stop` in each frame."""
     for first in range(0, total.size, total.shape[1]):
         for at in range(first + start, first + stop, WORD):
-            store(total, at, load(one, at, WORD) + load(other, at, WORD))
+            wide = like(load(total, at, WORD), load(one, at, WORD))
+            store(total, at, wide + load(other, at, WORD))
 
 
 @kernel

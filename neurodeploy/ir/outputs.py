@@ -106,13 +106,18 @@ class Output:
         return text
 
     def in_model_units(
-        self, signal: Array, counts: Array | None = None, memory: Memory | None = None
+        self,
+        signal: Array,
+        counts: Array | None = None,
+        memory: Memory | None = None,
+        room: Array | None = None,
     ) -> Array:
         """Returns a signal (samples, steps, size) as (samples, steps, *shape) in the model's units.
 
         For a part of a longer run, `counts` is each step's t, and `memory` goes from part to part.
+        `room` is float32 memory of the signal's shape, which it may use for the result.
         """
-        values = np.multiply(signal, self.factor, dtype=np.float32)
+        values = np.multiply(signal, self.factor, out=room, dtype=np.float32)
         if self.answer == "mean":
             values /= (np.arange(1, signal.shape[1] + 1) if counts is None else counts)[:, None]
         values = values.reshape(*signal.shape[:2], *self.shape)

@@ -41,6 +41,27 @@ def test_blocks_tiles_and_threads_change_nothing(seed, monkeypatch):
         assert_same(fast.run(samples, names, threads), reference.run(graph, samples, names), names)
 
 
+@pytest.mark.parametrize("seed", range(60))
+def test_small_layers_take_four_samples_at_once(seed):
+    graph, x = random_program(seed, modern=seed % 3 == 0)
+    x, names = np.resize(x, (8, *x.shape[1:])), watched(graph)
+    x = np.stack([np.roll(each, shift, axis=0) for shift, each in enumerate(x)])
+    assert_same(Engine(graph).run(x, names), reference.run(graph, x, names), names)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_an_input_may_outgrow_a_byte_in_any_block(threads, monkeypatch):
+    monkeypatch.setattr(engine, "THREAD_WORK", 1)
+    monkeypatch.setattr(engine, "MAX_FRAMES", 4)
+    ones = OneToOne(np.ones(70, np.int8))
+    total = Sum("sum", (70,), (Projection("input", ones), Projection("input", ones, delay=3)))
+    graph = Graph((Input("input", (70,), 999), total), (Output("sum", (70,)),), arithmetic=LOIHI)
+    x = np.random.default_rng(0).integers(256, size=(1, 16, 70))
+    x[0, 11, 69] = 256
+    (found,) = Engine(graph).run(x, ["sum"], threads).signals
+    np.testing.assert_array_equal(found, x + np.pad(x, [(0, 0), (3, 0), (0, 0)])[:, :-3])
+
+
 def test_the_random_programs_do_overflow():
     found = [reference.run(*random_program(seed), []).overflows for seed in range(40)]
     assert sum(bool(overflows.wraps) for overflows in found) >= 5
