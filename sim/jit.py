@@ -13,9 +13,9 @@ from neurodeploy.support.jit import jit
 # operation each time an array is handed to a helper. They index across an array's rows on purpose,
 # which a check of bounds would take for an error.
 _OPTIONS: Any = {"error_model": "numpy", "_nrt": False, "boundscheck": False}
-INLINED: Any = {"forceinline": True, **_OPTIONS}
+_OPTIONS["no_cfunc_wrapper"] = True  # Wrappers take about as long to compile as a small kernel.
 kernel: Any = partial(jit, **_OPTIONS)
-helper: Any = numba.njit(**INLINED)
+helper: Any = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)  # for kernels only
 PRINTED: Any = None  # It stands for a helper that `specialized` will be given.
 
 

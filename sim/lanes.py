@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba import config, extending, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import models, overload, register_model
+from numba.extending import models, register_model
 
 intrinsic: Any = extending.intrinsic  # callers leave out the first argument
 _CHOSEN = getattr(config, "CPU_FEATURES", None)
@@ -358,18 +358,20 @@ def lowest_bit(_: Any, word: Any) -> Any:
 def _operator(function: Callable[..., Any], emit: Callable[..., Any], mask: bool = False) -> None:
     """Defines `lanes OP other`, where the other side takes the type of the first."""
 
-    @intrinsic
-    def apply(_: Any, left: Any, right: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return emit(
-                builder, left.dtype, args[0], as_lanes(context, builder, args[1], right, left)
-            )
+    # An overload would compile a function for each pair of types, which takes far longer.
+    @extending.type_callable(function)
+    def typing(_: Any) -> Any:
+        def result(left: Any, right: Any) -> Any:
+            if isinstance(left, Lanes):
+                return Lanes(types.boolean, left.count) if mask else left
+            return None
 
-        return (Lanes(types.boolean, left.count) if mask else left)(left, right), generate
+        return result
 
-    @overload(function)
-    def choose(left, right):  # type: ignore[no-untyped-def]  # Numba compares both signatures
-        return (lambda left, right: apply(left, right)) if isinstance(left, Lanes) else None
+    @extending.lower_builtin(function, Lanes, types.Any)
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        left, right = signature.args
+        return emit(builder, left.dtype, args[0], as_lanes(context, builder, args[1], right, left))
 
 
 def _arithmetic(name: str) -> Callable[..., Any]:

@@ -1,5 +1,6 @@
 """Functions that Numba compiles: once per machine where a cache can be written, and announced."""
 
+import gc
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -50,6 +51,9 @@ class _Compiling(event.Listener):
         if ours and not self.compiling:
             _announce(not _uncached)
             wait.enter_context(progress("Compiling kernels"))
+            if gc.isenabled():  # The compiler's many small objects would keep the collector busy.
+                gc.disable()
+                wait.callback(gc.enable)
         if ours and dispatcher.targetoptions.get("boundscheck") is False:
             config.reload_config()  # or else the compiler would, and undo this
             wait.callback(setattr, config, "BOUNDSCHECK", config.BOUNDSCHECK)
