@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import snntorch as snn
 import torch
+import workloads
 from microcontroller_board import linked_sizes, run_frames, run_recording
 from timing import print_header, print_row
 from torch import nn
@@ -89,24 +90,40 @@ def dense(folder: Path) -> None:
         print_row(title, firing(program, x), f"{rival:,}", *cells)
 
 
-def convolution(folder: Path) -> None:
+def convolution_program(bias: bool, pools_first: bool = False) -> nd.Program:
     """2x32x32, 16 and 32 channels of 3x3, each with a max pool, and 10 outputs."""
     torch.manual_seed(0)
-    model = nn.Sequential(
-        *(nn.Conv2d(2, 16, 3, padding=1), leaky(), nn.MaxPool2d(2)),
-        *(nn.Conv2d(16, 32, 3, padding=1), leaky(), nn.MaxPool2d(2)),
-        *(nn.Flatten(), nn.Linear(2048, 10)),
-    )
-    with torch.no_grad():  # so that both layers fire
-        model[0].weight *= 3
-        model[3].weight *= 2
-    program = nd.compile(model, torch.zeros(1, 2, 32, 32))
-    program.export("c", folder)
-    print_header("Input", "Firing", "Export", "The dense loop's products alone")
-    for density in 0.05, 0.5:
-        x = random_frames(16, (2, 32, 32), density)
-        cost = mean_cost(program, folder, x)
-        print_row(f"{density:.0%}", firing(program, x), f"{cost:,}", f"{dense_floor(program):,}")
+    layers: list[nn.Module] = []
+    for inputs, outputs, gain in (2, 16, 3), (16, 32, 2):
+        conv, rest = nn.Conv2d(inputs, outputs, 3, padding=1, bias=bias), [leaky(), nn.MaxPool2d(2)]
+        conv.weight.data *= gain  # so that both layers fire
+        layers += [conv, *rest[:: -1 if pools_first else 1]]
+    model = nn.Sequential(*layers, nn.Flatten(), nn.Linear(2048, 10))
+    return nd.compile(model, torch.zeros(1, 2, 32, 32), bin="10ms", sensor="640x480")
+
+
+def convolution(folder: Path) -> None:
+    programs = {"No biases": convolution_program(False), "Biases": convolution_program(True)}
+    cases = [
+        ("Biases", f"{density:.0%} at random", random_frames(16, (2, 32, 32), density))
+        for density in (0.05, 0.5)
+    ]
+    if DATA.is_dir():
+        programs["Biases, and pools before the neurons"] = convolution_program(True, True)
+        ball = programs["Biases"].frames(nd.read_events(DATA / "events/ball_dvxplorer/events.h5"))
+        cases += [(name, "a ball", ball.clip(0, 1)) for name in programs]
+        trained = workloads.nmnist_cnn()
+        programs["N-MNIST"] = nd.compile(
+            trained.model, torch.zeros(2, 4, 2, 34, 34), calibrate=trained.x[:4]
+        )
+        cases.append(("N-MNIST", "a digit", trained.x[0]))
+    print_header("Network", "Input", "Firing", "Export", "The dense loop's products alone")
+    for name, title, x in cases:
+        programs[name].export("c", folder)
+        cost, floor = mean_cost(programs[name], folder, x), dense_floor(programs[name])
+        print_row(
+            name, title, firing(programs[name], x), f"{cost:,} ({floor / cost:.1f}x)", f"{floor:,}"
+        )
 
 
 def dense_floor(program: nd.Program) -> int:

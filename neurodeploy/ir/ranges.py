@@ -107,6 +107,11 @@ def bounded_by(
     return step.given({}, [x for x in limits if found[x].peak < arithmetic.state_max]), found
 
 
+def without_input(step: Step, found: dict[str, Range], arithmetic: Arithmetic) -> dict[str, Range]:
+    """Returns bounds on the values of a step that has no input, given those on any step's."""
+    return evaluate(step.operations, _Ranges(arithmetic), found | {"synaptic": Range(0, 0)})
+
+
 class _Ranges:
     """The operations of a step, on ranges."""
 

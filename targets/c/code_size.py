@@ -17,41 +17,46 @@ KERNELS = {
     "add_bias": 94,
     "emit": 84,
     "emit_state": 176,
-    "neurons": 108,
+    "step_all": 84,
+    "step_tiles": 360,
+    "step_all step_tiles": 108,  # the rare cases
     "dense": 104,
-    "convolve": 730,
+    "convolve": 796,
     "dense convolve": 448,  # nd_gather
-    "depthwise": 656,
+    "convolve depthwise max_of_events max_of_spikes": 236,  # nd_next_window
+    "depthwise": 608,
     "max": 430,
-    "max_of_events": 532,
-    "raise_maxima": 700,
-    "one_to_one": 206,
+    "max_of_events": 516,
+    "max_of_spikes": 586,
+    "raise_maxima": 1492,
+    "one_to_one": 226,
     "sparse": 324,
     "delay_line": 212,
     "send_ahead": 660,
 }
 MATRIX = {"PAIRS": 780, "NIBBLES": 780, "BYTES": 700, "HIGH_BYTES": 64, "LISTS": 340}
 SHARED_MATRIX, INPUT_TILES = 96, 160
-# A printed step: its loop, and each line, each rare test and each leak within it.
+# A printed step: its loop, and each operation that takes more than an instruction or two.
 NEURONS = {
-    r"^": 6,
-    r"nd_charge": 50,
-    r"nd_saturate": 24,
-    r"nd_leak": 14,
+    r"\A": 55,
+    r"nd_charge": 22,
+    r"nd_saturate": 30,
+    r"nd_leak": 16,
     r"nd_times": 30,
-    r"nd_spikes_in": 30,
+    r"nd_spikes_in": 136,
+    r"nd_store": 22,
 }
-NEURON_LOOP = 100
+IDLE = 0.8  # The same step without input takes this share of those bytes again.
 INTERFACE, WIDE_INPUT, EVENTS, EVENT_COUNTS = 210, 40, 1300, 130
 # The generated functions are short. These are fitted to what each piece of their text adds.
 PIECES = {
-    r"^}": 22,
-    r"\bnd_\w+\(": 10,
-    r"const nd_signal": 6,
-    r"state->": 4,
-    r"for \(": 15,
-    r"nd_slot\(": 3,
-    r"_advance\(state\)": 7,
+    r"^}": 17,
+    r"\bnd_\w+\(": 3,
+    r"const nd_signal": 9,
+    r"nd_memory": 18,
+    r"state->": 6,
+    r"for \(": 33,
+    r"nd_slot\(": 4,
 }
 
 
@@ -60,7 +65,8 @@ def code_bytes(source: CSource) -> int:
     total += WIDE_INPUT * (source.plan.input.width > 1)
     total += sum(MATRIX[form] for form in source.forms) + SHARED_MATRIX * bool(source.forms)
     total += INPUT_TILES * bool(source.plan.input_tiles)
-    total += sum(NEURON_LOOP + _by_pieces(NEURONS, each.step) for each in source.plan.kernels)
+    for kernel in source.plan.kernels:
+        total += round(_by_pieces(NEURONS, kernel.step) * (1 + IDLE * (kernel in source.plan.idle)))
     if source.events:
         total += EVENTS + EVENT_COUNTS * (not source.events.binning.binary)
     return total + _by_pieces(PIECES, source.functions)

@@ -2,17 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 from neurodeploy.ir import Conv, Dense, Graph, Max, OneToOne, Population, Projection, Sum
 from neurodeploy.ir.graph import sources
 from neurodeploy.ir.ranges import signal_ranges
 from neurodeploy.support.wording import shape_text
 from neurodeploy.targets.c.layout import lay_out
-from neurodeploy.targets.c.neurons import NeuronKernel, PrintedNeurons
+from neurodeploy.targets.c.neurons import TILE, NeuronKernel, PrintedNeurons
 from neurodeploy.targets.c.state import CSignal, share_scratch
 from neurodeploy.targets.c.tables import Constants, cell_rows, repeating, window_fields
-from neurodeploy.targets.c.text import TYPES, Constant, Member, block, function, slug
+from neurodeploy.targets.c.text import TYPES, Constant, Member, StructFields, block, function, slug
 from neurodeploy.targets.sources import quoted
 
 WINDOW_KERNELS = {"nd_convolution": "nd_convolve", "nd_channelwise": "nd_depthwise"}
@@ -31,6 +32,7 @@ class CLayer:
     clears: list[str] = field(default_factory=list)
     body: list[str] = field(default_factory=list)
     needs_part: bool = False  # a second array of sums
+    leaves_sums: bool = True  # for `code` to clear
 
     @property
     def count(self) -> int:
@@ -51,7 +53,7 @@ class CLayer:
 
     @property
     def code(self) -> str:
-        body = [*self.body, f"nd_clear(state->sums, {self.count});"]
+        body = [*self.body, *[f"nd_clear(state->sums, {self.count});"] * self.leaves_sums]
         body = _each_row(self.rows, body) if self.rows > 1 else body
         head = f"ND_KERNEL void {self.name}_advance(network_state *state)"
         return function(head, [*self.views, *self.clears, *body])
@@ -101,6 +103,7 @@ class CPlan:
         self.queued: Projection | None = direct[0] if direct else None
         self.input_tiles = tiles if direct else {}
         self.kernels: dict[NeuronKernel, str] = {}  # with their names
+        self.idle: set[NeuronKernel] = set()  # those that also run without input
         self.most_arrays = 1  # that a kernel is given
         self.pools = dict(_pools_of_rows(graph))
         own = [
@@ -126,8 +129,14 @@ class CPlan:
         signal, source = self.signals[node.name], self.signals[node.source]
         layer = CLayer(node, signal.name, node.window.out[0])
         window = layer.tables.add("nd_window", f"{layer.name}_window", window_fields(node.window))
-        kernel = "nd_max" if source.bounds.low < 0 else "nd_max_of_events"
         y = "y" if layer.rows > 1 else "0"
+        if not source.width:
+            layer.owns(signal)
+            layer.body.append(
+                f"nd_max_of_spikes(&{window}, {source.mask()}, {y}, {signal.mask()});"
+            )
+            return replace(layer, leaves_sums=False)
+        kernel = "nd_max" if source.bounds.low < 0 else "nd_max_of_events"
         layer.body.append(f"{kernel}(&{window}, {layer.view('in', source)}, {y}, state->sums);")
         return self._emit(layer)
 
@@ -210,9 +219,26 @@ class CPlan:
             layer.members.append(Member(TYPES[width], f"{layer.name}_{variable}", (node.size,)))
         arrays = [*kept.values(), *[spikes.values()] * printed.counts] or ["NULL"]
         states, self.most_arrays = f"{{{', '.join(arrays)}}}", max(self.most_arrays, len(arrays))
-        memory = f"state->sums, {spikes.mask()}, &state->faults,\n    {states}"
-        layer.views.append(f"const nd_memory memory = {{{memory}}};")
-        layer.body.append(f"{kernel}({cells}, {len(rows)}, &memory, {layer.span});")
+        # Events reach only parts of an image, but a bias among the sums reaches all of it.
+        skips, flags = layer.rows > 1 and not node.bias.any() and not printed.in_sums, "NULL"
+        if skips:
+            self.idle.add(printed.kernel)
+            tiles = _tile_count(node.size, layer.count, len(rows))
+            layer.members.append(Member("uint8_t", f"{layer.name}_settled", (tiles,)))
+            layer.leaves_sums, flags = False, f"state->{layer.name}_settled"
+            if len(layer.body) == 1 and layer.body[0].startswith("nd_convolve"):
+                layer.body[0] = f"memory.fed = {layer.body[0]}"
+        memory = f"state->sums, {spikes.mask()}, &state->faults,\n    {states}, {flags}, "
+        memory += f"{{state->sums, state->sums + {layer.count}}}"
+        layer.views.append(f"nd_memory memory = {{{memory}}};")
+        fields: StructFields = {
+            "fed": f"{kernel}_fed",
+            "idle": f"{kernel}_idle" if skips else "NULL",
+        }
+        fields |= {"cells": cells, "cell_bytes": f"sizeof *{cells}", "period": len(rows)}
+        name = layer.tables.add("nd_population", f"{layer.name}_neurons", fields)
+        step = "nd_step_tiles" if skips else "nd_step_all"
+        layer.body.append(f"{step}(&{name}, &memory, {layer.span});")
         for index, tap in enumerate(taps):
             pool, width = self.pools.get(tap.name), printed.widths.get(tap.variable, 0)
             signal = self.signals[(pool or tap).name]
@@ -226,6 +252,12 @@ class CPlan:
                 call = f"nd_raise_maxima(&{name}, {target}, y"
             layer.body.append(f"{call}, {values}, {tap.shift});")
         return layer
+
+
+def _tile_count(size: int, row: int, period: int) -> int:
+    """Returns a layer's tiles. One ends with each row, and where the parameters repeat."""
+    edges = sorted({*range(0, size, row), *range(0, size, period), size})
+    return sum(-(-(end - first) // TILE) for first, end in pairwise(edges))
 
 
 def _input_tiles(graph: Graph) -> dict[str, int]:

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from neurodeploy.ir import Array, Graph, Population
-from neurodeploy.ir.ranges import Range, bounded_step
+from neurodeploy.ir.ranges import Range, bounded_step, without_input
 from neurodeploy.neurons.arithmetic import GAIN_BITS, MOST_SPIKES
 from neurodeploy.neurons.kind import Unit
 from neurodeploy.neurons.step import Operand, Operation, Step
 from neurodeploy.targets.c.text import RUNTIME, defines
 from neurodeploy.targets.sources import filled, indented
 
+TILE = 64  # The most neurons that are skipped together.
 OPERATIONS = {
     "add": "nd_add({0}, {1})",
     "subtract": "nd_subtract({0}, {1})",
@@ -55,6 +56,7 @@ def arithmetic_defines(graph: Graph, arrays: int) -> str:
         ND_GAIN_BITS=GAIN_BITS,
         ND_MOST_SPIKES=MOST_SPIKES,
         ND_STATES=arrays,
+        ND_TILE=TILE,
     )
 
 
@@ -67,7 +69,10 @@ class PrintedNeurons:
     def __init__(self, graph: Graph, node: Population, signals: dict[str, Range]) -> None:
         assert graph.arithmetic
         step, self.bounds = bounded_step(node, signals, graph.arithmetic)
+        self.idle = without_input(step, self.bounds, graph.arithmetic)
+        self.state_max = graph.arithmetic.state_max
         self.used = {each for operation in step.operations for each in operation.operands}
+        self.remembered = [name for name in step.after if name in step.reads]
         read = [each.variable for each in graph.states(node.name)]
         self.in_sums = next((name for name in read if name not in step.reads), None)
         self.widths = {
@@ -90,14 +95,27 @@ class PrintedNeurons:
         self.counts = node.most_spikes > 1
         arrays = enumerate([*self.widths, *["spikes"] * self.counts])
         pointers = (f"void *const {name}_of = memory->states[{index}];" for index, name in arrays)
-        parts = members, pointers, self._lines(step)
+        # What the whole layer shares stays in a register.
+        self.shared = [name for name in used if name in step.reads and np.ptp(used[name]) == 0]
+        held = (f"const int32_t {name} = cell->{name};" for name in self.shared)
+        parts = members, [*pointers, *held], self._lines(step)
         self.kernel = NeuronKernel(*("\n".join(lines) for lines in parts))
 
     def _lines(self, step: Step) -> Iterator[str]:
         """Yields the step. Most neurons neither fire nor saturate, and take a shorter path."""
-        for name in filter(step.reads.__contains__, self.widths):
+        for name in self.remembered:
             yield f"const int32_t {name}_was = nd_load({name}_of, {self.widths[name]}, at);"
-        step, spike = self._with_leaks(step), step.source(step.spike)
+        step = self._with_leaks(step)
+        tests = (x for x in step.operations if x.name == "greater" and x.result != step.spike)
+        if was_above := next((x for x in tests if x.operands == ("v", "threshold")), None):
+            yield f"if (ND_RARELY(v_was > {self._text('threshold')})) {{"
+            yield from (*indented(self._to_the_end(step)), "} else {")
+            yield from (*indented(self._by_outcome(step.given({was_above.result: 0}))), "}")
+        else:
+            yield from self._by_outcome(step)
+
+    def _by_outcome(self, step: Step) -> Iterator[str]:
+        spike = step.source(step.spike)
         if not spike or spike.operands[1:] != ("threshold",):
             yield from self._to_the_end(step)
             return
@@ -106,8 +124,10 @@ class PrintedNeurons:
         start, membrane = step.operations.index(first), first.operands[0]
         rest = replace(step, operations=step.operations[start:])
         quiet = rest.given({spike.result: 0}, [membrane] if first is limit else [])
-        test = f"{self._text(membrane)} > cell->threshold"
-        test += f" || {self._text(membrane)} < -ND_STATE_MAX" if first is limit else ""
+        test = f"{self._text(membrane)} > {self._text('threshold')}"
+        if first is limit:
+            sinks = self.idle[str(membrane)].low < -self.state_max
+            test += f" || ({'is_fed && ' * (not sinks)}{self._text(membrane)} < -ND_STATE_MAX)"
         yield from self._computed(step.operations[:start])
         yield from (f"if (ND_RARELY({test})) {{", *indented(self._to_the_end(rest)))
         yield from ("} else {", *indented(self._to_the_end(quiet)), "}")
@@ -129,6 +149,8 @@ class PrintedNeurons:
         for name, value in step.after.items():
             if name in self.widths:
                 yield f"nd_store({name}_of, {self.widths[name]}, at, {self._text(value)});"
+                if name in self.remembered:
+                    yield f"changes = nd_compare(changes, {name}_was, {self._text(value)});"
             elif name == self.in_sums:
                 yield f"*sum = (uint32_t){self._text(value)};"
             elif value not in self.used:  # The compiler would warn.
@@ -136,7 +158,7 @@ class PrintedNeurons:
         if self.counts:
             yield f"nd_store(spikes_of, 1, at, {step.spike});"
         if step.spike:
-            yield from (f"if ({step.spike})", "    nd_mark(memory->spikes, at);")
+            yield from (f"if ({step.spike})", "    changes = 1, nd_mark(memory->spikes, at);")
 
     def _computed(self, operations: Iterable[Operation]) -> Iterator[str]:
         for result, name, operands in operations:
@@ -144,8 +166,8 @@ class PrintedNeurons:
             yield f"const int32_t {result} = {text};"
 
     def _text(self, operand: Operand) -> str:
-        if operand in self.cells:
+        if operand in self.cells and operand not in self.shared:
             return f"cell->{operand}"
         if operand in self.widths:
             return f"{operand}_was"
-        return "(int32_t)*sum" if operand == "synaptic" else str(operand)
+        return str(operand)

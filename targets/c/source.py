@@ -21,11 +21,11 @@ FILES = {
     "signals.c": "copy_out",
     "sums.c": "shift_down merge add_bias emit",
     "matrix.c": "flush dense convolve",
-    "windows.c": "depthwise max max_of_events convolve raise_maxima",
+    "windows.c": "depthwise max max_of_events max_of_spikes convolve raise_maxima",
     "convolution.c": "convolve",
     "wiring.c": "one_to_one sparse",
     "delays.c": "delay_line send_ahead",
-    "neurons.c": "neurons",
+    "neurons.c": "step_all step_tiles",
     "pooling.c": "raise_maxima",
 }
 SPIKE_ROWS = 256  # at most 257, which a 16-bit lane can sum
@@ -115,7 +115,7 @@ class CSource:
         return "\n".join([*(layer.code for layer in self.plan.layers), self.step, self.read])
 
     def calls_any(self, kernels: str) -> bool:
-        names = kernels.replace("neurons", r"neurons_\w+").replace(" ", "|")
+        names = kernels.replace(" ", "|")
         return bool(re.search(rf"\bnd_({names})\(", self.functions))
 
     @property

@@ -8,7 +8,7 @@ from neurodeploy.ir import Array, Conv, Dense, OneToOne, Projection, Sparse, Win
 from neurodeploy.sim.memory import by_source, dense_in_memory, in_memory_order
 from neurodeploy.targets.c.text import Constant, StructFields
 
-SHORTEST_PERIOD = 16  # of a layer's parameters, so that the neurons' inner loop is worth entering
+SHORTEST_PERIOD = 32  # of a layer's parameters, so that the neurons' inner loop is worth entering
 FORMS = {
     2: {"PAIRS"},
     4: {"NIBBLES"},

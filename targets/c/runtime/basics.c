@@ -17,6 +17,12 @@ typedef uint32_t __attribute__((may_alias)) nd_unit;
 typedef unsigned char nd_unit;
 #endif
 
+#if defined(__GNUC__) && defined(__arm__) && defined(__ARM_FEATURE_SIMD32) && !defined(ND_PORTABLE)
+#define ND_DSP 1
+#else
+#define ND_DSP 0
+#endif
+
 /* Sums are unsigned, so that they wrap and never overflow. C99 leaves it to the compiler how
  * they turn signed again, and how a negative number shifts right. */
 typedef char nd_needs_twos_complement[(int32_t)UINT32_MAX == -1 && (-7 >> 1) == -4 ? 1 : -1];
@@ -70,6 +76,10 @@ ND_INLINE void nd_store(void *array, uint32_t bytes, uint32_t index, int32_t val
     else
         ((int32_t *)array)[index] = value;
 }
+
+typedef struct {
+    const uint32_t *first, *end;
+} nd_span;
 
 /* Constants in as few bits as they need. Each is `low` plus an unsigned field. */
 typedef struct {

@@ -25,13 +25,12 @@ ND_KERNEL void nd_gather_column(const nd_job *job, const nd_runs *runs, uint32_t
         nd_gather_run(job, mask, first, first + each.length, row);
 }
 
-ND_KERNEL void nd_convolve(const nd_convolution *layer, const nd_signal *source, uint32_t y,
-                           nd_queue *queue, uint32_t *sums)
+/* Returns a span that holds all the sums that it has added to. */
+ND_KERNEL nd_span nd_convolve(const nd_convolution *layer, const nd_signal *source, uint32_t y,
+                              nd_queue *queue, uint32_t *sums)
 {
     const nd_window *window = &layer->window;
     const nd_taps rows = nd_taps_of(&window->y, (int32_t)y);
-    if (nd_is_silent(window, rows, source))
-        return;
     /* Taps that are neighbours in the signal and in the matrix alike are read as one run. */
     const int joined = layer->groups == 1 && window->x.dilation == 1;
     const uint32_t ins = layer->ins;
@@ -41,7 +40,10 @@ ND_KERNEL void nd_convolve(const nd_convolution *layer, const nd_signal *source,
                     (uint32_t)window->x.kernel * ins};
     const uint32_t first_row = (uint32_t)rows.first * runs.row_step;
     const uint32_t group_rows = (uint32_t)window->y.kernel * runs.row_step;
-    for (int32_t x = 0; x < window->x.out; x++) {
+    nd_span fed = {sums, sums};
+    ND_EACH_WINDOW(x, found, window, rows, source->mask) {
+        job.sums = sums + (uint32_t)x * layer->groups * layer->outs;
+        fed.first = fed.first == fed.end ? job.sums : fed.first;
         const nd_taps columns = nd_taps_of(&window->x, x);
         const int32_t taps = joined ? columns.end - columns.first : 1;
         runs.length = (uint32_t)taps * ins;
@@ -50,8 +52,12 @@ ND_KERNEL void nd_convolve(const nd_convolution *layer, const nd_signal *source,
                 nd_gather_column(&job, &runs,
                                  nd_pixel(window, rows, rows.first, columns, kx) + group * ins,
                                  group * group_rows + first_row + (uint32_t)kx * ins);
-            if (queue->spikes | queue->graded)
+            if (queue->spikes | queue->graded) {
                 nd_flush(queue, job.matrix, job.sums);
+                found = 1;
+            }
         }
+        fed.end = job.sums;
     }
+    return fed;
 }

@@ -4,12 +4,6 @@
  * are then added up for 16 neurons at a time, in registers that hold two 16-bit sums each. So a
  * weight costs about one instruction, and the sums in memory are touched once for many events. */
 
-#if defined(__GNUC__) && defined(__arm__) && defined(__ARM_FEATURE_SIMD32) && !defined(ND_PORTABLE)
-#define ND_DSP 1
-#else
-#define ND_DSP 0
-#endif
-
 /* A matrix of mostly zeros lists the other weights of each row. An entry is the distance from the
  * neuron before it, and below that the weight's field. Entries of zero bridge a longer gap. */
 typedef struct {

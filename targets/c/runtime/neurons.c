@@ -12,7 +12,84 @@ typedef struct {
     uint32_t *sums, *spikes;
     network_faults *faults;
     void *states[ND_STATES];
+    uint8_t *settled; /* a flag for each tile, from the one in hand */
+    nd_span fed;      /* outside which the sums are zeros */
 } nd_memory;
+
+/* A layer's step, for neurons that are fed and for those that are not, and its parameters. These
+ * repeat after `period` neurons. */
+typedef struct {
+    void (*fed)(const void *cell, const nd_memory *, uint32_t *sum, uint32_t at, uint32_t end);
+    uint32_t (*idle)(const void *cell, const nd_memory *, uint32_t at, uint32_t end);
+    const void *cells;
+    uint32_t cell_bytes, period;
+} nd_population;
+
+/* One step of `count` neurons from `first`. */
+ND_KERNEL void nd_step_all(const nd_population *layer, nd_memory *memory, uint32_t first,
+                           uint32_t count)
+{
+    uint32_t *sum = memory->sums;
+    for (uint32_t phase = first % layer->period, run; count; count -= run, phase = 0) {
+        run = count < layer->period - phase ? count : layer->period - phase;
+        layer->fed((const char *)layer->cells + phase * layer->cell_bytes, memory, sum, first,
+                   first + run);
+        sum += run;
+        first += run;
+    }
+}
+
+ND_INLINE int nd_is_fed(const nd_memory *memory, const uint32_t *sum, uint32_t count)
+{
+    if (sum >= memory->fed.end || sum + count <= memory->fed.first)
+        return 0;
+    for (; count >= 8; count -= 8, sum += 8)
+        if (sum[0] | sum[1] | sum[2] | sum[3] | sum[4] | sum[5] | sum[6] | sum[7])
+            return 1;
+    while (count--)
+        if (*sum++)
+            return 1;
+    return 0;
+}
+
+/* The same in tiles, for an image that events reach only here and there. It also clears the sums.
+ *
+ * If a step without input changes nothing in a tile, the next will not either. The tile has then
+ * settled, and is skipped until it is fed. */
+ND_KERNEL void nd_step_tiles(const nd_population *layer, nd_memory *memory, uint32_t first,
+                             uint32_t count)
+{
+    const network_faults *const faults = memory->faults;
+    uint32_t *sum = memory->sums, phase = first % layer->period;
+    uint8_t *settled = memory->settled;
+    for (uint32_t run; count; count -= run, sum += run, first += run, settled++) {
+        const void *const cell = (const char *)layer->cells + phase * layer->cell_bytes;
+        run = count < layer->period - phase ? count : layer->period - phase;
+        run = run < ND_TILE ? run : ND_TILE;
+        phase = phase + run < layer->period ? phase + run : 0;
+        if (nd_is_fed(memory, sum, run)) {
+            layer->fed(cell, memory, sum, first, first + run);
+            nd_clear(sum, run);
+            *settled = 0;
+        } else if (!*settled) {
+            const uint32_t before = faults->wraps + faults->saturations;
+            const uint32_t changes = layer->idle(cell, memory, first, first + run);
+            *settled = !changes && before == faults->wraps + faults->saturations;
+        }
+    }
+    memory->settled = settled;
+}
+
+/* Returns zero only if `changes` is zero and the two values are equal. */
+ND_INLINE uint32_t nd_compare(uint32_t changes, int32_t x, int32_t y)
+{
+#if ND_DSP
+    __asm__("usada8 %0, %1, %2, %0" : "+r"(changes) : "r"(x), "r"(y));
+    return changes;
+#else
+    return changes | (uint32_t)(x ^ y);
+#endif
+}
 
 /* These wrap, where signed arithmetic would be undefined. */
 ND_INLINE int32_t nd_add(int32_t x, int32_t y)

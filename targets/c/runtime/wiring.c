@@ -8,9 +8,11 @@ typedef struct {
 ND_KERNEL void nd_one_to_one(const nd_diagonal *wiring, const nd_signal *source, uint32_t first,
                              uint32_t count, uint32_t *sums)
 {
-    ND_EACH_EVENT(at, source->mask, first, first + count) {
-        uint32_t weight = nd_entry(&wiring->weights, at) * wiring->gain;
-        sums[at - first] += weight * (uint32_t)nd_event(source, at);
+    const nd_diagonal own = *wiring; /* which no store to `sums` can change */
+    const nd_signal local = *source;
+    ND_EACH_EVENT(at, local.mask, first, first + count) {
+        uint32_t weight = nd_entry(&own.weights, at) * own.gain;
+        sums[at - first] += weight * (uint32_t)nd_event(&local, at);
     }
 }
 

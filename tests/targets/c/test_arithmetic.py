@@ -76,6 +76,32 @@ def test_a_random_graph(seed, tmp_path):
 
 
 @pytest.mark.parametrize("tool", ["clang", "m4"])
+def test_tiles_are_skipped_only_while_nothing_would_change(tool, tmp_path):
+    """Between lone events, neurons settle, fire on their own, or saturate at every step."""
+    nodes, image = [Input("input", (2, 9, 23), limit=9)], (2, 9, 23)
+    ways = {
+        "leaks": (2048, 0),
+        "holds": (4096, 0),
+        "rises": (3000, 2**11),
+        "sinks": (4096, -(2**18)),
+    }
+    for index, (name, (beta, drive)) in enumerate(ways.items()):
+        channels, stride = (3, 16, 70, 5)[index], (1 + index % 2, 1 + index)
+        conv = Conv(weights(channels, 2, 3, 2), Window.over(image, (3, 2), stride, (1, 2), (1, 2)))
+        drives = np.resize(ints(drive, 0, 0), channels)
+        given = {"alpha": ints(0), "beta": ints(beta), "drive": drives, "threshold": ints(2**12)}
+        kind, inputs = Lif(Reset.SUBTRACT_DELAYED), (Projection("input", conv),)
+        nodes.append(Population(name, conv.out_image, inputs, kind=kind, parameters=given))
+        pool = Window.over(conv.out_image, (2, 3), (2, 2), (1, 1))
+        nodes.append(Max(f"{name} pool", (channels, *pool.out), name, pool))
+    rng = np.random.default_rng(0)
+    x = rng.integers(10, size=(1, 120, 414)) * (rng.random((1, 120, 414)) < 0.002)
+    x[:, 20:70] = 0
+    expected = assert_same(graph_of(*nodes), x, tmp_path, tool)
+    assert expected.overflows.saturations["sinks"] and expected.signals[5][0, 60:70].any()
+
+
+@pytest.mark.parametrize("tool", ["clang", "m4"])
 def test_every_reset_rule_through_wraps_and_saturation(tool, tmp_path):
     nodes, strong = [Input("input", (6,), limit=1023)], Dense(weights(24, 6))
     for index, reset in enumerate(Reset):
