@@ -15,7 +15,8 @@ from neurodeploy.support.jit import jit
 _OPTIONS: Any = {"error_model": "numpy", "_nrt": False, "boundscheck": False}
 _OPTIONS["no_cfunc_wrapper"] = True  # Wrappers take about as long to compile as a small kernel.
 kernel: Any = partial(jit, **_OPTIONS)
-helper: Any = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)  # for kernels only
+_INLINED: Any = {"forceinline": True, "no_cpython_wrapper": True}  # Only kernels call a helper.
+helper: Any = numba.njit(**_INLINED, **_OPTIONS)
 PRINTED: Any = None  # It stands for a helper that `specialized` will be given.
 
 

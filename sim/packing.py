@@ -83,7 +83,7 @@ class Packed:
             elif isinstance(node, Max):
                 channels, *plane = node.window.image
                 pixels = replace(node.window, image=(1, *plane)).places().T
-                taps = np.ascontiguousarray(pixels * channels, np.uint32)
+                taps = np.ascontiguousarray(np.sort(pixels) * channels, np.uint32)
                 self.links[node.name] = [Link("maximum", node.source, channels, channels, (taps,))]
 
     def renew(self, graph: Graph) -> bool:

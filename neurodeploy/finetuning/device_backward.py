@@ -9,7 +9,7 @@ from torch import Tensor
 
 from neurodeploy.finetuning.backward import Backward, Gradients
 from neurodeploy.finetuning.neuron_gradients import gradient_function
-from neurodeploy.ir import Array, Graph, Population, Projection
+from neurodeploy.ir import Array, Graph, Node, Population, Projection
 from neurodeploy.sim.neuron_kernels import trace_bits
 from neurodeploy.targets.torch.machine import Resident, TorchMachine
 
@@ -41,12 +41,19 @@ class DeviceBackward(Backward):
     def _signal(self, name: Any) -> Tensor:
         return torch.cat([now[name] for now in self.kept]).float()[:, None]
 
-    def _for_events(self, projection: Projection, gradient: Tensor) -> None:
+    def _room(self, name: str, values: Tensor) -> Tensor:
+        room = torch.zeros(
+            self.samples * self.steps, self.graph.by_name[name].size, dtype=torch.float32
+        )
+        room[: len(values), : values.shape[1]] = values
+        return room
+
+    _to_maxima = Backward._to_maxima_in_floats
+
+    def _for_events(self, projection: Projection, node: Node, gradient: Tensor) -> None:
         """A device takes every product sooner."""
 
-    def _through_neurons(
-        self, node: Population, of_spikes: Tensor
-    ) -> tuple[Tensor, Callable[[int, int], None]]:
+    def _through_neurons(self, node: Population, of_spikes: Tensor) -> Callable[[int, int], None]:
         step, arithmetic = self.loaded.steps[node.name], self.graph.arithmetic
         assert arithmetic
         bits = {
@@ -64,7 +71,7 @@ class DeviceBackward(Backward):
             of_spikes.new_zeros(len(step.after), self.samples * node.size),
         )
         back = gradient_function(node.kind, step, arithmetic, sum(bits.values()))
-        return of_spikes, partial(_back_in_time, back, *arguments, of_spikes)
+        return partial(_back_in_time, back, *arguments, of_spikes)
 
 
 def _back_in_time(

@@ -46,8 +46,8 @@ class Trainable(nn.Module):
                 if isinstance(projection.synapses, Dense | Conv):
                     left = np.clip(remainders.get(projection, 0), -0.45, 0.45)
                     latent = torch.tensor(projection.synapses.weight + left, dtype=torch.float32)
-                    if latent.ndim == 2:  # input by input, as the kernels and its gradient have it
-                        latent = latent.T.contiguous().T
+                    # It lies input by input, as the kernels and its gradient have it.
+                    latent = latent.movedim(0, -1).contiguous().movedim(-1, 0)
                     self.weights[projection] = nn.Parameter(latent)
             # A layer without a bias keeps none, unless its device always has one.
             if node.bias.any() or node.drive.any() or self.arithmetic.adds_in_turn:

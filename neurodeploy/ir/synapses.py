@@ -180,6 +180,8 @@ class Conv:
 
     def plain(self) -> Conv:
         """Returns the same map in one group, without dilation."""
+        if self.groups == 1 and self.window.dilation == (1, 1):
+            return self
         channels, per_group = self.weight.shape[:2]
         weight = np.zeros((channels, self.window.image[0], *self.window.span), self.weight.dtype)
         step_y, step_x = self.window.dilation

@@ -9,11 +9,14 @@ from functools import cache
 
 import numpy as np
 import pytest
+import snntorch as snn
 import torch
 from random_graphs import random_program, watched
+from torch import nn
 from xylo_chips import random_graph
 
 import neurodeploy as nd
+from neurodeploy.finetuning import backward
 from neurodeploy.finetuning.trainable import Trainable
 from neurodeploy.ir import Conv, Dense, Graph, Input, Output, Projection, Sum
 from neurodeploy.sim import reference
@@ -81,6 +84,10 @@ def test_wide_sums_are_exact_whatever_precision_the_user_has_set(weight_bits, li
         torch.set_float32_matmul_precision("highest")
 
 
+def leaky():
+    return snn.Leaky(0.8, init_hidden=True)
+
+
 def gradients(graph, x, device):
     model = Trainable(graph, 2**15 - 1, {})
     model.spike_prices = {graph.populations[0].name: 0.1}
@@ -104,6 +111,25 @@ def test_the_gradients_are_the_simulators(seed):
             torch.testing.assert_close(
                 ours, theirs, rtol=1e-3, atol=1e-4 * theirs.abs().max().item()
             )
+
+
+@pytest.mark.parametrize("channels", [(1, 3), (2, 16), (12, 33), (17, 64)])
+def test_gradients_event_by_event_are_pytorchs(channels, monkeypatch):
+    monkeypatch.setattr(backward, "SPARSE", dict.fromkeys(backward.SPARSE, np.inf))
+    torch.manual_seed(0)
+    first, second = channels
+    model = nn.Sequential(
+        *(nn.Conv2d(3, first, (3, 2), (1, 2), 1), leaky(), nn.MaxPool2d(3, 2, 1)),
+        *(nn.Conv2d(first, second, 2, dilation=(2, 1)), nn.MaxPool2d(2, ceil_mode=True), leaky()),
+        *(nn.Flatten(), nn.Linear(second * 4, 70), leaky()),
+    )
+    for each in model.parameters():
+        each.data = 3 * each.data + 0.02
+    x = np.random.default_rng(0).poisson(0.4, (3, 6, 3, 10, 13))
+    graph = nd.compile(model, torch.zeros(1, 3, 10, 13)).integers
+    for ours, theirs in zip(gradients(graph, x, None), gradients(graph, x, "cpu"), strict=True):
+        assert theirs.any()
+        torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-4 * theirs.abs().max().item())
 
 
 def test_it_runs_records_and_streams(classifier):
