@@ -27,6 +27,7 @@ from neurodeploy.ir import Array, Graph, Shape
 from neurodeploy.ir.verify import verify
 from neurodeploy.passes import quantize
 from neurodeploy.passes.multi_spike import multi_spike_problem, multi_spikes
+from neurodeploy.passes.quantizer.calibration import Calibration
 from neurodeploy.passes.readout import choose_readout, keep_outputs, name_outputs
 from neurodeploy.passes.weight_bits import WeightBits, with_bits
 from neurodeploy.program import Program
@@ -142,13 +143,19 @@ def to_nir(model: Any, example: Any = None) -> Any:
     return graph
 
 
-def build_program(source: Source, target: Target, bits: int, x: list[Array] | None) -> Program:
+def build_program(
+    source: Source,
+    target: Target,
+    bits: int,
+    x: list[Array] | None,
+    calibration: Calibration | None = None,
+) -> Program:
     """Runs the passes, whatever the size. `x` is what `calibration_samples` gives."""
     network, settings = source.network, source.settings
     refuse_all(target.refusals(network))
     horizon = settings.steps or (source.likely_steps and max(4 * source.likely_steps, 64))
     as_is = source.is_integer and all((p.bits or bits) >= 8 for _, p in network.projections())
-    options = quantize.Request(target, bits, horizon, as_is)
+    options = quantize.Request(target, bits, horizon, as_is, calibration=calibration)
     quantized = quantize.quantize(network, options, x, thread_count(None))
     integers, scales = target.lowered(quantized.graph, quantized.scales)
     verify(integers)

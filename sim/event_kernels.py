@@ -19,6 +19,7 @@ from neurodeploy.sim.lanes import (
     extremes,
     like,
     load,
+    load_like,
     lowest_bit,
     moved,
     pick,
@@ -223,8 +224,9 @@ def gather_kernel(lanes: int, paired: bool, graded: bool, far: bool) -> Any:
     high ones is kept beside that of the whole lanes, and the low ones are what is left.
 
     A block's rows are taken part by part, each for all windows, so that they stay in the level-1
-    cache. Meanwhile each window asks for some cache lines of the next part. Weights that are `far`,
-    beyond the level-2 cache, are asked for row by row.
+    cache. Meanwhile each window asks for some cache lines of the next part. Wide sums wait in
+    `partial` for it, so that floats add up in one order. Weights that are `far`, beyond the level-2
+    cache, are asked for row by row.
     """
     outputs = lanes * (1 + paired)
 
@@ -239,9 +241,10 @@ def gather_kernel(lanes: int, paired: bool, graded: bool, far: bool) -> Any:
         gains: Array,
         room: int,
         found: Array,
+        partial: Array,
         currents: Array,
     ) -> None:
-        nothing = like(load(weights, 0, lanes) if paired else load(currents, 0, lanes), 0)
+        nothing = like(load(partial, 0, lanes), 0)
         parts, pieces, budget = found[PARTS], found[PIECES], room // found[PEAK] & -EVENTS_AT_ONCE
         size, line = weights.shape[1] * lanes, CACHE_LINE // weights.itemsize
         ahead = size // (parts * len(windows) * line) + 1 if parts > 1 else 0
@@ -277,8 +280,10 @@ def gather_kernel(lanes: int, paired: bool, graded: bool, far: bool) -> Any:
                     origin, later = np.uint64(windows[window, 0] * pieces), windows[window, 3]
                     rows, zeros = moved(weights, block * size - later), later + size - lanes
                     start, end = int(first[origin]), last[origin]
+                    own = moved(partial, np.int64(window) * lanes)
+                    sums = load_like(own, 0, nothing) if part and not paired else nothing
                     while start < end:
-                        stop, so_far = min(end, start + budget), (nothing, nothing, 0)
+                        stop, so_far = min(end, start + budget), (sums, nothing, 0)
                         while start + EVENTS_AT_ONCE < stop:
                             so_far = add(rows, start, EVENTS_AT_ONCE, zeros, so_far)
                             start += EVENTS_AT_ONCE
@@ -286,8 +291,12 @@ def gather_kernel(lanes: int, paired: bool, graded: bool, far: bool) -> Any:
                         if paired:
                             second = block * outputs + lanes
                             add_sums(highs, windows, window, second, gains, currents)
-                            sums = sums - highs * 256 - 128 * total
-                        add_sums(sums, windows, window, block * outputs, gains, currents)
+                            lows, sums = sums - highs * 256 - 128 * total, nothing
+                            add_sums(lows, windows, window, block * outputs, gains, currents)
                         start = stop
+                    if not paired and part + 1 < parts:
+                        store(own, 0, sums)
+                    elif not paired:
+                        add_sums(sums, windows, window, block * outputs, gains, currents)
 
     return gather

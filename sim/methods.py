@@ -252,10 +252,10 @@ class Tables(Method):
 
 
 class WideEvents(Method):
-    """Adds event by event, in 32 bits. With more lanes, a block would outgrow the level-2 cache."""
+    """Adds event by event, in 32 bits."""
 
-    widths: ClassVar[tuple[int, ...]] = (16, 32)
-    paired, graded, lanes_a_cycle, spare_rows = False, True, 16, 1
+    widths: ClassVar[tuple[int, ...]] = (16, 32, 64)
+    paired, graded, lanes_a_cycle, spare_rows = False, True, 22, 1
 
     def fits(self, windows: int, size: int) -> bool:
         return max(windows * self.inputs, size) < MOST_LISTED
@@ -281,6 +281,8 @@ class WideEvents(Method):
         shape = len(currents), self.rows, self.run, lanes.bit_length() - 1, cuts, found
         budget = SUM_MAX // self.weights.peak if self.paired else NO_LIMIT
         far = self.paired and self.packed[0].nbytes > FAR_BYTES
+        partial = scratch("partial", (1 if self.paired else len(windows), lanes), amount)
+        sums = self.packed, self.gains, budget, found, partial, currents
         region = tile.source, tile.region[0], index
         share = event_kernels.share_kernel(self.graded)
         gather = event_kernels.gather_kernel(lanes, self.paired, self.graded, far)
@@ -288,17 +290,13 @@ class WideEvents(Method):
             call(event_kernels.list_events, index, places),
             *([call(event_kernels.list_values, *region, places, values)] if self.graded else []),
             call(share, index, places, values, spans, *shape, *lists),
-            call(
-                gather, *lists, windows, self.rows, self.packed, self.gains, budget, found, currents
-            ),
+            call(gather, *lists, windows, self.rows, *sums),
         ]
 
     def _cuts(self, windows: int, size: int) -> Array:
         """Returns the events that are worth a part, those worth cutting at all, and the most
         parts."""
         most = min(-(-self.packed[0].nbytes // PART_BYTES), self.inputs)
-        if self.packed.dtype.kind == "f":  # floats must add up in one order
-            most = 1
         worth = max(PART_EVENTS * size // self.inputs, 1)
         return np.array([worth, MIN_REUSE * size // windows, most], np.int64)
 

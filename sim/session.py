@@ -143,10 +143,18 @@ class Simulator(Session):
         self.fed = 0
 
     @classmethod
-    def run(cls, graph: Graph, x: Array, watch: Sequence[str], threads: int | None = None) -> Trace:
+    def run(
+        cls,
+        graph: Graph,
+        x: Array,
+        watch: Sequence[str],
+        threads: int | None = None,
+        narrow: bool = False,
+    ) -> Trace:
+        """Signals that may be `narrow` come in any type that holds them."""
         if DEVICE.get():
             return resolve_name(f"{TORCH}:TorchSession").run(graph, x, watch)
-        return engine_of(graph).run(x, watch, thread_count(threads))
+        return engine_of(graph).run(x, watch, thread_count(threads), narrow)
 
     @classmethod
     def outputs(

@@ -104,7 +104,7 @@ class OperationCounts:
             fed = (session.feed(frames.reshape(len(frames), -1)) for frames in parts)
             blocks: Iterable[list[Array]] = ([each[None] for each in signals] for signals in fed)
         else:
-            trace, session = Simulator.run(self.ran, x, watch, threads), None
+            trace, session = Simulator.run(self.ran, x, watch, threads, narrow=True), None
             blocks = [trace.signals]
         past = None
         for block in blocks:
@@ -133,7 +133,8 @@ class OperationCounts:
                 self.fired += int(np.count_nonzero(signals[node.name]))
         for name, count in self.counters.items():
             source = self.graph.by_name[name].source  # type: ignore[union-attr]
-            self.counts[name].update(count(signals[source].reshape(samples * steps, -1)))
+            frames = signals[source].reshape(samples * steps, -1).astype(np.int32, copy=False)
+            self.counts[name].update(count(frames))
 
     def spikes_per_neuron(self, row: str) -> float:
         """Returns the paper's Rs for one sample: of a row's own neurons, or those that its layer
@@ -222,7 +223,9 @@ class OperationCounts:
 
 
 def _operations(given: Array, meets: Array) -> Array:
-    return np.count_nonzero(given, axis=1) @ meets.astype(np.int64)
+    return (given != 0).sum(axis=1, dtype=np.min_scalar_type(given.shape[1])) @ meets.astype(
+        np.int64
+    )
 
 
 def _neurons_fed(network: Graph, starts: tuple[str, ...]) -> set[str]:

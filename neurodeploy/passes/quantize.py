@@ -40,6 +40,7 @@ class Request:
     steps: int | None = None
     as_is: bool = False  # the parameters are the target's integers already
     rough: bool = False  # Only their sizes matter, so nothing is searched or checked.
+    calibration: Calibration | None = None  # if the same projections have met the same data before
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,9 @@ def quantize(
     """Returns the network in integers. `batches` is calibration data, (samples, steps, ...)."""
     if options.target.quantizer:
         return resolve_name(options.target.quantizer)(network, options, batches, threads)
-    data = None if batches is None else Calibration(network, batches, threads)
+    data = (
+        None if batches is None else options.calibration or Calibration(network, batches, threads)
+    )
     attempt = _Attempt(network, options, data)
     if data and attempt.excess > 1 and data.has_outliers:
         ordinary = Calibration(network, [data.ordinary(x) for x in data.batches], threads)

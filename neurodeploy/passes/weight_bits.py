@@ -32,7 +32,7 @@ def with_bits(network: Graph, target: Target, given: WeightBits, usual: int) -> 
     """
     if not isinstance(given, Mapping | None):
         bits = checked_bits(target, given)
-        return network.map_projections(lambda each: replace(each, bits=None)), bits
+        return network.map_projections(lambda p: replace(p, bits=None) if p.bits else p), bits
     if not given:
         return network, usual
     wanted = {

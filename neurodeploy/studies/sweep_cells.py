@@ -16,8 +16,10 @@ from neurodeploy.events.arrays import ReadOptions
 from neurodeploy.files import PathLike
 from neurodeploy.frontend.sources import Source
 from neurodeploy.ir import Array, Shape
+from neurodeploy.passes.quantizer.calibration import Calibration
 from neurodeploy.passes.weight_bits import with_bits
 from neurodeploy.program import Program, data_for
+from neurodeploy.sim.session import thread_count
 from neurodeploy.sim.trace import Overflows
 from neurodeploy.studies.corruptions import IMAGE_LEVELS, Corruption
 from neurodeploy.studies.sweep_table import SweepRow, row_of
@@ -56,6 +58,7 @@ class Work:
     options: ReadOptions | None
     tasks: dict[str, Task] = field(default_factory=dict)  # one for all of a program's cells
     compiled: dict[Any, Program] = field(default_factory=dict)
+    measured: dict[Any, tuple[list[Array], Calibration]] = field(default_factory=dict)
 
     def open(self, program: Program) -> Data:
         return data_for(program, self.data, None, self.options).limited(self.limit)
@@ -107,10 +110,13 @@ def _at_width(work: Work, cell: Cell) -> Program:
         return program
     if (key := (cell.program, cell.weight_bits or program.weight_bits)) not in work.compiled:
         network, bits = with_bits(program.floats, program.target, cell.weight_bits, key[1])
+        weights = (cell.program, *(projection for _, projection in network.projections()))
+        if weights not in work.measured:  # The float network is the same at every width.
+            given = work.data if work.calibration is None else work.calibration
+            x = calibration_samples(network, program.settings, given, work.options) or []
+            work.measured = {weights: (x, Calibration(network, x, thread_count(None)))}
         source = Source(network, program.settings)
-        given = work.data if work.calibration is None else work.calibration
-        x = calibration_samples(source.network, source.settings, given, work.options)
-        work.compiled = {key: build_program(source, program.target, bits, x)}
+        work.compiled = {key: build_program(source, program.target, bits, *work.measured[weights])}
     return work.compiled[key]
 
 

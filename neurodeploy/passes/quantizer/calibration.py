@@ -107,7 +107,7 @@ class Calibration:
         rng, extremes = np.random.default_rng(0), dict[str, Array]()
         rows: dict[Projection, list[Array]] = {projection: [] for projection in windows}
         for part in parts:
-            trace = self.engine.run(part, watch, self.threads)
+            trace = self.engine.run(part, watch, self.threads, narrow=True)
             extremes = {
                 k: np.fmin(np.maximum(v, extremes.get(k, 0)), RUN_AWAY)
                 for k, v in trace.extremes.items()

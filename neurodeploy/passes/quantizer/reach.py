@@ -40,7 +40,8 @@ class Reach:
 
 
 def _swing(v: Array) -> Array:
-    v = np.where(np.maximum.accumulate(np.abs(v), axis=1) < RUN_AWAY, v, _at_its_peak(v))
+    if max(v.max(), -v.min()) >= RUN_AWAY:
+        v = np.where(np.maximum.accumulate(np.abs(v), axis=1) < RUN_AWAY, v, _at_its_peak(v))
     highest, lowest, swing = v[:, -1].copy(), v[:, -1].copy(), np.zeros_like(v[:, -1])
     for step in reversed(range(v.shape[1])):
         now = v[:, step]
