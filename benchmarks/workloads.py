@@ -70,8 +70,13 @@ def lif(beta: float = 0.9, recurrent: int = 0) -> Spiking:
 def untrained(
     model: nn.Module, shape: Shape, density: float, batches: tuple[int, ...], rate: float = RATE
 ) -> Workload:
-    """`shape` is (steps, ...). Each layer's weights are scaled until it fires at `rate`."""
+    """On random spikes, whose `shape` is (steps, ...)."""
     x = (np.random.default_rng(0).random((max(batches), *shape), np.float32) < density).view("u1")
+    return firing_at(rate, model, x, batches)
+
+
+def firing_at(rate: float, model: nn.Module, x: Array, batches: tuple[int, ...]) -> Workload:
+    """Each layer's weights are drawn, and scaled until it fires at `rate`."""
     gains: list[tuple[nn.Module, float]] = []
     feeding: list[nn.Module] = []
 
@@ -140,6 +145,29 @@ def strided() -> Chain:
     )
 
 
+def vgg() -> Chain:
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise((2, 32, 64, 128)):
+        layers += [nn.Conv2d(inputs, outputs, 3, padding=1), lif(0.75)]
+        layers += [nn.Conv2d(outputs, outputs, 3, padding=1), lif(0.75), nn.AvgPool2d(2)]
+    return Chain(*layers, nn.Flatten(), nn.Linear(128 * 36, 10), lif(0.75))
+
+
+def ball_cnn() -> Workload:
+    """On the busiest 40 steps of 5 ms of real recordings, at 80x60. Its layers fire at 2%."""
+    model = Chain(
+        *(nn.Conv2d(2, 8, 5, 2, 2, bias=False), lif(0.8), nn.Conv2d(8, 24, 3, 2, bias=False)),
+        *(lif(0.8), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(24 * 7 * 9, 50, bias=False), lif(0.8)),
+    )
+    program = nd.compile(model, torch.zeros(2, 4, 2, 60, 80), bin="5ms", sensor="640x480")
+    samples = []
+    for path in sorted((DATA / "events" / "ball_dvxplorer").glob("*.h5"))[:8]:
+        frames = program.frames(nd.read_events(path)).clip(0, 1).astype("u1")
+        first = np.convolve(frames.sum(axis=(1, 2, 3)), np.ones(40), "valid").argmax()
+        samples.append(frames[first : first + 40])
+    return firing_at(0.02, model, np.array(samples), (1, 8))
+
+
 def nmnist_cnn() -> Workload:
     """The trained network of the NIR paper, on real recordings."""
     path = DATA / "nir" / "paper_cnn" / "cnn_sinabs.nir"
@@ -187,7 +215,7 @@ def shipped_regressor() -> Workload:
     return Workload(Chain(first, hidden[0], model.fc2, hidden[1], model.fc3, readout), x, (1, 16))
 
 
-NEED_DATA = ("nmnist-cnn", "regressor")
+NEED_DATA = ("nmnist-cnn", "regressor", "ball-cnn")
 WORKLOADS: dict[str, Callable[[], Workload]] = {
     "sew-resnet-18": lambda: untrained(Localizer(steps=4), (4, 2, 224, 224), 0.1, (1, 2)),
     "25344-500-250-2": lambda: untrained(dense(25344, 500, 250, 2), (100, 25344), 0.005, (1, 32)),
@@ -201,10 +229,13 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "pooled": lambda: untrained(pooled(), (50, 2, 34, 34), 0.05, (1, 16)),
     "regressor": shipped_regressor,
     "localizer-small": shipped_localizer,
-    # The kernels were not tuned on these three. Keep it so.
     "gesture": lambda: untrained(gesture(), (16, 2, 64, 64), 0.04, (1, 8)),
     "strided": lambda: untrained(strided(), (12, 3, 36, 64), 0.12, (1, 16)),
     "784-1000-10": lambda: untrained(dense(784, 1000, 10), (25, 784), 0.13, (16, 128)),
+    # The kernels were not tuned on these three. Keep it so.
+    "ball-cnn": ball_cnn,
+    "vgg": lambda: untrained(vgg(), (10, 2, 48, 48), 0.08, (1, 4)),
+    "120-400-400-35": lambda: untrained(dense(120, 400, 400, 35), (80, 120), 0.1, (8, 64)),
 }
 
 

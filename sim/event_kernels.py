@@ -160,7 +160,7 @@ def share_kernel(graded: bool) -> Any:
     the column would begin if its rows were adjacent, and where the row begins with its padding. A
     window has so many `rows`, each `run` long. Its inputs are cut into parts, one for every
     `cuts[0]` events of the image, if it has `cuts[1]`, up to about `cuts[2]`. For that a row is cut
-    into pieces, and `starts` gets the start of each.
+    into pieces, which are listed apart. `starts` gets the start of each.
     """
 
     @variant(graded)
@@ -192,21 +192,22 @@ def share_kernel(graded: bool) -> Any:
             if graded:
                 store(amounts, count, load(values, start, COPIED))
 
-        for base in range(0, frames * region, region):
-            for at in range(0, spans.size, 4):
-                span = moved(spans, at)
-                low, high, origin = base + span[0, 0, 0], base + span[0, 0, 1], base + span[0, 0, 2]
-                start, cut = _events_before(index, low), base + span[0, 0, 3]
-                for _ in range(pieces):
-                    cut += length
-                    own = _events_before(index, max(min(cut, high), low)) - start
+        for cut in range(0, pieces * length, length):
+            for base in range(0, frames * region, region):
+                for at in range(0, spans.size, 4):
+                    span = moved(spans, at)
+                    low, high, origin = span[0, 0, 0], span[0, 0, 1], base + span[0, 0, 2]
+                    if pieces > 1:
+                        low = min(max(low, span[0, 0, 3] + cut), high)
+                        high = max(min(high, span[0, 0, 3] + cut + length), low)
+                    start = _events_before(index, base + low)
+                    own = _events_before(index, base + high) - start
                     take(start, origin, count)
                     if max(own, usual) > COPIED:
                         take(start + COPIED, origin, count + COPIED)
                         for done in range(2 * COPIED, max(own, usual), COPIED):
                             take(start + done, origin, count + done)
-                    starts[0], starts = count, moved(starts, 1)
-                    start, count = start + own, count + own
+                    starts[0], starts, count = count, moved(starts, 1), count + own
         starts[0] = count
 
     return share
@@ -237,6 +238,7 @@ def gather_kernel(lanes: int, paired: bool, graded: bool, far: bool) -> Any:
         amounts: Array,
         windows: Array,
         window_rows: int,
+        listed_rows: int,
         weights: Array,
         gains: Array,
         room: int,
@@ -268,32 +270,43 @@ def gather_kernel(lanes: int, paired: bool, graded: bool, far: bool) -> Any:
                     total += amounts[event] if graded else 1
             return sums, highs, total
 
+        def run_of(window: Any, first: Array, last: Array) -> Any:
+            origin = np.uint64(windows[window, 0])
+            return np.int64(first[origin]), np.int64(last[origin]), windows[window, 3]
+
         for block in range(len(weights)):
             for part in range(parts):
-                first = moved(starts, window_rows * pieces * part // parts)
-                last = moved(starts, window_rows * pieces * (part + 1) // parts)
+                (band, piece), bands = divmod(part, pieces), parts // pieces
+                first = moved(starts, piece * listed_rows + window_rows * band // bands)
+                last = moved(starts, piece * listed_rows + window_rows * (band + 1) // bands)
                 coming = block * size + size * (part + 1) // parts
+                following, final = run_of(0, first, last), np.uint64(len(windows) - 1)
                 for window in range(np.uint64(len(windows))):
                     for _ in range(ahead):
                         prefetch(weights, coming)
                         coming += line
-                    origin, later = np.uint64(windows[window, 0] * pieces), windows[window, 3]
+                    # The loop's end is mispredicted, so what follows it is looked up before it.
+                    start, end, later = following
+                    following = run_of(min(window + np.uint64(1), final), first, last)
                     rows, zeros = moved(weights, block * size - later), later + size - lanes
-                    start, end = int(first[origin]), last[origin]
                     own = moved(partial, np.int64(window) * lanes)
                     sums = load_like(own, 0, nothing) if part and not paired else nothing
                     while start < end:
-                        stop, so_far = min(end, start + budget), (sums, nothing, 0)
-                        while start + EVENTS_AT_ONCE < stop:
+                        stop = min(end, start + budget)
+                        odd = (stop - start - 1) % EVENTS_AT_ONCE + 1
+                        so_far, start = (
+                            add(rows, start, odd, zeros, (sums, nothing, 0)),
+                            start + odd,
+                        )
+                        while start < stop:
                             so_far = add(rows, start, EVENTS_AT_ONCE, zeros, so_far)
                             start += EVENTS_AT_ONCE
-                        sums, highs, total = add(rows, start, stop - start, zeros, so_far)
+                        sums, highs, total = so_far
                         if paired:
                             second = block * outputs + lanes
                             add_sums(highs, windows, window, second, gains, currents)
                             lows, sums = sums - highs * 256 - 128 * total, nothing
                             add_sums(lows, windows, window, block * outputs, gains, currents)
-                        start = stop
                     if not paired and part + 1 < parts:
                         store(own, 0, sums)
                     elif not paired:

@@ -290,7 +290,7 @@ class WideEvents(Method):
             call(event_kernels.list_events, index, places),
             *([call(event_kernels.list_values, *region, places, values)] if self.graded else []),
             call(share, index, places, values, spans, *shape, *lists),
-            call(gather, *lists, windows, self.rows, *sums),
+            call(gather, *lists, windows, self.rows, rows, *sums),
         ]
 
     def _cuts(self, windows: int, size: int) -> Array:

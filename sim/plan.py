@@ -26,7 +26,7 @@ from neurodeploy.sim.signal_kernels import WORD, padded
 
 Stage = list[list[KernelCall]]  # for each thread, calls that wait for no other thread's
 
-TILE_BYTES = 2**18  # of currents, which share the level-2 cache with weights and inputs
+TILE_BYTES = 2**19  # of currents, which share the level-2 cache with weights and inputs
 SHARED_WORK = 2**14  # values in a layer's block, below which sharing it costs too much
 
 

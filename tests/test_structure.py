@@ -1,6 +1,7 @@
 """What keeps a new neuron or device cheap. import-linter holds the layers."""
 
 import ast
+import pkgutil
 import re
 from collections import Counter
 from pathlib import Path
@@ -46,3 +47,11 @@ def test_no_public_class_name_means_two_things():
         if isinstance(node, ast.ClassDef) and not node.name.startswith("_")
     )
     assert names["Program"] == 1 and [name for name in names if names[name] > 1] == []
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "benchmarks").glob("*.py")), ids=lambda p: p.stem)
+def test_what_a_benchmark_imports_from_the_package_exists(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("neurodeploy"):
+            for each in node.names:
+                pkgutil.resolve_name(f"{node.module}.{each.name}")

@@ -223,7 +223,7 @@ def _stacked(pairs: list[Pair]) -> Batch:
     """Stacks the samples and empties the list, so that they are not in memory twice."""
     xs, ys = zip(*pairs, strict=True)
     pairs.clear()
-    x = xs[0][None] if isinstance(xs[0], LongFrames) else np.stack(xs)
+    x = xs[0][None] if isinstance(xs[0], LongFrames) and len(xs) == 1 else np.stack(xs)
     if all(y is None for y in ys):
         return x, None
     labels = [as_numbers(y, "A label") for y in ys]
