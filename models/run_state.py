@@ -91,7 +91,7 @@ class RunState:
             )
 
     def _check_dates(self) -> None:
-        """Refuses a run of release 0.1.0, which kept no digests, if a file is newer than it."""
+        """Refuses a run from before 0.3.0, which kept no digests, if a file is newer than it."""
         unknown = f"{self.folder} holds a run of an earlier release, which did not record its data"
         for path in self.files:
             # A file that was moved or unpacked into place keeps its mtime, but not its ctime.

@@ -11,7 +11,7 @@ import numpy as np
 
 from neurodeploy.compiler import compile
 from neurodeploy.data.codings import CODINGS
-from neurodeploy.errors import missing_extra
+from neurodeploy.errors import check_choice, missing_extra
 from neurodeploy.evaluation.energy import energy
 from neurodeploy.files import PathLike, filling
 from neurodeploy.models.checkpoint import load_twin
@@ -23,11 +23,11 @@ from neurodeploy.models.training import train
 from neurodeploy.program import load
 from neurodeploy.reporting import plots
 from neurodeploy.studies.corruptions import EVENT_LEVELS, IMAGE_LEVELS
-from neurodeploy.studies.sweep_table import SweepRow, write_table
+from neurodeploy.studies.sweep_table import PLOT_FORMATS, SweepRow, write_table
 from neurodeploy.studies.sweeps import Grid, sweep
+from neurodeploy.support.history import Provenance
 
 TABLES = "1", "2", "2_margins", "3", "3_margins", "5"
-FILES = [*(f"table{each}.csv" for each in TABLES), *(f"figure{each}.png" for each in range(4, 8))]
 log = logging.getLogger(__name__)
 
 
@@ -61,11 +61,15 @@ def study(
     steps: Sequence[int],
     out: PathLike,
     scheduler: str | None = None,
+    plot_format: str = "png",
+    line: str = "neurodeploy study",
 ) -> dict[str, list[SweepRow]]:
     """Trains a model for each input and step count, compile it, and sweep it. It resumes.
 
     As in the paper, noise and energy are measured at 8 steps, or else at the most that are given.
+    `line` is the command, which the files state.
     """
+    check_choice(plot_format, "--plot-format", PLOT_FORMATS)
     if images:
         with missing_extra("corruptions"):
             import imagecorruptions  # noqa: F401
@@ -77,16 +81,19 @@ def study(
         if events
         else []
     )
-    with filling(out, FILES, _is_in_a_study) as folder:
+    files = [f"table{each}.csv" for each in TABLES]
+    files += [f"figure{each}.{plot_format}" for each in range(4, 8)]
+    with filling(out, files, _is_in_a_study) as folder:
         models = []
         for index, recipe in enumerate(recipes):
             log.info("Model %d of %d", index + 1, len(recipes))
-            models.append(_measure(recipe, noisy_steps, folder, scheduler))
+            models.append(_measure(recipe, noisy_steps, folder, scheduler, plot_format))
         tables = _tables(models)
+        made = {m.label: vars(Provenance(line, m.rows[0]["data"], m.recipe.seed)) for m in models}
         for name, rows in tables.items():
-            write_table(rows, folder / f"{name}.csv")
-        for name, made in _figures(models).items():
-            plots.save(made, folder / f"{name}.png")
+            write_table([row | made[row["input"]] for row in rows], folder / f"{name}.csv")
+        for name, figure in _figures(models).items():
+            plots.save(figure, folder / f"{name}.{plot_format}", line)
     return tables
 
 
@@ -94,7 +101,9 @@ def _is_in_a_study(path: Path) -> bool:
     return path.with_name("table1.csv").read_text().startswith("input,steps,miou,float_miou")
 
 
-def _measure(recipe: Recipe, noisy_steps: int, root: Path, scheduler: str | None) -> _Model:
+def _measure(
+    recipe: Recipe, noisy_steps: int, root: Path, scheduler: str | None, plot_format: str
+) -> _Model:
     def folder_of(each: Recipe) -> Path:
         return (
             root
@@ -132,7 +141,7 @@ def _measure(recipe: Recipe, noisy_steps: int, root: Path, scheduler: str | None
             with_fixed=False,
         )
     rows = sweep(grid, data, folder / "sweep.csv", scheduler=scheduler)
-    plots.save(plots.plot_sweep(rows), folder / "sweep.png")
+    plots.save(plots.plot_sweep(rows), folder / f"sweep.{plot_format}", rows[0]["command"])
     return _Model(recipe.coding or "events", recipe, trained.baseline, rows + floats, rates)
 
 

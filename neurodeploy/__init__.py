@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from neurodeploy.errors import NeurodeployError, Overflow
 from neurodeploy.support.progress import progress as _progress
+from neurodeploy.version import __version__
 
 if TYPE_CHECKING:
     from neurodeploy.compiler import compile, to_nir
@@ -13,8 +14,6 @@ if TYPE_CHECKING:
     from neurodeploy.events.reading import iter_events, read_events
     from neurodeploy.finetuning import finetune
     from neurodeploy.program import Program, Result, load
-
-__version__ = "0.1.0"
 
 # Imported on first use, so that `--help` and a simulation load only what they need.
 _HOMES = {

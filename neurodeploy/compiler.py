@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from neurodeploy.data.batches import Data
 from neurodeploy.data.intake import Intake
 from neurodeploy.data.long_frames import excerpted
 from neurodeploy.data.opening import open_data
@@ -33,6 +34,7 @@ from neurodeploy.passes.weight_bits import WeightBits, with_bits
 from neurodeploy.program import Program
 from neurodeploy.sim.session import thread_count
 from neurodeploy.sim.trace import encode
+from neurodeploy.support.history import Provenance, chosen, command
 from neurodeploy.support.progress import progress
 from neurodeploy.target import Target, load_target
 
@@ -78,6 +80,7 @@ def compile(
     `example` is what the module's forward takes; only its shape matters. `calibrate` is data of
     shape (samples, steps, ...), or anything else that `validate` takes. See docs/reference.md.
     """
+    line = command("compile", model, **chosen(compile, locals()))
     device = load_target(target)
     if read_options and calibrate is None:
         taken_options(vars(read_options), ("sensor",), "compile without --calibrate")
@@ -102,7 +105,8 @@ def compile(
     network = network if output_names is None else name_outputs(network, output_names)
     network, bits = with_bits(network, device, weight_bits, device.weight_bits)
     settings = inputs.over(source.settings, network.input.shape)
-    x = calibration_samples(network, settings, calibrate, read_options)
+    data = _calibration_data(network, settings, calibrate, read_options)
+    x = calibration_samples(network, settings, data)
     several = Counter[str]()
     for batch in x or ():
         several.update(multi_spikes(network, source.multi_spike, batch, thread_count(None)))
@@ -122,7 +126,7 @@ def compile(
         raise TooLarge(misfits, str(target))
     for note in program.notes:
         log.warning("Note: %s", note)
-    return program
+    return program.made_by(Provenance(line, None if data is None else data.described()))
 
 
 @progress("Capturing the model")
@@ -181,18 +185,23 @@ def build_program(
 def calibration_samples(
     network: Graph, settings: Settings, given: Any, options: ReadOptions | None = None
 ) -> list[Array] | None:
-    """Returns samples from all over the data, in a batch for each length.
-
-    A real-valued coding shows its range without any.
-    """
-    if given is None and settings.coding in ("phase", "trainable"):
-        given = typical_images(network.input.shape)
-    if given is None:
+    """Returns samples from all over the data, in a batch for each length."""
+    if (data := _calibration_data(network, settings, given, options)) is None:
         return None
-    data = open_data(given, Intake.of(network, settings, options), split="train")
     data = data.few(CALIBRATION_SAMPLES, CALIBRATION_VALUES)
     batches = [x for x, _ in data.groups()]
     with data.locating(network.input):
         for sample in (sample for x in excerpted(batches) for sample in x):
             encode(network.input, sample[None])
     return batches
+
+
+def _calibration_data(
+    network: Graph, settings: Settings, given: Any, options: ReadOptions | None
+) -> Data | None:
+    """Opens the data. A real-valued coding shows its range without any."""
+    if given is None and settings.coding in ("phase", "trainable"):
+        given = typical_images(network.input.shape)
+    if given is None:
+        return None
+    return open_data(given, Intake.of(network, settings, options), split="train")

@@ -29,6 +29,7 @@ from neurodeploy.sim.session import on_device, simulate
 from neurodeploy.sim.sparse import SparseFrames, is_sparse
 from neurodeploy.sim.trace import Overflows, Trace
 from neurodeploy.storage import ndp
+from neurodeploy.support.history import Provenance, command
 from neurodeploy.support.progress import progress
 from neurodeploy.support.wording import count_of, first_few
 from neurodeploy.target import Target
@@ -101,6 +102,7 @@ class Program:
     tuned_on: Array | None = None  # the fingerprints of the samples that fine-tuning has seen
     multi_spike: tuple[str, ...] = ()  # layers that in the source may fire several times a step
     layout: str | None = None  # what a module's forward was found to take, in words
+    history: tuple[Provenance, ...] = ()  # the commands that made it, since version 0.3.0
 
     def __repr__(self) -> str:
         from neurodeploy.reporting import program_tables
@@ -261,7 +263,11 @@ class Program:
         chosen = backends.choose(format, "export")
         given = taken_options({"step": step, **options}, chosen.options, f"the format {format}")
         refuse_all(chosen.other_sums(self.integers))
-        return resolve_name(chosen.export)(self, path, **given)
+        exported = self.made_by(Provenance(command("export", "NET.ndp", format=format, **given)))
+        return resolve_name(chosen.export)(exported, path, **given)
+
+    def made_by(self, latest: Provenance) -> Program:
+        return replace(self, history=(*self.history, latest))
 
 
 def data_for(

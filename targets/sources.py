@@ -8,6 +8,7 @@ from pathlib import Path
 
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.files import check_ours, make_folder, writing
+from neurodeploy.program import Program
 
 SIGNATURE = "Written by neurodeploy"  # near the top of every file
 # The word, where it begins a name, or is that of a file or a module.
@@ -15,9 +16,17 @@ NAMED = r"(?:\b|(?<=/V))(?:network|NETWORK)(?=_|\.(?:[chv]|bi[nt]|json)\b| #\()"
 
 
 def quoted(name: str) -> str:
-    """Returns a user's name for a comment, with no star, backslash or question mark to end it."""
-    safe = re.sub(r"[^A-Za-z0-9 _.,:+'()\[\]-]", lambda m: f"<U+{ord(m[0]):04X}>", name[:80])
-    return f"'{safe}'"
+    return f"'{harmless(name[:80])}'"
+
+
+def harmless(text: str) -> str:
+    """Returns a user's text for a comment, with no star, backslash or question mark to end it."""
+    return re.sub(r"[^A-Za-z0-9 _.,:+=<>'()\[\]-]", lambda m: f"<U+{ord(m[0]):04X}>", text)
+
+
+def history_lines(program: Program) -> list[str]:
+    """Returns what made an export, for its comments."""
+    return [f"Made by {harmless(str(each))}" for each in program.history]
 
 
 def indented(lines: Iterable[str]) -> list[str]:

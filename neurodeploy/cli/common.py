@@ -48,6 +48,7 @@ Device = Annotated[
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Spread the work over a Dask cluster.")
 ]
+PlotFormat = Annotated[str, Option(help="Of the figures: png, svg or pdf.")]
 Weights = Annotated[Path | None, Option(help="A state dict for the module.")]
 Changes = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a key of the recipe.")

@@ -57,7 +57,7 @@ def energy(
             energy_tables.total_energy(used),
             energy_tables.neurobench(used),
         ],
-        lines,
+        [*lines, f"Made by {used.history[-1]}"],
     )
     if errors and not allow_overflow:
         raise Overflow(" ".join(errors), used)

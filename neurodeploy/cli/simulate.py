@@ -39,6 +39,7 @@ def simulate(
     from neurodeploy.program import data_for, load
     from neurodeploy.reporting.tables import counted, facts
     from neurodeploy.sim.trace import Overflows
+    from neurodeploy.support.history import Provenance, command
     from neurodeploy.support.progress import progress
 
     check_output(out, net, data)
@@ -56,7 +57,8 @@ def simulate(
             steps = max(steps, x.shape[1])
             results += [result] if out else []
     if out:
-        _save(out, program.integers.outputs, results, samples)
+        line = command("simulate", "NET.ndp", data, backend=backend, limit=limit)
+        _save(out, program.made_by(Provenance(line, samples.described())), results, samples)
     errors = program.overflow_errors(overflows)
     notes = samples.notes() + program.overflow_notes(overflows)
     if allow_overflow:
@@ -73,15 +75,15 @@ def simulate(
         raise Overflow(" ".join(errors))
 
 
-def _save(out: Path, outputs: Any, results: list[Any], samples: Any) -> None:
+def _save(out: Path, program: Any, results: list[Any], samples: Any) -> None:
     """Saves the results. Shorter samples are padded in a way that keeps their answer."""
     import numpy as np
 
     from neurodeploy.data.batches import join_steps
     from neurodeploy.files import writing
 
-    arrays: dict[str, Any] = {}
-    for index, output in enumerate(outputs):
+    arrays: dict[str, Any] = {"history": [*map(str, program.history)]}
+    for index, output in enumerate(program.integers.outputs):
         hold = output.answer != "each"
         arrays[f"output{index or ''}"] = join_steps([each.outputs[index] for each in results], hold)
         arrays[f"raw{index or ''}"] = join_steps([each.raws[index] for each in results], hold)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from neurodeploy.cli.common import Changes, Json, Scheduler, integers, show
+from neurodeploy.cli.common import Changes, Json, PlotFormat, Scheduler, integers, show
 from neurodeploy.errors import NeurodeployError
 
 
@@ -21,6 +21,7 @@ def study(
     steps: Annotated[str, Option(help="A model is trained for each.")] = "2,4,8",
     changes: Changes = None,
     scheduler: Scheduler = None,
+    plot_format: PlotFormat = "png",
     json: Json = False,
 ) -> None:
     """Make the localizer paper's tables and figures. It resumes."""
@@ -29,10 +30,13 @@ def study(
     from neurodeploy.models import study as studies
     from neurodeploy.models.recipe import Recipe, load_recipe
     from neurodeploy.reporting.tables import of_rows
+    from neurodeploy.support.history import command
 
     base = load_recipe(recipe, changes or [])
     if base.model != "localizer" or images == events == "none":
         raise NeurodeployError("A study needs a localizer's recipe, and images or events.")
+
+    settings = dict(each.split("=", 1) for each in changes or []) or None
 
     def on(source: str, data: str, coding: Any) -> Recipe | None:
         if source == "none":
@@ -47,6 +51,8 @@ def study(
         integers(steps, "--steps"),
         out,
         scheduler,
+        plot_format,
+        command("study", recipe=recipe, images=images, events=events, steps=steps, set=settings),
     )
     show(
         json,

@@ -12,13 +12,14 @@ from neurodeploy.cli.common import (
     Json,
     JudgedOutput,
     Limit,
+    PlotFormat,
     Scheduler,
     check_output,
     integers,
     reads_recordings,
     show,
 )
-from neurodeploy.errors import NeurodeployError, Overflow
+from neurodeploy.errors import NeurodeployError, Overflow, check_choice
 from neurodeploy.files import check_ours
 
 
@@ -29,7 +30,7 @@ def sweep(
         Argument(metavar="NET.ndp... DATA", help="One or more programs, then labelled data."),
     ],
     out: Annotated[
-        Path, Option("-o", "--out", metavar="FILE.csv", help="A .json and a .png go beside it.")
+        Path, Option("-o", "--out", metavar="FILE.csv", help="A .json and a figure go beside it.")
     ],
     weight_bits: Annotated[
         str | None, Option(help="Such as 8,4. By default, each program's own.")
@@ -48,6 +49,7 @@ def sweep(
     metric: Annotated[str | None, Option(help="accuracy, rmse or miou.")] = None,
     seed: Annotated[int, Option(min=0)] = 0,
     limit: Limit = None,
+    plot_format: PlotFormat = "png",
     scheduler: Scheduler = None,
     device: Device = None,
     allow_overflow: AllowOverflow = False,
@@ -56,11 +58,13 @@ def sweep(
 ) -> None:
     """Score a grid of programs, weight widths, step counts and corruptions. It resumes."""
     from neurodeploy.studies import sweeps
+    from neurodeploy.studies.sweep_table import PLOT_FORMATS
 
     if len(inputs) < 2:
         raise NeurodeployError("sweep needs at least one program, and then the data.")
     check_output(out, *inputs, calibrate, *ann or [])
-    _check_beside(out)
+    check_choice(plot_format, "--plot-format", PLOT_FORMATS)
+    _check_beside(out, plot_format)
     grid = sweeps.Grid(
         inputs[:-1],
         integers(weight_bits, "--weight-bits"),
@@ -86,26 +90,29 @@ def sweep(
             read_options=options,
         )
     except Overflow as overflow:
-        _present(overflow.result, out, json)
+        _present(overflow.result, out, plot_format, json)
         raise
-    _present(rows, out, json)
+    _present(rows, out, plot_format, json)
 
 
-def _check_beside(out: Path) -> None:
-    """Refuses a .json or .png beside the table, unless an earlier sweep left the .json."""
+def _check_beside(out: Path, plot_format: str) -> None:
+    """Refuses a .json or a figure beside the table, unless an earlier sweep left the .json."""
 
     def is_swept(_: Path) -> bool:
         return "mean_drop" in loads(out.with_suffix(".json").read_text())[0]
 
-    if out.name and out.suffix not in (".json", ".png"):  # the sweep refuses such names itself
-        check_ours([out.with_suffix(".json"), out.with_suffix(".png")], is_swept)
+    if out.name and out.suffix not in (
+        ".json",
+        f".{plot_format}",
+    ):  # the sweep refuses such names itself
+        check_ours([out.with_suffix(".json"), out.with_suffix(f".{plot_format}")], is_swept)
 
 
-def _present(rows: list[dict[str, Any]], out: Path, json: bool) -> None:
+def _present(rows: list[dict[str, Any]], out: Path, plot_format: str, json: bool) -> None:
     from neurodeploy.reporting import plots, tables
 
-    plots.save(plots.plot_sweep(rows), out.with_suffix(".png"))
-    hidden = {"samples", "metric", "paper_pj", "ann_pj"}
+    plots.save(plots.plot_sweep(rows), out.with_suffix(f".{plot_format}"), rows[0]["command"])
+    hidden = {"samples", "metric", "paper_pj", "ann_pj", "command", "data", "seed", "version"}
     hidden |= {key for key in rows[0] if key != "score" and not any(row[key] for row in rows)}
     shown = [{key: each for key, each in row.items() if key not in hidden} for row in rows]
     show(json, rows, [tables.of_rows(f"Wrote {out}", shown)])

@@ -85,8 +85,7 @@ def validate(
         scheduler=scheduler,
         device=device,
     )
-    result.about["data"] = data
-    result.about["model"] = f"{net}: {result.about['model']}"
+    result.about["model"] = f"{net.name}: {result.about['model']}"
     if report:
         result.report(report)
     verdict = result.headline.split()[-1].upper()

@@ -21,8 +21,10 @@ from neurodeploy.events.binning import Tally
 from neurodeploy.ir import Array, Input
 from neurodeploy.sim.trace import Misfit, encode
 from neurodeploy.support.progress import progress, track
+from neurodeploy.support.wording import count_of
 
 BATCH_BYTES = 2**25
+FINGERPRINTED = 16  # samples, which bounds what describing the data costs
 Batch = tuple[Array, Any]  # the input, and its labels or None
 Pair = tuple[Any, Any]  # a sample's input, in any form that the intake knows, and its label
 
@@ -45,6 +47,7 @@ class Data:
         self.remarks: list[str] = []  # on what opening it chose or left out
         self.sensor: Size | None = None  # of labelled recordings, if they all have the same
         self.is_array = False
+        self.public_name = ""  # of its file, or else its type
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -55,6 +58,15 @@ class Data:
         names = {index: self.names[index] for index in pairs if self.names}
         kept = {key: getattr(self, key) for key in ("indices", "tally_before", "metric", "remarks")}
         return _carried, (pairs, self.intake, names), kept
+
+    def described(self) -> str:
+        """Returns its name, its size and a fingerprint of samples from all over it."""
+        of_input, of_labels = hashlib.sha256(), hashlib.sha256()
+        for x, y in self.limited(FINGERPRINTED).batches():
+            of_input.update(fingerprints(x).tobytes())
+            of_labels.update(b"" if y is None else y.astype("<f4").tobytes())
+        digest = of_input.hexdigest()[:8] + of_labels.hexdigest()[:4]
+        return f"{self.public_name}: {count_of(len(self), 'sample')}, fingerprint {digest}"
 
     def limited(self, limit: int | None) -> Data:
         """Returns `limit` samples from all over the set, the same ones each time."""

@@ -21,6 +21,7 @@ from neurodeploy.events.binning import Tally
 from neurodeploy.events.reading import open_recording, read_recording
 from neurodeploy.files import as_path
 from neurodeploy.ir import Array
+from neurodeploy.support.history import public_name
 from neurodeploy.support.progress import track
 from neurodeploy.support.wording import count_of
 
@@ -30,6 +31,12 @@ def open_data(source: Any, intake: Intake, y: Any = None, split: str = "test") -
 
     Training may draw a random transform anew. A comparison must see the same samples in each pass.
     """
+    data = _opened(source, intake, y, split)
+    data.public_name = public_name(source)
+    return data
+
+
+def _opened(source: Any, intake: Intake, y: Any, split: str) -> Data:
     steady = split != "train"
     place = str(source) if is_reference(source) else "The data set"
     source = load_object(place) if is_reference(source) else source

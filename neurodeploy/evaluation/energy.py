@@ -10,6 +10,7 @@ from neurodeploy.evaluation.energy_counts import OperationCounts, is_smaller, tw
 from neurodeploy.evaluation.neurobench import NeuroBench
 from neurodeploy.program import Program, data_for
 from neurodeploy.sim.trace import Overflows
+from neurodeploy.support.history import Provenance, chosen, command
 from neurodeploy.support.progress import progress
 from neurodeploy.target import Prices
 
@@ -63,6 +64,7 @@ class Energy:
     assumptions: list[str]
     overflows: Overflows
     neurobench: NeuroBench
+    history: tuple[Provenance, ...]  # the commands that made the program, and then this one
 
     def __repr__(self) -> str:
         from neurodeploy.reporting import energy_tables
@@ -86,6 +88,7 @@ def energy(
     allow_overflow: bool = False,
 ) -> Energy:
     """Estimates a sample's energy. `prices` is "float32", "integer" or "target"."""
+    line = command("energy", "NET.ndp", x, **chosen(energy, locals()))
     data = data_for(program, x).limited(limit)
     tables = PRICES | ({"target": program.target.energy} if program.target.energy else {})
     check_choice(prices, f"For {program.target.name}, --prices", tables)
@@ -115,6 +118,7 @@ def energy(
         [*_assumptions(prices, table), *remarks, *data.notes()],
         overflows,
         NeuroBench.of(tally),
+        (*program.history, Provenance(line, data.described())),
     )
     if not allow_overflow and (errors := program.overflow_errors(overflows)):
         raise Overflow(" ".join(errors), used)

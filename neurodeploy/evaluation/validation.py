@@ -5,12 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from neurodeploy import __version__, backends
+from neurodeploy import backends
 from neurodeploy.data.batches import Data, fingerprints
 from neurodeploy.data.tasks import Task, output_label
 from neurodeploy.errors import NeurodeployError, check_count, printable
@@ -36,8 +35,10 @@ from neurodeploy.passes.weight_bits import bits_in_words
 from neurodeploy.program import Program, data_for
 from neurodeploy.serialization import to_plain
 from neurodeploy.sim.session import on_device
+from neurodeploy.support.history import Provenance, chosen, command
 from neurodeploy.support.progress import progress
 from neurodeploy.support.wording import count_of, first_few
+from neurodeploy.version import __version__
 
 BACKEND_SAMPLES = 3
 RECURRING = 10  # An input that the data holds so often, such as silence, cannot be held out.
@@ -53,6 +54,7 @@ class Validation(Figures):
     failures: list[str]  # why it is no pass, and what would mend or settle it
     notes: list[str]
     about: dict[str, str]  # the model, the target, the data and neurodeploy's version
+    history: tuple[Provenance, ...]  # the commands that made the program, and then this one
     samples: int
     output: int | None  # the one that the labels judge
     output_name: str | None
@@ -146,6 +148,10 @@ def validate(
     `metric` function takes (outputs, labels), and needs `higher_is_better`. `source` is the
     user's own module. On a `device` of PyTorch's, some samples are held against the simulator.
     """
+    options = chosen(validate, locals())
+    if options.pop("higher_is_better", None) is not None:
+        options["higher_is_better" if higher_is_better else "lower_is_better"] = True
+    line = command("validate", "NET.ndp", x, **options)
     backend = "torch" if device is not None and backend == "sim" else backend
     backends.choose(backend, "validate")
     check_count(backend_samples, "--backend-samples")
@@ -180,7 +186,8 @@ def validate(
             verdict=found.verdict,
             failures=found.failures or found.doubts,
             notes=found.notes + found.doubts if found.failures else found.notes,
-            about=_about(program, x),
+            about=_about(program, data),
+            history=(*program.history, Provenance(line, data.described())),
             samples=len(data),
             output=task.output if task else None,
             output_name=program.output_names[task.output] if task else None,
@@ -334,16 +341,15 @@ def _disagreement(
     return float(scores["apart"].mean()), float(np.concatenate(floor).mean())
 
 
-def _about(program: Program, x: Any) -> dict[str, str]:
+def _about(program: Program, data: Data) -> dict[str, str]:
     layers = program.original.populations
     neurons = sum(each.size for each in layers)
     size = f"{count_of(len(layers), 'layer')}, {count_of(neurons, 'neuron')}"
     steps = {"calibrated": program.calibrated, "fine-tuned": program.is_tuned}
     target = [program.target.name, bits_in_words(program.integers, program.weight_bits)]
-    data = f"an array of shape {tuple(x.shape)}" if hasattr(x, "shape") else None
     return {
         "model": f"{program.name} ({size})" if program.name else size,
         "target": ", ".join([*target, *(step for step, taken in steps.items() if taken)]),
-        "data": str(x) if isinstance(x, str | Path) else data or type(x).__name__,
+        "data": data.public_name,
         "neurodeploy": __version__,
     }

@@ -1,4 +1,4 @@
-"""Prophesee's DAT, and RAW in the encodings EVT 2.0 and EVT 3.0."""
+"""Prophesee's DAT, and RAW in the encodings EVT 2.0, EVT 2.1 and EVT 3.0."""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ import numpy as np
 
 from neurodeploy.errors import NeurodeployError
 from neurodeploy.events.arrays import EVENT, MAX_COORDINATE, ReadOptions, Recording, Size, joined
-from neurodeploy.events.binary import records, text_header, unwrapper
+from neurodeploy.events.binary import CHUNK, records, text_header, unwrapper
 from neurodeploy.events.names import stated_size
 from neurodeploy.ir import Array
 from neurodeploy.support.jit import jit
@@ -43,7 +43,7 @@ def _camera(header: str) -> tuple[str, Size | None]:
     )
     encoding = fields.get("format") or (f"evt{fields['evt']}" if "evt" in fields else usual)
     size = stated_size(header) or size or next(named, None)
-    return encoding.split(";")[0].removesuffix(".0"), size
+    return encoding.split(";")[0].removesuffix(".0").replace(".", ""), size
 
 
 def read_dat(path: Path, options: ReadOptions) -> Recording:
@@ -66,13 +66,16 @@ def read_dat(path: Path, options: ReadOptions) -> Recording:
 def read_raw(path: Path, options: ReadOptions) -> Recording:
     header, start = text_header(path, b"% ")
     encoding, sensor = _camera(header)
+    word: Any
     if encoding == "evt2":
         decode, word, most = _evt2, "<u4", 1
+    elif encoding == "evt21":
+        decode, word, most = _evt21, _evt21_word(path, header, start), 32
     elif encoding == "evt3":
         decode, word, most = _evt3, "<u2", 12
     else:
         raise NeurodeployError(
-            f"{path} does not say in its header that it is EVT 2.0 or EVT 3.0, the two RAW formats "
+            f"{path} does not say in its header that it is EVT 2.0, 2.1 or 3.0, the RAW formats "
             "that are read. Convert it with Prophesee's metavision_file_to_dat."
         )
 
@@ -85,6 +88,24 @@ def read_raw(path: Path, options: ReadOptions) -> Recording:
             yield room[: count * EVENT.itemsize].copy().view(EVENT)
 
     return Recording(chunks(), sensor)
+
+
+def _evt21_word(path: Path, header: str, start: int) -> list[tuple[str, str]]:
+    """Returns the two halves of a word, in the order that the header states or the clock shows."""
+    orders = {"little": ("pixels", "head"), "legacy": ("head", "pixels")}
+    if stated := re.search(r"endianness[ =]+(\w+)", header):
+        order = stated[1]
+    else:  # A word of the clock has the type 8 in its head, and no pixels.
+        halves = np.fromfile(path, "<u4", 2 * CHUNK, offset=start)
+        low, high = halves[: len(halves) // 2 * 2].reshape(-1, 2).T
+        lead = np.sum((high >> 28 == 8) & (low == 0)) - np.sum((low >> 28 == 8) & (high == 0))
+        order = "legacy" if lead < 0 else "little" if lead or not halves.any() else ""
+    if order not in orders:
+        raise NeurodeployError(
+            f"{path} does not show the order of its EVT 2.1 words. Give its header the line "
+            "'% endianness little', as for a GenX320, or '% endianness legacy', as for an IMX636."
+        )
+    return [(name, "<u4") for name in orders[order]]
 
 
 @jit
@@ -108,6 +129,24 @@ def _evt2(words: Array, state: Array, events: Array) -> int:
             count += 1
         elif kind == 8:
             high = _unwrapped(word & 0xFFFFFFF, high, 28, 2**28 - 11)  # as in Prophesee's decoder
+    state[0] = high
+    return count
+
+
+@jit
+def _evt21(words: Array, state: Array, events: Array) -> int:
+    """Decodes EVT 2.1. A word is one of EVT 2, with a bit for each of 32 pixels from its x on."""
+    high, count = state[0], 0
+    for index in range(len(words)):
+        head, pixels = np.int64(words[index]["head"]), np.int64(words[index]["pixels"])
+        kind, x = head >> 28, head >> 11 & 0x7FF
+        if kind == 8:
+            high = _unwrapped(head & 0xFFFFFFF, high, 28, 2**28 - 11)
+        while pixels and kind <= 1 and high != UNKNOWN:
+            event = events[count]
+            event["t"], event["p"] = high << 6 | head >> 22 & 63, kind
+            event["x"], event["y"] = x, head & 0x7FF
+            count, x, pixels = count + int(pixels & 1), x + 1, pixels >> 1
     state[0] = high
     return count
 

@@ -35,6 +35,7 @@ from neurodeploy.passes.weight_bits import WeightBits
 from neurodeploy.program import Program, data_for, program_tasks
 from neurodeploy.sim.inputs import Converter
 from neurodeploy.sim.session import on_device
+from neurodeploy.support.history import Provenance, chosen, command
 from neurodeploy.target import load_target
 
 # Of so many samples or more, one in five is held out to choose the best epoch, up to a limit.
@@ -70,6 +71,7 @@ def finetune(
     By default it trains with a step that suits each layer; `learning_rate` is in units of weight.
     The `notes` say what each output scores, and which was not kept. See docs/finetuning.md.
     """
+    line = command("finetune", "NET.ndp", x, **chosen(finetune, locals()))
     if epochs is not None:
         check_count(epochs, "--epochs")
     check_count(batch, "--batch")
@@ -126,7 +128,7 @@ def finetune(
     tuned = replace(tuned, notes=tuple(dict.fromkeys(every)))
     for note in notes.failures(tuned):
         log.warning("%s", note)
-    return tuned
+    return tuned.made_by(Provenance(line, given.described(), seed and int(seed)))
 
 
 def _best(starts: list[Program], loss: Loss, held: Data) -> Program:

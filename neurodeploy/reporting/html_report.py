@@ -68,6 +68,7 @@ def _sections(result: Validation, program: Program, data: Data) -> Iterator[str]
     yield f'<h1 class="{result.verdict}">{result.headline}</h1>'
     yield f"<p>{escape(result.summary)}</p>" + _list(result.failures)
     yield _table(tables.facts("What was validated", result.about))
+    yield "<h2>How it was made</h2>" + _list([*map(str, result.history)])
     yield from map(_table, reversed(validation_tables.parity(result)))
     if notes := [*result.notes, *program.notes]:
         yield "<h2>Notes</h2>" + _list(notes)

@@ -11,9 +11,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from neurodeploy.data.tasks import METRICS
+from neurodeploy.errors import printable
 from neurodeploy.files import PathLike, writing
 from neurodeploy.reporting.tables import joules
 from neurodeploy.studies.sweep_table import SweepRow
+from neurodeploy.version import __version__
 
 FLOAT, FIXED, TRUTH = "#0072b2", "#d55e00", "#009e73"
 Lines = Mapping[str, Sequence[tuple[float, float]]]
@@ -49,9 +51,11 @@ def draw_lines(axes: Any, lines: Lines, x: str, y: str, title: str = "") -> None
         )
 
 
-def save(made: Figure, path: PathLike) -> None:
+def save(made: Figure, path: PathLike, command: str) -> None:
+    """Saves a figure in the format of the path's ending, with the command in its metadata."""
     with writing(path) as partial:
-        made.savefig(partial, dpi=110)
+        title = printable(f"{command} (version {__version__})")
+        made.savefig(partial, dpi=110, metadata={"Title": title})
 
 
 def plot_sweep(rows: list[SweepRow]) -> Figure:

@@ -41,6 +41,7 @@ def describe(program: Program, path: PathLike | None = None) -> Facts:
         "exports": [name for name, found in refusals.items() if not found],
         "refused_exports": {name: found[0] for name, found in refusals.items() if found},
         "notes": list(program.notes),
+        "history": to_plain(program.history),
     }
 
 
@@ -86,6 +87,7 @@ def _overview(program: Program, found: Facts) -> Facts:
         **{key: getattr(settings, key) for key in ("steps", "metric", "coding")},
         "latency on Lava": found["latency_steps"] and f"{found['latency_steps']} steps",
         "exports": ", ".join(found["exports"]),
+        **{f"command {place}": each for place, each in enumerate(program.history, 1)},
     }
 
 

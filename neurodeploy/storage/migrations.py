@@ -68,8 +68,12 @@ def _from_4(program: Any) -> Any:
     return _with_keys(ADDED_IN_5, program)
 
 
+def _from_5(program: Any) -> Any:
+    return program | {"history": []}
+
+
 # Each goes up by one.
-MIGRATIONS: tuple[Callable[[Any], Any], ...] = (_from_1, _from_2, _from_3, _from_4)
+MIGRATIONS: tuple[Callable[[Any], Any], ...] = (_from_1, _from_2, _from_3, _from_4, _from_5)
 FORMAT_VERSION = len(MIGRATIONS) + 1
 
 

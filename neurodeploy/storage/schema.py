@@ -14,7 +14,7 @@ from neurodeploy.serialization import from_plain, to_plain
 
 PROGRAM = (
     "network=original tuned=floats graph=integers scales target weight_bits settings notes name "
-    "calibrated checked_steps source_notes tuned_on multi_spike layout"
+    "calibrated checked_steps source_notes tuned_on multi_spike layout history"
 )
 # A target, a kind of neuron and an arithmetic are stored under their own class and field names.
 RECORDS: dict[str, tuple[type, str]] = {

@@ -16,6 +16,7 @@ from neurodeploy.files import writing
 from neurodeploy.studies.corruptions import relative_drop
 
 SweepRow = dict[str, Any]
+PLOT_FORMATS = "png", "svg", "pdf"
 COLUMNS = [
     "program",
     "kind",

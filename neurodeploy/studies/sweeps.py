@@ -6,6 +6,7 @@ import hashlib
 import itertools
 import json
 import logging
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -13,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from neurodeploy import __version__
 from neurodeploy.errors import NeurodeployError, Overflow
 from neurodeploy.evaluation.cluster import spread_out
 from neurodeploy.evaluation.metrics import tasks_for
@@ -24,8 +24,10 @@ from neurodeploy.program import data_for, load
 from neurodeploy.sim.session import on_device
 from neurodeploy.studies.corruptions import Corruption
 from neurodeploy.studies.sweep_cells import Cell, Twin, Work, data_of, measure
-from neurodeploy.studies.sweep_table import COLUMNS, SweepRow, compared, write_results
+from neurodeploy.studies.sweep_table import COLUMNS, PLOT_FORMATS, SweepRow, compared, write_results
+from neurodeploy.support.history import Provenance, chosen, command
 from neurodeploy.support.progress import progress, track
+from neurodeploy.version import __version__
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +43,20 @@ class Grid:
     with_float: bool = False
     anns: Sequence[Twin] = ()
     seed: int = 0
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Returns the options of the command that asks for it."""
+        given = {
+            "weight_bits": self.weight_bits,
+            "steps": self.steps,
+            "corrupt": self.corruptions,
+            "severity": self.corruptions and self.severities,
+            "float": self.with_float,
+            "ann": [str(each.path) for each in self.anns],
+            "seed": self.seed,
+        }
+        return {name: value for name, value in given.items() if value}
 
 
 @progress("Sweeping")
@@ -63,8 +79,9 @@ def sweep(
     Every width is calibrated: on `calibrate`, or else on the data's inputs. If an overflow has
     changed a cell, the Overflow that is raised carries the rows.
     """
+    line = command("sweep", *grid.programs, data, **grid.options, **chosen(sweep, locals()))
     out = as_path(out)
-    if out.suffix in (".json", ".png", ".cells", ".ndp"):
+    if out.suffix in (".json", ".cells", ".ndp", *(f".{each}" for each in PLOT_FORMATS)):
         raise NeurodeployError(f"-o is {out}. Name the table FILE.csv; the rest go beside it.")
     programs = {str(each): load(each) for each in grid.programs}
     twins = {str(each.path): each for each in grid.anns}
@@ -95,7 +112,10 @@ def sweep(
     for path in paths:
         with reading(path, "a sweep's finished cell (delete it to run it again)"):
             rows.append(json.loads(path.read_text()))
+    names = _without_private_folders([*programs, *twins])
     rows = [{key: row.get(key) for key in COLUMNS} for row in compared(rows)]
+    made = Provenance(line, work.open(work.program_for("")).described(), grid.seed)
+    rows = [row | {"program": names[row["program"]]} | vars(made) for row in rows]
     write_results(rows, out)
     if not allow_overflow and (overflowed := sum(bool(row["overflow"]) for row in rows)):
         raise Overflow(
@@ -105,6 +125,15 @@ def sweep(
             rows,
         )
     return rows
+
+
+def _without_private_folders(paths: list[str]) -> dict[str, str]:
+    """Returns the paths as they are, or if any leaves this folder, from the one that they share."""
+    if not any(os.path.isabs(each) or each.startswith(("..", "~")) for each in paths):
+        return dict(zip(paths, paths, strict=True))
+    whole = {each: as_path(each).resolve() for each in paths}
+    shared = os.path.commonpath([each.parent for each in whole.values()])
+    return {given: str(path.relative_to(shared)) for given, path in whole.items()}
 
 
 def _cells(grid: Grid, work: Work) -> list[Cell]:

@@ -12,8 +12,9 @@ from neurodeploy.targets.c.example import example
 from neurodeploy.targets.c.header import header, meaning
 from neurodeploy.targets.c.selftest import selftest
 from neurodeploy.targets.c.source import CSource
+from neurodeploy.targets.c.text import comment
 from neurodeploy.targets.inputs import feeding_notes
-from neurodeploy.targets.sources import check_name, is_ours, write_all
+from neurodeploy.targets.sources import check_name, history_lines, is_ours, write_all
 
 FOLDER = Path(__file__).with_name("folder")
 # The runtime's and the layers' own prefixes, and headers that a network's would hide.
@@ -34,10 +35,11 @@ def write_folder(
     if source.events:
         source.sampling.check_known()
     refuse_all(footprint.misfits(program.integers, program.settings, program.target))
+    history = "".join(f"\n{comment(line)}" for line in history_lines(program)) + "\n"
     files = {
-        f"{name}.h": header(source),
+        f"{name}.h": header(source) + history,
         f"example/{name}_example.c": example(source),
-        f"{name}.c": source.code(),
+        f"{name}.c": source.code() + history,
         f"selftest/{name}_test.c": selftest(source),
         **_build_files(folder, name),
     }

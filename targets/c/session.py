@@ -32,6 +32,12 @@ def find_compiler() -> list[str] | None:
     return next((command for command in commands if shutil.which(command[0])), None)
 
 
+def library_flags(compiler: list[str]) -> list[str]:
+    """On Windows all code can be moved, and clang refuses to be told so."""
+    machine = subprocess.run([*compiler, "-dumpmachine"], capture_output=True).stdout
+    return ["-std=c99", "-O2", "-shared", *([] if b"windows" in machine else ["-fPIC"])]
+
+
 class CSession(Session):
     def __init__(self, graph: Graph, watch: Sequence[str], period: int) -> None:
         super().__init__(graph, watch, period)
@@ -66,7 +72,7 @@ def _build(source: CSource) -> ctypes.CDLL:
     with tempfile.TemporaryDirectory(prefix="neurodeploy-", ignore_cleanup_errors=True) as place:
         Path(place, "network.h").write_text(header(source))
         Path(place, "network.c").write_text(source.code())
-        library, flags = Path(place, "network.so"), ["-std=c99", "-O2", "-shared", "-fPIC"]
+        library, flags = Path(place, "network.so"), library_flags(compiler)
         files = [Path(place, "network.c"), RUNTIME / "host.c"]
         done = subprocess.run(
             [*compiler, *flags, "-I", place, *files, "-o", library],

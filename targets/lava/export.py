@@ -28,7 +28,7 @@ CODE = (
     Path(arithmetic.__file__),
 )
 ARRAYS = {"network.npz": {"netlist"}, "test_vector.npz": {"x", "samples", "outputs", "raw0"}}
-# The digests of the CODE of release 0.1.0, whose folders have no ledger.
+# The digests of the CODE of release 0.2.0, whose folders have no ledger.
 FIRST_CODE = (
     "5f807e283955d0a6",
     "b5bcecd1e64aa3d0",
@@ -69,6 +69,7 @@ def write_folder(program: Program, path: PathLike, **options: Any) -> list[str]:
             partial("network.npz"),
             [lowered, other],
             len(graph.outputs),
+            history=[*map(str, program.history)],
             stock=is_stock(graph),
             read_once=[reading.is_read_once(output) for output in graph.outputs],
             factors=[reading.factor(output, lowered.steps) for output in graph.outputs],

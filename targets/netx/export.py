@@ -69,7 +69,7 @@ def write_netx(program: Program, path: PathLike, sample_steps: int | None = None
     lowered = lower(graph, [], reading.sample_steps(program, sample_steps))  # for Lava's period
     watch = [output.source for output in graph.outputs]
     described = _describe(graph, watch, layers, constants, lowered.period)
-    described["steps"] = lowered.steps
+    described |= {"steps": lowered.steps, "history": [*map(str, program.history)]}
     for port, output in zip(described["outputs"], graph.outputs, strict=True):
         port["scale"] = reading.factor(output, lowered.steps)
     _write(as_path(path), layers, described)

@@ -69,6 +69,7 @@ def _storable(
 
 def write_nir(program: Program, path: PathLike) -> list[str]:
     graph, caveats = export_nir(program.floats, program.multi_spike)
+    graph.metadata["history"] = "\n".join(printable(str(each)) for each in program.history)
     with writing_from_memory(path) as file:
         nir.write(file, graph)
     return [f"Other NIR readers will differ: {caveat}" for caveat in caveats]

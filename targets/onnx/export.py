@@ -21,6 +21,7 @@ from neurodeploy.sim.trace import encode
 from neurodeploy.targets.onnx.builder import OnnxBuilder, OnnxValue
 from neurodeploy.targets.onnx.entry import enter, first_layers
 from neurodeploy.targets.onnx.step import Entering, GraphStep, state_shapes
+from neurodeploy.version import __version__
 
 OPSET, IR_VERSION = 17, 8  # from 2022, so that older runtimes load it
 # Frames go through in groups: enough to pay for an operator's call, and few enough for the cache.
@@ -42,7 +43,8 @@ def write_onnx(
         {"scale": output.factor, "answer": output.answer, "host": to_plain(output.host)}
         for output in graph.outputs
     ]
-    helper.set_model_props(model, {"outputs": json.dumps(described)})
+    facts = {"outputs": described, "history": [*map(str, program.history)]}
+    helper.set_model_props(model, {key: json.dumps(each) for key, each in facts.items()})
     onnx.checker.check_model(model)
     with writing(path) as partial:
         partial.write_bytes(model.SerializeToString())
@@ -51,7 +53,7 @@ def write_onnx(
         factor = "the scales in the property 'outputs'" if output.gains else f"{output.scale:.9g}"
         notes.append(f"Multiply 'raw{index or ''}' {output.explained(factor)}")
     if not step:
-        return notes
+        return [*notes, "OpenVINO cannot load this file's loops. For it, export with --step."]
     read_once = sampling.read_once and not any(map(needs_every_step, graph.outputs))
     notes.append("Start each 'state' input at zero, and then feed it its 'next_state'.")
     return [*notes, str(replace(sampling, read_once=read_once))]
@@ -102,6 +104,7 @@ def to_onnx(
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
         producer_name="neurodeploy",
+        producer_version=__version__,
     )
 
 

@@ -15,7 +15,7 @@ from neurodeploy.sim.engine import Engine
 from neurodeploy.target import load_target
 from neurodeploy.targets.binner import Binner
 from neurodeploy.targets.inputs import feeding_notes, lively_input
-from neurodeploy.targets.sources import SIGNATURE, check_name, renamed, write_all
+from neurodeploy.targets.sources import SIGNATURE, check_name, history_lines, renamed, write_all
 from neurodeploy.targets.verilog import costs
 from neurodeploy.targets.verilog.bench import RESET, beats
 from neurodeploy.targets.verilog.plan import Floorplan
@@ -44,6 +44,7 @@ def write_folder(
 
     loaded = bool(part.single_port_rams)
     files = design(plan, lanes, loaded, binner, name)
+    files[f"{name}.v"] += "".join(f"// {line}\n" for line in history_lines(program))
     files[f"{name}_beats.txt"], files[f"{name}_steps.txt"] = _selftest(graph)
     factors = [np.broadcast_to(o.factor, graph.by_name[o.source].size) for o in graph.outputs]
     facts = {

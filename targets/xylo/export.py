@@ -30,6 +30,7 @@ def write_folder(program: Program, path: PathLike) -> list[str]:
     x, signals, _ = lively_input(graph, engine_of(graph))
     facts = {
         "about": SIGNATURE,
+        "history": [*map(str, program.history)],
         "part": chip.part,
         "dt": (binning and binning.bin_us and binning.bin_us / 1e6) or graph.dt_s or USUAL_STEP_S,
         "outputs": [

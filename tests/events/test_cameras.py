@@ -151,10 +151,41 @@ def test_a_prophesee_header_that_names_its_camera_gives_the_size(fields, sensor,
     assert (found.tolist(), found.sensor) == ([(4096, 7, 5, 0)], sensor)
 
 
-@pytest.mark.parametrize("stated", ["evt 2.1", "format EVT21;height=720;width=1280"])
-def test_a_cameras_usual_encoding_does_not_override_the_stated_one(stated, tmp_path):
-    (path := tmp_path / "a.raw").write_bytes(f"% {stated}\n% system_ID 49\n".encode() + bytes(8))
-    with pytest.raises(nd.NeurodeployError, match="the two RAW formats"):
+def test_a_cameras_usual_encoding_does_not_override_the_stated_one(tmp_path):
+    (path := tmp_path / "a.raw").write_bytes(b"% format HISTO3D\n% system_ID 49\n" + bytes(8))
+    with pytest.raises(nd.NeurodeployError, match="the RAW formats"):
+        nd.read_events(path)
+
+
+@pytest.mark.parametrize(
+    "header, is_legacy",
+    [
+        ("% evt 2.1", False),
+        ("% evt 2.1\n% system_ID 49", True),
+        ("% format EVT21;height=320;width=320\n% endianness little", False),
+        ("% format EVT21;endianness=legacy;height=320;width=320", True),
+    ],
+)
+def test_evt_2_1_in_both_orders_of_its_words(header, is_legacy, tmp_path):
+    words = [
+        (1 << 28 | 64 << 11, 1),  # It comes before any time.
+        (8 << 28 | 5, 0),
+        (1 << 28 | 3 << 22 | 32 << 11 | 9, 0b101),
+        (10 << 28 | 4 << 22, 0),  # a trigger
+        (14 << 28, 2**32 - 1),  # a counter
+        (8 << 28 | 2**28 - 1, 0),
+        (8 << 28, 0),  # The clock wraps.
+        *[(63 << 22 | 288 << 11 | 319, 2**31)] * CHUNK,
+    ]
+    halves = np.array(words, "<u4")[:, :: 1 if is_legacy else -1]
+    (path := tmp_path / "a.raw").write_bytes(f"{header}\n".encode() + halves.tobytes())
+    last = [(2**34 + 63, 319, 319, 0)] * CHUNK
+    assert nd.read_events(path).tolist() == [(323, 32, 9, 1), (323, 34, 9, 1), *last]
+
+
+def test_evt_2_1_without_a_clock_to_show_its_order_is_refused(tmp_path):
+    (path := tmp_path / "a.raw").write_bytes(b"% evt 2.1\n" + struct.pack("<2I", 5, 1 << 28))
+    with pytest.raises(nd.NeurodeployError, match="endianness legacy"):
         nd.read_events(path)
 
 

@@ -108,8 +108,8 @@ def test_a_key_need_not_have_its_fields_name(monkeypatch, tmp_path):
 
 
 def test_a_later_version_asks_for_an_upgrade(tmp_path):
-    tampering.save(tmp_path / "net.ndp", *tampering.parts(), version=6)
-    with pytest.raises(nd.NeurodeployError, match=r"version 5.*Upgrade"):
+    tampering.save(tmp_path / "net.ndp", *tampering.parts(), version=7)
+    with pytest.raises(nd.NeurodeployError, match=r"version 6.*Upgrade"):
         nd.load(tmp_path / "net.ndp")
 
 

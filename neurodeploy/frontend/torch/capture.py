@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -113,9 +114,10 @@ class Capture:
         if call.layout.batch is None and len(shape) > 1:
             steps = "" if call.layout.time is None else "steps of "
             notes.append(f"The example was read as one sample, with no batch axis: {steps}{shape}.")
-        if call.from_rest and self._first.tracer.random:
+        if call.from_rest and (random := self._first.tracer.random):
             notes.append(
-                f"{self._first.tracer.random}: its random state starts from zeros instead."
+                f"{replace(random, line=Path(random.line).name)}: its random state starts from "
+                "zeros instead."
             )
         if call.cleared:
             notes.append(

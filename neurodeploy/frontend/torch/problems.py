@@ -41,6 +41,7 @@ RANDOM = (
     "give --from-rest (from_rest=True) to start from zeros. Add no noise in eval mode, and leave "
     "rate coding to --coding rate."
 )
+RECTIFIERS = "relu", "relu6", "hardtanh", "leaky_relu", "prelu", "elu", "gelu", "silu", "hardswish"
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,13 @@ class Absent(Foreign):
 
 
 def unknown(function: str, kind: type[Foreign] = Foreign) -> Foreign:
+    if function.rstrip("_") in RECTIFIERS:
+        return kind(
+            f"calls {function}, which is no spiking neuron. Put snn.Leaky(beta=1, threshold=T, "
+            "init_hidden=True) in its place, with T near its largest activation, multiply its "
+            "spikes by T, and run the model for several steps: see 'From a ReLU network' in "
+            "docs/layers.md"
+        )
     return kind(
         f"calls {function}, which is not among the supported layers. Remove it, use a spiking "
         "neuron in its place, or apply it outside the model"

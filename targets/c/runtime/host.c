@@ -2,14 +2,20 @@
 
 #include "network.h"
 
-size_t state_bytes(void)
+#ifdef _WIN32
+#define EXPORTED __declspec(dllexport)
+#else
+#define EXPORTED
+#endif
+
+EXPORTED size_t state_bytes(void)
 {
     return sizeof(network_state);
 }
 
 /* `done` steps came before these. Every `period` steps the network starts from rest. */
-void feed(network_state *state, const int32_t *frames, size_t steps, size_t done, size_t period,
-          int32_t *const *outputs, const size_t *sizes)
+EXPORTED void feed(network_state *state, const int32_t *frames, size_t steps, size_t done,
+                   size_t period, int32_t *const *outputs, const size_t *sizes)
 {
     for (size_t step = 0; step < steps; step++, done++, frames += NETWORK_INPUTS) {
         if (period ? done % period == 0 : done == 0)

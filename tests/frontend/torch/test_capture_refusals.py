@@ -34,7 +34,7 @@ def test_every_place_is_named_at_once():
 
 
 def test_a_layer_in_a_sequential_is_named():
-    with pytest.raises(nd.NeurodeployError, match=r"Layer '1' \(ReLU\): calls relu"):
+    with pytest.raises(nd.NeurodeployError, match=r"Layer '1' \(ReLU\): calls relu.*snn.Leaky"):
         nd.compile(nn.Sequential(nn.Linear(4, 4), nn.ReLU(), leaky()), torch.zeros(2, 4))
 
 

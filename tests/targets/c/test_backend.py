@@ -1,12 +1,17 @@
+import re
+
+import microcontroller_board as board
 import numpy as np
 import pytest
 import torch
-from c_tools import build_and_run, need_compiler
+from c_tools import build_and_run, need, need_compiler, write_source
 from recordings import as_csv, random_events
 from snn_models import leaky
 from torch import nn
 
 import neurodeploy as nd
+from neurodeploy.targets.c.session import library_flags
+from neurodeploy.targets.c.text import RUNTIME
 
 
 @pytest.fixture(autouse=True)
@@ -60,3 +65,15 @@ def test_without_a_compiler_it_says_what_to_do(files, compiler, said, monkeypatc
     monkeypatch.setenv("CC", compiler)
     with pytest.raises(nd.NeurodeployError, match=said):
         nd.load(files / "net.ndp").run(np.ones((1, 3, 20)), "c")
+
+
+def test_clang_for_windows_takes_the_flags_and_exports_the_functions(classifier, tmp_path):
+    need("clang")
+    write_source(classifier[0].integers, tmp_path)
+    compiler = ["clang", "--target=x86_64-pc-windows-msvc"]
+    flags = [*library_flags(compiler), "-ffreestanding", "-S", "-I."]
+    board.call(tmp_path, *compiler, *flags, "network.c", RUNTIME / "host.c")
+    assert re.findall(r"/EXPORT:(\w+)", (tmp_path / "host.s").read_text()) == [
+        "state_bytes",
+        "feed",
+    ]

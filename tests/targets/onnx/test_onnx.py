@@ -159,3 +159,18 @@ def test_the_export_says_all_that_lies_between_its_integers_and_the_model(tmp_pa
     assert said["answer"] == "mean" and [each["kind"] for each in said["host"]] == ["softmax"]
     mean = torch.tensor(session.run(["raw"], {"x": x})[0][:, -1] * np.array(said["scale"]) / 5)
     np.testing.assert_allclose(mean.softmax(1), program.run(x).output[:, -1], atol=1e-6)
+
+
+def test_openvino_runs_one_step_and_the_export_of_all_steps_says_so(classifier, tmp_path):
+    openvino = pytest.importorskip("openvino")
+    program, x, _ = classifier
+    assert "OpenVINO" in program.export("onnx", tmp_path / "all.onnx")[-1]
+    program.export("onnx", tmp_path / "step.onnx", step=True)
+    settings = {"INFERENCE_PRECISION_HINT": "f32"}
+    model = openvino.Core().compile_model(tmp_path / "step.onnx", "CPU", settings)
+    shapes = {each.any_name: each.partial_shape.get_max_shape() for each in model.inputs[1:]}
+    state = {name: np.zeros((1, *list(shape)[1:]), np.int64) for name, shape in shapes.items()}
+    for frame, expected in zip(x[0], program.run(x[:1]).raw[0], strict=True):
+        found = model({"x": np.float32(frame[None]), **state})
+        np.testing.assert_array_equal(found["raw"][0], expected)
+        state = {name: found[f"next_{name}"] for name in state}
