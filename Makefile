@@ -3,7 +3,8 @@ WORKERS ?= --numprocesses auto --dist worksteal
 INSTALL = -m pip install --quiet --constraint constraints.txt
 PLATFORMS = x86_64-manylinux_2_28 aarch64-manylinux_2_28 aarch64-apple-darwin x86_64-pc-windows-msvc
 
-.PHONY: demo test test-quick test-hardware test-avx2 test-lowest lint wheel-check platform-check bench
+.PHONY: demo test test-quick test-hardware test-avx2 test-arm test-lowest test-newest lint site \
+    wheel-check platform-check bench
 
 demo: .venv-demo/installed
 	.venv-demo/bin/neurodeploy demo
@@ -25,10 +26,27 @@ test-avx2: .venv/installed
 	NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+bmi,+bmi2,+popcnt,+lzcnt \
 	    ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2 MKL_ENABLE_INSTRUCTIONS=AVX2 $(MAKE) test
 
+# Arm Linux must give this machine's integers. It needs qemu-aarch64 and micromamba.
+test-arm: .venv/installed .venv-arm/installed
+	.venv/bin/neurodeploy demo --out build/arm
+	.venv/bin/python tests/fingerprints.py build/arm > build/arm/expected.txt
+	PYTHONPATH=.:.venv-arm/packages NUMBA_CACHE_DIR=.venv-arm/kernels \
+	    qemu-aarch64 -L .venv-arm/aarch64-conda-linux-gnu/sysroot .venv-arm/bin/python \
+	    tests/fingerprints.py build/arm > build/arm/found.txt
+	diff build/arm/expected.txt build/arm/found.txt
+
 # The quick tests and the demo, with every dependency at its lower bound. It needs Python 3.11.
 test-lowest: .venv-lowest/installed
 	.venv-lowest/bin/python -m pytest -q $(WORKERS) -m "not slow and not hardware"
 	.venv-lowest/bin/neurodeploy demo
+
+# The tests with no version held. Name the newest Python, as in PYTHON=python3.14.
+test-newest: .venv-newest/installed
+	.venv-newest/bin/python -m pytest -q $(WORKERS)
+
+# The manual, in build/site. Any warning, such as a broken link, is an error.
+site: .venv/installed
+	.venv/bin/sphinx-build --quiet --fail-on-warning --nitpicky --fresh-env docs build/site
 
 lint: .venv/installed
 	.venv/bin/ruff check .
@@ -77,6 +95,14 @@ bench: .venv/installed
 	.venv-uv/bin/python $(INSTALL) uv
 	touch $@
 
+.venv-arm/installed: constraints.txt .venv-uv/installed
+	rm -rf .venv-arm
+	micromamba create --quiet --yes --prefix ./.venv-arm --platform linux-aarch64 \
+	    --channel conda-forge python=3.11 sysroot_linux-aarch64=2.28 libstdcxx
+	.venv-uv/bin/uv pip install --quiet --target .venv-arm/packages --constraint constraints.txt \
+	    --python-platform aarch64-manylinux_2_28 --python-version 3.11 numba safetensors scipy
+	touch $@
+
 # Each ">=" of pyproject.toml becomes "==", so a bound that cannot be installed fails here.
 .venv-lowest/installed: pyproject.toml peers.txt .venv-uv/installed
 	.venv-uv/bin/uv venv --quiet --clear --python $(PYTHON) .venv-lowest
@@ -85,4 +111,10 @@ bench: .venv/installed
 	.venv-uv/bin/uv pip install --quiet --python .venv-lowest --constraint .venv-lowest/bounds.txt \
 	    --editable '.[dev]'
 	.venv-uv/bin/uv pip install --quiet --python .venv-lowest --no-deps --requirement peers.txt
+	touch $@
+
+.venv-newest/installed: pyproject.toml peers.txt .venv-uv/installed
+	.venv-uv/bin/uv venv --quiet --clear --python $(PYTHON) .venv-newest
+	.venv-uv/bin/uv pip install --quiet --python .venv-newest --editable '.[dev]'
+	.venv-uv/bin/uv pip install --quiet --python .venv-newest --no-deps --requirement peers.txt
 	touch $@

@@ -1,4 +1,4 @@
-"""The figures of docs/fpga.md. No board is run.
+"""The figures of docs/verilog.md. No board is run.
 
     python benchmarks/fpga.py DATA_FOLDER RUNS [dense] [regressor] [localizer]
 

@@ -1,4 +1,4 @@
-"""The table of docs/finetuning.md: what is left of each output after the remedy that the Lava
+"""The table of docs/fitting.md: what is left of each output after the remedy that the Lava
 export prints, `finetune --target loihi2-stock --reset-to-zero`, with its defaults.
 
 python benchmarks/remedy.py DATA_FOLDER [FOLDER_FOR_TRAINED_MODELS]

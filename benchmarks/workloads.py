@@ -150,7 +150,7 @@ def vgg() -> Chain:
     for inputs, outputs in pairwise((2, 32, 64, 128)):
         layers += [nn.Conv2d(inputs, outputs, 3, padding=1), lif(0.75)]
         layers += [nn.Conv2d(outputs, outputs, 3, padding=1), lif(0.75), nn.AvgPool2d(2)]
-    return Chain(*layers, nn.Flatten(), nn.Linear(128 * 36, 10), lif(0.75))
+    return Chain(*layers, nn.Flatten(), nn.Linear(128 * 36, 100), lif(0.75))
 
 
 def ball_cnn() -> Workload:
@@ -163,6 +163,8 @@ def ball_cnn() -> Workload:
     samples = []
     for path in sorted((DATA / "events" / "ball_dvxplorer").glob("*.h5"))[:8]:
         frames = program.frames(nd.read_events(path)).clip(0, 1).astype("u1")
+        # Some recordings are shorter than a sample.
+        frames = np.pad(frames, [(0, 40), (0, 0), (0, 0), (0, 0)])
         first = np.convolve(frames.sum(axis=(1, 2, 3)), np.ones(40), "valid").argmax()
         samples.append(frames[first : first + 40])
     return firing_at(0.02, model, np.array(samples), (1, 8))

@@ -1,4 +1,4 @@
-"""The figures of docs/xylo.md: snnTorch networks for spoken digits, on the vendor's simulator.
+"""The figures of docs/xylo-chip.md: snnTorch networks for spoken digits, on the vendor's simulator.
 
     python benchmarks/xylo.py DATA_FOLDER RUNS [NAME ...]
 

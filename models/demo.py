@@ -1,4 +1,4 @@
-"""The whole route for both reference models: snnTorch, NIR, fixed point, Lava, C and a stream."""
+"""Both reference models from snnTorch to Lava, C and a stream, and one into a microcontroller."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -12,18 +12,23 @@ from neurodeploy.evaluation.energy import energy
 from neurodeploy.evaluation.validation import Validation, check_backend, validate
 from neurodeploy.events.arrays import EVENT
 from neurodeploy.files import PathLike, filling, writing
+from neurodeploy.finetuning import finetune
 from neurodeploy.models import generators
 from neurodeploy.models.checkpoint import load_model
 from neurodeploy.models.datasets import load_samples
+from neurodeploy.models.recipe import Recipe
 from neurodeploy.models.training import baseline
-from neurodeploy.program import Program
+from neurodeploy.program import Program, load
 from neurodeploy.streaming.pacing import Runner
+from neurodeploy.targets.c.footprint import needs
 from neurodeploy.targets.c.session import find_compiler
 from neurodeploy.targets.lava.environment import can_run
 
 SAMPLES = {"regressor": 64, "localizer": 500}
 CALIBRATION = {"regressor": 32, "localizer": 128}
 FILES = [name + end for name in SAMPLES for end in (".ndp", ".nir", "-test.npz", "-events.npy")]
+FITTED, BOARD = "regressor-fitted", {"flash": 512e3, "ram": 128e3}
+FITTING_SAMPLES, FITTING_EPOCHS = 96, 1  # These are few, to keep the demo short.
 log = logging.getLogger(__name__)
 
 
@@ -36,49 +41,72 @@ class Demonstrated:
     streamed_steps: int
     real_time_factor: float
     c_is_identical: bool | None  # None where there is no compiler
+    flash_bytes: int
+    ram_bytes: int
 
 
 def demo(out: PathLike) -> list[Demonstrated]:
-    """Leaves, for each model, its program, its NIR graph, its C, held-out data and a recording."""
-    with filling(out, FILES, _is_in_a_demo) as folder:
-        return [_demonstrate(name, folder) for name in SAMPLES]
+    """Leaves, for each model, its program, its NIR graph, its C, held-out data and a recording.
+
+    It ends with the program and the C of the regressor, fitted to a microcontroller.
+    """
+    with filling(out, [*FILES, f"{FITTED}.ndp"], _is_in_a_demo) as folder:
+        results = [_demonstrate(_compiled(name, folder), name, name, folder) for name in SAMPLES]
+        log.info("The regressor: fitting it to a microcontroller")
+        fitted = finetune(
+            load(folder / "regressor.ndp"),
+            load_samples(_recipe("regressor", FITTING_SAMPLES), train=True),
+            budget=BOARD,
+            epochs=FITTING_EPOCHS,
+        )
+        return [*results, _demonstrate(fitted, FITTED, "regressor", folder)]
 
 
 def _is_in_a_demo(path: Path) -> bool:
-    return all(path.with_name(name).exists() for name in FILES)
+    return path.name in FILES and all(path.with_name(name).exists() for name in FILES)
 
 
-def _demonstrate(name: str, folder: Path) -> Demonstrated:
-    recipe = replace(
-        load_model(name)[1], train_samples=CALIBRATION[name], test_samples=SAMPLES[name]
-    )
-    log.info("The %s: compiling from snnTorch", name)
-    program = compile(name, calibrate=load_samples(recipe, train=True))
-    program.save(folder / f"{name}.ndp")
-    program.export("nir", folder / f"{name}.nir")
-    program.export("c", folder / f"{name}-c", name=name)
+def _recipe(model: str, train_samples: int) -> Recipe:
+    return replace(load_model(model)[1], train_samples=train_samples, test_samples=SAMPLES[model])
+
+
+def _compiled(model: str, folder: Path) -> Program:
+    """Returns the model's program, and writes its NIR graph, its test data and a recording."""
+    log.info("The %s: compiling from snnTorch", model)
+    recipe = _recipe(model, CALIBRATION[model])
+    program = compile(model, calibrate=load_samples(recipe, train=True))
+    program.export("nir", folder / f"{model}.nir")
     frames, labels = zip(*load_samples(recipe, train=False), strict=True)
-    x, y = np.array(frames, np.uint8), np.array(labels)
-    with writing(folder / f"{name}-test.npz") as partial:
-        np.savez_compressed(partial, x=x, y=y)
+    with writing(folder / f"{model}-test.npz") as partial:
+        np.savez_compressed(partial, x=np.array(frames, np.uint8), y=np.array(labels))
+    with writing(folder / f"{model}-events.npy") as partial:
+        np.save(partial, _recording(program, model))
+    return program
+
+
+def _demonstrate(program: Program, name: str, model: str, folder: Path) -> Demonstrated:
+    """Saves the program and its C under the name, and runs it on the model's files."""
+    program.save(folder / f"{name}.ndp")
+    program.export("c", folder / f"{name}-c", name=model)
     log.info("The %s: validating", name)
+    with np.load(folder / f"{model}-test.npz") as test:
+        x, y = test["x"], test["y"]
     lava: Any = {"backend": "lava", "backend_samples": 2} if can_run() else {}
     result = validate(program, x, y, **lava)
-    events = _recording(program, name)
-    with writing(folder / f"{name}-events.npy") as partial:
-        np.save(partial, events)
     runner = Runner(program.stream())
-    for _ in runner.run(iter([events])):
+    for _ in runner.run(iter([np.load(folder / f"{model}-events.npy")])):
         pass
-    streamed, used = runner.summary(), energy(program, x, limit=16)
+    streamed, sizes = runner.summary(), needs(program.integers, program.settings)
     return Demonstrated(
         name,
         result,
-        baseline(recipe),
-        used.counted_pj,
+        baseline(_recipe(model, CALIBRATION[model])),
+        energy(program, x, limit=16).counted_pj,
         streamed.steps,
         streamed.real_time_factor,
         check_backend(program, x[:2], "c").identical if find_compiler() else None,
+        sizes["flash"][0],
+        sizes["ram"][0],
     )
 
 

@@ -106,7 +106,7 @@ def filling(
         known = {name: digest for digest, _, name in (line.partition(" ") for line in lines)}
     paths = [folder / name for name in names]
     listed = known.keys() & names
-    check_ours(paths, (lambda p: known[p.name] == digest_of(p)) if listed else is_earlier)
+    check_ours(paths, (lambda p: known.get(p.name) == digest_of(p)) if listed else is_earlier)
     try:
         yield folder
     finally:

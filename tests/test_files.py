@@ -140,6 +140,7 @@ def stock(cli):
         ("sweep net.ndp data.npz -o a.csv", "a.json"),
         ("sweep net.ndp data.npz -o a.csv", "a.png"),
         ("demo --out .", "localizer.ndp"),
+        ("demo --out .", "regressor-fitted.ndp"),
         ("study -o .", "figure4.png"),
         ("study -o .", "table1.csv"),
     ],

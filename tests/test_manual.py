@@ -34,8 +34,8 @@ def demo(tmp_path_factory):
     command = [sys.executable, "-m", "neurodeploy", "demo", "--out", folder]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("identical") == (4 if find_compiler() else 2)
-    assert done.stdout.count("passed") == 2
+    assert done.stdout.count("identical") == (6 if find_compiler() else 3)
+    assert done.stdout.count("passed") == 3
     return folder
 
 
@@ -57,8 +57,6 @@ def commands(block):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page(page, demo, cli, tmp_path):
     text, names = page.read_text("utf-8"), {"__name__": "__main__"}
-    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / link).exists(), link
     shutil.copytree(demo, tmp_path / "demo")
     for language, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.M | re.S):
         if page.name in RUN_ELSEWHERE and language != "console":
@@ -74,6 +72,20 @@ def test_a_page(page, demo, cli, tmp_path):
         elif language == "console":
             for name, *words in commands(block):
                 COMMANDS[name].make_context(name, words)
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text("utf-8"), flags=re.M | re.S)
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_every_link_arrives(page):
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", prose(target).lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
 
 
 def test_the_reference_names_every_command_option_and_function():

@@ -14,7 +14,7 @@ concurrency:
 
 jobs:
   test:
-    name: make lint, test and wheel-check
+    name: .ci/run
     runs-on: ubuntu-latest
     container: python:3.11-bookworm # .ci/run installs Debian's compilers and browser
     timeout-minutes: 90

@@ -10,7 +10,8 @@ from neurodeploy.cli.common import Json, show
 
 
 def demo(out: Annotated[Path, Option(metavar="DIR")] = Path("demo"), json: Json = False) -> None:
-    """Take both reference models from snnTorch to Lava, and stream a recording."""
+    """Take both reference models from snnTorch to Lava and C, and fit one to a microcontroller."""
+    from neurodeploy.evaluation.resources import in_words
     from neurodeploy.models import demo as route
     from neurodeploy.reporting.tables import Table, joules
 
@@ -28,6 +29,7 @@ def demo(out: Annotated[Path, Option(metavar="DIR")] = Path("demo"), json: Json 
             "the C export's": {True: "identical", False: "DIFFER", None: "no compiler"}[
                 each.c_is_identical
             ],
+            "flash; RAM": f"{each.flash_bytes / 1e3:,.0f} kB; {each.ram_bytes / 1e3:,.0f} kB",
             "energy of a sample": joules(each.energy_pj),
             "stream": f"{each.streamed_steps} steps, {each.real_time_factor:.0f}x real time",
             "parity": "passed" if each.validation.passed else each.validation.verdict.upper(),
@@ -41,6 +43,10 @@ def demo(out: Annotated[Path, Option(metavar="DIR")] = Path("demo"), json: Json 
         json,
         results,
         [Table("The reference models", header, rows)],
-        [*failures, f"The programs and their data are in {out}."],
+        [
+            *failures,
+            f"The programs and their data are in {out}. The C in {out / route.FITTED}-c fits a "
+            f"microcontroller with {in_words(route.BOARD)}.",
+        ],
     )
     raise typer.Exit(int(bool(failures)))

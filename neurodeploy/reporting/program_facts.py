@@ -67,7 +67,7 @@ def tables(program: Program, found: Facts, title: str) -> list[Table]:
 def lines(program: Program, found: Facts) -> list[str]:
     said = []
     if found["mapping"]:
-        said.append("The core count is an estimate; docs/loihi.md and --json give its assumptions.")
+        said.append("The core count is an estimate; docs/lava.md and --json give its assumptions.")
     if found["chip"] and program.target.export == "lava":  # Other users need no Loihi.
         said += found["chip"]["lines"]
     return said

@@ -1,7 +1,7 @@
 """What Intel's public examples show of a Loihi 2, and a walk that holds a Lava graph to it.
 
 It needs only NumPy, since each Lava folder gets a copy, which walks the graph that Lava has built.
-docs/loihi.md gives the source of every rule.
+docs/lava.md gives the source of every rule.
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
 """An estimate of how the exported network spreads over cores. Intel's own compiler is closed.
 
-Its rules are read off the utilization tables in lava-dl's notebooks; docs/loihi.md gives the error.
+Its rules are read off the utilization tables in lava-dl's notebooks; docs/lava.md gives the error.
 """
 
 from collections.abc import Iterator
