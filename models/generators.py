@@ -42,10 +42,9 @@ class Camera:
     def watch(
         self, patches: Array, corners: Array, step_us: int, rng: np.random.Generator
     ) -> Array:
-        """Returns the events of log-intensity patches (steps + 1, rows, columns) at `corners` (x,
-        y).
+        """Returns the events of patches (steps + 1, rows, columns) of log intensity at `corners`.
 
-        Outside the patches the log intensity is 0.
+        Each corner is (x, y). Outside the patches, the log intensity is 0.
         """
         width, height = self.sensor
         thresholds = self.threshold * np.exp(self.mismatch * rng.standard_normal((64, 64)))

@@ -134,8 +134,7 @@ class Localizer(nn.Module):
         return box
 
     def _quickly(self, x: Tensor, steps: int) -> Tensor:
-        """Computes the box with the channels innermost. A repeated image comes as its first
-        step."""
+        """Computes the box with the channels innermost. A repeated image comes only once."""
         frames = x.transpose(0, 1).flatten(0, 1).clone(memory_format=torch.channels_last)
         by_step = self.pool(self.stem(frames, x.shape[1])).unflatten(0, (-1, len(x)))
         if self.as_rates:

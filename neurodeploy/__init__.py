@@ -1,4 +1,4 @@
-"""Compile spiking networks to Loihi-style fixed point, and show that they still work."""
+"""Take a trained spiking network to a device, and show that it still works."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

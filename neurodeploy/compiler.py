@@ -131,8 +131,7 @@ def compile(
 
 @progress("Capturing the model")
 def to_nir(model: Any, example: Any = None) -> Any:
-    """Returns the module as a `nir.NIRGraph`, once it has been shown to give the module's
-    results."""
+    """Returns the module as a `nir.NIRGraph`, which was checked against the module's results."""
     from neurodeploy.frontend.torch.capture import Capture
     from neurodeploy.targets.nir.export import export_nir
 

@@ -154,8 +154,7 @@ def make_folder(path: PathLike) -> Path:
 
 
 def npy_header(file: Any) -> tuple[tuple[int, ...], bool, Any]:
-    """Returns an .npy file's shape, whether it is stored by column, and its type. The data comes
-    next."""
+    """Returns an .npy file's shape, whether it is stored by column, and its type."""
     from numpy.lib import format
 
     old = format.read_magic(file) == (1, 0)

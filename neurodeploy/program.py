@@ -157,8 +157,7 @@ class Program:
         return intake.samples(x)
 
     def frames(self, events: Any, sensor: Size | str | None = None) -> Array:
-        """Returns a recording as the input of one sample, (steps, *input_shape), with no event left
-        out."""
+        """Returns all of a recording as the input of one sample, (steps, *input_shape)."""
         steps = None if self.binning.bin_us else self.settings.steps
         frames, _ = self.binning.frames(as_events(events), steps, parse_size(sensor, "sensor"))
         return frames.reshape(-1, *self.input_shape)

@@ -65,8 +65,7 @@ class Buffers:
         return signal[offset + start : offset + stop].reshape(-1, signal.shape[2])
 
     def scratch(self, key: tuple[Any, ...], shape: tuple[int, ...], dtype: Any) -> Array:
-        """Returns memory that is shared by all who ask with the same key and about the same
-        size."""
+        """Returns memory that all share who ask with the same key and about the same size."""
         size = int(prod(shape))
         slot = (key, np.dtype(dtype), max(size, 2**14).bit_length())
         if slot not in self._scratch:

@@ -124,8 +124,7 @@ class Engine:
         first_step: int = 0,
         ends: bool = False,
     ) -> None:
-        """Carries a machine's state through x, and fills `signals`. If x `ends`, the state is
-        lost."""
+        """Carries a machine's state through x, and fills `signals`. It is lost if x `ends`."""
         for start in range(0, x.shape[1], machine.steps):
             stop = start + machine.steps
             machine.run(

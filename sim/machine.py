@@ -87,8 +87,7 @@ class Machine:
         buffers.flags[RESUME], self._unfinished = True, False
 
     def read(self, name: str, into: Array, first_step: int = 0) -> None:
-        """Copies the last block of a signal to `into` (samples, steps, size), in PyTorch's
-        order."""
+        """Copies a signal's last block to `into` (samples, steps, size), in PyTorch's order."""
         signal = self.buffers.signals[name][self.buffers.history[name] :]
         steps = min(self.steps, into.shape[1] - first_step)
         read_out(signal, self.packed.channels[name], into, first_step, steps)

@@ -313,8 +313,7 @@ class Counts(WideEvents):
         return -most, most
 
     def laid_out(self) -> Array:
-        """Returns the weights paired, so that each lane has a byte from either half of the
-        block."""
+        """Returns the weights paired, so that a lane has a byte from each half of the block."""
         low, high = np.split(super().laid_out(), 2, axis=2)
         return high.astype(np.int16) << 8 | low.view(np.uint8) ^ 128
 

@@ -74,16 +74,14 @@ class Session:
         self.graph, self.watch, self.period = graph, watch, period
 
     def feed(self, frames: Array) -> list[Array]:
-        """Takes the user's frames (steps, size). Returns each watched signal's steps that are
-        due."""
+        """Takes frames (steps, size). Returns each watched signal's steps that are due."""
         raise NotImplementedError
 
     def close(self) -> None:
         """Frees what it holds."""
 
     def drain(self) -> list[Array]:
-        """Returns the outputs that are still on their way. The session is then of no further
-        use."""
+        """Returns the outputs that are still on their way, which ends the session."""
         return self.feed(np.zeros((self.latency, self.graph.input.size), np.uint8))
 
     def signals(self, x: Array, threads: int) -> list[Array]:

@@ -49,8 +49,7 @@ class Trace:
 
 
 def encode(node: Input, x: Array, first_sample: int = 0, first_step: int = 0) -> Array:
-    """Returns the input (samples, steps, size) as the graph reads it. What does not fit is
-    refused."""
+    """Returns the input (samples, steps, size) as the graph reads it, or refuses it."""
     x = np.asarray(x)
 
     def refuse(bad: Array, cause: str) -> None:

@@ -49,6 +49,26 @@ def test_a_program_lists_its_commands(home, cli):
     assert b"confidential" not in (home / "tuned.ndp").read_bytes()
 
 
+def test_the_options_that_chose_the_data_are_part_of_the_command(home, cli):
+    cli(f"finetune {home}/net.ndp {home}/x.npz --sensor 6x1 --limit 5 --epochs 1 -o a.ndp")
+    line = nd.load("a.ndp").history[-1].command
+    assert "--limit 5" in line and "--sensor" in line
+    # The line is one that runs.
+    cli(
+        line.replace("neurodeploy", "").replace("x.npz", f"{home}/x.npz").replace("NET", "a"),
+        "-o",
+        "b.ndp",
+    )
+
+
+def test_a_part_of_a_loader_keeps_its_name(home):
+    stored = np.load(home / "x.npz")
+    pairs = list(zip(stored["x"], stored["y"], strict=True))
+    loader = torch.utils.data.DataLoader(pairs, 4, collate_fn=lambda items: items)
+    found = nd.validate(nd.load(home / "net.ndp"), loader, limit=10).history[-1]
+    assert found.data.startswith("<DataLoader>: 10 samples")
+
+
 def test_the_fingerprint_follows_the_input_and_the_labels(home):
     program, stored = nd.load(home / "net.ndp"), np.load(home / "x.npz")
     x, y = stored["x"], stored["y"]

@@ -22,7 +22,7 @@ COMMANDS = (
     "compile simulate validate energy stream export inspect finetune train sweep study demo doctor"
 )
 app = typer.Typer(
-    help="Compile spiking networks to Loihi-style fixed point, and show that they still work.",
+    help="Take a trained spiking network to a device, and show that it still works.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

@@ -73,7 +73,7 @@ def compile(
     binary: Annotated[bool, Option("--binary", help="Clip event counts to 1.")] = False,
     polarity: Annotated[str, Option(help="The events to use: both, on or off.")] = "both",
     steps: Annotated[int | None, Option(help="Of one sample.")] = None,
-    metric: Annotated[str | None, Option(help="accuracy, rmse or miou.")] = None,
+    metric: Annotated[str | None, Option(help="accuracy, rmse, r2 or miou.")] = None,
     coding: Annotated[
         str | None, Option(help="For images: rate, ttfs, phase, saccades or trainable.")
     ] = None,

@@ -69,14 +69,16 @@ def finetune(
     check_output(out, data)
     pairs = named_values(",".join(budget), "--budget", "flash=32kB") if budget else {}
     program, checkpoint = load(net), out.with_name(f"{out.name}.checkpoint")
+    samples = data_for(program, data, None, options, "train").limited(limit)
+    samples.public_options["limit"] = limit
     tuned = finetuning.finetune(
         program,
-        data_for(program, data, None, options, "train").limited(limit),
+        samples,
         epochs=epochs,
         batch=batch,
         learning_rate=learning_rate,
         target=target,
-        budget=parse_budget(pairs),
+        budget=parse_budget(pairs) or None,
         checkpoint=checkpoint,
         weight_bits=widths(weight_bits),
         reset_to_zero=reset_to_zero,

@@ -57,7 +57,7 @@ def simulate(
             steps = max(steps, x.shape[1])
             results += [result] if out else []
     if out:
-        line = command("simulate", "NET.ndp", data, backend=backend, limit=limit)
+        line = command("simulate", "NET.ndp", samples, backend=backend, limit=limit)
         _save(out, program.made_by(Provenance(line, samples.described())), results, samples)
     errors = program.overflow_errors(overflows)
     notes = samples.notes() + program.overflow_notes(overflows)

@@ -46,7 +46,7 @@ def sweep(
         str | None, Option(metavar="DATA", help="For every width; by default, the data's inputs.")
     ] = None,
     output: JudgedOutput = None,
-    metric: Annotated[str | None, Option(help="accuracy, rmse or miou.")] = None,
+    metric: Annotated[str | None, Option(help="accuracy, rmse, r2 or miou.")] = None,
     seed: Annotated[int, Option(min=0)] = 0,
     limit: Limit = None,
     plot_format: PlotFormat = "png",

@@ -48,6 +48,7 @@ class Data:
         self.sensor: Size | None = None  # of labelled recordings, if they all have the same
         self.is_array = False
         self.public_name = ""  # of its file, or else its type
+        self.public_options: dict[str, Any] = {}  # with which the user had it opened
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -96,8 +97,7 @@ class Data:
         return x, label
 
     def batches(self) -> Iterator[Batch]:
-        """Yields the samples in order. A batch ends where the length changes, so that no sample is
-        padded."""
+        """Yields the samples in order. A batch ends where the length changes, to pad none."""
         with progress("Samples", len(self)) as advance:
             for x, y in self._batches():
                 yield x, y
@@ -125,8 +125,7 @@ class Data:
         return [_stacked(pairs) for pairs in by_length.values()]
 
     def whole(self) -> Batch:
-        """Returns a few samples as one array. Shorter ones are padded, which may change their
-        answers."""
+        """Returns a few samples as one array. Padding may change a shorter one's answer."""
         xs, ys = zip(*self.batches(), strict=True)
         if ys[0] is None:
             return join_steps(xs), None
@@ -134,8 +133,7 @@ class Data:
 
     @contextmanager
     def locating(self, node: Input) -> Iterator[None]:
-        """Turns an error about a value's place in its batch into one about its place in the
-        data."""
+        """Makes an error name a value's place in the data, and not its place in a batch."""
         try:
             yield
         except Misfit:

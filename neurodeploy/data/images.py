@@ -55,8 +55,7 @@ def as_unit_range(image: Array, place: str) -> Array:
 
 
 def read_box(path: Path, image: Path) -> Array:
-    """Returns the first object's (xmin, ymin, xmax, ymax), from 0 to 1. VOC counts pixels from
-    1."""
+    """Returns the first object's box, from 0 to 1. VOC counts pixels from 1."""
     with reading(path, "a Pascal VOC annotation with a size and an object"):
         root = ElementTree.parse(path).getroot()
         size = [float(root.findtext(f"size/{key}", "")) for key in ("width", "height")]
@@ -92,8 +91,7 @@ def _nearest(namesakes: list[Path], image: Path) -> Path:
 
 
 def with_boxes(folder: Path) -> list[tuple[Path, Array]]:
-    """Returns the images under a folder that have an annotation of the same name somewhere under
-    it."""
+    """Returns the images in a folder's tree that have an annotation of their name in it."""
     boxes: dict[str, list[Path]] = {}
     for path in annotations(folder):
         boxes.setdefault(path.stem, []).append(path)

@@ -95,8 +95,7 @@ class Intake:
         return bool(takes) and len(shape) <= len(self.shape) and same_shape(shape, self.shape)
 
     def samples(self, given: Any) -> Array:
-        """Returns a whole array as (samples, steps, size). Images go through the program's
-        coding."""
+        """Returns a whole array as (samples, steps, size), with any images coded."""
         self.check(x := as_numbers(given, "The input"), is_ordered=isinstance(given, list | tuple))
         if self.settings.coding and self.is_still(x.shape[1:]):
             x = np.stack([self._coded(image, index) for index, image in enumerate(x)])

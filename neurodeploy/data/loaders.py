@@ -88,7 +88,8 @@ class _Unread(Data):
     def limited(self, limit: int | None) -> Data:
         if "indices" in vars(self):
             return super().limited(limit)
-        return self._read(limit).with_intake(self.intake).limited(limit)
+        kept = {key: getattr(self, key) for key in ("intake", "public_name", "public_options")}
+        return self._read(limit)._with(**kept).limited(limit)
 
 
 class _Uncollate:

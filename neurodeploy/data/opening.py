@@ -32,7 +32,9 @@ def open_data(source: Any, intake: Intake, y: Any = None, split: str = "test") -
     Training may draw a random transform anew. A comparison must see the same samples in each pass.
     """
     data = _opened(source, intake, y, split)
-    data.public_name = public_name(source)
+    if data is not source:
+        data.public_name = public_name(source)
+        data.public_options = {key: each for key, each in vars(intake.options).items() if each}
     return data
 
 

@@ -8,8 +8,7 @@ from neurodeploy.ir import Array, Shape
 
 
 def scene(seed: int | tuple[int, ...], size: int) -> tuple[Array, Array]:
-    """Returns a textured object on a gently varying ground: (size, size) from 0 to 1, and its
-    box."""
+    """Returns a square picture of a textured object on a gently varying ground, and its box."""
     rng = np.random.default_rng(seed)
     y, x = (np.indices((size, size), np.float32) + 0.5) / size
 
@@ -34,8 +33,7 @@ def scene(seed: int | tuple[int, ...], size: int) -> tuple[Array, Array]:
 
 
 def saccade(image: Array, steps: int, reach: float) -> Array:
-    """Returns the image (..., rows, columns) at steps + 1 places along a triangle `reach` pixels
-    wide."""
+    """Returns the image at steps + 1 places along a triangle that is `reach` pixels wide."""
     along = np.linspace(0, 3, steps + 1)
     dx, dy = (
         np.interp(along, range(4), corners) * reach for corners in ([0, 0.5, 1, 0], [0, 1, 0, 0])

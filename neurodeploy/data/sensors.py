@@ -63,8 +63,7 @@ def _after(
 
 
 def _keeps(transform: Any, size: Size, dtype: Any, more: tuple[Any, ...]) -> bool:
-    """Returns whether events in the corners of the sensor still span it after the user's own
-    function."""
+    """Returns whether events in the sensor's corners still span it after the user's function."""
     edges = (np.clip([0, 1, length - 2, length - 1], 0, length - 1) for length in size)
     times = [0, *np.geomspace(1, 10**6, 30).astype(int)]
     columns = dict(zip("txyp", np.meshgrid(times, *edges, [0, 1], indexing="ij"), strict=True))

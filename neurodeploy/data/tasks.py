@@ -55,8 +55,7 @@ class Task:
     weights: Array | float = 1.0  # of each value's squared error: for R², 1 over its variance
 
     def answers(self, output: Any) -> Any:
-        """Returns (samples, rows, size), with one row or one for each step, of an array or a
-        tensor."""
+        """Returns the output as (samples, rows, size), with one row or one for each step."""
         output = output.reshape(*output.shape[:2], -1)
         if self.over == "sum":
             return output.sum(1)[:, None]

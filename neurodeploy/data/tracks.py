@@ -78,8 +78,7 @@ class Cutter:
         return sorted(by_time.values(), key=lambda row: row.values[0])
 
     def _check_clock(self, path: Path, times: Array, rows: list[Row], t: Array) -> None:
-        """Refuses labels on another clock. They may outlast the events of a still scene a
-        little."""
+        """Refuses labels on another clock. They may outlast a still scene's events a little."""
         if not len(times):
             raise self.labels.refusal(rows[0], f"{path} holds no events. Leave out its rows.")
         slack = self.steps * self.bin_us

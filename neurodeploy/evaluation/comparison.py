@@ -109,8 +109,7 @@ class Yardstick:
         return Gap(differences, float(100 * parts["changed"].mean()))
 
     def _units(self, parts: Array) -> Array:
-        """Returns the variation by which errors are divided. A total may hardly vary where its
-        course does."""
+        """Returns the variation that divides errors. A total may vary less than its course."""
         course, total = (
             parts["variation"].sum(axis=0) if varies(parts) else [parts["size"].sum()] * 2
         )
@@ -151,8 +150,7 @@ class Probe:
         return list(zip(*found, strict=True))
 
     def twin(self, bits: int, seed: int = 0) -> list[tuple[Array, ...]]:
-        """Returns the outputs with the noise of rounding to so many bits. 16 is next to no
-        change."""
+        """Returns the outputs with the noise of rounding to so many bits."""
         if (bits, seed) not in self.twins:
             self.twins[bits, seed] = self.run(jittered(self.program.original, bits, seed))
         return self.twins[bits, seed]

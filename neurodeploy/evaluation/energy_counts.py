@@ -137,8 +137,7 @@ class OperationCounts:
             self.counts[name].update(count(frames))
 
     def spikes_per_neuron(self, row: str) -> float:
-        """Returns the paper's Rs for one sample: of a row's own neurons, or those that its layer
-        feeds."""
+        """Returns the paper's Rs for one sample, of a row's neurons or those that it feeds."""
         starts = self.layers[row].holders if row in self.layers else ()
         fed = _neurons_fed(self.network, starts) or {row} & self.spikes.keys()
         neurons = sum(self.network.by_name[name].size for name in fed)
@@ -204,8 +203,7 @@ class OperationCounts:
         return np.array([_operations(given, wiring.fan_out), graded])
 
     def _given(self, layer: UserLayer, signals: Signals) -> Array:
-        """Returns the input of a merged layer, which the program never computes, in the model's
-        units."""
+        """Returns a merged layer's input in the model's units. The program never computes it."""
         assert layer.fan_out is not None
         samples, steps, _ = self._arrived(signals[self.graph.input.name], 0).shape
         given = np.zeros((samples, steps, len(layer.fan_out)), np.float32) + layer.bias
@@ -244,8 +242,7 @@ def _neurons_fed(network: Graph, starts: tuple[str, ...]) -> set[str]:
 
 
 def _still_fits(network: Graph, graph: Graph) -> bool:
-    """Returns whether the program has all that the merged layers read. Fine-tuning may move
-    nodes."""
+    """Returns whether fine-tuning has left the program all that the merged layers read."""
     return not is_smaller(graph, network) and all(
         each.source in graph.by_name
         for layer in network.layers or ()

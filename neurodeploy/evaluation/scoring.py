@@ -130,8 +130,7 @@ def _of_batch(plan: Plan, outputs: dict[str, tuple[Array, ...]], y: Any) -> Scor
 
 
 def apart(task: Task, ours: Array, theirs: Array) -> Array:
-    """Returns for each sample the share of decisions that differ, or two boxes' lack of overlap,
-    in percent."""
+    """Returns each sample's share of decisions that differ, or lack of overlap, in percent."""
     one, other = task.decisions(ours), task.decisions(theirs)
     differs = (one != other).reshape(len(one), -1).mean(axis=1)
     return 100 * (

@@ -92,8 +92,7 @@ class Validation(Figures):
 
     @cached_property
     def layers(self) -> list[LayerError]:
-        """Returns each layer's error on a few samples. It is slow, so it waits until it is
-        asked."""
+        """Returns each layer's error on a few samples. It is slow, so it waits to be asked."""
         graph = self._program.integers
         values = DIAGNOSED_VALUES * graph.input.size // sum(node.size for node in graph.nodes)
         steps = np.clip(values // graph.input.size, *DIAGNOSED_STEPS)

@@ -220,8 +220,7 @@ class Packer:
 
 
 def columns_of(array: Array, place: str) -> tuple[Columns, str | None]:
-    """Returns a structured array's columns, whatever their order and types, and the unit that it
-    names."""
+    """Returns a structured array's columns in any order and type, and the unit that it names."""
     fields = match_fields(array.dtype.names or ())
     if fields is None:
         raise NeurodeployError(

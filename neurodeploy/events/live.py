@@ -33,8 +33,7 @@ class Losses:
         self.seen = self.beyond = 0  # of the FIRST_EVENTS
 
     def add(self, kind: str, count: int, cause: str) -> None:
-        """Counts a loss. The first of each kind is logged at once, as a live stream may never
-        end."""
+        """Counts a loss, and logs the first of each kind, as a live stream may never end."""
         if count:
             if not (before := getattr(self, kind) or 0):
                 log.warning(
@@ -84,8 +83,7 @@ class ClockGuard:
         self.held: Array | None = None
 
     def push(self, events: Array) -> Iterator[tuple[Array, bool]]:
-        """Yields the events that are believed, each part with whether the clock restarted before
-        it."""
+        """Yields the believed events in parts, each with whether the clock restarted first."""
         jumps = np.flatnonzero(np.abs(np.diff(events["t"])) > self.jump_us) + 1
         for run in filter(len, np.split(events, jumps) if len(jumps) else [events]):
             start_us = int(run["t"][0])

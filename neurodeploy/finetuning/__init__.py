@@ -28,7 +28,7 @@ from neurodeploy.finetuning.retraining import Schedule
 from neurodeploy.finetuning.scores import check
 from neurodeploy.finetuning.starts import recompiled, trainable, trained
 from neurodeploy.finetuning.training import Training
-from neurodeploy.ir import Array
+from neurodeploy.ir import Array, Conv, Dense
 from neurodeploy.passes import changes
 from neurodeploy.passes.dequantize import dequantize
 from neurodeploy.passes.weight_bits import WeightBits
@@ -92,13 +92,14 @@ def finetune(
     # Calibration gains at once what training would find slowly.
     if is_moved or not program.is_tuned:
         starts.append(recompiled(program, data, chip, weight_bits, reset_to_zero))
+    links = (each for node in starts[-1].integers.populations for each in node.inputs)
+    if not any(isinstance(each.synapses, Dense | Conv) for each in links):
+        raise NeurodeployError("The program has no dense or convolution weights to train.")
     rest, held = _split(data)
     meter = Meter(replace(program, target=chip), limits, held)
     schedule, ledger = Schedule(rest, held, epochs, batch, learning_rate, seed or 0), None
     training: Training
     with on_device(device), data.locating(starts[-1].integers.input):
-        if not trainable(starts[-1], (), program.original).weights:
-            raise NeurodeployError("The program has no dense or convolution weights to train.")
         if relearns := chip.relearns and starts[-1] is not program:
             plain = recompiled(program, data, chip, weight_bits, reset_to_zero, refit=False)
             loss = Loss(program, tasks, data, plain.floats, loose=True)

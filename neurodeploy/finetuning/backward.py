@@ -250,8 +250,7 @@ def _to_source(projection: Projection) -> Callable[[Tensor], Tensor]:
 
 
 def _edges(window: Window, most: Sequence[float]) -> tuple[Shape, list[int]]:
-    """Returns the padding that PyTorch's operator can take itself, or else the edges to pad with
-    first."""
+    """Returns the padding that PyTorch's operator can take, or else the edges to pad first."""
     usual = Window.over(window.image, window.kernel, window.stride, window.padding, window.dilation)
     if usual == window and all(np.less_equal(window.padding, most)):
         return window.padding, [0] * 4

@@ -55,8 +55,7 @@ def rebuilt(teacher: Program, program: Program, floats: Graph, x: list[Array] | 
 
 
 def _past_exponent(start: Program, limit: float) -> dict[str, float]:
-    """Returns the layers with weights that need a larger exponent, and for each the largest weight
-    that does not."""
+    """Returns the largest weight within the exponent's limit, for each layer that passes it."""
     sizes = {}
     for node, projection in start.target.written(start.integers).projections():
         if isinstance(node, Population) and projection.exponent > limit:

@@ -44,8 +44,7 @@ class LayerLog:
         self._layers[name] = UserLayer(name, sum(map(dense_operations, taps)), ())
 
     def hold(self, node: str, layers: dict[str, bool]) -> None:
-        """Notes that these layers have become inputs of a node, each whole or merged with
-        others."""
+        """Notes that these layers have become inputs of a node, each whole or merged."""
         for name, whole in layers.items():
             self._holders[name].append(node)
             if not whole:

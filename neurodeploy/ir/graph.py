@@ -25,8 +25,7 @@ FOLDED = Unit.DECAY, Unit.STATE, Unit.DRIVE  # the parameters that are often zer
 
 
 def spread(values: Array, size: int) -> Array:
-    """Returns one value per neuron, from a parameter stored per layer, per channel or per
-    neuron."""
+    """Returns a value for each neuron, from one for the layer, each channel or each neuron."""
     return np.repeat(values, size // len(values))
 
 

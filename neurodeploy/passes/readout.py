@@ -16,8 +16,7 @@ READOUTS = ("spikes", "membrane", "accumulate")
 
 
 def keep_outputs(network: Graph, wanted: Sequence[int | str] | int | str) -> Graph:
-    """Returns the network with only these outputs, and without the layers that the others
-    needed."""
+    """Returns the network with only these outputs, and the layers that they need."""
     listed = np.ravel(np.array(wanted, object)).tolist()
     places = [network.output_index(each, "--outputs") for each in listed]
     if not places or len(set(places)) < len(places):

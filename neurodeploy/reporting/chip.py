@@ -13,8 +13,7 @@ from neurodeploy.program import Program
 def describe(
     program: Program, format: str, path: PathLike | None, **options: Any
 ) -> dict[str, Any] | None:
-    """Returns where an export stands on the chip, or None if it is not meant for one. `path` is the
-    program's file."""
+    """Returns where the export of the program at `path` stands on its chip, if it has one."""
     if not (function := BACKENDS[format].verdict):
         return None
     given = {key: each for key, each in options.items() if each is not None}

@@ -114,8 +114,7 @@ def _layers(result: Validation, program: Program, x: Array) -> Iterator[str]:
 
 
 def _flat(record: Record) -> tuple[Array, Array]:
-    """Returns one sample's spikes and membranes, as (steps, neurons). A layer may have no
-    threshold."""
+    """Returns one sample's spikes and membranes, as (steps, neurons)."""
     v = record.membrane.reshape(record.membrane.shape[1], -1)
     return np.zeros(v.shape, bool) if record.spikes is None else record.spikes.reshape(v.shape), v
 

@@ -31,8 +31,7 @@ class ReadoutColumns:
         self.in_pixels = in_pixels
 
     def scaled(self, outputs: list[Array], sensor: Size) -> list[Array]:
-        """Returns the outputs, each (readouts, *shape), with places in pixels if they are
-        wanted."""
+        """Returns the outputs, each (readouts, *shape), with places in pixels if wanted."""
         if not self.in_pixels:
             return outputs
         factors = ([sensor[AXES[n]] if n in AXES else 1 for n in names] for names in self.values)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from neurodeploy.data.usercode import seeded
 from neurodeploy.errors import NeurodeployError, missing_extra
 from neurodeploy.ir import Array, Shape
 
@@ -72,15 +73,8 @@ class Corruption:
             from imagecorruptions import corruptions
 
         function = corruptions.frost if self.name == "frost" else corruptions.defocus_blur
-        with _global_generator:
-            state = np.random.get_state()
-            np.random.seed(rng.integers(2**32))
-            try:
-                changed = function(
-                    pixels[..., 0] if pixels.shape[2] == 1 else pixels, self.severity
-                )
-            finally:
-                np.random.set_state(state)
+        with _global_generator, seeded(int(rng.integers(2**32))):
+            changed = function(pixels[..., 0] if pixels.shape[2] == 1 else pixels, self.severity)
         return np.reshape(changed, pixels.shape)
 
 
@@ -95,8 +89,7 @@ def _jpeg(pixels: Array, quality: int) -> Array:
 
 
 def relative_drop(clean: float, corrupted: float, higher_is_better: bool = True) -> float | None:
-    """Returns the paper's equation 4, in percent. For an error such as RMSE, its rise counts as a
-    drop."""
+    """Returns the paper's equation 4, in percent. The rise of an error counts as a drop."""
     return (
         100 * (clean - corrupted) / clean * (1 if higher_is_better else -1) + 0.0 if clean else None
     )

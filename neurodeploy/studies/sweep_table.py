@@ -62,8 +62,7 @@ def _margin(change: Graded | YesOrNo, samples: int) -> float | None:
 
 
 def compared(rows: list[SweepRow]) -> list[SweepRow]:
-    """Adds each cell's drop from its clean one, its corruption's mean drop, and the Pareto
-    front."""
+    """Adds each cell's drop from its clean one, the mean drops, and the Pareto front."""
 
     def model(row: SweepRow) -> tuple[Any, ...]:
         return row["program"], row["kind"], row["weight_bits"], row["steps"]

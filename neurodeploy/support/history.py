@@ -34,6 +34,8 @@ def command(verb: str, *arguments: Any, **options: Any) -> str:
     words = ["neurodeploy", verb, *map(_word, arguments)]
     if reading := options.pop("read_options", None):
         options |= {name: value for name, value in vars(reading).items() if value}
+    for each in arguments:
+        options |= getattr(each, "public_options", {})
     for name, value in options.items():
         if value is not None and name not in INCIDENTAL:
             option = f"--{'no-' * (value is False)}{name.replace('_', '-')}"

@@ -26,8 +26,7 @@ _NOT_ABOUT_CODE = re.compile("CACHE|THREAD|CUDA|GDB")
 
 
 class KernelCache(FunctionCache):
-    """The cache of one function. Numba chooses the folder, or raises RuntimeError if it has
-    none."""
+    """The cache of one function. Numba chooses the folder, or raises RuntimeError."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)

@@ -72,8 +72,7 @@ class Netlist:
 
     @property
     def period(self) -> int:
-        """Returns the steps from one sample to the next on a chip, which takes only a power of
-        two."""
+        """Returns the steps between samples on a chip, which takes only a power of two."""
         return self.steps and 1 << (self.steps + self.padding - 1).bit_length()
 
 

@@ -235,8 +235,7 @@ class _Exporter:
         return self._after([node.source], node.name, scale, node.shape, exact=True)
 
     def _maximum(self, node: Max) -> Ends:
-        """Adds a maximum of counts, as the number of levels that some input in the window
-        exceeds."""
+        """Adds a maximum of counts, as the number of levels that a window's input exceeds."""
         window, bounds, source = node.window, self.bounds[node.source], self._signal(node.source)
         image, pooled = window.image, (window.image[0], *window.out)
         plain = window == Window.over(image, window.kernel, window.stride, window.padding)

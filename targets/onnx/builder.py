@@ -72,8 +72,7 @@ class OnnxBuilder:
         return self.op("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), gives=dtype)
 
     def stored(self, array: Array) -> OnnxValue:
-        """Stores whole numbers in as few bytes as hold them. Runtimes cast them once, as they
-        load."""
+        """Stores whole numbers in the fewest bytes. Runtimes cast them once, as they load."""
         low, high = int(array.min(initial=0)), int(array.max(initial=0))
         return self.constant(array.astype(np.min_scalar_type(min(low, -high - 1))))
 

@@ -23,8 +23,7 @@ Entering = Mapping[str | Projection, OnnxValue]  # the input's signal, or the pr
 
 
 def state_shapes(graph: Graph) -> dict[Key, Shape]:
-    """Returns what one sample keeps from step to step. A signal's past has its newest step
-    first."""
+    """Returns what a sample keeps from step to step. A signal's past has its newest step first."""
     shapes = dict[Key, Shape]()
     for _, each in graph.projections():
         if each.longest > shapes.get((each.source, "past"), (0,))[0]:

@@ -92,8 +92,7 @@ class Settled:
     is_own: bool  # our export, whose neurons start from zero whatever their v_leak
 
     def lost(self, node: Fields) -> dict[str, Any]:
-        """Returns the values that the file has lost of this node: the user's, or else the
-        defaults."""
+        """Returns the values of this node that the file has lost: the user's, or the defaults."""
         values, defaults = {}, self.library.lost.get(node.kind, {})
         if "multi_spike" in node.metadata.get(OWN, {}):  # Our export hands the doubt on.
             defaults = SEVERAL_SPIKES

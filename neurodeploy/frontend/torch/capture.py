@@ -182,8 +182,7 @@ class Capture:
         return self._check(samples, steps, least, may_recapture)
 
     def _check(self, samples: int, steps: int, least: int, may_recapture: bool = False) -> None:
-        """Compares the outputs, and then a trace if they differ, since a float tie may be the
-        cause.
+        """Compares the outputs, and a trace if they differ, since a float tie may be the cause.
 
         Deep networks meet such ties soon, and trace slowly. So a trace may end after `least` steps,
         once it is past the first difference.
@@ -197,8 +196,7 @@ class Capture:
         self.checked_steps = max(self.checked_steps, self._first.steps if self.is_static else steps)
 
     def _doubted_steps(self, x: Array) -> int | None:
-        """Returns the steps up to the first difference in the outputs; 0 if silence shows
-        nothing."""
+        """Returns the steps before the outputs first differ, or 0 if silence shows nothing."""
         first, found = self._first, _outputs(self.model, self._first, x)
         if found is None:
             return x.shape[1]
@@ -296,8 +294,7 @@ def _outputs(model: nn.Module, like: Run, x: Array) -> list[Array] | None:
 
 
 def module_outputs(model: Any, input_shape: Shape) -> Callable[[Array], dict[str, Array]]:
-    """Returns a function from x (samples, steps, *input_shape) to all that the module itself
-    returns.
+    """Returns a function from x (samples, steps, ...) to all that the module itself returns.
 
     Each output is (samples, steps, ...), with one step where the module answers once. They go by
     the names that `compile` gives them.

@@ -147,8 +147,7 @@ def _state_dicts(saved: Any, place: str, seen: set[int]) -> Iterator[tuple[str, 
 
 
 def _prefixes(tensors: Tensors, own: Tensors) -> set[str]:
-    """Returns what DataParallel, torch.compile or a Lightning module may have put before the
-    names."""
+    """Returns the prefixes that DataParallel, torch.compile or Lightning may give the names."""
     # Up to the underscore, so that weight_orig and weight_g start like weight.
     starts = {key.split(".")[0].split("_")[0] for key in own}
     found = {""}

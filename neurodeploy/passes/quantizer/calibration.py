@@ -36,8 +36,7 @@ class Calibration:
 
     @cached_property
     def has_outliers(self) -> bool:
-        """Returns whether rare values stand far above the rest. Common ones are part of the
-        data."""
+        """Returns whether rare values stand far above the rest. Common ones are no outliers."""
         if self.ordinary_peak == self.peak:
             return False
         samples = [sample for x in self.batches for sample in x]

@@ -127,8 +127,7 @@ class FloatLayer:
         return replace(self, node=node, feeds=tuple(feeds))
 
     def outliers_apart(self) -> FloatLayer:
-        """Returns the same function, with the outliers in projections that have their own
-        exponents."""
+        """Returns the same function, with outliers in projections of their own exponents."""
         kept, extra = [], []
         for feed in self.feeds:
             weight = feed.projection.synapses.weight
@@ -148,8 +147,7 @@ def channel_peaks(synapses: Synapses, sizes: Array, channels: int) -> Array:
 
 
 def largest(values: Array, channels: int) -> Array:
-    """Returns the largest magnitude in each channel, of a value for the layer, channel or
-    neuron."""
+    """Returns each channel's largest magnitude, of a value for the layer, channel or neuron."""
     each = spread(np.abs(values), int(np.lcm(len(values), channels)))
     return each.reshape(channels, -1).max(axis=1).astype(float)
 

@@ -57,8 +57,7 @@ def first_fit(
 
 
 def mend(first: Fit, steps: Array | None, limits_for: Limits, comparison: Comparison) -> Trial:
-    """Returns the first fit that is good, or else the best. Exact weights come before rounded
-    ones."""
+    """Returns the first good fit, or else the best. Exact weights come before rounded ones."""
     layer, best = first.layer, Trial(first, comparison.score(first))
     if not best.is_good and steps is not None:
         ways = [partial(_on_grid, layer, steps, np.inf)]

@@ -229,8 +229,7 @@ class _Roller:
         return rolled.signal
 
     def _common_host(self, parts: list[_Rolled], value: Value, shifts: bool) -> tuple[Host, ...]:
-        """Returns the host readouts that a linear layer may come before, such as a mean over
-        time."""
+        """Returns the host readouts that may follow a linear layer, such as a mean over time."""
         hosts = {part.host for part in parts}
         commuting = ("mean",) if shifts else ("mean", "sum")
         if len(hosts) == 1 and all(each.kind in commuting for each in parts[0].host):
@@ -242,8 +241,7 @@ class _Roller:
     # Equations.
 
     def _sum(self, form: Form, value: Value, late: int = 0) -> _Rolled:
-        """Returns a form as a signal. `late` delays a static input, which has no steps to show
-        it."""
+        """Returns a form as a signal. `late` delays a static input, which has no steps."""
         builder, shape, name = self.builder, value.shape or (1,), value.place.layer or "scale"
         form = Form(dict(form.terms), dict(form.under), form.delay)
         membranes = {
@@ -380,8 +378,7 @@ def _first_step(total: Value) -> int:
 
 
 def _name_of(neurons: Neurons) -> str:
-    """Returns the module in which the membrane is computed: the comparison may have one of its
-    own."""
+    """Returns the module that computes the membrane. The comparison may have its own."""
     if isinstance(neurons, Threshold):
         place = neurons.inputs[-1].root.place if neurons.remembers else neurons.place
         return place.layer or f"{_layer_before(neurons.inputs[-1])}.neurons".lstrip(".")

@@ -38,8 +38,7 @@ class Neurons:
 
 @dataclass(eq=False)
 class Described(Neurons):
-    """The neurons of an snnTorch module, whose parameters are read and whose inside is not
-    traced."""
+    """The neurons of an snnTorch module, whose parameters are read and whose step is not traced."""
 
     module: nn.Module
     parameters: dict[str, Any]

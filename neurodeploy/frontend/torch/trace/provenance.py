@@ -190,8 +190,7 @@ class Ledger:
     def fail(
         self, results: Sequence[Tensor], inputs: Sequence[Tensor], problem: Unsupported | None
     ) -> Value:
-        """Marks results as unsupported. Tracing goes on, and only those that reach an output
-        count."""
+        """Marks results as unsupported. Tracing goes on, since they may reach no output."""
         detail = problem and problem.with_traceback(None)  # which would keep the operands alive
         value = self.add("problem", self.origins(inputs), detail, (1,), identity=len(self.values))
         for result in results:
@@ -312,8 +311,7 @@ class Ledger:
         return np.where(constant, TIMELESS, self._table[owners, 2]), np.where(constant, -1, sample)
 
     def _whole_width(self, twins: list[Array], width: int) -> int | None:
-        """Returns the size of the Values, if the tensors are just whole Values one after
-        another."""
+        """Returns the size of the Values, if the tensors are whole Values in a row."""
         if twins[0][0] < 0:
             return None
         size = self.values[self._owners(twins[0][:1])[0]].size
@@ -337,8 +335,7 @@ class Ledger:
         return value if np.array_equal(firsts, wanted) else None
 
     def gather(self, frame: Frame, twin: Array, tensor: Tensor) -> Value:
-        """Returns the Value that a frame of one tensor is: an old one, or a selection from old
-        ones."""
+        """Returns the Value of a tensor's frame: an old one, or a selection from old ones."""
         numbers = frame.pick(twin, slice(None))
         if numbers[0, 0] >= 0:
             value = self.values[self._owners(numbers[0, :1])[0]]
@@ -358,8 +355,7 @@ class Ledger:
 
 
 def _as_input(value: Value, step: int) -> Any:
-    """Returns what a Value adds to its reader's key. A state's own key would hold its whole
-    history."""
+    """Returns what a Value adds to its reader's key. A state's own key would hold its history."""
     if value.step == TIMELESS:
         return value.key
     if value.step < step and value.operation in ELEMENTWISE:

@@ -89,8 +89,7 @@ class Recorder:
         return None
 
     def _frame(self, current: Tensor) -> Frame:
-        """Returns the input's frame. A constant cannot show its batch axis, so that is the
-        first."""
+        """Returns the input's frame. A constant shows no batch axis, so that is the first."""
         ledger = self.ledger
         if ledger.depends(current):
             return ledger.frames([current], 1, one_step=True)[0][0]
@@ -116,8 +115,7 @@ class Recorder:
     def _continued(
         self, module: Any, states: dict[str, Tensor], frame: Frame, shape: Sequence[int]
     ) -> Described:
-        """Returns the population whose state this call carries on, or a new one if it starts at
-        rest."""
+        """Returns the population whose state this call carries on, or a new one at rest."""
         ledger, found = self.ledger, set[Any]()
         for name, variable in ("mem", "v"), ("syn", "u"):
             state = states.get(name)

@@ -212,8 +212,7 @@ def _read(traced: Run, result: Any) -> list[Value]:
 
 
 def _is_pooled(failed: list[Value]) -> bool:
-    """Returns whether a sum over the batch is the last thing that went wrong on the way to
-    these."""
+    """Returns whether a sum over the batch is the last fault on the way to these."""
     while failed and failed[-1].detail is None:
         failed = [arg for arg in failed[-1].args if arg.operation == "problem"]
     return bool(failed) and isinstance(failed[-1].detail, Pooled)

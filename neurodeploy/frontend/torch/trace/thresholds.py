@@ -137,8 +137,7 @@ class Thresholds:
             )
 
     def _continued(self, excess: Value, place: Place) -> Threshold | None:
-        """Returns the neurons that this comparison carries on, as one line may serve many
-        layers."""
+        """Returns the neurons that this comparison carries on. One line may serve many layers."""
         alike = [n for n in self._by_place.get(place, []) if n.inputs[-1].size == excess.size]
         behind = excess.ancestors(excess.step - 1) if alike else set()
         ranks = {}

@@ -180,8 +180,7 @@ class Tracer(TorchFunctionMode):
             return func(*args, **named)
 
     def _kept(self, name: str, operand: Any) -> Tensor | None:
-        """Returns a copy of what an operation in place overwrites, where its values are still
-        needed."""
+        """Returns a copy of what an operation overwrites in place, if it is still needed."""
         if not (name.startswith("__i") or (name.endswith("_") and not name.endswith("__"))):
             return None
         if not self.ledger.depends(operand):
