@@ -70,10 +70,9 @@ def test_validate_and_energy_give_what_they_give_for_the_array(recording, reques
     assert any(each.multiply_accumulates for each in found[1].layers)
 
 
+@pytest.mark.parametrize("recording", ["file", "events"], indirect=True)
 def test_it_is_cut_into_samples_as_a_stream_cuts_it(long, recording):
     program = compiled(steps=70, metric="accuracy")
-    if isinstance(recording, list):
-        pytest.skip("each recording of a list is one sample")
     found = np.concatenate([x for x, _ in data_for(program, recording).batches()])
     frames = compiled().frames(EVENTS)
     np.testing.assert_array_equal(found.reshape(-1, 2, 6, 8)[: len(frames)], frames)

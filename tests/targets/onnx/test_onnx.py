@@ -151,7 +151,7 @@ def test_the_export_says_all_that_lies_between_its_integers_and_the_model(tmp_pa
         return currents.mean(0).softmax(1), currents
 
     program = nd.compile(Function(forward, fc=nn.Linear(3, 2)), torch.zeros(5, 4, 3))
-    first, second = program.export("onnx", tmp_path / "net.onnx")
+    first, second, _ = program.export("onnx", tmp_path / "net.onnx")
     assert "divide by the steps" in first and "softmax" in first and "last step" in first
     assert second.startswith("Multiply 'raw1' by") and "softmax" not in second
     session, x = onnxruntime.InferenceSession(tmp_path / "net.onnx"), counts(2, 5, 3)

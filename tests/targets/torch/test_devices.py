@@ -101,8 +101,7 @@ def gradients(graph, x, device):
 def test_the_gradients_are_the_simulators(seed):
     graph, x = random_graph(seed + 1) if seed % 8 == 7 else case(seed)
     graph = replace(graph, outputs=graph.outputs[:4])
-    if not Trainable(graph, 1, {}).all:
-        pytest.skip("nothing to train")
+    assert Trainable(graph, 1, {}).all
     wanted = gradients(graph, x[:2, :5], None)
     # The lazy device has no gradient of a convolution.
     is_flat = not any(isinstance(each.synapses, Conv) for _, each in graph.projections())
