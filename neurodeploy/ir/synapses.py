@@ -15,12 +15,12 @@ from math import prod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-Array = NDArray[Any]
+# `serialization` knows an array by this type's origin, which NumPy's own alias hides since 2.5.
+Array = np.ndarray[tuple[Any, ...], np.dtype[Any]]
 Shape = tuple[int, ...]
 PATCH_VALUES = 2**22  # that a convolution's windows are copied to at once
 

@@ -89,9 +89,12 @@ def _load(file: Path) -> Any:
         with torch.serialization.safe_globals(stand_ins):
             return torch.load(file, "cpu", weights_only=True)
     except pickle.UnpicklingError as error:
+        cause = "holds more than tensors and plain values"
+        if "zipfile format" in str(error):  # Newer versions of PyTorch do not restrict it.
+            cause = "has the format from before PyTorch 1.6"
         raise NeurodeployError(
-            f"{file} holds more than tensors and plain values, and loading that could run "
-            "code. Save it with torch.save(model.state_dict(), path)."
+            f"{file} {cause}, and loading that could run code. Save it with "
+            "torch.save(model.state_dict(), path)."
         ) from error
 
 

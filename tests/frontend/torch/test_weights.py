@@ -3,6 +3,7 @@ import collections
 import datetime
 import os
 import pathlib
+import pickle
 import zipfile
 
 import numpy as np
@@ -68,8 +69,16 @@ def load(tmp_path):
     ],
     ids=lambda each: type(each).__name__,
 )
-def test_values_beside_the_weights_are_passed_over(load, extra, zipped):
-    assert not load({"model": state(), "extra": extra}, _use_new_zipfile_serialization=zipped)
+def test_values_beside_the_weights_are_passed_over(load, extra, zipped, tmp_path):
+    options = {"_use_new_zipfile_serialization": zipped}
+    torch.save(state(), tmp_path / "plain.pt", **options)
+    try:
+        torch.load(tmp_path / "plain.pt", weights_only=True)
+    except pickle.UnpicklingError:  # This PyTorch no longer reads the old format safely.
+        with pytest.raises(nd.NeurodeployError, match=r"before PyTorch 1\.6"):
+            load({"model": state(), "extra": extra}, **options)
+    else:
+        assert not load({"model": state(), "extra": extra}, **options)
 
 
 def test_a_file_from_numpy_1(tmp_path):
