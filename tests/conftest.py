@@ -2,6 +2,7 @@ import json
 import logging
 import os
 import signal
+import sys
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,8 @@ SHARED = Path(__file__).parents[2] / "shared" / "data"
 torch.set_num_threads(1)  # the models are small, and Lava's processes need the other cores
 # The workers, and the commands that they start, inherit these. Idle threads would only spin.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+if not hasattr(torch.jit, "script"):  # Norse 1.1 needs it, so its tests are skipped.
+    sys.modules["norse"] = None
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -3,13 +3,11 @@
 from functools import partial
 
 import nir
-import norse.torch as norse
 import numpy as np
 import pytest
 import sinabs
 import sinabs.layers as sl
 import torch
-from norse.torch.functional.reset import reset_subtract
 from sinabs.activation import MaxSpike, MembraneReset, SingleSpike
 from torch import nn
 
@@ -17,6 +15,8 @@ import neurodeploy as nd
 from neurodeploy.frontend.nir.importer import read_source
 from neurodeploy.passes.multi_spike import multi_spikes
 
+norse = pytest.importorskip("norse.torch")
+reset_subtract = pytest.importorskip("norse.torch.functional.reset").reset_subtract
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 W = np.float32([[0.5, 0.25, 0.125], [0.125, 0.375, 0.25]])
 ONES = np.ones((1, 100, 3), np.float32)

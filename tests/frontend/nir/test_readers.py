@@ -1,7 +1,6 @@
 """Our export in snnTorch's, Norse's and Sinabs' own readers."""
 
 import nir
-import norse.torch as norse
 import numpy as np
 import pytest
 import sinabs
@@ -13,6 +12,7 @@ from torch import nn
 
 import neurodeploy as nd
 
+norse = pytest.importorskip("norse.torch")
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 AT_ONCE = {"reset_delay": False}
 ZERO = {"reset_mechanism": "zero", **AT_ONCE}

@@ -31,7 +31,7 @@ def straight_through(excess):
     return ((excess > 0).float() - soft).detach() + soft
 
 
-@torch.jit.script
+@getattr(torch.jit, "script", lambda plain: plain)  # The newest PyTorch has none.
 def scripted_charge(v: torch.Tensor, x: torch.Tensor):
     return v + (x - v) / 2.0
 
