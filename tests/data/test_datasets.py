@@ -107,7 +107,7 @@ def test_a_loaders_workers_are_used(pair):
     def by_worker(items):
         return time_first(items)[0], [torch_data.get_worker_info().id] * len(items)
 
-    loader = DataLoader(SET, 2, collate_fn=by_worker, num_workers=2)
+    loader = DataLoader(SET, 2, collate_fn=by_worker, num_workers=2, multiprocessing_context="fork")
     assert pairs(pair, loader) == expected(y=np.array([0, 0, 1, 1, 0, 0]))
 
 
