@@ -129,3 +129,16 @@ def test_the_changelog_and_the_citation_name_this_version():
         == nd.__version__
     )
     assert f"\nversion: {nd.__version__}\n" in (ROOT / "CITATION.cff").read_text("utf-8")
+
+
+def test_describing_a_loader_reads_no_whole_epoch(home):
+    read = []
+
+    def collate(items):
+        read.extend(items)
+        return items
+
+    pairs = [(np.ones((8, 6), np.float32), 0)] * 1000
+    loader = torch.utils.data.DataLoader(pairs, 4, collate_fn=collate)
+    program = nd.compile(f"{home}/model.py:net", input_shape=(6,), calibrate=loader)
+    assert len(read) < 500 and "1,000 samples" in program.history[-1].data

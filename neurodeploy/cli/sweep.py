@@ -101,11 +101,9 @@ def _check_beside(out: Path, plot_format: str) -> None:
     def is_swept(_: Path) -> bool:
         return "mean_drop" in loads(out.with_suffix(".json").read_text())[0]
 
-    if out.name and out.suffix not in (
-        ".json",
-        f".{plot_format}",
-    ):  # the sweep refuses such names itself
-        check_ours([out.with_suffix(".json"), out.with_suffix(f".{plot_format}")], is_swept)
+    endings = ".json", f".{plot_format}"
+    if out.name and out.suffix not in endings:  # The sweep refuses such names itself.
+        check_ours(map(out.with_suffix, endings), is_swept)
 
 
 def _present(rows: list[dict[str, Any]], out: Path, plot_format: str, json: bool) -> None:

@@ -67,7 +67,11 @@ class Data:
             of_input.update(fingerprints(x).tobytes())
             of_labels.update(b"" if y is None else y.astype("<f4").tobytes())
         digest = of_input.hexdigest()[:8] + of_labels.hexdigest()[:4]
-        return f"{self.public_name}: {count_of(len(self), 'sample')}, fingerprint {digest}"
+        return f"{self.public_name}: {count_of(self._count(), 'sample')}, fingerprint {digest}"
+
+    def _count(self) -> int:
+        """Returns the number of samples, as far as it is known without reading them."""
+        return len(self)
 
     def limited(self, limit: int | None) -> Data:
         """Returns `limit` samples from all over the set, the same ones each time."""

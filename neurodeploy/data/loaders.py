@@ -69,16 +69,19 @@ def from_loader(loader: Any, intake: Intake, place: str, steady: bool) -> Data:
         some = [list(keys[start : start + size]) for start in range(0, len(keys), size)]
         return read(plan if keys is order else some)
 
-    return _Unread(read_some, intake)
+    return _Unread(read_some, len(order), intake)
 
 
 class _Unread(Data):
     """Data that is read when first needed, so that calibrating on a few takes no whole epoch."""
 
-    def __init__(self, read: Callable[[int | None], Data], intake: Intake) -> None:
+    def __init__(self, read: Callable[[int | None], Data], planned: int, intake: Intake) -> None:
         super().__init__(0, lambda index: read(None).get(index), intake)
-        self._read = read
+        self._read, self._planned = read, planned
         del self.indices
+
+    def _count(self) -> int:
+        return len(self) if "indices" in vars(self) else self._planned
 
     @cached_property
     def indices(self) -> Sequence[int]:  # type: ignore[override]
