@@ -64,7 +64,7 @@ def study(
     plot_format: str = "png",
     line: str = "neurodeploy study",
 ) -> dict[str, list[SweepRow]]:
-    """Trains a model for each input and step count, compile it, and sweep it. It resumes.
+    """Trains a model for each input and step count, and compiles and sweeps it. It resumes.
 
     As in the paper, noise and energy are measured at 8 steps, or else at the most that are given.
     `line` is the command, which the files state.
@@ -98,7 +98,9 @@ def study(
 
 
 def _is_in_a_study(path: Path) -> bool:
-    return path.with_name("table1.csv").read_text().startswith("input,steps,miou,float_miou")
+    head = path.with_name("table1.csv").read_text().partition("\n")[0]
+    is_study = head.startswith("input,steps,miou,float_miou")
+    return is_study and (path.suffix == ".csv" or plots.is_ours(path, head.split(",")))
 
 
 def _measure(

@@ -16,6 +16,7 @@ from neurodeploy.errors import NeurodeployError
 
 PathLike = str | os.PathLike[str]
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+SIGNATURE = "Written by neurodeploy"  # in generated code and in figures
 LEDGER = ".neurodeploy-files"  # in a folder: the digest and name of each file that we wrote there
 
 

@@ -7,10 +7,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from neurodeploy.errors import NeurodeployError
-from neurodeploy.files import check_ours, make_folder, writing
+from neurodeploy.files import SIGNATURE, check_ours, make_folder, writing
 from neurodeploy.program import Program
 
-SIGNATURE = "Written by neurodeploy"  # near the top of every file
 # The word, where it begins a name, or is that of a file or a module.
 NAMED = r"(?:\b|(?<=/V))(?:network|NETWORK)(?=_|\.(?:[chv]|bi[nt]|json)\b| #\()"
 

@@ -9,6 +9,7 @@ import nir
 import numpy as np
 import pytest
 import torch
+from matplotlib.figure import Figure
 from recordings import random_events
 from snn_models import leaky
 from torch import nn
@@ -163,6 +164,27 @@ def test_the_users_own_file_is_never_replaced(cli, files, stock, line, name):
 def test_what_a_command_wrote_it_replaces(cli, files, stock, line):
     cli(line), cli(line)
     Path(LEDGER).unlink(missing_ok=True)  # as in a copy that left out hidden files
+    cli(line)
+
+
+@pytest.mark.parametrize("ending", ["png", "svg", "pdf"])
+def test_the_users_figure_beside_an_earlier_sweep_is_not_lost(cli, files, ending):
+    line, other = "sweep net.ndp data.npz --limit 4 -o a.csv", "svg" if ending == "png" else "png"
+    cli(f"{line} --plot-format {other}")
+    Figure().savefig(f"a.{ending}")
+    assert f"has its own a.{ending}" in cli(f"{line} --plot-format {ending}", status=2).err
+    Path(f"a.{ending}").unlink()
+    cli(f"{line} --plot-format {ending}"), cli(f"{line} --plot-format {ending}")
+
+
+def test_the_unsigned_figure_of_an_earlier_release_is_replaced_but_no_other(cli, files):
+    Path("a.json").write_text('[{"score": 90, "mean_drop": 0}]')
+    Path("table1.csv").write_text("input,steps,miou,float_miou\n")
+    for name in "a.png", "a.pdf", "figure4.pdf":
+        Figure().savefig(name)
+    line = "sweep net.ndp data.npz --limit 4 -o a.csv"
+    assert "has its own a.pdf" in cli(f"{line} --plot-format pdf", status=2).err
+    assert "has its own figure4.pdf" in cli("study -o . --plot-format pdf", status=2).err
     cli(line)
 
 

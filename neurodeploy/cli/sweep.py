@@ -96,10 +96,12 @@ def sweep(
 
 
 def _check_beside(out: Path, plot_format: str) -> None:
-    """Refuses a .json or a figure beside the table, unless an earlier sweep left the .json."""
+    """Refuses a .json or a figure beside the table, unless an earlier sweep wrote it."""
+    from neurodeploy.reporting import plots
 
-    def is_swept(_: Path) -> bool:
-        return "mean_drop" in loads(out.with_suffix(".json").read_text())[0]
+    def is_swept(path: Path) -> bool:
+        row = loads(out.with_suffix(".json").read_text())[0]
+        return "mean_drop" in row and (path.suffix == ".json" or plots.is_ours(path, row))
 
     endings = ".json", f".{plot_format}"
     if out.name and out.suffix not in endings:  # The sweep refuses such names itself.

@@ -3,7 +3,8 @@
 They use no global state of matplotlib's, and never read a name as mathematics.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from neurodeploy.data.tasks import METRICS
 from neurodeploy.errors import printable
-from neurodeploy.files import PathLike, writing
+from neurodeploy.files import SIGNATURE, PathLike, writing
 from neurodeploy.reporting.tables import joules
 from neurodeploy.studies.sweep_table import SweepRow
 from neurodeploy.version import __version__
@@ -55,7 +56,16 @@ def save(made: Figure, path: PathLike, command: str) -> None:
     """Saves a figure in the format of the path's ending, with the command in its metadata."""
     with writing(path) as partial:
         title = printable(f"{command} (version {__version__})")
-        made.savefig(partial, dpi=110, metadata={"Title": title})
+        made.savefig(partial, dpi=110, metadata={"Title": title, "Creator": SIGNATURE})
+
+
+def is_ours(path: Path, columns: Container[str]) -> bool:
+    """Returns whether we saved a figure, given the columns of the table that it belongs to.
+
+    Release 0.2.0 saved only PNG, did not sign it, and wrote no version into its tables.
+    """
+    is_unsigned = path.suffix == ".png" and "version" not in columns
+    return is_unsigned or SIGNATURE.encode() in path.read_bytes()
 
 
 def plot_sweep(rows: list[SweepRow]) -> Figure:

@@ -8,14 +8,14 @@ import numpy as np
 
 from neurodeploy.data.sampling import Sampling
 from neurodeploy.errors import refuse_all
-from neurodeploy.files import PathLike, as_path
+from neurodeploy.files import SIGNATURE, PathLike, as_path
 from neurodeploy.ir import Graph
 from neurodeploy.program import Program
 from neurodeploy.sim.engine import Engine
 from neurodeploy.target import load_target
 from neurodeploy.targets.binner import Binner
 from neurodeploy.targets.inputs import feeding_notes, lively_input
-from neurodeploy.targets.sources import SIGNATURE, check_name, history_lines, renamed, write_all
+from neurodeploy.targets.sources import check_name, history_lines, renamed, write_all
 from neurodeploy.targets.verilog import costs
 from neurodeploy.targets.verilog.bench import RESET, beats
 from neurodeploy.targets.verilog.plan import Floorplan

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from neurodeploy.errors import NeurodeployError
+from neurodeploy.files import SIGNATURE
 from neurodeploy.targets.binner import Binner
-from neurodeploy.targets.sources import SIGNATURE, renamed, with_parts
+from neurodeploy.targets.sources import renamed, with_parts
 from neurodeploy.targets.verilog import costs, tables
 from neurodeploy.targets.verilog.linking import Linker
 from neurodeploy.targets.verilog.plan import Floorplan

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from neurodeploy.files import SIGNATURE
 from neurodeploy.ir import Array, Max, State
 from neurodeploy.ir.graph import spread
-from neurodeploy.targets.sources import SIGNATURE, indented, quoted
+from neurodeploy.targets.sources import indented, quoted
 from neurodeploy.targets.verilog.neurons import case, parameters_of
 from neurodeploy.targets.verilog.plan import Floorplan
 from neurodeploy.targets.verilog.wiring import Kernel, Pass

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from neurodeploy.errors import refuse_all
-from neurodeploy.files import PathLike, as_path, check_ours, make_folder, writing
+from neurodeploy.files import SIGNATURE, PathLike, as_path, check_ours, make_folder, writing
 from neurodeploy.program import Program
 from neurodeploy.sim.session import engine_of
 from neurodeploy.support.wording import count_of
 from neurodeploy.targets.inputs import feeding, lively_input
-from neurodeploy.targets.sources import SIGNATURE, is_ours, write_all
+from neurodeploy.targets.sources import is_ours, write_all
 from neurodeploy.targets.xylo.placement import Placement
 from neurodeploy.targets.xylo.specification import reading, specification
 from neurodeploy.targets.xylo.target import Xylo
