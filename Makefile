@@ -1,6 +1,7 @@
 PYTHON ?= python3
 WORKERS ?= --numprocesses auto --dist worksteal
 INSTALL = -m pip install --quiet --constraint constraints.txt
+NO_XYLOSIM = echo "xylosim needs a C++ compiler and Python's headers, so its tests will be skipped."
 PLATFORMS = x86_64-manylinux_2_28 aarch64-manylinux_2_28 aarch64-apple-darwin x86_64-pc-windows-msvc
 
 .PHONY: demo test test-quick test-hardware test-avx2 test-arm test-lowest test-newest lint site \
@@ -88,6 +89,7 @@ bench: .venv/installed
 	$(PYTHON) -m venv .venv
 	.venv/bin/python $(INSTALL) --editable '.[dev]'
 	.venv/bin/python $(INSTALL) --no-deps --requirement peers.txt
+	.venv/bin/python $(INSTALL) xylosim 2>/dev/null || $(NO_XYLOSIM)
 	touch $@
 
 .venv-uv/installed:
@@ -109,12 +111,12 @@ bench: .venv/installed
 	sed -nE '/^\[project\]/,$$ s/.*"([a-z0-9-]+)(\[.*\])?>=([0-9.]+)".*/\1==\3/p' pyproject.toml \
 	    > .venv-lowest/bounds.txt
 	.venv-uv/bin/uv pip install --quiet --python .venv-lowest --constraint .venv-lowest/bounds.txt \
-	    --editable '.[dev]'
+	    --editable '.[dev,xylo]'
 	.venv-uv/bin/uv pip install --quiet --python .venv-lowest --no-deps --requirement peers.txt
 	touch $@
 
 .venv-newest/installed: pyproject.toml peers.txt .venv-uv/installed
 	.venv-uv/bin/uv venv --quiet --clear --python $(PYTHON) .venv-newest
-	.venv-uv/bin/uv pip install --quiet --python .venv-newest --editable '.[dev]'
+	.venv-uv/bin/uv pip install --quiet --python .venv-newest --editable '.[dev,xylo]'
 	.venv-uv/bin/uv pip install --quiet --python .venv-newest --no-deps --requirement peers.txt
 	touch $@
