@@ -95,13 +95,12 @@ def names(job: str) -> list[str]:
 
 
 def choose(name: str, job: str) -> Backend:
-    if isinstance(name, str) and name in BACKENDS and BACKENDS[name].can(job):
-        return BACKENDS[name]
-    if job == "stream" and name in names("run"):
-        raise NeurodeployError(
-            f"The back end '{name}' cannot stream. Choose {', '.join(names(job))}."
-        )
-    check_choice(name, "--format" if job == "export" else "--backend", names(job))
+    if not (isinstance(name, str) and name in BACKENDS and BACKENDS[name].can(job)):
+        if job == "stream" and name in names("run"):
+            raise NeurodeployError(
+                f"The back end '{name}' cannot stream. Choose {', '.join(names(job))}."
+            )
+        check_choice(name, "--format" if job == "export" else "--backend", names(job))
     return BACKENDS[name]
 
 

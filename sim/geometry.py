@@ -66,9 +66,7 @@ class Tile:
         spans = np.stack([start, stop, begin + x - np.arange(len(y)) * run, begin + x], axis=2)
         origins = counts[2] * len(y), min(window.stride[0], window.kernel[0]), len(y)
         windows = _windows(counts, origins, self._targets(across), written)
-        windows = windows[
-            np.argsort(windows[:, 0])
-        ]  # They read the list from its start to its end.
+        windows = windows[np.argsort(windows[:, 0])]  # They then read the list in its order.
         return spans, np.column_stack([windows, windows[:, 0] % len(y) * run * lanes])
 
     def _targets(self, across: int) -> tuple[int, ...]:

@@ -256,7 +256,7 @@ class _Planner:
         first: int,
         last: int,
     ) -> list[KernelCall]:
-        """Calls that add a link's output, for neurons `first` to `last`, to `currents`."""
+        """Returns the calls that add a link's output for the neurons `first` to `last`."""
         channels = self.packed.channels[node.name]
         reorder = not same_layout(link.channels, channels, node.size)
         if not reorder and link.exponent >= 0:

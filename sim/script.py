@@ -48,9 +48,8 @@ def meeting(reached: Array, thread: int, count: int) -> KernelCall:
 
 class Script:
     def __init__(self, calls: Sequence[KernelCall]) -> None:
-        self._records: dict[
-            int, tuple[Array, KernelCall]
-        ] = {}  # by address; they keep the arrays alive
+        # The records go by their address, and keep the arrays alive.
+        self._records: dict[int, tuple[Array, KernelCall]] = {}
         self._start = self._link(calls, 0)
 
     def run(self) -> None:

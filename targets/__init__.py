@@ -1,1 +1,1 @@
-"""Where a program can go: Loihi, and the exports for NIR, Lava, netx, ONNX and C."""
+"""Where a program can go. Each device and each export has a folder."""

@@ -34,7 +34,7 @@ def open_data(source: Any, intake: Intake, y: Any = None, split: str = "test") -
     data = _opened(source, intake, y, split)
     if data is not source:
         data.public_name = public_name(source)
-        data.public_options = {key: each for key, each in vars(intake.options).items() if each}
+        data.public_options = intake.options.public_options
     return data
 
 

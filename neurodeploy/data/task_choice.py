@@ -26,9 +26,8 @@ from neurodeploy.ir import Array, Graph
 
 CHOOSING_SAMPLES, CHOOSING_LABELS = 2048, 2**21  # on which the outputs compete for the labels
 LEAST_SKILL = 0.1  # of an output that the labels describe
-Answers = Callable[
-    [Array], list[tuple[Array, ...]]
-]  # the outputs of the user's model, then any tuned
+# It gives the outputs of the user's model, and then those of any tuned one.
+Answers = Callable[[Array], list[tuple[Array, ...]]]
 
 
 @dataclass(frozen=True)

@@ -118,6 +118,11 @@ class ReadOptions:
             raise NeurodeployError(f"--columns is '{self.columns}'. Give an order such as x,y,p,t.")
 
     @property
+    def public_options(self) -> dict[str, Any]:
+        """Returns those that were given, as a file's history states them."""
+        return {name: value for name, value in vars(self).items() if value}
+
+    @property
     def order(self) -> str:
         return re.sub("[, ]", "", "".join(self.columns or "").lower())
 

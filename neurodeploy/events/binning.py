@@ -163,7 +163,7 @@ class Framer:
         self.open_us: int | None = None  # where the bin that is being filled begins
 
     def push(self, events: Array, sensor: Size) -> Iterator[Array]:
-        """Blocks of finished frames (steps, size), each valid until the next is asked for."""
+        """Yields blocks of finished frames (steps, size). Each is valid until the next."""
         while len(events):
             if self.open_us is None:
                 self.open_us = _first(events) // self.bin_us * self.bin_us

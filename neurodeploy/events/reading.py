@@ -62,7 +62,7 @@ def format_of(path: PathLike) -> str:
 
 def options_for(paths: Sequence[PathLike], options: ReadOptions) -> list[ReadOptions]:
     """Returns the options that each file's format takes, and refuses one that none takes."""
-    if not any(value for key, value in vars(options).items() if key != "sensor"):
+    if options.public_options.keys() <= {"sensor"}:
         return [options] * len(paths)
     names = [format_of(path) for path in paths]
     taken = {name: ("sensor", *FORMATS[name].options) for name in names}

@@ -91,9 +91,8 @@ class ReadoutFile:
     def _json_lines(self, times: list[int], outputs: list[Array]) -> Iterator[str]:
         """Yields each output whole, and then each value that has a name."""
         found = {"t_us": times}
-        outputs = [
-            np.where(np.isnan(each), np.array(None), each) for each in outputs
-        ]  # JSON's null
+        null = np.array(None)  # JSON has no NaN.
+        outputs = [np.where(np.isnan(each), null, each) for each in outputs]
         found |= zip(self.columns.outputs, (each.tolist() for each in outputs), strict=True)
         for names, each in zip(self.columns.named, outputs, strict=True):
             if names:

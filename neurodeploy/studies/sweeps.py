@@ -157,7 +157,7 @@ def _cells(grid: Grid, work: Work) -> list[Cell]:
 
 
 def _rehearse(work: Work, cells: list[Cell], output: int | str | None, metric: str | None) -> None:
-    """Chooses each program's task, and refuse now what a later cell would."""
+    """Chooses each program's task, and refuses now what a later cell would."""
     for name, program in work.programs.items():
         data = work.open(program)
         with data.locating(program.integers.input):

@@ -32,9 +32,7 @@ class Provenance:
 def command(verb: str, *arguments: Any, **options: Any) -> str:
     """Returns a command line. An object in memory stands as its type, in angle brackets."""
     words = ["neurodeploy", verb, *map(_word, arguments)]
-    if reading := options.pop("read_options", None):
-        options |= {name: value for name, value in vars(reading).items() if value}
-    for each in arguments:
+    for each in options.pop("read_options", None), *arguments:
         options |= getattr(each, "public_options", {})
     for name, value in options.items():
         if value is not None and name not in INCIDENTAL:

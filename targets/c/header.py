@@ -9,8 +9,6 @@ from neurodeploy.targets.c.text import RUNTIME, as_float, comment, slug
 from neurodeploy.targets.inputs import feeding
 from neurodeploy.targets.sources import filled, quoted
 
-# What each coding feeds for an image whose values are from 0 to 1.
-
 
 def header(source: CSource) -> str:
     spikes, graded = source.queue_lengths

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from neurodeploy.ir.ranges import Range
 from neurodeploy.targets.c.text import TYPES, Member
+from neurodeploy.targets.scratch import first_fit
 
 
 @dataclass(frozen=True)
@@ -79,14 +80,13 @@ def share_scratch(lives: list[tuple[CSignal, range]]) -> list[Member]:
     Returns the scratch arrays. C lets bytes and signed words lie in an array of words, but values
     of 16 bits need their own.
     """
-    arrays = [(member, signal, life) for signal, life in lives for member in signal.members]
-    taken: dict[Member, list[tuple[int, int, range]]] = {}
-    for member, signal, life in sorted(arrays, key=lambda each: -each[0].bytes):
-        array = Member("int16_t", "halves") if member.width == 2 else Member("uint32_t", "scratch")
-        first, length = 0, -(-member.bytes // array.width)
-        for start, end, other in sorted(taken.setdefault(array, []), key=lambda each: each[0]):
-            if start < first + length and life.start < other.stop and other.start < life.stop:
-                first = max(first, end)
-        taken[array].append((first, first + length, life))
-        signal.places[member.name] = f"{array.name} + {first}"
-    return [replace(array, lengths=(max(each[1] for each in own),)) for array, own in taken.items()]
+    members = [(member, signal, life) for signal, life in lives for member in signal.members]
+    members.sort(key=lambda each: -each[0].bytes)
+    arrays = []
+    for array in Member("uint32_t", "scratch"), Member("int16_t", "halves"):
+        if own := [each for each in members if (each[0].width == 2) == (array.width == 2)]:
+            found = first_fit((-(-member.bytes // array.width), life) for member, _, life in own)
+            for (member, signal, _), places in zip(own, found, strict=True):
+                signal.places[member.name] = f"{array.name} + {places.start}"
+            arrays.append(replace(array, lengths=(max(places.stop for places in found),)))
+    return arrays

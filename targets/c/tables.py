@@ -9,12 +9,7 @@ from neurodeploy.sim.memory import by_source, dense_in_memory, in_memory_order
 from neurodeploy.targets.c.text import Constant, StructFields
 
 SHORTEST_PERIOD = 32  # of a layer's parameters, so that the neurons' inner loop is worth entering
-FORMS = {
-    2: {"PAIRS"},
-    4: {"NIBBLES"},
-    8: {"BYTES"},
-    16: {"BYTES", "HIGH_BYTES"},
-}  # by a field's bits
+FORMS = {2: {"PAIRS"}, 4: {"NIBBLES"}, 8: {"BYTES"}, 16: {"BYTES", "HIGH_BYTES"}}  # by the bits
 KERNEL_BYTES = 700  # that pairs or lists must save, since each brings its own code
 LISTED = 0.8  # of the columns' bytes, below which lists are worth their slower sums
 

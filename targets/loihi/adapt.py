@@ -139,7 +139,7 @@ def pool_after_neurons(network: Graph, notes: list[str]) -> Graph:
 
 
 def _moved(network: Graph, pool: Max) -> dict[str, Node | None] | None:
-    """Replacements by name. The neurons' name passes to the maximum, so their readers stay."""
+    """Returns the new nodes by name. The maximum takes the neurons' name, so readers stay."""
     state, readers = network.by_name[pool.source], network.readers(pool.name)
     if not isinstance(state, State) or len(readers) != 1:
         return None

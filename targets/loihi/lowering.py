@@ -276,7 +276,7 @@ class _Lowering:
                 feeding.append(self._connect(name, synapses, timer))
 
     def _constant(self, layer: str, values: Array) -> tuple[Synapses, Shape]:
-        """Synapses that give these values, and the shape of the neurons that must fire for it."""
+        """Returns synapses that give these values, and the shape of the neurons to feed them."""
         image = self.images.get(layer)
         channels = by_channel(values, image) if image else None
         count = -(-min(int(np.abs(values).max()), chip.SUM_MAX) // chip.WEIGHT_MAX)

@@ -16,7 +16,7 @@ DOUBLED_MAX = 2**30  # of a sum, as Lava adds doubled weights in 32 bits
 
 
 def lif(layer: str, shape: Shape, role: str, **arguments: Any) -> Part:
-    """Unless told otherwise, neurons without leak that fire on any input."""
+    """Returns neurons that, unless told otherwise, have no leak and fire on any input."""
     plain = {"shape": shape, "du": DECAY_MAX, "dv": 0, "vth": 0, "bias_mant": 0, "bias_exp": 0}
     process = "LIFReset" if "reset_interval" in arguments else "LIF"
     return Part(process, layer, shape, shape, plain | arguments, role=role)

@@ -36,9 +36,7 @@ def loaded(graph: Graph) -> Resident:
     found = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
     device = DEVICE.get() or found or torch.device("cpu")
     if graph not in _loaded or _loaded[graph].device != device:
-        _loaded[graph] = Resident(
-            replace(graph), device
-        )  # The graph would keep its own entry alive.
+        _loaded[graph] = Resident(replace(graph), device)  # The graph itself would keep its entry.
     return _loaded[graph]
 
 

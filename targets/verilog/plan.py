@@ -9,6 +9,7 @@ import numpy as np
 
 from neurodeploy.ir import Graph, OneToOne, Projection, Sum
 from neurodeploy.ir.ranges import limits_of, projection_range, signal_ranges
+from neurodeploy.targets.scratch import first_fit
 from neurodeploy.targets.verilog.neurons import Circuits, parameters_of
 from neurodeploy.targets.verilog.wiring import Kernel, Pass, layers_of, signed_bits
 
@@ -63,17 +64,14 @@ class Floorplan:
         """Returns each list's place, and the words of all. A list takes the place of those that
         no layer will read again."""
         last_read = {k.projection.source: i for i, x in enumerate(self.layers) for k in x.kernels}
-        taken: list[tuple[int, int, set[int]]] = []
+        blocks = {}
         for layer, size in zip(self.listed, sizes, strict=True):
-            start, slots = 0, self.slots[layer.sends.name]
-            life = range(self.layers.index(layer), last_read[layer.sends.name] + 1)
-            life = life if slots == 1 else range(len(self.layers))
-            for begin, end, other in sorted(taken, key=lambda each: each[0]):
-                if other.intersection(life) and begin < start + size * slots:
-                    start = max(start, end)
-            taken.append((start, start + size * slots, set(life)))
-        places = {x.sends.name: start for x, (start, _, _) in zip(self.listed, taken, strict=True)}
-        return places, max((end for _, end, _ in taken), default=1)
+            name, slots = layer.sends.name, self.slots[layer.sends.name]
+            life = range(self.layers.index(layer), last_read[name] + 1)
+            blocks[name] = size * slots, life if slots == 1 else range(len(self.layers))
+        found = first_fit(blocks.values())
+        starts = {name: places.start for name, places in zip(blocks, found, strict=True)}
+        return starts, max((places.stop for places in found), default=1)
 
     def is_live(self, index: int) -> bool:
         """Returns whether a layer's first tap can follow the list of the layer before it."""

@@ -66,9 +66,8 @@ def scale_limits(
     if channels > 1 and not measured:  # one input is active all the time more easily than many
         odd = np.any([feed.peaks(channels) > feed.ordinary_peak for feed in layer.feeds], axis=0)
         step = step * np.where(odd, OUTLIER_MARGIN, 1)
-    if (
-        layer.arithmetic.sums_must_fit and measured
-    ):  # u bounds one step's sum, and is that sum if it keeps nothing
+    if layer.arithmetic.sums_must_fit and measured:
+        # The current bounds one step's sum, and is that sum if it keeps nothing.
         taken = (u + threshold) * layer.headroom / layer.arithmetic.sum_max
         step = _most(step, 2 * taken)
         least = least if node.alpha.any() else _most(least, LEAST_MARGIN * taken)

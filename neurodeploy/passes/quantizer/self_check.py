@@ -37,9 +37,7 @@ class Score:
     output: str = "spikes"
     error: float = 0.0  # relative
     explained: float = 0.0  # the yardstick's
-    overflowed: int = (
-        0  # strengths of probe that overflow even without outliers, and were not judged
-    )
+    overflowed: int = 0  # strengths of probe that overflow without outliers, and so are not judged
 
     @property
     def is_notable(self) -> bool:

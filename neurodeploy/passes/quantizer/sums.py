@@ -21,9 +21,7 @@ def scaled_input(network: Graph, data: Calibration | None, arithmetic: Arithmeti
     if data and not scale and (data.is_signed or not data.is_whole or peak > room):
         finest = min(2**arithmetic.input_bits, room / 4)
         best = finest / peak
-        if (
-            arithmetic.max_exponent
-        ):  # Spare bits keep outliers from taking the ordinary values' own.
+        if arithmetic.max_exponent:  # Spare bits keep outliers from taking the other values' own.
             best = max(best, min(finest / data.ordinary_peak, room / (2 * peak)))
         scale = 1.0 if data.is_whole and peak <= room else float(2 ** np.floor(np.log2(best)))
         wanted = 4 * peak * scale

@@ -38,6 +38,24 @@ def test_a_layer_in_a_sequential_is_named():
         nd.compile(nn.Sequential(nn.Linear(4, 4), nn.ReLU(), leaky()), torch.zeros(2, 4))
 
 
+def test_leaky_parallel_is_told_what_to_write_and_that_gives_its_spikes():
+    fused, x = snn.LeakyParallel(3, 2, beta=0.8), 3 * torch.randn(30, 4, 3)
+    with pytest.raises(nd.NeurodeployError, match=r"floor at zero.*\(beta \* v \+ x\).relu"):
+        nd.compile(fused, x)
+
+    def advised(m, x):
+        v, spikes = 0, []
+        for frame in x:
+            v = (0.8 * v + m.fc(frame)).relu()
+            spikes.append((v > 1).float())
+        return torch.stack(spikes)
+
+    fc, rnn = nn.Linear(3, 2), fused.rnn
+    fc.load_state_dict({"weight": rnn.weight_ih_l0, "bias": rnn.bias_ih_l0 + rnn.bias_hh_l0})
+    found = nd.compile(Function(advised, fc=fc), x).run(x.transpose(0, 1), "float").output
+    assert found.any() and torch.equal(torch.from_numpy(found), fused(x).transpose(0, 1))
+
+
 def test_one_cause_in_many_layers_is_told_once():
     model = nn.Sequential(*(each for _ in range(9) for each in (nn.Linear(4, 4), nn.Tanh())))
     with pytest.raises(nd.NeurodeployError, match=r"^Layer '1' .* '3', '5', '7' and 5 more"):

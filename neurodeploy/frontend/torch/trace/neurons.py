@@ -72,7 +72,7 @@ def known_class(module: nn.Module) -> type | None:
 
 
 def describe(module: Any, each: Callable[[Any], Array]) -> tuple[dict[str, Any], Array, int]:
-    """Parameters, input gain and input delay. `each` gives a tensor's value at every neuron."""
+    """Returns the parameters, and the input's gain and delay. `each` spreads a tensor."""
     kind = next(each for each in STATES if isinstance(module, each))
     if module.inhibition or module.state_quant:
         raise Unsupported(
