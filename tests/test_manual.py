@@ -18,6 +18,7 @@ import typer
 
 import neurodeploy as nd
 from neurodeploy.cli import app
+from neurodeploy.sim import script
 from neurodeploy.targets.c.session import find_compiler
 
 pytestmark = pytest.mark.slow
@@ -46,6 +47,16 @@ def test_the_shipped_models_reach_their_goals(demo):
     )
     assert regressor.fixed_score <= 0.02
     assert localizer.fixed_score >= 72 and localizer.difference >= -0.5
+
+
+@pytest.mark.parametrize("name", ["regressor", "localizer"])
+def test_no_event_waits_for_a_kernel_after_the_warm_up(name, demo):
+    stream = nd.load(demo / f"{name}.ndp").stream()
+    script._address.cache_clear()
+    stream.warm_up()
+    loaded = script._address.cache_info().misses
+    assert len(stream.push(np.load(demo / f"{name}-events.npy")))
+    assert script._address.cache_info().misses == loaded > 0
 
 
 def commands(block):

@@ -64,10 +64,11 @@ class Stepper:
         self._session, self._drained = None, False
 
     def warm_up(self) -> None:
-        """Tries each density and size of input, since each has its own kernels."""
-        spare = Simulator(self.graph, self.watch, 0)
-        for apart, level in product((self.graph.input.size, 100, 10, 1), (0, 1, 2, 255)):
-            frames = np.zeros((4, self.graph.input.size), np.uint16)
+        """Tries each length, density and size of input, since each may have its own kernels."""
+        spare, size = Simulator(self.graph, self.watch, 0), self.graph.input.size
+        lengths = 1, 4, spare.machine.steps
+        for level, steps, apart in product((0, 1, 2, 255), lengths, (size, 1000, 100, 10, 1)):
+            frames = np.zeros((steps, size), np.uint16)
             frames[:, ::apart] = level
             with suppress(Misfit):  # The program takes no such input.
                 spare.feed(frames)
