@@ -23,6 +23,17 @@ def printable_record(record: logging.LogRecord) -> bool:
     return True
 
 
+EXTRAS = {  # the package that each extra of pyproject.toml brings
+    "camera": "dv-processing",
+    "cluster": "distributed",
+    "corruptions": "imagecorruptions-imaug",
+    "data": "tonic",
+    "hdf5": "hdf5plugin",
+    "ros": "rosbags",
+    "xylo": "xylosim",
+}
+
+
 class NeurodeployError(Exception):
     """Bad input. The message gives the place, the cause and the remedy."""
 
@@ -90,7 +101,7 @@ def missing_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise NeurodeployError(
-            f"This needs the extra '{extra}' ({error}). In neurodeploy's folder, run: "
-            f"pip install '.[{extra}]'"
-        ) from error
+        remedy = f"Run: pip install {EXTRAS[extra]}"
+        if "shared object" in str(error):  # The package is there, and pip cannot mend this.
+            remedy = "Install that library with your system's package manager."
+        raise NeurodeployError(f"This needs the extra '{extra}' ({error}). {remedy}") from error

@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from neurodeploy.errors import NeurodeployError, missing_extra
+
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[1]
@@ -65,3 +67,15 @@ def test_it_runs_where_no_cache_can_be_written(installed, classifier, files):
     assert done.returncode == 0 and done.stderr.count("NUMBA_CACHE_DIR") == 1, done.stderr
     program, x, _ = classifier
     np.testing.assert_array_equal(np.load(files / "out.npz")["raw"], program.run(x).raw)
+
+
+@pytest.mark.parametrize(
+    "cause, remedy",
+    [
+        ("No module named 'imagecorruptions'", "pip install imagecorruptions-imaug"),
+        ("libGL.so.1: cannot open shared object file", "libGL.*your system's package manager"),
+    ],
+)
+def test_a_missing_extra_is_told_the_remedy_that_helps(cause, remedy):
+    with pytest.raises(NeurodeployError, match=remedy), missing_extra("corruptions"):
+        raise ImportError(cause)

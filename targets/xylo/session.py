@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from neurodeploy.errors import NeurodeployError
+from neurodeploy.errors import missing_extra
 from neurodeploy.ir import Array, Graph
 from neurodeploy.sim.session import Session, parts
 from neurodeploy.sim.trace import encode
@@ -27,13 +27,8 @@ class SimulatedChip:
     """xylosim's layer, built from nothing but a specification."""
 
     def __init__(self, spec: Mapping[str, Array]) -> None:
-        try:
+        with missing_extra("xylo"):
             from xylosim.v2 import XyloLayer, XyloSynapse
-        except ImportError:
-            raise NeurodeployError(
-                "The back end 'xylosim' needs SynSense's simulator, which pip builds with a C++ "
-                "compiler. Install it with: pip install 'neurodeploy[xylo]'"
-            ) from None
 
         def listed(weights: Array) -> list[list[Any]]:
             rows = weights.reshape(weights.shape[:2]).tolist()

@@ -276,5 +276,5 @@ program.run(np.ones((1, 3, 12)), "xylosim")
     done = subprocess.run(
         [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
     )
-    assert done.stderr.strip().endswith("pip install 'neurodeploy[xylo]'")
+    assert done.stderr.strip().endswith("pip install xylosim")
     assert (tmp_path / "out/specification.npz").exists()
