@@ -7,7 +7,6 @@ from contextvars import ContextVar
 from dataclasses import replace
 from pkgutil import resolve_name
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -17,20 +16,18 @@ from neurodeploy.sim import reference
 from neurodeploy.sim.engine import Engine
 from neurodeploy.sim.machine import Machine
 from neurodeploy.sim.trace import Trace
+from neurodeploy.support.caching import cached_with_graph
 
 STREAM_BLOCK = 32  # steps that the simulator runs at once, when a stream has that many waiting
 
 TORCH = "neurodeploy.targets.torch.session"
 DEVICE: ContextVar[Any] = ContextVar("device", default=None)  # PyTorch's, if one was chosen
 
-# Packing the weights takes longer than a short run, so an engine lives as long as its graph.
-_engines: WeakKeyDictionary[Graph, Engine] = WeakKeyDictionary()
 
-
+@cached_with_graph
 def engine_of(graph: Graph) -> Engine:
-    if graph not in _engines:
-        _engines[graph] = Engine(replace(graph))  # The graph itself would keep its own entry alive.
-    return _engines[graph]
+    """Returns the same engine each time, since packing the weights takes longer than a run."""
+    return Engine(replace(graph))
 
 
 @contextmanager

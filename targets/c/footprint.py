@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from neurodeploy.data.settings import Settings
 from neurodeploy.ir import Graph
+from neurodeploy.support.caching import cached_with_graph
 from neurodeploy.target import Target
 from neurodeploy.targets.c.code_size import code_bytes
 from neurodeploy.targets.c.source import CSource
@@ -42,6 +43,7 @@ def measure(source: CSource) -> Footprint:
     return Footprint(constants + code_bytes(source), state, total, flash, ram)
 
 
+@cached_with_graph  # A sweep asks for each of its cells.
 def needs(graph: Graph, settings: Settings) -> dict[str, tuple[int, dict[str, int]]]:
     """Returns the bytes of flash and of RAM that a board must have, and those of each layer."""
     size = measure(CSource.of(graph, settings))

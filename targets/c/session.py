@@ -8,7 +8,6 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -16,13 +15,11 @@ from neurodeploy.errors import NeurodeployError
 from neurodeploy.ir import Array, Graph
 from neurodeploy.sim.session import Session
 from neurodeploy.sim.trace import encode
+from neurodeploy.support.caching import cached_with_graph
 from neurodeploy.support.progress import progress
 from neurodeploy.targets.c.header import header
 from neurodeploy.targets.c.source import CSource
 from neurodeploy.targets.c.text import RUNTIME
-
-# Each batch of a run opens a session, and building takes far longer than a batch.
-_built: WeakKeyDictionary[Graph, dict[tuple[str, ...], ctypes.CDLL]] = WeakKeyDictionary()
 
 
 def find_compiler() -> list[str] | None:
@@ -41,10 +38,7 @@ def library_flags(compiler: list[str]) -> list[str]:
 class CSession(Session):
     def __init__(self, graph: Graph, watch: Sequence[str], period: int) -> None:
         super().__init__(graph, watch, period)
-        libraries = _built.setdefault(graph, {})
-        if tuple(watch) not in libraries:
-            libraries[tuple(watch)] = _build(CSource(graph.showing(watch) if watch else graph))
-        self.library, self.steps = libraries[tuple(watch)], 0
+        self.library, self.steps = _build(graph, tuple(watch)), 0
         self.state = np.zeros(self.library.state_bytes() // 4, np.uint32)
         names = watch or [output.source for output in graph.outputs]
         self.sizes = np.array([graph.by_name[name].size for name in names], np.uintp)
@@ -61,8 +55,10 @@ class CSession(Session):
         return outputs[: len(self.watch)]
 
 
+@cached_with_graph  # Each batch of a run opens a session.
 @progress("Compiling C")
-def _build(source: CSource) -> ctypes.CDLL:
+def _build(graph: Graph, watch: tuple[str, ...]) -> ctypes.CDLL:
+    source = CSource(graph.showing(watch) if watch else graph)
     if not (compiler := find_compiler()):
         raise NeurodeployError(
             f"The back end 'c' needs a C compiler, and there is no {os.environ.get('CC') or 'cc'}. "

@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import onnx
@@ -18,6 +17,7 @@ from neurodeploy.program import Program
 from neurodeploy.serialization import to_plain
 from neurodeploy.sim.session import Session
 from neurodeploy.sim.trace import encode
+from neurodeploy.support.caching import cached_with_graph
 from neurodeploy.targets.onnx.builder import OnnxBuilder, OnnxValue
 from neurodeploy.targets.onnx.entry import enter, first_layers
 from neurodeploy.targets.onnx.step import Entering, GraphStep, state_shapes
@@ -26,9 +26,6 @@ from neurodeploy.version import __version__
 OPSET, IR_VERSION = 17, 8  # from 2022, so that older runtimes load it
 # Frames go through in groups: enough to pay for an operator's call, and few enough for the cache.
 LAYER_VALUES, INPUT_VALUES = 2**15, 2**18
-
-# Each batch of a run opens a session, and loading a model takes far longer than a batch.
-_runtimes: WeakKeyDictionary[Graph, dict[Any, Any]] = WeakKeyDictionary()
 
 
 def write_onnx(
@@ -61,25 +58,22 @@ def write_onnx(
 
 class OnnxSession(Session):
     def signals(self, x: Array, threads: int) -> list[Array]:
-        node, runtimes = self.graph.input, _runtimes.setdefault(self.graph, {})
-        if (key := (*self.watch, threads)) not in runtimes:
-            runtimes[key] = self._runtime(threads)
+        node = self.graph.input
         if node.scale:  # It is rounded from the user's own precision.
             x = encode(node, x) / node.scale
         values = np.asarray(x, np.float32).reshape(*x.shape[:2], *node.shape)
-        return runtimes[key].run(None, {"x": values})
+        return _runtime(self.graph, tuple(self.watch), threads).run(None, {"x": values})
 
-    def _runtime(self, threads: int) -> Any:
-        import onnxruntime
 
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        model = to_onnx(
-            self.graph, [(name, (self.graph.by_name[name].size,)) for name in self.watch]
-        )
-        return onnxruntime.InferenceSession(
-            model.SerializeToString(), options, ["CPUExecutionProvider"]
-        )
+@cached_with_graph  # Each batch of a run opens a session.
+def _runtime(graph: Graph, watch: tuple[str, ...], threads: int) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    model = to_onnx(graph, [(name, (graph.by_name[name].size,)) for name in watch])
+    providers = ["CPUExecutionProvider"]
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers)
 
 
 def to_onnx(

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -12,11 +11,10 @@ from neurodeploy.errors import NeurodeployError
 from neurodeploy.ir import Array, Graph
 from neurodeploy.sim.session import DEVICE, Session, parts
 from neurodeploy.sim.trace import Trace
+from neurodeploy.support.caching import cached_with_graph
 from neurodeploy.targets.torch.machine import Resident, TorchMachine
 
 GROUP_VALUES = 2**25  # of all layers, in one step of the samples that run side by side
-
-_loaded: WeakKeyDictionary[Graph, Resident] = WeakKeyDictionary()
 
 
 def usable_device(name: Any) -> torch.device:
@@ -34,10 +32,12 @@ def usable_device(name: Any) -> torch.device:
 def loaded(graph: Graph) -> Resident:
     """Returns the graph on the chosen device, or else on an accelerator if there is one."""
     found = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
-    device = DEVICE.get() or found or torch.device("cpu")
-    if graph not in _loaded or _loaded[graph].device != device:
-        _loaded[graph] = Resident(replace(graph), device)  # The graph itself would keep its entry.
-    return _loaded[graph]
+    return _resident(graph, DEVICE.get() or found or torch.device("cpu"))
+
+
+@cached_with_graph
+def _resident(graph: Graph, device: torch.device) -> Resident:
+    return Resident(replace(graph), device)
 
 
 class TorchSession(Session):

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from subprocess import PIPE, Popen
-from weakref import WeakKeyDictionary, finalize
+from weakref import finalize
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from neurodeploy.errors import NeurodeployError
 from neurodeploy.ir import Array, Graph
 from neurodeploy.sim.session import Session
 from neurodeploy.sim.trace import encode
+from neurodeploy.support.caching import cached_with_graph
 from neurodeploy.support.progress import progress
 from neurodeploy.targets.verilog.bench import RESET, beats, build
 from neurodeploy.targets.verilog.plan import Floorplan
@@ -22,19 +23,13 @@ from neurodeploy.targets.verilog.source import design
 
 LANES = 16  # The integers are the same with any number.
 
-# Each batch of a run opens a session, and building takes far longer than a batch.
-_built: WeakKeyDictionary[Graph, dict[tuple[str, ...], Path]] = WeakKeyDictionary()
-
 
 class VerilogSession(Session):
     def __init__(self, graph: Graph, watch: Sequence[str], period: int) -> None:
         super().__init__(graph, watch, period)
         names = tuple(watch) or tuple(output.source for output in graph.outputs)
-        programs = _built.setdefault(graph, {})
-        if names not in programs:
-            programs[names] = _build(graph, names)
         self.ends, self.steps = np.cumsum([graph.by_name[name].size for name in names]), 0
-        command = programs[names], "+beats=/dev/stdin", "+steps=/dev/stdout"
+        command = _build(graph, names), "+beats=/dev/stdin", "+steps=/dev/stdout"
         self.process = Popen(command, stdin=PIPE, stdout=PIPE, cwd=command[0].parents[1], text=True)
         print("# beats", file=self.process.stdin)
         self.sender = ThreadPoolExecutor(1)  # A full pipe must not keep us from the other.
@@ -64,6 +59,7 @@ class VerilogSession(Session):
             pass
 
 
+@cached_with_graph  # Each batch of a run opens a session.
 @progress("Building the Verilog")
 def _build(graph: Graph, names: Sequence[str]) -> Path:
     folder = Path(tempfile.mkdtemp(prefix="neurodeploy-"))
