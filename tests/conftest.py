@@ -58,6 +58,12 @@ def shared():
     return SHARED
 
 
+@pytest.fixture
+def opencv():
+    """The image corruptions load it, and it loads the system's libGL."""
+    pytest.importorskip("cv2", exc_type=ImportError)
+
+
 @dataclass
 class Done:
     status: int

@@ -142,8 +142,8 @@ def stock(cli):
         ("sweep net.ndp data.npz -o a.csv", "a.png"),
         ("demo --out .", "localizer.ndp"),
         ("demo --out .", "regressor-fitted.ndp"),
-        ("study -o .", "figure4.png"),
-        ("study -o .", "table1.csv"),
+        ("study --images none -o .", "figure4.png"),
+        ("study --images none -o .", "table1.csv"),
     ],
 )
 def test_the_users_own_file_is_never_replaced(cli, files, stock, line, name):
@@ -184,7 +184,9 @@ def test_the_unsigned_figure_of_an_earlier_release_is_replaced_but_no_other(cli,
         Figure().savefig(name)
     line = "sweep net.ndp data.npz --limit 4 -o a.csv"
     assert "has its own a.pdf" in cli(f"{line} --plot-format pdf", status=2).err
-    assert "has its own figure4.pdf" in cli("study -o . --plot-format pdf", status=2).err
+    assert (
+        "has its own figure4.pdf" in cli("study --images none -o . --plot-format pdf", status=2).err
+    )
     cli(line)
 
 

@@ -4,6 +4,7 @@ A `python` or `sh` block is run, and one that begins with "# name.py" is saved u
 A `console` block takes too long or needs hardware, so its commands are only parsed.
 """
 
+import os
 import re
 import runpy
 import shlex
@@ -15,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import typer
+from filelock import FileLock
 
 import neurodeploy as nd
 from neurodeploy.cli import app
@@ -31,12 +33,17 @@ COMMANDS = typer.main.get_command(app).commands
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("demo")
-    command = [sys.executable, "-m", "neurodeploy", "demo", "--out", folder]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("identical") == (6 if find_compiler() else 3)
-    assert done.stdout.count("passed") == 3
+    """It runs once, in whichever worker asks first."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "demo"
+    command, log = [sys.executable, "-m", "neurodeploy", "demo", "--out", folder], folder / "log"
+    with FileLock(folder.with_suffix(".lock")):
+        if not log.exists():
+            done = subprocess.run(command, capture_output=True, text=True)
+            assert done.returncode == 0, done.stdout + done.stderr
+            log.write_text(done.stdout)
+    assert log.read_text().count("identical") == (6 if find_compiler() else 3)
+    assert log.read_text().count("passed") == 3
     return folder
 
 
@@ -125,10 +132,8 @@ def test_an_example(name, said, tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.slow
-def test_the_example_on_spoken_digits(tmp_path, monkeypatch, capsys):
-    folder = ROOT.parent / "shared/data/labelled/spoken_digits"
-    if not folder.is_dir():
-        pytest.skip("needs the spoken digits")
+def test_the_example_on_spoken_digits(shared, tmp_path, monkeypatch, capsys):
+    folder = shared / "labelled/spoken_digits"
     monkeypatch.chdir(tmp_path)
     main = runpy.run_path(str(ROOT / "examples/spoken_digits.py"))["main"]
     main(folder / "train64.npz", folder / "test64.npz", epochs=4)

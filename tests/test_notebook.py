@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from c_tools import need_compiler
 
 ROOT = Path(__file__).parents[1]
 NMNIST = ROOT.parent / "shared/data/labelled/nmnist/Train"
@@ -24,6 +25,7 @@ def generate(folder):
 
 @pytest.mark.slow
 def test_the_notebook_goes_from_events_to_a_pass_and_both_exports(tmp_path, monkeypatch):
+    need_compiler()
     monkeypatch.chdir(tmp_path)
     (folder := tmp_path / "data/NMNIST/Train").parent.mkdir(parents=True)
     folder.symlink_to(NMNIST) if NMNIST.is_dir() else generate(folder)

@@ -104,7 +104,7 @@ def test_jpeg_has_its_quality(severity, quality):
 
 
 @pytest.mark.parametrize("severity, radius", list(enumerate([3, 4, 6, 8, 10], 1)))
-def test_defocus_spreads_a_point_over_a_disc(severity, radius):
+def test_defocus_spreads_a_point_over_a_disc(severity, radius, opencv):
     image = np.zeros((1, 41, 41), np.float32)
     image[0, 20, 20] = 1
     blurred = Corruption("defocus", severity)(image, 0)
@@ -112,7 +112,7 @@ def test_defocus_spreads_a_point_over_a_disc(severity, radius):
 
 
 @pytest.mark.parametrize("severity, kept", list(enumerate([1, 0.8, 0.7, 0.65, 0.6], 1)))
-def test_frost_is_seeded_ice_over_a_dimmed_image(severity, kept):
+def test_frost_is_seeded_ice_over_a_dimmed_image(severity, kept, opencv):
     frost = Corruption("frost", severity)
     dark, light = frost(0 * GREY, 3), frost(0 * GREY + 0.2, 3)
     assert np.median(light - dark) == pytest.approx(0.2 * kept, abs=0.005)

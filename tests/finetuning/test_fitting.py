@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import snntorch as snn
 import torch
-from c_tools import need
+from c_tools import need, need_compiler
 from snn_models import counts, leaky, lively
 from torch import nn
 
@@ -81,6 +81,7 @@ def test_the_linker_agrees(fitted, tmp_path):
 
 
 def test_a_fitted_program_serves_every_command(whole, fitted, cli, tmp_path):
+    need_compiler()
     fitted.save(tmp_path / "net.ndp")
     x = X[::-1, ::-1].copy()
     np.savez(tmp_path / "new.npz", x=x, y=whole.run(x).output.sum(axis=1).argmax(axis=1))
@@ -273,8 +274,9 @@ def test_a_trackers_long_recordings_are_cut_into_windows_and_its_frame_made_coar
         small.notes
     )
     x = program.frames(events)[None]
-    np.testing.assert_array_equal(small.run(x, "c").raw, small.run(x).raw)
     assert np.abs(small.run(x).output - program.run(x).output).mean() < 0.1
+    need_compiler()
+    np.testing.assert_array_equal(small.run(x, "c").raw, small.run(x).raw)
 
 
 def with_learned_decays():

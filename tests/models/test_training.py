@@ -111,7 +111,7 @@ def test_two_ddp_ranks_train_what_one_does(cli):
         np.testing.assert_allclose(weights("two")[name], expected, atol=2e-4, err_msg=name)
 
 
-def test_a_study_writes_its_tables_and_figures(cli, tmp_path):
+def test_a_study_writes_its_tables_and_figures(cli, tmp_path, opencv):
     small = "--set size=32 --set width=2 --set train_samples=32 --set test_samples=4"
     tables = cli(f"study -o study --steps 2 {small} --json").json
     assert {name: len(rows) for name, rows in tables.items()} == {

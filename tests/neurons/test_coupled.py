@@ -3,6 +3,7 @@
 import nir
 import numpy as np
 import pytest
+from c_tools import need_compiler
 from random_graphs import random_program, watched
 
 import neurodeploy as nd
@@ -31,6 +32,8 @@ def assert_same(backend, seed):
 )
 @pytest.mark.parametrize("backend", ["sim", "onnx", "c"])
 def test_random_graphs_give_the_references_integers(backend, seed):
+    if backend == "c":
+        need_compiler()
     assert_same(backend, seed)
 
 

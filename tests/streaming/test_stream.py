@@ -6,7 +6,6 @@ import sys
 import time
 import tracemalloc
 
-import dv_processing as dv
 import faery
 import numpy as np
 import pytest
@@ -185,6 +184,7 @@ def test_udp_from_faery_on_loopback(files, tracker):
 
 
 def test_the_camera_path_on_dv_processings_file_reader(tracker, tmp_path):
+    dv = pytest.importorskip("dv_processing", exc_type=ImportError)  # It loads libatomic.
     store, path = dv.EventStore(), str(tmp_path / "camera.aedat4")
     for t, x, y, p in EVENTS.tolist():
         store.push_back(t, x, y, bool(p))
