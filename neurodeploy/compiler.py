@@ -98,7 +98,7 @@ def compile(
         exporter=exporter,
         lost=lost,
     )
-    if source.single_spike and any(device.refusals(source.network)):
+    if source.single_spike and any(device.refusals(device.arranged(source.network))):
         source = replace(source.single_spike(), name=source.name)
     network = source.network if outputs is None else keep_outputs(source.network, outputs)
     network = choose_readout(network, readout) if readout else network
@@ -154,7 +154,7 @@ def build_program(
     calibration: Calibration | None = None,
 ) -> Program:
     """Runs the passes, whatever the size. `x` is what `calibration_samples` gives."""
-    network, settings = source.network, source.settings
+    network, settings = target.arranged(source.network), source.settings
     refuse_all(target.refusals(network))
     horizon = settings.steps or (source.likely_steps and max(4 * source.likely_steps, 64))
     as_is = source.is_integer and all((p.bits or bits) >= 8 for _, p in network.projections())

@@ -85,12 +85,11 @@ class Target(ABC):
         """Returns a like target with freer scales, for the remedy in a note."""
         return None
 
-    @property
-    def export(self) -> str:
-        """Returns the format in which a program reaches the device."""
-        return "c" if self.board else "lava"
+    # `compile` calls these in turn, and quantizes after the second.
 
-    # `compile` calls these in turn, and quantizes after the first.
+    def arranged(self, floats: Graph) -> Graph:
+        """Returns the same function, with any work that suits the host better left to it."""
+        return floats
 
     def refusals(self, floats: Graph) -> Iterator[str]:
         """Yields all that the device cannot compute, each with its remedy."""

@@ -38,5 +38,5 @@ def show_program(program: Any, path: Path, title: str, json: bool, notes: list[s
     from neurodeploy.reporting import program_facts
 
     found = program_facts.describe(program, path)
-    tables, lines = program_facts.tables(program, found, title), program_facts.lines(program, found)
+    tables, lines = program_facts.tables(program, found, title), program_facts.lines(found)
     show(json, found, tables, notes + lines)

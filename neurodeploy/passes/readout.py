@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 
 from neurodeploy.errors import NeurodeployError, check_choice
-from neurodeploy.ir import Graph, Node, OneToOne, Output, Population, Projection, State
+from neurodeploy.ir import Graph, Host, Node, OneToOne, Output, Population, Projection, State
 from neurodeploy.neurons.lif import Integrator
 from neurodeploy.support.wording import fresh_name
 
@@ -21,7 +21,7 @@ def keep_outputs(network: Graph, wanted: Sequence[int | str] | int | str) -> Gra
     places = [network.output_index(each, "--outputs") for each in listed]
     if not places or len(set(places)) < len(places):
         raise NeurodeployError(f"--outputs is {listed}. Name one output or more, each once.")
-    return _with_outputs(network, [_placed(network, index) for index in places])
+    return with_outputs(network, [_placed(network, index) for index in places])
 
 
 def name_outputs(network: Graph, names: Sequence[str] | str) -> Graph:
@@ -57,7 +57,33 @@ def choose_readout(network: Graph, readout: str) -> Graph:
         outputs.append(
             replace(output, name=like.name, position=like.position, value_names=like.value_names)
         )
-    return _with_outputs(network, outputs)
+    return with_outputs(network, outputs)
+
+
+def summed_by_host(network: Graph, of: type[Node] | None = None) -> Graph:
+    """Returns the same function, with each output's sum over time left to the host.
+
+    Given a type of node, it moves only the sums `of` such a node.
+    """
+    nodes, outputs = dict(network.by_name), list(network.outputs)
+    for index, output in enumerate(network.outputs):
+        node = network.layer_of(output)
+        if not (isinstance(node, Population) and _only_accumulates(node, network)):
+            continue
+        if of and not any(isinstance(nodes[each.source], of) for each in node.inputs):
+            continue
+        nodes[node.name] = node.having(beta=np.zeros(1, np.float32))
+        if output.answer == "mean":
+            output = replace(output, host=(Host("mean"), *output.host), answer="last")
+        else:
+            output = replace(output, host=(Host("sum"), *output.host))
+        match node.inputs:
+            case [Projection(synapses=OneToOne(weight=weight), delay=0, delays=None) as link]:
+                if not (np.ptp(weight) or node.alpha.any() or node.bias.any() or node.drive.any()):
+                    scale = output.scale * float(weight[0])
+                    output = replace(output, source=link.source, scale=scale)
+        outputs[index] = output
+    return with_outputs(replace(network, nodes=tuple(nodes.values())), outputs)
 
 
 def _placed(network: Graph, index: int) -> Output:
@@ -65,7 +91,8 @@ def _placed(network: Graph, index: int) -> Output:
     return replace(output, position=index) if output.position is None else output
 
 
-def _with_outputs(network: Graph, outputs: list[Output]) -> Graph:
+def with_outputs(network: Graph, outputs: Sequence[Output]) -> Graph:
+    """Returns the network with these outputs, and only the layers that they need."""
     needed = {network.input.name, *network.upstream(*outputs)}
     nodes = tuple(node for node in network.nodes if node.name in needed)
     return replace(network, nodes=nodes, outputs=tuple(outputs))
@@ -84,7 +111,8 @@ def _read(network: Graph, output: Output, readout: str) -> tuple[Graph, Output]:
 
     if readout == "accumulate":
         silent = last if isinstance(last, Population) and last.threshold is None else None
-        if silent and _is_only_a_current(silent, network):  # let it keep what it is given
+        if silent and not silent.beta.any() and _is_only_shown(silent, network):
+            # It is only a current, so it can keep what it is given.
             keeping = silent.having(beta=np.ones(1, np.float32))
             network = replace(
                 network, nodes=tuple(keeping if n is last else n for n in network.nodes)
@@ -113,8 +141,12 @@ def _read(network: Graph, output: Output, readout: str) -> tuple[Graph, Output]:
     return replace(network, nodes=(*network.nodes, *added)), output
 
 
-def _is_only_a_current(node: Population, network: Graph) -> bool:
-    """Returns whether its membrane keeps nothing, and nothing but the output reads it."""
+def _only_accumulates(node: Population, network: Graph) -> bool:
+    return node.kind == Integrator() and (node.beta == 1).all() and _is_only_shown(node, network)
+
+
+def _is_only_shown(node: Population, network: Graph) -> bool:
+    """Returns whether only its membrane is read, and by nothing but an output."""
     taps = network.readers(node.name)
     only_v = len(taps) == 1 and isinstance(taps[0], State) and taps[0].variable == "v"
-    return only_v and not node.beta.any() and not network.readers(taps[0].name)
+    return only_v and not network.readers(taps[0].name)

@@ -64,13 +64,11 @@ def tables(program: Program, found: Facts, title: str) -> list[Table]:
     return [Table("Layers", header, rows), *mapping, facts(title, _overview(program, found))]
 
 
-def lines(program: Program, found: Facts) -> list[str]:
-    said = []
-    if found["mapping"]:
-        said.append("The core count is an estimate; docs/lava.md and --json give its assumptions.")
-    if found["chip"] and program.target.export == "lava":  # Other users need no Loihi.
-        said += found["chip"]["lines"]
-    return said
+def lines(found: Facts) -> list[str]:
+    if not found["mapping"]:  # Whoever compiles for another device needs no word of Loihi.
+        return []
+    estimate = "The core count is an estimate; docs/lava.md and --json give its assumptions."
+    return [estimate, *(found["chip"]["lines"] if found["chip"] else [])]
 
 
 def _overview(program: Program, found: Facts) -> Facts:

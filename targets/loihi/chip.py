@@ -176,7 +176,9 @@ def _foreign(part: Part, parts: list[Part]) -> Iterator[tuple[str, str, str]]:
         yield "the host clears its spikes in flight between samples", SHOWN, _unless_tuned(parts)
     elif part.process == "Tap":
         pools = any(each.process == "GradedReluVec" for each in parts)
-        remedy = FINETUNE if pools else "Let the next layer read spikes."
+        remedy = (
+            FINETUNE if pools or _is_only_summed(part, parts) else "Let the next layer read spikes."
+        )
         yield "a Python process passes its membrane on", SHOWN, remedy
     elif part.process == "GradedReluVec":
         yield "its maximum needs a programmable neuron", INFERRED, FINETUNE
@@ -186,6 +188,19 @@ def _foreign(part: Part, parts: list[Part]) -> Iterator[tuple[str, str, str]]:
         yield "the stock neuron lacks its step", SHOWN, FINETUNE
     elif part.model:
         yield "its weights or their sum need a Python model", SHOWN, COMPILE
+
+
+def _is_only_summed(tap: Part, parts: list[Part]) -> bool:
+    """Returns whether a membrane is only summed over time for an output, as a host can do."""
+
+    def takers(sender: Part) -> list[Part]:
+        return [each for each in parts if any(i >= 0 and parts[i] is sender for i in each.sources)]
+
+    return all(
+        fan_in(link) == 1 and each.read and not np.any(each.arguments.get("dv", 1))
+        for link in takers(tap)
+        for each in takers(link)
+    )
 
 
 def _unless_tuned(parts: list[Part]) -> str:

@@ -8,6 +8,7 @@ from itertools import product
 from neurodeploy.data.settings import Settings
 from neurodeploy.ir import Array, Conv, Graph, Max, Population, State, ranges
 from neurodeploy.neurons.arithmetic import Arithmetic
+from neurodeploy.passes.readout import summed_by_host
 from neurodeploy.target import Costs, Scales, Target
 from neurodeploy.targets.loihi import adapt, cores, maxima, stock
 from neurodeploy.targets.loihi.cores import CoreMap, Cores
@@ -46,6 +47,10 @@ class Loihi(Target):
     @property
     def finer(self) -> str | None:
         return "loihi2" if self.is_stock else None
+
+    def arranged(self, floats: Graph) -> Graph:
+        """Leaves a membrane's sum over time to the host, since no stock neuron can send one."""
+        return summed_by_host(floats, State) if self.is_stock else floats
 
     def refusals(self, floats: Graph) -> Iterator[str]:
         target, bounds = self.name, ranges.signal_ranges(floats)

@@ -59,10 +59,6 @@ class Fpga(Target):
         return [each for each in dict.fromkeys(rates) if each >= 18]
 
     @property
-    def export(self) -> str:
-        return "verilog"
-
-    @property
     def limits(self) -> Costs:
         own: Costs = {kind: getattr(self, kind) for kind in WORDS if kind != "spram"}
         if self.single_port_rams:

@@ -54,10 +54,6 @@ class Xylo(Target):
     def arithmetic(self) -> Arithmetic:
         return XYLO
 
-    @property
-    def export(self) -> str:
-        return "xylo"
-
     def refusals(self, floats: Graph) -> Iterator[str]:
         problems = list(unwirable(floats))
         if floats.input.size > self.inputs:

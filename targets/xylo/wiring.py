@@ -1,6 +1,7 @@
 """Any float graph with the chip's wiring: layers of neurons, and a matrix between any two.
 
-Sums, pools and convolutions are multiplied out. What cannot be kept exactly is a `Change`.
+Sums, pools and convolutions are multiplied out. What cannot be kept exactly is a `Change`. The
+host takes each sum over time, since the chip's would leak and saturate.
 """
 
 from collections import defaultdict
@@ -16,7 +17,6 @@ from neurodeploy.ir import (
     Conv,
     Dense,
     Graph,
-    Host,
     Input,
     Max,
     Node,
@@ -30,6 +30,7 @@ from neurodeploy.ir import (
     spread,
 )
 from neurodeploy.neurons.lif import COMPARATOR, Integrator
+from neurodeploy.passes.readout import summed_by_host, with_outputs
 from neurodeploy.support.wording import fresh_name
 from neurodeploy.targets.xylo.placement import Placement
 
@@ -51,7 +52,7 @@ def unwirable(graph: Graph) -> Iterator[str]:
     """Yields what no change can bring to the chip, which sends only spikes."""
     late = {source.name for source, _ in graph.feedback()}
     firing = {node.name for node in graph.populations if node.threshold is not None}
-    graph = _summed_by_host(graph)
+    graph = summed_by_host(graph)
     for node in (each for each in graph.nodes if isinstance(each, State)):
         if node.name in late or (node.source in firing and graph.readers(node.name)):
             yield (
@@ -62,7 +63,7 @@ def unwirable(graph: Graph) -> Iterator[str]:
 
 def wired(graph: Graph, changes: list[Change]) -> Graph:
     """Returns the graph with its nodes, and each one's inputs, in the chip's order."""
-    flat = _Matrices(_with_output_neurons(_summed_by_host(graph)), changes).graph()
+    flat = _Matrices(_with_output_neurons(summed_by_host(graph)), changes).graph()
     flat = _with_relay(flat, changes)
     placement = Placement(flat)
     late, read = placement.latencies, {p.source for node in placement.outputs for p in node.inputs}
@@ -89,39 +90,6 @@ def wired(graph: Graph, changes: list[Change]) -> Graph:
     nodes: tuple[Node, ...] = flat.input, *map(timed, layers), *states
     is_whole = graph.by_name.keys() == flat.by_name.keys()  # The user's layers still name them.
     return replace(flat, nodes=nodes, layers=graph.layers if is_whole else None)
-
-
-def _needed(graph: Graph) -> Graph:
-    names = graph.upstream(*graph.outputs) | {graph.input.name}
-    return replace(graph, nodes=tuple(node for node in graph.nodes if node.name in names))
-
-
-def _summed_by_host(graph: Graph) -> Graph:
-    """Leaves each output's sum over time to the host, since the chip's would leak and saturate."""
-    nodes, outputs = dict(graph.by_name), list(graph.outputs)
-    for index, output in enumerate(graph.outputs):
-        node, state = graph.layer_of(output), graph.by_name[output.source]
-        if not (
-            isinstance(node, Population) and isinstance(state, State) and state.variable == "v"
-        ):
-            continue
-        is_private = graph.readers(node.name) == [state] and not graph.readers(state.name)
-        if not is_private or node.kind != Integrator() or (node.beta != 1).any():
-            continue
-        nodes[node.name], is_mean = (
-            node.having(beta=np.zeros(1, np.float32)),
-            output.answer == "mean",
-        )
-        host = Host("mean" if is_mean else "sum"), *output.host
-        outputs[index] = output = replace(
-            output, host=host, answer="last" if is_mean else output.answer
-        )
-        match node.inputs:
-            case [Projection(synapses=OneToOne(weight=weight), delay=0, delays=None) as link]:
-                if not (np.ptp(weight) or node.alpha.any() or node.bias.any() or node.drive.any()):
-                    scale = output.scale * float(weight[0])
-                    outputs[index] = replace(output, source=link.source, scale=scale)
-    return _needed(replace(graph, nodes=tuple(nodes.values()), outputs=tuple(outputs)))
 
 
 def _with_output_neurons(graph: Graph) -> Graph:
@@ -173,7 +141,8 @@ class _Matrices:
             self.signals[node.name] = _Signal([(link, ones)] * fires, np.zeros(node.size), [])
 
     def graph(self) -> Graph:
-        return _needed(self.whole.map_populations(self._layer))
+        graph = self.whole.map_populations(self._layer)
+        return with_outputs(graph, graph.outputs)
 
     def _layer(self, node: Population) -> Population:
         parts, bias, decays = self._sum(node.inputs, spread(node.bias, node.size))
