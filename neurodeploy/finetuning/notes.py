@@ -40,7 +40,8 @@ def report(
     network, held = training.loss.teacher.original, training.held
     if not ledger:
         yield _outcome(training)
-    whose = "that it trained on" if held is training.data else "held out of training"
+    is_unseen = set(held.indices).isdisjoint(training.data.indices)
+    whose = "held out of training" if is_unseen else "that it trained on"
     best = checked(training.best.graph)
     for index, score in enumerate(best.scores):
         name = output_label(network, index)

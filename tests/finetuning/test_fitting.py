@@ -270,6 +270,7 @@ def test_a_trackers_long_recordings_are_cut_into_windows_and_its_frame_made_coar
     }
     small = nd.finetune(program, data[form], budget={"flash": 10_000}, epochs=2)
     assert "The recordings make 20 windows of 10 steps." in small.notes
+    assert "on 20 samples that it trained on" in " ".join(small.notes)  # though it bent them
     assert any(note.startswith("'input' now has a frame of 1x") for note in small.notes), (
         small.notes
     )
