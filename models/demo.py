@@ -1,6 +1,7 @@
 """Both reference models from snnTorch to Lava, C and a stream, and one into a microcontroller."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ SAMPLES = {"regressor": 64, "localizer": 500}
 CALIBRATION = {"regressor": 32, "localizer": 128}
 FILES = [name + end for name in SAMPLES for end in (".ndp", ".nir", "-test.npz", "-events.npy")]
 FITTED, BOARD = "regressor-fitted", {"flash": 512e3, "ram": 128e3}
+TRAINING = "regressor-train.npz"
 FITTING_SAMPLES, FITTING_EPOCHS = 96, 1  # These are few, to keep the demo short.
 log = logging.getLogger(__name__)
 
@@ -48,17 +50,14 @@ class Demonstrated:
 def demo(out: PathLike) -> list[Demonstrated]:
     """Leaves, for each model, its program, its NIR graph, its C, held-out data and a recording.
 
-    It ends with the program and the C of the regressor, fitted to a microcontroller.
+    It ends with the regressor fitted to a microcontroller: its training data, program and C.
     """
-    with filling(out, [*FILES, f"{FITTED}.ndp"], _is_in_a_demo) as folder:
+    with filling(out, [*FILES, TRAINING, f"{FITTED}.ndp"], _is_in_a_demo) as folder:
         results = [_demonstrate(_compiled(name, folder), name, name, folder) for name in SAMPLES]
         log.info("The regressor: fitting it to a microcontroller")
-        fitted = finetune(
-            load(folder / "regressor.ndp"),
-            load_samples(_recipe("regressor", FITTING_SAMPLES), train=True),
-            budget=BOARD,
-            epochs=FITTING_EPOCHS,
-        )
+        _save(load_samples(_recipe("regressor", FITTING_SAMPLES), train=True), folder / TRAINING)
+        regressor = load(folder / "regressor.ndp")
+        fitted = finetune(regressor, folder / TRAINING, budget=BOARD, epochs=FITTING_EPOCHS)
         return [*results, _demonstrate(fitted, FITTED, "regressor", folder)]
 
 
@@ -76,12 +75,16 @@ def _compiled(model: str, folder: Path) -> Program:
     recipe = _recipe(model, CALIBRATION[model])
     program = compile(model, calibrate=load_samples(recipe, train=True))
     program.export("nir", folder / f"{model}.nir")
-    frames, labels = zip(*load_samples(recipe, train=False), strict=True)
-    with writing(folder / f"{model}-test.npz") as partial:
-        np.savez_compressed(partial, x=np.array(frames, np.uint8), y=np.array(labels))
+    _save(load_samples(recipe, train=False), folder / f"{model}-test.npz")
     with writing(folder / f"{model}-events.npy") as partial:
         np.save(partial, _recording(program, model))
     return program
+
+
+def _save(samples: Iterable[tuple[np.ndarray, np.ndarray]], path: Path) -> None:
+    frames, labels = zip(*samples, strict=True)
+    with writing(path) as partial:
+        np.savez_compressed(partial, x=np.array(frames, np.uint8), y=np.array(labels))
 
 
 def _demonstrate(program: Program, name: str, model: str, folder: Path) -> Demonstrated:
