@@ -71,7 +71,7 @@ def writing_from_memory(path: PathLike) -> Iterator[io.BytesIO]:
     """Yields a buffer for writers that a failed write would crash, such as HDF5's and torch's."""
     with writing(path) as partial:
         yield (buffer := io.BytesIO())
-        partial.write_bytes(buffer.getbuffer())
+        partial.write_bytes(buffer.getvalue())
 
 
 def check_ours(paths: Iterable[Path], is_ours: Callable[[Path], object]) -> None:

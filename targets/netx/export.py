@@ -152,7 +152,7 @@ def _write(path: Path, layers: list[NetxLayer], described: dict[str, Any]) -> No
                 file[f"layer/{index}/{key}"] = np.bytes_(value) if isinstance(value, str) else value
     check_ours([Path(f"{path}.json")], lambda file: json.loads(file.read_text())["loader"])
     with writing(path) as partial, writing(f"{path}.json") as beside:
-        partial.write_bytes(buffer.getbuffer())
+        partial.write_bytes(buffer.getvalue())
         beside.write_text(json.dumps(described, indent=2) + "\n")
 
 
